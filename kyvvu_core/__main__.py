@@ -1,0 +1,3 @@
+from kyvvu_core.cli import app
+
+app(prog_name="kyvvu")

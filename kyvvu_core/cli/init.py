@@ -1,0 +1,41 @@
+"""`kyvvu init`."""
+
+from __future__ import annotations
+
+import os
+import shlex
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from kyvvu_core.cli.terminal import errors_as_exit, fail, say
+
+# Packaged under plain names, since build tools skip dot files and would import `agent.py`.
+_FILES = {
+    "agent.py": "agent.py.txt",
+    "policies.yaml": "policies.yaml",
+    "README.md": "README.md",
+    ".env.example": "env.txt",
+    ".gitignore": "gitignore.txt",
+}
+_ESSENTIAL = ("agent.py", "policies.yaml")
+
+
+def init(
+    directory: Annotated[Path, typer.Argument(help="Where to write the project.")] = Path(),
+) -> None:
+    """Write a small governed agent that runs at once, offline. Never overwrites a file."""
+    with errors_as_exit():
+        if taken := [name for name in _ESSENTIAL if os.path.lexists(directory / name)]:
+            fail(f"{directory / taken[0]} already exists, so nothing was written.")
+        directory.mkdir(parents=True, exist_ok=True)
+        for name, packaged in _FILES.items():
+            try:
+                with open(directory / name, "xb") as file:
+                    file.write((Path(__file__).parent / "scaffold" / packaged).read_bytes())
+                say(str(directory / name), "wrote  ")
+            except FileExistsError:
+                say(f"{directory / name} (already there)", "kept   ")
+    say()
+    say(f"python {shlex.quote(str(directory / 'agent.py'))}", "Run it: ", whole=True)

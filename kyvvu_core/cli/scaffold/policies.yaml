@@ -1,0 +1,22 @@
+name: hello-kyvvu
+policies:
+  - name: Agent must say what it is for
+    rule_type: field_not_empty
+    params: {field: purpose}
+    severity: critical
+    enforcement_point: agent_registration
+
+  - name: Tool calls must be in the declared allowlist
+    rule_type: step_name_in_allowlist
+    params:
+      agent_field: declared_tools
+      target_kinds: [step.resource, step.exec, step.credential]
+    severity: critical
+    enforcement_point: step_execution
+
+  - name: Code execution requires a preceding gate
+    rule_type: step_requires_gate
+    params:
+      target_kinds: [step.exec]
+    severity: critical
+    enforcement_point: step_execution

@@ -1,0 +1,84 @@
+"""`kyvvu try`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from kyvvu_core.behavior import Environment
+from kyvvu_core.cli import trial_marker
+from kyvvu_core.cli.terminal import errors_as_exit, fail, print_json, say, warn
+from kyvvu_core.cli.trial_report import TrialReport
+from kyvvu_core.errors import TaskStateError
+from kyvvu_core.manifest import BASELINE
+from kyvvu_core.settings import Settings, read_environment
+from kyvvu_core.trial.hints import unresolved_paths
+from kyvvu_core.trial.run import Trial, described
+from kyvvu_core.trial.steps_file import load_steps
+
+DEMO = Path(__file__).parents[1] / "trial" / "demo.yaml"
+
+
+def try_policies(
+    manifest: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--manifest",
+            "-m",
+            help="Manifest YAML to enforce (repeatable). Default: the bundled frozen baseline.",
+        ),
+    ] = None,
+    steps: Annotated[
+        str | None, typer.Option(help="YAML file describing your own behaviour path.")
+    ] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Emit JSON instead of a report.")] = False,
+    record_trial: Annotated[
+        bool,
+        typer.Option(
+            "--record-trial",
+            help="Opt in to a local trial marker in ~/.kyvvu. Off by default; sent nowhere.",
+        ),
+    ] = False,
+    forget_trial: Annotated[
+        bool, typer.Option("--forget-trial", help="Delete the local trial marker and exit.")
+    ] = False,
+) -> None:
+    """Enforce policies offline — no account, no API key, no network."""
+    with errors_as_exit():
+        if forget_trial:
+            say(
+                "Deleted the trial marker."
+                if trial_marker.forget()
+                else "No trial marker to delete."
+            )
+            return
+        environment = Settings(read_environment()).choice(
+            "environment", None, Environment, "production"
+        )
+        path = load_steps(DEMO if steps is None else steps)
+        trial = Trial(manifest or BASELINE, path, environment)
+        try:
+            report = TrialReport(trial, trial.decisions(), manifest, steps)
+        except TaskStateError as error:
+            fail(f"Steps file cannot run: {steps}\n  - {error}")
+
+    if as_json:
+        print_json(report.as_json())
+    else:
+        report.print()
+    if report.unknown_class:
+        warn(report.unknown_class)
+    if manifest:
+        taken = [trial.implied_start(), *map(described, path.steps)]
+        for warning in unresolved_paths(trial.kyvvu.agent.program.policies, taken):
+            warn(warning)
+    if not report.status.policy_count:
+        trial.kyvvu.agent.announce_if_ungoverned()
+        raise typer.Exit(1)
+    if record_trial:
+        try:
+            trial_marker.record(report.source, report.counts)
+        except OSError as error:
+            warn(f"The trial marker was not written: {error}")

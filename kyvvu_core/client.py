@@ -1,0 +1,382 @@
+"""`Kyvvu`: what an application holds."""
+
+from __future__ import annotations
+
+import os
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any, TypeVar
+
+from kyvvu_core.agent import Agent, registration_text
+from kyvvu_core.approval import Approval
+from kyvvu_core.behavior import (
+    TASK_BOUNDARY_KINDS,
+    Environment,
+    RiskClassification,
+    check_no_payload,
+    checked_meta,
+    checked_pair,
+    checked_text,
+    repaired_text,
+)
+from kyvvu_core.capture import capture, checked_object
+from kyvvu_core.decorator import DecoratorRunner, StepDecorator
+from kyvvu_core.describe import captured_step, error_properties
+from kyvvu_core.engine import REGISTRATION, EvalResult
+from kyvvu_core.errors import (
+    JournalError,
+    KyvvuBlockedError,
+    KyvvuConfigError,
+    KyvvuValidationError,
+    KyvvuWarning,
+)
+from kyvvu_core.journal import Journal
+from kyvvu_core.manifest import BASELINE
+from kyvvu_core.plugins import installed_plugins, plugin_manager, rule_types
+from kyvvu_core.policy_source import PolicyList, PolicySource, PolicyStatus
+from kyvvu_core.settings import Settings, one_of, read_environment
+from kyvvu_core.step import Context
+from kyvvu_core.task import Task
+from kyvvu_core.template import default_template, load_template
+from kyvvu_core.tools import UNCLASSIFIED, Tool, names
+from kyvvu_core.values import JsonObject, deep_merge
+
+FunctionT = TypeVar("FunctionT", bound=Callable[..., Any])
+Location = str | os.PathLike[str]
+
+
+class Kyvvu:
+    """One governed agent. A bad setting or manifest fails here, not in mid-run.
+
+    With `isolated=True`, the environment, `.env` and installed plugins are all ignored.
+    """
+
+    def __init__(
+        self,
+        api_url: str | None = None,
+        api_key: str | None = None,
+        agent_key: str | None = None,
+        agent_id: str | None = None,
+        environment: str | None = None,
+        risk_classification: str | None = None,
+        *,
+        policy_file: Location | Sequence[Location] | None = None,
+        policies: PolicyList | Callable[[], PolicyList] | None = None,
+        policy_ttl_seconds: float | None = None,
+        declared_tools: Iterable[str] | None = None,
+        tools: Mapping[str, Mapping[str, Any]] | None = None,
+        read_only_tools: Iterable[str] | None = None,
+        write_tools: Iterable[str] | None = None,
+        project_root: Location | None = None,
+        log_location: Location | Sequence[Location] | None = None,
+        log_format: str | None = None,
+        log_payloads: str | None = None,
+        template: object = default_template,
+        plugins: Iterable[object] = (),
+        agent_version: str | None = None,
+        framework: str | None = None,
+        isolated: bool = False,
+    ) -> None:
+        if api_url:
+            raise KyvvuConfigError("api_url is not supported: pass policy_file or policies")
+        settings = Settings({} if isolated else read_environment())
+        self.agent_key: str | None = settings.get("agent_key", agent_key)
+        self.environment = settings.choice("environment", environment, Environment, "production")
+        risk = "minimal" if risk_classification is None else risk_classification
+        self.risk_classification = one_of("risk_classification", risk, RiskClassification)
+        self._about = capture({"version": agent_version, "framework": framework})[0]
+        self._given_id = None if agent_id is None else _setting(checked_text, "agent_id", agent_id)
+
+        if not isinstance(tools or {}, Mapping):
+            raise KyvvuConfigError(f"tools must map each name to its classification; got {tools!r}")
+        self.tools = {name: Tool.checked(name, tool) for name, tool in (tools or {}).items()}
+        writing = names("write_tools", write_tools)
+        self.read_only_tools = set(names("read_only_tools", read_only_tools)).difference(writing)
+        declared = (
+            settings.several("declared_tools", None) if declared_tools is None else declared_tools
+        )
+        self._declared = None if declared is None else names("declared_tools", declared)
+        self.plugins = [*(() if isolated else installed_plugins()), *plugins]
+
+        files = settings.several("policy_file", policy_file)
+        if files == [] and policies is None:
+            raise KyvvuConfigError(
+                "policy_file names no file. To enforce nothing, pass policies=[]"
+            )
+        if files is None:
+            files = list(BASELINE) if policies is None else []
+        known_rules = rule_types(plugin_manager(self.plugins))
+        source = PolicySource(files, () if policies is None else policies, known_rules)
+
+        settings.choice("log_format", log_format, ("kv", "json"), "json")
+        payloads = settings.choice(
+            "log_payloads", log_payloads, ("metadata_only", "full"), "metadata_only"
+        )
+        locations = settings.several("log_location", log_location)
+        journal = Journal([os.fspath(each) for each in locations or ()], payloads == "full")
+
+        root = settings.get("project_root", project_root)
+        context = Context(
+            self._given_id or "",
+            self.environment,
+            self.risk_classification,
+            frozenset(self._declared or ()),
+            None if root is None else os.path.abspath(os.path.expanduser(root)),
+            os.path.realpath,
+        )
+        ttl = settings.seconds("policy_ttl_seconds", policy_ttl_seconds, 1.0)
+        self.agent = Agent(context, source, journal, ttl)
+
+        if template is default_template:
+            template = settings.get("template_location", None) or template
+        if isinstance(template, (str, os.PathLike)):
+            try:
+                template = load_template(template)
+            except OSError as error:
+                raise KyvvuConfigError(f"Cannot read the template: {error}") from error
+        self.runner = DecoratorRunner(self, template)
+
+    def register_agent(
+        self,
+        name: str | None = None,
+        purpose: str | None = None,
+        owner_id: str | None = None,
+        declared_tools: Iterable[str] | None = None,
+        metadata: JsonObject | None = None,
+        description: str | None = None,
+        store_metadata: bool = False,
+        *,
+        maintainer_id: str | None = None,
+    ) -> JsonObject:
+        """Give the agent its identity, and judge it by the `agent_registration` policies."""
+        key = self.agent_key or self._given_id or name
+        if not key:
+            raise KyvvuConfigError("register_agent needs a name, or an agent_key on the client")
+        if declared_tools is not None:
+            self._declared = names("declared_tools", declared_tools)
+        self.agent_key = key = str(key)
+        agent_id = self._given_id or repaired_text("agent_id", key)
+        record = {
+            "agent_id": agent_id,
+            "agent_key": key,
+            "name": name,
+            "description": description,
+            "purpose": purpose,
+            "owner_id": owner_id,
+            "maintainer_id": maintainer_id,
+            "environment": self.environment,
+            "risk_classification": self.risk_classification,
+            "declared_tools": self._declared,
+            "metadata": metadata,
+        }
+        tools = frozenset(self._declared or ())
+        context = replace(self.agent.context, agent_id=agent_id, tools=tools)
+        self._report(self.agent.register(context, capture(record)[0]))
+        return {field: value for field, value in record.items() if value is not None}
+
+    def set_declared_tools(self, tool_names: Iterable[str]) -> None:
+        """Replace the tool list. A registered agent is judged again."""
+        self._declared = names("declared_tools", tool_names)
+        self.agent.declare_tools(self._declared)
+        if self.agent.registration:
+            self._report(self.agent.registration)
+
+    def _report(self, registration: EvalResult) -> None:
+        if registration.action == "block":
+            raise KyvvuBlockedError(registration, REGISTRATION)
+        if registration.action == "warn":
+            warnings.warn(registration_text(registration), KyvvuWarning, stacklevel=3)
+
+    def step(
+        self,
+        kind: str | None = None,
+        verb: str | None = None,
+        *,
+        step_name: str | None = None,
+        properties: JsonObject | None = None,
+        meta: JsonObject | None = None,
+        capture_input: bool = True,
+        capture_output: bool = True,
+    ) -> Callable[[FunctionT], FunctionT]:
+        """Judge each call of a plain or async function before it runs, and record it.
+
+        Policies always see the call. `capture_input=False` and `capture_output=False` keep its
+        payloads out of the log, whatever `log_payloads` says.
+        """
+        if callable(kind):
+            raise TypeError("Write @kv.step(...) with parentheses")
+        pair = checked_pair(
+            *((UNCLASSIFIED[0], verb or UNCLASSIFIED[1]) if kind is None else (kind, verb))
+        )
+        return StepDecorator(  # type: ignore[return-value]
+            self,
+            pair,
+            None if step_name is None else checked_text("step_name", step_name),
+            None if properties is None else checked_object(properties, "properties"),
+            None if meta is None else checked_meta(meta, pair[0]),
+            ("input",) * (not capture_input) + ("output",) * (not capture_output),
+        )
+
+    def add_step(
+        self,
+        kind: str,
+        step_name: str | None = None,
+        *,
+        input: Mapping[str, Any] | None = None,
+        output: Mapping[str, Any] | None = None,
+        verb: str | None = None,
+        properties: JsonObject | None = None,
+        meta: JsonObject | None = None,
+        task_id: str | None = None,
+        action_id: str | None = None,
+    ) -> None:
+        """Judge and record a step at once, with no template."""
+        pair = checked_pair(kind, verb)
+        check_no_payload(pair[0], input, output)
+        for field, value in (("input", input), ("output", output)):
+            if value is not None and not isinstance(value, Mapping):
+                raise KyvvuValidationError(f"{field} must be a mapping, not {type(value).__name__}")
+        name = pair[0] if step_name is None else checked_text("step_name", step_name)
+        checked = {} if properties is None else checked_object(properties, "properties")
+        step = captured_step(pair, name, checked, input)
+        step.meta = None if meta is None else checked_meta(meta, pair[0])
+        step.action_id = None if action_id is None else checked_text("action_id", action_id)
+        if pair[0] in TASK_BOUNDARY_KINDS:
+            self.runner.record_boundary(self._task(task_id), step)
+        else:
+            self.runner.add_step(
+                self._task(task_id), step, None if output is None else dict(output)
+            )
+
+    def gate(self, name: str, *, decision: str, kind: str = "human", **properties: Any) -> None:
+        """Record a completed gate in the current task. It stays on the path."""
+        self.runner.gate(name, decision=decision, kind=kind, **properties)
+
+    def approve(self, block: KyvvuBlockedError, *, by: str, reason: str | None = None) -> None:
+        """Record a person's yes to the blocked call. It clears one retry of exactly that call."""
+        if not block.approvable or block.call is None:
+            raise KyvvuConfigError(f"An approval cannot clear this block: {block}")
+        task = self.agent.find_task(block.call.task_id)
+        approval = Approval(str(by), reason, block.call.policies)
+        self.runner.note_decision(task, block.call, approval, "pass")
+        task.approve(block.call, approval)
+
+    @contextmanager
+    def task(
+        self,
+        task_id: str | None = None,
+        *,
+        context: JsonObject | None = None,
+        properties: JsonObject | None = None,
+        meta: JsonObject | None = None,
+    ) -> Iterator[str]:
+        """Run a block as one task, and give its id. However the block is left, the task ends."""
+        task = self.runner.open_task(context or {}, task_id, properties=properties, meta=meta)
+        with self.runner.making_current(task):
+            try:
+                yield task.id
+            except BaseException as error:
+                self.runner.close_task(task, context or {}, error)
+                raise
+            self.runner.close_task(task, context or {})
+
+    def start_task(
+        self,
+        task_id: str | None = None,
+        *,
+        context: JsonObject | None = None,
+        properties: JsonObject | None = None,
+        meta: JsonObject | None = None,
+    ) -> str:
+        """Start a task, and make it the current one of this thread or coroutine."""
+        task = self.runner.open_task(context or {}, task_id, properties=properties, meta=meta)
+        self.agent.current.set(task)
+        return task.id
+
+    begin_task = start_task
+
+    def end_task(self, task_id: str | None = None, **details: JsonObject | None) -> None:
+        """Takes `context`, `properties` and `meta`. If it is blocked, the task stays open."""
+        self._cross("task.end", task_id, **details)
+
+    def error_task(
+        self,
+        task_id: str | None = None,
+        error: BaseException | str | None = None,
+        **details: JsonObject | None,
+    ) -> None:
+        if error is not None:
+            given = checked_object(details.get("properties") or {}, "properties")
+            details["properties"] = deep_merge(error_properties(error), given)
+        self._cross("task.error", task_id, **details)
+
+    def idle_task(self, task_id: str | None = None, **details: JsonObject | None) -> None:
+        self._cross("task.idle", task_id, **details)
+
+    def _cross(self, kind: str, task_id: str | None, **details: JsonObject | None) -> None:
+        task = self._task(task_id)
+        self.runner.record_boundary(task, self.runner.build_boundary(kind, **details))
+        if not task.is_open and self.agent.current.get() is task:
+            self.agent.current.set(None)
+
+    def resume_task(self, task_id: str) -> None:
+        """Make an open task the current one of this thread or coroutine."""
+        self.agent.current.set(self.agent.find_task(task_id))
+
+    def _task(self, task_id: str | None) -> Task:
+        return self.runner.require_task() if task_id is None else self.agent.find_task(task_id)
+
+    def flush(self, timeout: float | None = None) -> bool:
+        """Whether every record is written. Records are written at once, so it rarely has work."""
+        try:
+            self.agent.journal.flush()
+        except JournalError:
+            return False
+        return True
+
+    def start_properties(self, framework: str | None) -> JsonObject:
+        agent = {
+            "risk_classification": self.risk_classification,
+            "environment": self.environment,
+            "version": self._about["version"],
+            "framework": self._about["framework"] or framework,
+        }
+        return {"agent": {key: value for key, value in agent.items() if value is not None}}
+
+    def policy_status(self) -> PolicyStatus:
+        return self.agent.status()
+
+    @property
+    def policy_load_state(self) -> str:
+        return self.agent.status().load_state
+
+    @property
+    def agent_id(self) -> str | None:
+        return self.agent.context.agent_id or None
+
+    @property
+    def declared_tools(self) -> list[str] | None:
+        return None if self._declared is None else list(self._declared)
+
+    @property
+    def registration_result(self) -> EvalResult | None:
+        return self.agent.registration
+
+    def get_current_task_id(self) -> str | None:
+        task = self.agent.current.get()
+        return task.id if task and task.is_open else None
+
+    current_task_id = property(get_current_task_id)
+
+    @property
+    def active_task_ids(self) -> list[str]:
+        return list(self.agent.tasks)
+
+
+def _setting(check: Callable[[str, Any], str], name: str, value: Any) -> str:
+    try:
+        return check(name, value)
+    except KyvvuValidationError as error:
+        raise KyvvuConfigError(str(error)) from None

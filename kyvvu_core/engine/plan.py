@@ -1,0 +1,196 @@
+"""What is left of a program for one kind and verb, with its answers remembered."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+
+from kyvvu_core.behavior import Pair
+from kyvvu_core.engine.formula import FALSE, TRUE, indexes
+from kyvvu_core.engine.reader import Reader
+from kyvvu_core.engine.verdict import Verdict, Violation
+from kyvvu_core.rules.conditions import Condition, ContextTest, Machine, Meter, Move, ValueTest
+from kyvvu_core.step import Context, Step
+
+if TYPE_CHECKING:
+    from kyvvu_core.engine.program import Program
+
+_MEMO_SIZE = 4096
+ValueT = TypeVar("ValueT")
+
+
+class Memo(dict[int, ValueT]):
+    """A bounded cache. It is safe between threads because the answers are pure."""
+
+    def __init__(self, compute: Callable[[int], ValueT]) -> None:
+        self.compute = compute
+
+    def __missing__(self, key: int) -> ValueT:
+        if len(self) >= _MEMO_SIZE:
+            self.clear()
+        value = self[key] = self.compute(key)
+        return value
+
+
+class Moves(NamedTuple):
+    """What one sort of event does: `(index, move, holds)` for each machine that it touches."""
+
+    each: tuple[tuple[int, Move, Callable[[Any], bool]], ...]
+    doubts: int
+    raised: int
+
+
+class _Answers:
+    def __init__(self, program: Program, facts: int, pending: int, approval: bool) -> None:
+        self.watched = program.watched
+        true, false, unknown = program.truth(facts)
+        self.true, self.false, self.unknown = true & ~pending, false & ~pending, unknown & ~pending
+        self.pending = pending
+        self.approval = approval
+
+    def meets(self, condition: Condition, *, if_unknown: bool) -> bool:
+        either = self.unknown if if_unknown else 0
+        return self.watched(condition).passes(self.true | either, self.false | either)
+
+    def may_meet(self, condition: Condition) -> bool:
+        either = self.unknown | self.pending
+        return self.watched(condition).passes(self.true | either, self.false | either)
+
+
+class Plan:
+    def __init__(self, program: Program, pair: Pair) -> None:
+        self.program = program
+        true = fixed = 0
+        for root, value in zip(("kind", "verb"), pair, strict=True):
+            reader = self._reader(program.by_root.get(root, 0))
+            true |= reader.absent ^ reader.flips({root: value})
+            fixed |= reader.bits
+        true, false, _ = program.truth(true)
+        false &= fixed
+
+        self.policies = []
+        judged = 0
+        for policy, formula in zip(program.policies, program.formulas, strict=True):
+            if (left := formula.folded(true, false)) != TRUE:
+                self.policies.append((policy, left, formula.atoms()))
+                judged |= left.atoms()
+        watched = program.unfinished
+        self.meters: list[tuple[int, Meter]] = []
+        for index, formulas in program.watches.items():
+            left_over = [formula.folded(true, false) for formula in formulas]
+            if not isinstance(atom := program.atoms[index], Meter):
+                for left in left_over:
+                    watched |= left.atoms()
+            elif left_over[0] != FALSE:
+                self.meters.append((index, atom))
+
+        self.fixed = fixed
+        self.judged_meters = list(program.each(Meter, judged))
+        self.context_tests = [
+            (test.holds, 1 << index) for index, test in program.each(ContextTest, judged)
+        ]
+        reader = self._reader(judged | watched)
+        self.tests = reader.bits
+        self.base = true | reader.absent
+        self.outcome = program.by_root["output"] & watched
+        self.readers = reader.children
+        self.step_readers = [item for item in reader.children.items() if item[0] != "output"]
+        self.watched = watched
+
+        # Only the bits that an answer depends on go into its key, so that keys repeat.
+        self.evaluated = judged | fixed
+        self.verdict_key = program.all_bands(self.evaluated)
+        self.completion_key = program.all_bands(watched | fixed)
+        self.admission_key = self.completion_key & ~program.all_bands(self.outcome)
+        self.verdicts = Memo(self._verdict)
+        self.admissions = Memo(lambda facts: self.moves(facts, admitting=True))
+        self.completions = Memo(self.moves)
+
+    def _reader(self, bits: int) -> Reader:
+        tests = self.program.each(ValueTest, bits)
+        return Reader([(test, 1 << index) for index, test in tests], self.program.raised)
+
+    def read(self, step: Step, context: Context | None) -> int:
+        """The facts of a step before it runs. Without a context, only those that history needs."""
+        facts = self.base
+        for root, reader in self.step_readers:
+            facts ^= reader.flips(getattr(step, root))
+        if context is not None:
+            for holds, bit in self.context_tests:
+                try:
+                    if holds(step, context):
+                        facts |= bit
+                except Exception:
+                    facts |= self.program.raised(bit)
+        return (
+            self._withholding(step, facts, self.tests & ~self.outcome) if step.withheld else facts
+        )
+
+    def read_outcome(self, step: Step, facts: int) -> int:
+        """`facts` with what the outcome revealed."""
+        facts ^= self.readers["output"].flips(step.output)
+        if step.approved:
+            facts |= self.program.approved
+        revealed = self.outcome
+        if step.late_properties and (reader := self.readers.get("properties")):
+            facts &= ~self.program.all_bands(reader.bits)
+            facts |= reader.absent ^ reader.flips(step.final_properties)
+            revealed |= reader.bits
+        return self._withholding(step, facts, revealed) if step.withheld else facts
+
+    def _withholding(self, step: Step, facts: int, among: int) -> int:
+        """A test on a withheld value has the answer that was recorded for it, or is unknown."""
+        for index, test in self.program.each(ValueTest, among):
+            if not step.knows(test.path):
+                bit = 1 << index
+                answer = (step.answers or {}).get(test.digest)
+                facts &= ~self.program.all_bands(bit)
+                facts |= self.program.unknown(bit) if answer is None else bit * answer
+        return facts
+
+    def answers(self, stored: Step, facts: int, finished: bool) -> dict[str, bool]:
+        """What history tests answered on the values that `stored` withholds."""
+        true, _, unknown = self.program.truth(facts)
+        among = self.watched & ~unknown & ~(0 if finished else self.outcome)
+        return {
+            test.digest: bool(true >> index & 1)
+            for index, test in self.program.each(ValueTest, among)
+            if not stored.knows(test.path)
+        }
+
+    def _verdict(self, facts: int) -> Verdict:
+        program = self.program
+        true, false, _ = program.truth(facts)
+        raised = facts >> 2 * program.width
+        violations = []
+        for policy, formula, atoms in self.policies:
+            if raised & atoms:
+                violations.append(Violation(policy, (), raised=True))
+            elif not formula.passes(true, false):
+                # What happened (a taint) explains a block better than what is missing (a gate).
+                culprits = formula.culprits(true, false)
+                ranked = (
+                    *indexes(culprits & program.negated),
+                    *indexes(culprits & ~program.negated),
+                )
+                violations.append(
+                    Violation(policy, tuple(i for i in ranked if i in program.watches))
+                )
+        return Verdict(
+            violations, program, facts | program.unknown(program.every & ~self.evaluated)
+        )
+
+    def moves(self, facts: int, admitting: bool = False, approval: bool = False) -> Moves:
+        program = self.program
+        answers = _Answers(program, facts, program.by_root["output"] * admitting, approval)
+        each = []
+        doubts = raised = 0
+        for index, machine in program.each(Machine, program.machines):
+            try:
+                move = machine.on_admit(answers) if admitting else machine.on_complete(answers)
+                doubts |= (admitting and machine.in_doubt(answers)) << index
+            except Exception:
+                move, raised = None, raised | program.raised(1 << index)
+            if move:
+                each.append((index, move, machine.holds))
+        return Moves(tuple(each), doubts, raised)

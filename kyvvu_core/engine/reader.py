@@ -1,0 +1,73 @@
+"""Answers every test on a step's values in one walk over the step, not over the policies."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from kyvvu_core.rules.conditions import ValueTest
+
+_REMEMBERED_TEXTS = 512
+_SHORT_TEXT = 100
+
+
+class Reader:
+    """The tests at one path and below it.
+
+    `absent` is what they answer where the path leads nowhere, and `flips` how a value differs
+    from that. So paths that a step does not have cost nothing.
+    """
+
+    def __init__(
+        self, tests: Iterable[tuple[ValueTest, int]], raised: Callable[[int], int], depth: int = 0
+    ) -> None:
+        self.raised = raised
+        self.bits = 0
+        here: dict[type[ValueTest], list[tuple[ValueTest, int]]] = {}
+        below: dict[str, list[tuple[ValueTest, int]]] = {}
+        for test, bit in tests:
+            self.bits |= bit
+            if len(test.path) == depth:
+                here.setdefault(type(test), []).append((test, bit))
+            else:
+                below.setdefault(test.path[depth], []).append((test, bit))
+        self.groups = [(sort.together(group), group) for sort, group in here.items()]
+        self.children = {key: Reader(group, raised, depth + 1) for key, group in below.items()}
+        self.remembered: dict[str, int] = {}
+        self.absent = self.absent_here = self.answers(None)
+        for child in self.children.values():
+            self.absent |= child.absent
+
+    def answers(self, value: Any) -> int:
+        bits = 0
+        for answer, group in self.groups:
+            try:
+                bits |= answer(value)
+            except Exception:
+                bits |= self.one_by_one(group, value)
+        return bits
+
+    def one_by_one(self, group: list[tuple[ValueTest, int]], value: Any) -> int:
+        bits = 0
+        for test, bit in group:
+            try:
+                bits |= bit if test.holds(value) else 0
+            except Exception:
+                bits |= self.raised(bit)
+        return bits
+
+    def flips(self, value: Any) -> int:
+        if type(value) is str and len(value) <= _SHORT_TEXT:
+            flips = self.remembered.get(value)
+            if flips is None:
+                if len(self.remembered) >= _REMEMBERED_TEXTS:
+                    self.remembered.clear()
+                flips = self.remembered[value] = self.answers(value) ^ self.absent_here
+            return flips
+        flips = self.answers(value) ^ self.absent_here if self.groups else 0
+        if type(value) is dict:
+            children = self.children
+            for key in value:
+                if key in children:
+                    flips ^= children[key].flips(value[key])
+        return flips

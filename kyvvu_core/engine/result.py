@@ -1,0 +1,71 @@
+"""One step's verdict, as users read it."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from functools import cached_property
+from itertools import zip_longest
+from typing import Any
+
+from kyvvu_core.engine.verdict import PolicyResult, Verdict
+from kyvvu_core.step import Step, StepRef
+
+
+class EvalResult:
+    """`action`, `risk_score`, and in `policies` one result for each policy that was evaluated."""
+
+    def __init__(
+        self,
+        verdict: Verdict,
+        step: Step,
+        causes: tuple[StepRef | None, ...] = (),
+        *,
+        approvable: bool = False,
+        action_id: str | None = None,
+        recorded_seq: int | None = None,
+    ) -> None:
+        self._verdict, self._step, self._causes = verdict, step, causes
+        self.action = verdict.action
+        self.risk_score = verdict.risk_score
+        self.approvable = approvable
+        self.action_id = action_id
+        self.recorded_seq = recorded_seq
+
+    @cached_property
+    def violated(self) -> list[PolicyResult]:
+        verdict = self._verdict
+        return [
+            replace(
+                result, caused_by=cause, compared=each and each.policy.rule.compared(self._step)
+            )
+            for result, each, cause in zip_longest(
+                verdict.violated, verdict.violations, self._causes
+            )
+        ]
+
+    @cached_property
+    def policies(self) -> list[PolicyResult]:
+        return sorted([*self.violated, *self._verdict.passed()], key=lambda result: result.name)
+
+    def block_text(self, step_name: str) -> str:
+        return f"Step {step_name!r} blocked (risk_score={self.risk_score:.2f}): {self._reason}"
+
+    @cached_property
+    def _reason(self) -> str:
+        named = []
+        for result, cause in zip_longest(self._verdict.violated, self._causes):
+            if result.severity == "critical":
+                text = result.name
+                text += f" (manifest {result.manifest_name})" if result.manifest_name else ""
+                text += f" ({result.violation_details})" if result.rule_type == "refusal" else ""
+                named.append(text + (f", because of {cause}" if cause else ""))
+        return f"{'; '.join(named)}. An approval would {'' if self.approvable else 'not '}clear it."
+
+    def __getstate__(self) -> dict[str, Any]:
+        # The compiled policies cannot be pickled, so all that they would explain is built now.
+        kept = "action risk_score approvable action_id recorded_seq violated policies _reason"
+        return {name: getattr(self, name) for name in kept.split()}
+
+    def __repr__(self) -> str:
+        names = [result.name for result in self.violated]
+        return f"EvalResult({self.action}, risk_score={self.risk_score}, violated={names})"

@@ -1,0 +1,148 @@
+"""The state of one task's machines. Its size does not depend on how long the task is."""
+
+from __future__ import annotations
+
+from copy import copy
+
+from kyvvu_core.engine.plan import Moves, Plan
+from kyvvu_core.engine.program import Program
+from kyvvu_core.engine.verdict import Verdict
+from kyvvu_core.rules.conditions import ALONE, Overlap, Stateful
+from kyvvu_core.step import Step, StepRef
+
+
+class State:
+    """Not thread-safe: its task holds the lock. Steps are told apart by their `seq`."""
+
+    def __init__(self, program: Program) -> None:
+        self.program = program
+        self.values = program.start_values.copy()
+        self.holding = program.holding_at_start
+        self.causes: dict[int, tuple[int, str]] = {}
+        self.flying: dict[int, tuple[int, int, int, str]] = {}
+        """For each step in flight: its facts, position, the machines it puts in doubt, and name."""
+        self.doubts: dict[int, int] = {}
+        """How many steps in flight have each set of doubts."""
+        self.length = 0
+        self.last_completed = 0
+
+    def judge(self, plan: Plan, step: Step, facts: int) -> Verdict:
+        """Changes nothing."""
+        program = self.program
+        facts |= self.holding
+        if self.flying:
+            doubted = 0
+            for doubts in self.doubts:
+                doubted |= doubts
+            if next(reversed(self.flying.values()))[1] > self.last_completed:
+                doubted |= program.needing_latest
+            facts = facts & ~doubted | doubted & program.negated
+        for index, meter in plan.judged_meters:
+            try:
+                if meter.holds(self.values[index], step):
+                    facts |= 1 << index
+            except Exception:
+                facts |= program.raised(1 << index)
+        return plan.verdicts[facts & plan.verdict_key]
+
+    def judge_approved(self, plan: Plan, step: Step, facts: int) -> Verdict:
+        """The verdict if a person approved this call now. Changes nothing.
+
+        Only the completion of a passed gate is applied, and only to a copy, so an approval adds
+        to no count, breaks no run and permits no other call.
+        """
+        scratch = copy(self)
+        scratch.values, scratch.causes = self.values.copy(), {}
+        scratch.last_completed = self.length
+        scratch._apply(self.program.approval_moves, step, ALONE)
+        return scratch.judge(plan, step, facts | self.program.approved)
+
+    def admit(self, plan: Plan, step: Step, facts: int) -> None:
+        moves = plan.admissions[facts & plan.admission_key]
+        self.length += 1
+        self.flying[step.seq] = (facts, self.length, moves.doubts, step.step_name)
+        if moves.doubts:
+            self.doubts[moves.doubts] = self.doubts.get(moves.doubts, 0) + 1
+        self._apply(moves, step, ALONE)
+        if plan.meters:
+            self._measure(plan, step, admitting=True)
+
+    def outcome_facts(self, plan: Plan, step: Step) -> int:
+        return plan.read_outcome(step, self.flying[step.seq][0])
+
+    def complete(self, plan: Plan, step: Step, facts: int) -> None:
+        _, position, doubts, _ = self.flying.pop(step.seq)
+        if doubts:
+            self.doubts[doubts] -= 1
+            if not self.doubts[doubts]:
+                del self.doubts[doubts]
+        if not facts & self.program.unfinished:
+            self.last_completed = position
+        alone = position == self.length and not self.flying
+        overlap = ALONE if alone else Overlap(self.length - position, bool(self.flying))
+        self._apply(plan.completions[facts & plan.completion_key], step, overlap)
+        if plan.meters:
+            self._measure(plan, step, admitting=False)
+
+    def replay(self, step: Step, admits: bool = True, completes: bool = True) -> None:
+        """Apply an event that is already on record."""
+        plan = self.program.plans[step.pair]
+        if admits:
+            self.admit(plan, step, plan.read(step, None))
+        if completes:
+            self.complete(plan, step, self.outcome_facts(plan, step))
+
+    def adopt(self, old: State) -> None:
+        """Take over the state of each machine that the old program had too."""
+        for index, atom in self.program.each(Stateful, self.program.every):
+            if (was := old.program.index.get(atom.key)) is not None:
+                self.values[index] = old.values[was]
+                self.holding &= ~self.program.all_bands(1 << index)
+                self.holding |= (old.holding >> was & 1) << index
+                if old.holding & old.program.unknown(1 << was):
+                    self.holding |= self.program.raised(1 << index)
+
+    def blame(self, verdict: Verdict) -> tuple[StepRef | None, ...]:
+        """For each violation, the earlier step that caused it, if one did."""
+        return tuple([self._cause(violation.machines) for violation in verdict.violations])
+
+    def _cause(self, machines: tuple[int, ...]) -> StepRef | None:
+        program = self.program
+        for index in machines:
+            bit = 1 << index
+            if bit & program.machines and self.holding & bit != program.negated & bit:
+                # The machine itself is content, so a step in flight put it in doubt.
+                for seq, (_, _, doubts, name) in reversed(self.flying.items()):
+                    if bit & (doubts | program.needing_latest):
+                        return StepRef(seq, name)
+            elif index in self.causes:
+                return StepRef(*self.causes[index])
+        return None
+
+    def _apply(self, moves: Moves, step: Step, overlap: Overlap) -> None:
+        values = self.values
+        if moves.raised:
+            self.holding |= moves.raised
+        for index, move, holds in moves.each:
+            try:
+                old = values[index]
+                new = move(old, overlap)
+                if new != old:
+                    values[index] = new
+                    if holds(new) != holds(old):
+                        self.holding ^= 1 << index
+                        self.causes[index] = (step.seq, step.step_name)
+            except Exception:
+                self.holding |= self.program.raised(1 << index)
+
+    def _measure(self, plan: Plan, step: Step, admitting: bool) -> None:
+        values = self.values
+        for index, meter in plan.meters:
+            try:
+                old = values[index]
+                new = meter.admit(old, step) if admitting else meter.complete(old, step)
+                if new is not old and new != old:
+                    values[index] = new
+                    self.causes[index] = (step.seq, step.step_name)
+            except Exception:
+                self.holding |= self.program.raised(1 << index)

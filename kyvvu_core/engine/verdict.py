@@ -1,0 +1,117 @@
+"""What the engine decided. Explanations are built only when someone reads them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from kyvvu_core.behavior import TextEnum
+from kyvvu_core.engine.formula import to_formula
+from kyvvu_core.manifest import Policy
+from kyvvu_core.rules.base import Compared, Rule
+from kyvvu_core.step import StepRef
+
+if TYPE_CHECKING:
+    from kyvvu_core.engine.program import Program
+
+WEIGHTS = {"low": 0.25, "medium": 0.5, "high": 0.75, "critical": 1.0}
+
+
+class Action(TextEnum):
+    allow = "allow"
+    warn = "warn"
+    block = "block"
+
+
+@dataclass(frozen=True)
+class PolicyResult:
+    name: str
+    rule_type: str
+    severity: str
+    violated: bool = False
+    violation_details: str | None = None
+    """Says what the policy wanted. It holds no value of the step."""
+    policy_id: Any = None
+    manifest_id: Any = None
+    manifest_name: str | None = None
+    caused_by: StepRef | None = None
+    compared: Compared | None = None
+    """The value that a simple rule checked."""
+
+
+class Violation(NamedTuple):
+    policy: Policy
+    machines: tuple[int, ...]
+    raised: bool = False
+
+
+def _result(policy: Policy, details: str | None = None) -> PolicyResult:
+    entry = policy.entry
+    return PolicyResult(
+        entry.name,
+        entry.rule_type,
+        entry.severity,
+        details is not None,
+        details,
+        entry.id,
+        entry.manifest_id,
+        policy.manifest_name,
+    )
+
+
+class Verdict:
+    """Shared by all steps with the same facts, so it holds nothing of any one step."""
+
+    def __init__(
+        self, violations: Sequence[Violation], program: Program | None, facts: int
+    ) -> None:
+        self.violations = violations
+        self.program = program
+        self.facts = facts
+        self._weigh([violation.policy.entry.severity for violation in violations])
+
+    def _weigh(self, severities: list[str]) -> None:
+        self.risk_score = max((WEIGHTS[severity] for severity in severities), default=0.0)
+        self.blocks = self.risk_score == 1.0
+        self.action = Action.block if self.blocks else Action.warn if severities else Action.allow
+
+    @classmethod
+    def refusal(cls, name: str, details: str) -> Verdict:
+        """A block that no policy made: the step could not be judged."""
+        verdict = cls((), None, 0)
+        verdict.violated = [PolicyResult(name, "refusal", "critical", True, details)]
+        verdict._weigh(["critical"])
+        return verdict
+
+    @cached_property
+    def violated(self) -> list[PolicyResult]:
+        return [_result(each.policy, self._details(each)) for each in self.violations]
+
+    @cached_property
+    def blocking(self) -> frozenset[str]:
+        return frozenset(each.name for each in self.violated if each.severity == "critical")
+
+    def passed(self) -> list[PolicyResult]:
+        violated = {violation.policy for violation in self.violations}
+        policies = self.program.policies if self.program else ()
+        return [_result(policy) for policy in policies if policy not in violated]
+
+    def _details(self, violation: Violation) -> str:
+        if violation.raised:
+            return "one of its rules raised an error"
+        return "; ".join(dict.fromkeys(self._reasons(violation.policy.rule, False)))
+
+    def _reasons(self, rule: Rule, negated: bool) -> Iterator[str]:
+        program = self.program
+        assert program
+        # An atom that this sort of step never evaluates is not to blame.
+        true, false, skipped = program.truth(self.facts)
+        formula = to_formula(~rule.passes() if negated else rule.passes(), program.bit)
+        if formula.passes(true | skipped, false | skipped):
+            return
+        for child, negates in rule.children():
+            yield from self._reasons(child, negated != negates)
+        if not rule.children():
+            yield f"{'forbids' if negated else 'requires'} that {rule.explain()}"

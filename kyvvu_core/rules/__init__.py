@@ -1,0 +1,28 @@
+"""The built-in rule types. One module holds a family."""
+
+from collections.abc import Iterator
+
+from kyvvu_core.rules import (
+    agent,
+    compounds,
+    counts,
+    fields,
+    history,
+    hosts,
+    paths,
+    predecessors,
+    successor,
+)
+from kyvvu_core.rules.base import Rule
+
+FAMILIES = (fields, predecessors, history, successor, counts, agent, hosts, paths, compounds)
+
+
+def _declared() -> Iterator[type[Rule]]:
+    for family in FAMILIES:
+        for value in vars(family).values():
+            if isinstance(value, type) and issubclass(value, Rule) and "rule_type" in vars(value):
+                yield value
+
+
+RULE_TYPES = {rule.rule_type: rule for rule in _declared()}

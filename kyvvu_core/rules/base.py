@@ -1,0 +1,173 @@
+"""`Rule`: the one declaration behind validation, enforcement and the reference page."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, NamedTuple
+
+from pydantic import AfterValidator, Field, ValidationInfo, model_validator
+
+from kyvvu_core.behavior import VERBS_BY_KIND, ActionKind, Verb
+from kyvvu_core.capture import checked_json
+from kyvvu_core.rules.conditions import Condition
+from kyvvu_core.rules.matching import step_matching
+from kyvvu_core.step import Step
+from kyvvu_core.validation import StrictModel, did_you_mean
+from kyvvu_core.values import JsonObject, Path
+
+AGENT_RECORD_KEYS = (
+    "agent_id",
+    "agent_key",
+    "name",
+    "description",
+    "purpose",
+    "owner_id",
+    "maintainer_id",
+    "environment",
+    "risk_classification",
+    "declared_tools",
+    "metadata",
+)
+_STEP_LEAVES = ("kind", "verb", "step_name")
+_STEP_OBJECTS = ("input", "properties")
+
+
+class Loading(NamedTuple):
+    """The validation context of a policy's params."""
+
+    rule_types: Mapping[str, type[Rule]]
+    at_registration: bool = False
+    depth: int = 0
+
+
+class Compared(NamedTuple):
+    """The value that a rule checked."""
+
+    field: str
+    value: Any
+
+
+def field_path(field: str) -> Path:
+    """Where a field is on a step. The agent record is judged as the input of a step."""
+    path = tuple(field.split("."))
+    return ("input", *path) if path[0] in AGENT_RECORD_KEYS else path
+
+
+def _checked_field(field: str, info: ValidationInfo) -> str:
+    root, *rest = field.split(".")
+    if info.context and info.context.at_registration:
+        if root not in AGENT_RECORD_KEYS or "" in rest:
+            raise ValueError(
+                f"{field!r} is not a field of the agent record, which has: "
+                f"{', '.join(AGENT_RECORD_KEYS)}.{did_you_mean(root, AGENT_RECORD_KEYS)}"
+            )
+    elif root not in (_STEP_OBJECTS if rest else _STEP_LEAVES) or "" in rest:
+        guesses = [*_STEP_LEAVES, f"properties.{field}"]
+        guesses += [".".join([known, *rest]) for known in _STEP_OBJECTS if rest]
+        raise ValueError(
+            f"{field!r} is not a step field. Use kind, verb, step_name, input.<path> or "
+            f"properties.<path>.{did_you_mean(field, guesses) if '' not in rest else ''}"
+        )
+    return field
+
+
+def _below(root: str, path: str) -> str:
+    if path.startswith(f"{root}."):
+        inner = path.removeprefix(f"{root}.")
+        raise ValueError(f"{path!r} already starts at {root}. Did you mean {inner!r}?")
+    return path
+
+
+def _filter_on(root: str) -> AfterValidator:
+    def check(wanted: JsonObject) -> Any:
+        return checked_json({_below(root, key): wanted[key] for key in wanted}, "filter")
+
+    return AfterValidator(check)
+
+
+if TYPE_CHECKING:
+    Kind = str
+    VerbName = str
+else:
+    Kind = Literal[tuple(kind.value for kind in ActionKind)]
+    VerbName = Literal[tuple(verb.value for verb in Verb)]
+
+Kinds = Annotated[list[Kind], Field(min_length=1)]
+JsonValue = Annotated[Any, AfterValidator(lambda value: checked_json(value, "the value"))]
+FieldName = Annotated[str, AfterValidator(_checked_field)]
+PropertyPath = Annotated[str, AfterValidator(lambda path: _below("properties", path))]
+PropertyFilter = Annotated[JsonObject, _filter_on("properties")]
+OutputFilter = Annotated[JsonObject, _filter_on("output")]
+
+
+class Rule(StrictModel):
+    """A rule type. Its fields are its params, and its docstring is its reference entry."""
+
+    rule_type: ClassVar[str]
+    at_registration: ClassVar[bool] = False
+    """Whether the rule also works at `agent_registration`."""
+
+    @abstractmethod
+    def passes(self) -> Condition:
+        """What must hold for a step to pass."""
+
+    @abstractmethod
+    def explain(self) -> str:
+        """What passing means, as a clause, from the params alone."""
+
+    def compared(self, step: Step) -> Compared | None:
+        return None
+
+    def children(self) -> Sequence[tuple[Rule, bool]]:
+        """The rules inside this one, each with whether this one negates it."""
+        return ()
+
+    def paths(self) -> Iterator[str]:
+        """The step fields that the author named, in this rule and those inside it."""
+        for name, value in self:
+            if name == "field":
+                yield value
+            elif name == "property_path":
+                yield f"properties.{value}"
+            elif name.endswith("property_filter"):
+                yield from (f"properties.{key}" for key in value)
+        for child, _ in self.children():
+            yield from child.paths()
+
+    @model_validator(mode="after")
+    def _verbs_can_match(self) -> Rule:
+        params = self.__dict__
+        for prefix in ("", "target_", "taint_", "forbidden_"):
+            verb, kind = params.get(f"{prefix}verb"), params.get(f"{prefix}kind")
+            kinds = [kind] if kind else params.get(f"{prefix}kinds")
+            if verb and kinds and not any(verb in VERBS_BY_KIND[each] for each in kinds):
+                raise ValueError(
+                    f"{prefix}verb {verb!r} can never match: {' or '.join(kinds)} does not take it"
+                )
+        return self
+
+
+class TargetedRule(Rule):
+    """A rule that passes every step but its targets."""
+
+    target_kinds: Kinds
+
+    @abstractmethod
+    def requirement(self) -> Condition:
+        """What must hold for a target to pass."""
+
+    def targets(self) -> Condition:
+        params = self.__dict__
+        return step_matching(
+            self.target_kinds, params.get("target_verb"), params.get("target_property_filter")
+        )
+
+    def passes(self) -> Condition:
+        return ~self.targets() | self.requirement()
+
+
+def step_text(kinds: Sequence[str], verb: str | None = None, *filters: JsonObject) -> str:
+    """Describes steps in an explanation: `step.resource GET with target.trust = 'external'`."""
+    wanted = ", ".join(f"{key} = {value!r}" for each in filters for key, value in each.items())
+    return " or ".join(kinds) + (f" {verb}" if verb else "") + (f" with {wanted}" if wanted else "")

@@ -1,0 +1,199 @@
+"""What every rule is made of: tests on a step and machines over its path, joined by `& | ~`.
+
+`~` is pushed down to the atoms at once, so each atom knows whether it stands negated, and
+with that which answer is the safe one when it cannot know.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field, fields, replace
+from functools import cached_property
+from hashlib import sha256
+from typing import Any, ClassVar, NamedTuple, Protocol
+
+from kyvvu_core.step import Context, Step
+from kyvvu_core.values import Path
+
+
+class Condition(ABC):
+    def __and__(self, other: Condition) -> Condition:
+        return AllOf((self, other))
+
+    def __or__(self, other: Condition) -> Condition:
+        return AnyOf((self, other))
+
+    @abstractmethod
+    def __invert__(self) -> Condition: ...
+
+
+@dataclass(frozen=True)
+class AllOf(Condition):
+    parts: tuple[Condition, ...]
+
+    def __invert__(self) -> Condition:
+        return AnyOf(tuple([~part for part in self.parts]))
+
+
+@dataclass(frozen=True)
+class AnyOf(Condition):
+    parts: tuple[Condition, ...]
+
+    def __invert__(self) -> Condition:
+        return AllOf(tuple([~part for part in self.parts]))
+
+
+ALWAYS = AllOf(())
+NEVER = AnyOf(())
+
+
+@dataclass(frozen=True)
+class Atom(Condition):
+    """Subclasses are frozen dataclasses. Atoms with equal fields are evaluated once."""
+
+    negated: bool = field(default=False, kw_only=True)
+    knows_polarity: ClassVar[bool] = True
+    """False if `negated` makes no difference, so that both positions share one atom."""
+
+    def __invert__(self) -> Condition:
+        return Not(self.flipped())
+
+    def flipped(self) -> Atom:
+        return replace(self, negated=not self.negated) if self.knows_polarity else self
+
+    @cached_property
+    def key(self) -> str:
+        # The text keeps `1` and `true` apart, which equality would not.
+        return repr(self)
+
+    @cached_property
+    def digest(self) -> str:
+        """Names this atom in the journal."""
+        return sha256(self.key.encode()).hexdigest()[:16]
+
+
+@dataclass(frozen=True)
+class Not(Condition):
+    atom: Atom
+
+    def __invert__(self) -> Condition:
+        return self.atom.flipped()
+
+
+@dataclass(frozen=True)
+class ValueTest(Atom):
+    """A pure question about the value at one path of a step."""
+
+    path: Path
+    knows_polarity: ClassVar[bool] = False
+
+    @abstractmethod
+    def holds(self, value: Any) -> bool: ...
+
+    @classmethod
+    def together(cls, tests: Sequence[tuple[Any, int]]) -> Callable[[Any], int]:
+        """Answer all `(test, bit)` on one path at once: gives the bits of those that hold."""
+        checks = [(test.holds, bit) for test, bit in tests]
+
+        def answer(value: Any) -> int:
+            bits = 0
+            for holds, bit in checks:
+                if holds(value):
+                    bits |= bit
+            return bits
+
+        return answer
+
+
+@dataclass(frozen=True)
+class ContextTest(Atom):
+    """A question about the step that needs the agent or the clock. Machines cannot watch it."""
+
+    knows_polarity: ClassVar[bool] = False
+
+    @abstractmethod
+    def holds(self, step: Step, context: Context) -> bool: ...
+
+
+class Answers(Protocol):
+    """What a machine may ask about a step."""
+
+    approval: bool
+    """True for the imagined gate of an approval."""
+
+    def meets(self, condition: Condition, *, if_unknown: bool) -> bool:
+        """At admission, a condition on the outcome is not met yet."""
+
+    def may_meet(self, condition: Condition) -> bool:
+        """Whether some outcome would meet the condition."""
+
+
+class Overlap(NamedTuple):
+    """How a completing step lay among others."""
+
+    admitted_since: int
+    others_in_flight: bool
+
+
+ALONE = Overlap(0, False)
+Move = Callable[[Any, Overlap], Any]
+
+
+@dataclass(frozen=True)
+class Stateful(Atom):
+    start: ClassVar[Hashable] = 0
+
+    def watched(self) -> list[Condition]:
+        """The conditions among its fields."""
+        values = (getattr(self, each.name) for each in fields(self))
+        return [value for value in values if isinstance(value, Condition)]
+
+
+@dataclass(frozen=True)
+class Machine(Stateful):
+    """A pure machine over small hashable state.
+
+    For each event it picks a move, or None. The pick may depend only on the conditions among
+    its fields, so the engine asks once for each sort of step.
+    """
+
+    @abstractmethod
+    def holds(self, state: Any) -> bool: ...
+
+    def on_admit(self, step: Answers) -> Move | None:
+        return None
+
+    def on_complete(self, step: Answers) -> Move | None:
+        return None
+
+    def in_doubt(self, step: Answers) -> bool:
+        """Whether the machine counts against the agent while this step is in flight."""
+        return False
+
+    def needs_latest(self) -> bool:
+        """Whether it counts against the agent while a step newer than the last completed flies."""
+        return False
+
+
+@dataclass(frozen=True)
+class Meter(Stateful):
+    """State that depends on values, such as a sum. It is shown each step that `sees` may match."""
+
+    sees: Condition
+
+    @abstractmethod
+    def holds(self, state: Any, step: Step) -> bool: ...
+
+    def admit(self, state: Any, step: Step) -> Any:
+        return state
+
+    def complete(self, state: Any, step: Step) -> Any:
+        return state
+
+
+@dataclass(frozen=True)
+class Approved(Atom):
+    """Holds for a call that is judged as approved by a person, and when such a call completes."""
+
+    knows_polarity: ClassVar[bool] = False

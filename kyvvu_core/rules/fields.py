@@ -1,0 +1,179 @@
+"""Rules on one field of the step, or of the agent record."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from typing import Any, ClassVar
+
+import re2
+from pydantic import field_validator
+
+from kyvvu_core.rules.base import Compared, FieldName, JsonValue, Rule, field_path
+from kyvvu_core.rules.conditions import Condition, ValueTest
+from kyvvu_core.step import Step
+from kyvvu_core.values import nested_values, shorten
+
+
+class FieldRule(Rule):
+    at_registration = True
+    field: FieldName
+
+    def compared(self, step: Step) -> Compared:
+        return Compared(self.field, step.value(field_path(self.field)))
+
+
+@dataclass(frozen=True)
+class NotEmpty(ValueTest):
+    def holds(self, value: Any) -> bool:
+        if isinstance(value, str):
+            return bool(value) and not value.isspace()
+        return value not in (None, [], {})
+
+
+class FieldNotEmpty(FieldRule):
+    """Passes unless `field` is null, `[]`, `{}` or only white space. `0` and `false` pass."""
+
+    rule_type = "field_not_empty"
+
+    def passes(self) -> Condition:
+        return NotEmpty(field_path(self.field))
+
+    def explain(self) -> str:
+        return f"{self.field} is not empty"
+
+
+@dataclass(frozen=True)
+class InList(ValueTest):
+    values: tuple[Any, ...]
+    knows_polarity: ClassVar[bool] = True
+
+    @cached_property
+    def texts(self) -> frozenset[str]:
+        return frozenset(item for item in self.values if isinstance(item, str))
+
+    def holds(self, value: Any) -> bool:
+        if isinstance(value, str):
+            return value in self.texts
+        if self.negated:
+            return value in self.values
+        is_bool = isinstance(value, bool)
+        return any(item == value and isinstance(item, bool) == is_bool for item in self.values)
+
+
+class FieldInList(FieldRule):
+    """Passes if the whole value of `field` equals one of `values`.
+
+    In an allow list `true` is not `1`. Under a `not`, where the list denies, it is.
+    """
+
+    rule_type = "field_in_list"
+    values: list[JsonValue]
+
+    def passes(self) -> Condition:
+        return InList(field_path(self.field), tuple(self.values))
+
+    def explain(self) -> str:
+        return f"{self.field} is one of {shorten(repr(self.values), 200)}"
+
+
+_OPTIONS = re2.Options()
+_OPTIONS.dot_nl = True
+_OPTIONS.never_capture = True
+_OPTIONS.log_errors = False
+
+
+@lru_cache(maxsize=256)
+def pattern_search(patterns: tuple[str, ...]) -> Callable[[str], list[int]]:
+    """One pass over a text that gives the indexes of the patterns found in it."""
+    together = re2.Set.SearchSet(_OPTIONS)
+    try:
+        # A set that runs out of memory reports no match, so one pattern always matches.
+        for pattern in (*patterns, r"\A"):
+            together.Add(pattern)
+        together.Compile()
+    except re2.error:
+        return _search_in_halves(patterns)
+
+    def search(text: str) -> list[int]:
+        found: list[int] | None = together.Match(text)
+        if not found:
+            return _search_in_halves(patterns)(text)
+        found.remove(len(patterns))
+        return found
+
+    return search
+
+
+def _search_in_halves(patterns: tuple[str, ...]) -> Callable[[str], list[int]]:
+    if len(patterns) == 1:
+        alone = re2.compile(patterns[0], _OPTIONS)
+        return lambda text: [0] if alone.search(text) else []
+    half = len(patterns) // 2
+    first, second = pattern_search(patterns[:half]), pattern_search(patterns[half:])
+    return lambda text: first(text) + [half + index for index in second(text)]
+
+
+def _texts_inside(value: Any) -> Iterator[str]:
+    for item in nested_values(value):
+        if isinstance(item, str):
+            yield item
+        elif isinstance(item, list) and len(item) != 1 and all(isinstance(i, str) for i in item):
+            yield " ".join(item)
+
+
+@dataclass(frozen=True)
+class Matches(ValueTest):
+    pattern: str
+    knows_polarity: ClassVar[bool] = True
+
+    def holds(self, value: Any) -> bool:
+        return bool(self.together([(self, 1)])(value))
+
+    @classmethod
+    def together(cls, tests: Sequence[tuple[Matches, int]]) -> Callable[[Any], int]:
+        search = pattern_search(tuple(test.pattern for test, _ in tests))
+        bits = [bit for _, bit in tests]
+        denying = sum(bit for test, bit in tests if test.negated)
+
+        def answer(value: Any) -> int:
+            found = 0
+            for index in search("" if value is None else str(value)):
+                found |= bits[index]
+            if denying and isinstance(value, (list, dict)):
+                for text in _texts_inside(value):
+                    for index in search(text):
+                        found |= bits[index] & denying
+            return found
+
+        return answer
+
+
+class FieldMatchesRegex(FieldRule):
+    r"""Passes if the RE2 `pattern` is found anywhere in the text of `field`.
+
+    `.` matches a newline, `$` matches only at the very end, and `\d`, `\w`, `\s` and `\b` are
+    ASCII. There is no lookaround or backreference. Null is the empty text, and any other value
+    is Python's `str()` of it. Under a `not`, a list or object also matches if any string inside
+    it does, or the items of an all-string list joined by spaces: `["rm", "-rf"]` is `rm -rf`.
+    """
+
+    rule_type = "field_matches_regex"
+    pattern: str
+
+    @field_validator("pattern")
+    @classmethod
+    def _compiles(cls, pattern: str) -> str:
+        try:
+            re2.compile(pattern, _OPTIONS)
+        except re2.error as error:
+            cause = error.args[0].decode(errors="replace")
+            raise ValueError(f"RE2 rejects {shorten(repr(pattern))}: {shorten(cause)}") from None
+        return pattern
+
+    def passes(self) -> Condition:
+        return Matches(field_path(self.field), self.pattern)
+
+    def explain(self) -> str:
+        return f"{self.field} matches /{shorten(self.pattern, 200)}/"

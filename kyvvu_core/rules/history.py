@@ -1,0 +1,139 @@
+"""Rules on what the task has already done: taints, order and predicates."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from pydantic import Field
+
+from kyvvu_core.rules.base import (
+    Compared,
+    Kind,
+    Kinds,
+    OutputFilter,
+    PropertyFilter,
+    Rule,
+    TargetedRule,
+    VerbName,
+    step_text,
+)
+from kyvvu_core.rules.conditions import Answers, Condition, Machine, Move
+from kyvvu_core.rules.matching import COMPLETED, Since, kind_in, step_matching
+from kyvvu_core.step import Step
+
+
+class StepNotAfter(TargetedRule):
+    """A target violates if any earlier step, even a blocked one, has a forbidden kind."""
+
+    rule_type = "step_not_after"
+    forbidden_predecessor_kinds: Kinds
+    target_verb: VerbName | None = None
+
+    def requirement(self) -> Condition:
+        return ~Since(kind_in(self.forbidden_predecessor_kinds))
+
+    def explain(self) -> str:
+        return f"no {step_text(self.forbidden_predecessor_kinds)} comes earlier in the task"
+
+
+class TaintedPathBlock(TargetedRule):
+    """A target violates if one earlier step meets all the `taint_` params.
+
+    Attempts count, and nothing clears a taint. In both filters a list in the step also matches
+    if one of its items does. While a step that could match `taint_output_filter` is running, the
+    task counts as tainted.
+    """
+
+    rule_type = "tainted_path_block"
+    taint_kind: Kind
+    taint_verb: VerbName | None = None
+    taint_property_filter: PropertyFilter = Field(default_factory=dict)
+    taint_output_filter: OutputFilter = Field(default_factory=dict)
+    target_verb: VerbName | None = None
+
+    def requirement(self) -> Condition:
+        filters = self.taint_property_filter, self.taint_output_filter
+        return ~Since(step_matching([self.taint_kind], self.taint_verb, *filters, into_lists=True))
+
+    def explain(self) -> str:
+        filters = self.taint_property_filter, self.taint_output_filter
+        return f"no {step_text([self.taint_kind], self.taint_verb, *filters)} comes earlier"
+
+
+@dataclass(frozen=True)
+class Subsequence(Machine):
+    """Holds once the path has these steps in order. The state is how many it has."""
+
+    steps: tuple[Condition, ...]
+
+    def watched(self) -> list[Condition]:
+        return list(self.steps)
+
+    def holds(self, state: int) -> bool:
+        return state == len(self.steps)
+
+    def on_admit(self, step: Answers) -> Move | None:
+        fits = {
+            index
+            for index, wanted in enumerate(self.steps)
+            if step.meets(wanted, if_unknown=self.negated)
+        }
+        return (lambda seen, _: seen + (seen in fits)) if fits else None
+
+
+class SequenceForbidden(Rule):
+    """Violated if the kinds of the path, this step included, hold the sequence in order.
+
+    Gaps are allowed. So once the whole sequence is on record, every later step violates,
+    `task.end` included.
+    """
+
+    rule_type = "sequence_forbidden"
+    forbidden_sequence: Kinds
+
+    def passes(self) -> Condition:
+        steps = tuple(kind_in([kind]) for kind in self.forbidden_sequence)
+        return ~(Subsequence(steps) | (Subsequence(steps[:-1]) & steps[-1]))
+
+    def explain(self) -> str:
+        return f"the path does not hold {', then '.join(self.forbidden_sequence)}"
+
+
+class HistoryContains(Rule):
+    """Passes if one earlier step meets all that is given.
+
+    With `count_attempts: false` that step must have completed.
+    """
+
+    rule_type = "history_contains"
+    kind: Kind
+    count_attempts: bool
+    verb: VerbName | None = None
+    property_filter: PropertyFilter = Field(default_factory=dict)
+    output_filter: OutputFilter = Field(default_factory=dict)
+
+    def passes(self) -> Condition:
+        wanted = step_matching([self.kind], self.verb, self.property_filter, self.output_filter)
+        return Since(wanted if self.count_attempts else wanted & COMPLETED)
+
+    def explain(self) -> str:
+        wanted = step_text([self.kind], self.verb, self.property_filter, self.output_filter)
+        return f"a {'' if self.count_attempts else 'completed '}{wanted} comes earlier"
+
+
+class CurrentIs(Rule):
+    """Passes if this step meets all that is given. Any other step violates."""
+
+    rule_type = "current_is"
+    kind: Kind
+    verb: VerbName | None = None
+    property_filter: PropertyFilter = Field(default_factory=dict)
+
+    def passes(self) -> Condition:
+        return step_matching([self.kind], self.verb, self.property_filter)
+
+    def explain(self) -> str:
+        return f"the step is a {step_text([self.kind], self.verb, self.property_filter)}"
+
+    def compared(self, step: Step) -> Compared:
+        return Compared("kind", step.kind)

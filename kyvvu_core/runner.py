@@ -1,0 +1,384 @@
+"""`KyvvuRunner`: a framework's event, through the template and the hooks, into a task."""
+
+from __future__ import annotations
+
+import logging
+import time
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
+
+import orjson
+
+from kyvvu_core.approval import Approval, Call
+from kyvvu_core.behavior import ActionKind, Pair, checked_meta, checked_pair, checked_text
+from kyvvu_core.capture import capture, checked_object
+from kyvvu_core.describe import (
+    apply_template,
+    captured_output,
+    captured_step,
+    error_details,
+    error_properties,
+)
+from kyvvu_core.errors import (
+    KyvvuBlockedError,
+    KyvvuConfigError,
+    KyvvuValidationError,
+    KyvvuWarning,
+    TaskClosedError,
+)
+from kyvvu_core.plugins import plugin_manager
+from kyvvu_core.step import Context, Step, unfinished_output
+from kyvvu_core.task import Task
+from kyvvu_core.template import BehaviorTemplate, bundled_template, default_template
+from kyvvu_core.tools import Tool, Toolbox
+from kyvvu_core.validation import not_one_of
+from kyvvu_core.values import JsonObject, deep_merge, lookup
+
+if TYPE_CHECKING:
+    from kyvvu_core.client import Kyvvu
+
+logger = logging.getLogger("kyvvu")
+MethodT = TypeVar("MethodT", bound=Callable[..., Any])
+GATE: Pair = ("step.gate", None)
+
+
+def _not_a_hook(method: MethodT) -> MethodT:
+    """Keeps a default out of the hook calls, so that hooks cost nothing until one is written."""
+    method.not_a_hook = True  # type: ignore[attr-defined]
+    return method
+
+
+class KyvvuRunner:
+    """The base of every integration. It is itself a plugin: override a hook to take part."""
+
+    template_name: ClassVar[str] = "decorator"
+    template_package: ClassVar[str] = "kyvvu_core.templates"
+    boundary_contexts: ClassVar[Mapping[ActionKind, Sequence[JsonObject]]] = {}
+    """Events that a template must turn into these boundaries."""
+    arguments_key: ClassVar[str] = "kwargs"
+    """Where templates find a step's captured input."""
+    unmatched_pair: ClassVar[Pair | None] = None
+    """What an event with no rule becomes. None keeps the event's own kind and verb."""
+    framework: ClassVar[str | None] = None
+
+    def __init__(self, kyvvu: Kyvvu, template: object = default_template) -> None:
+        if template is default_template:
+            template = bundled_template(self.template_name, self.template_package)
+        if not isinstance(template, BehaviorTemplate):
+            raise KyvvuConfigError(f"template must be a BehaviorTemplate; got {template!r}")
+        for kind, contexts in self.boundary_contexts.items():
+            for context in contexts:
+                if lookup(template.match({"kind": kind.value, **context}), ("kind",)) != kind:
+                    raise KyvvuConfigError(
+                        f"Template {template.name!r} has no rule that makes {kind} of {context}. "
+                        f"Add one, or add `extends: {self.template_name}`."
+                    )
+        self.kyvvu = kyvvu
+        self.template = template
+        self._agent = kyvvu.agent
+        self._toolbox = Toolbox(kyvvu.tools, kyvvu.read_only_tools, self.tool_name)
+        self._contexts: tuple[Context | None, Context] = (None, self._agent.context)
+        self.hooks = plugin_manager([*kyvvu.plugins, self]).hook
+        self._builds_properties = bool(self.hooks.build_properties.get_hookimpls())
+        self._stored = self._on_stored if self.hooks.on_record.get_hookimpls() else None
+
+    @_not_a_hook
+    def build_properties(
+        self, matched: JsonObject, context: JsonObject, step_run_id: str
+    ) -> JsonObject | None:
+        return {}
+
+    @_not_a_hook
+    def on_block(self, task_id: str, exc: KyvvuBlockedError) -> None: ...
+
+    @_not_a_hook
+    def on_gate(
+        self, task_id: str, name: str, decision: str, kind: str, properties: JsonObject
+    ) -> JsonObject | None:
+        return {}
+
+    @_not_a_hook
+    def on_record(self, record: JsonObject) -> None: ...
+
+    def tool_name(self, name: str) -> str:
+        """A tool's name as the framework spells it."""
+        return name
+
+    def current_task(self) -> Task | None:
+        """The task of the calling code."""
+        return self._agent.current.get()
+
+    @contextmanager
+    def making_current(self, task: Task | None) -> Iterator[None]:
+        """Steps of the same client join `task` inside this block."""
+        outer = self._agent.current.get()
+        self._agent.current.set(task)
+        try:
+            yield
+        finally:
+            self._agent.current.set(outer)
+
+    def require_task(self) -> Task:
+        task = self.current_task()
+        if task is None:
+            raise KyvvuConfigError(
+                "No task is running in this thread or coroutine. Use `with kv.task():`, or "
+                "`kv.resume_task(task_id)` in a thread that you started."
+            )
+        return task
+
+    def build_step(
+        self,
+        context: JsonObject,
+        input: Mapping[str, Any] | None = None,
+        *,
+        properties: JsonObject | None = None,
+        is_tool: bool = False,
+        tool: Tool | None = None,
+        step_run_id: str = "",
+    ) -> Step:
+        """Describe an event. `context` has its `name`, default `kind` and `verb`, and any more.
+
+        `properties` must be I-JSON. `tool` is how a tool classifies itself, if it does.
+        """
+        pair = checked_pair(context["kind"], context.get("verb"))
+        step = captured_step(pair, context.get("name") or pair[0], {}, input)
+        if input is not None:
+            context[self.arguments_key] = step.input
+        toolbox = self._toolbox if is_tool else None
+        apply_template(step, context, self.template, self.unmatched_pair, toolbox, tool)
+        if properties:
+            step.properties = deep_merge(step.properties, properties)
+        if self._builds_properties:
+            self._add_properties(step, context, step_run_id)
+        return step
+
+    def begin_step(self, task: Task, step: Step) -> Step:
+        """Judge and reserve. Unless this raises, run the action, then finish or fail the step."""
+        self._submit(task, step)
+        step.began = time.perf_counter()
+        return step
+
+    def finish_step(
+        self,
+        step: Step,
+        result: Any = None,
+        *,
+        properties: JsonObject | None = None,
+        decision: str = "pass",
+    ) -> None:
+        """The action returned. `properties` are those that only its outcome revealed."""
+        took = time.perf_counter() - step.began
+        output = {"status": "success", "result": result, "execution_time_seconds": took}
+        if step.kind == "step.gate":
+            output["decision"] = decision
+            try:
+                properties = deep_merge(
+                    properties or {}, self._gate_extras(step.task, step, decision)
+                )
+            except BaseException as error:
+                self.fail_step(step, error)
+                raise
+        if properties:
+            step.late_properties = capture(properties)[0]
+        step.task.complete(step, captured_output(step, output, "result"), self._stored)
+
+    def fail_step(self, step: Step, error: BaseException | str) -> None:
+        """The action raised."""
+        took = time.perf_counter() - step.began if step.began else 0.0
+        details = {**error_details(error), "execution_time_seconds": took}
+        step.task.complete(step, unfinished_output(step.kind, "failed", **details), self._stored)
+
+    def record_step(self, task: Task, step: Step, output: JsonObject | None = None) -> Step:
+        """Judge and record, in one act, a step whose outcome is known."""
+        output = {"status": "success"} if output is None else output
+        self._submit(task, step, captured_output(step, output))
+        self._agent.journal.flush()
+        return step
+
+    def check_step(self, task: Task, step: Step) -> KyvvuBlockedError | None:
+        """The block that `begin_step` would raise now. Records and reserves nothing."""
+        return task.check(step, self._context())
+
+    def record_boundary(self, task: Task, step: Step, *, force: bool = False) -> None:
+        """Judge and record a boundary. With `force` it is recorded whatever its verdict."""
+        self._submit(task, step, force=force)
+
+    def open_task(
+        self,
+        context: JsonObject,
+        task_id: str | None = None,
+        *,
+        properties: JsonObject | None = None,
+        meta: JsonObject | None = None,
+    ) -> Task:
+        """Start a task. A blocked start is recorded, and closed with `task.error`."""
+        start = self.build_boundary("task.start", context, properties, meta)
+        start.properties = deep_merge(self.kyvvu.start_properties(self.framework), start.properties)
+        task = self._agent.new_task(task_id)
+        try:
+            self._submit(task, start)
+            self._agent.journal.flush()
+        except BaseException as error:
+            self.abort_task(task, error)
+            raise
+        self._agent.announce_if_ungoverned()
+        return task
+
+    def close_task(
+        self, task: Task, context: JsonObject, error: BaseException | None = None
+    ) -> None:
+        """End a task for good, as a framework does when a run is over. Safe to call twice.
+
+        A blocked `task.end` raises, and the task ends in `task.error` instead.
+        """
+        if not task.is_open:
+            return
+        if error is not None:
+            return self.abort_task(task, error, context)
+        try:
+            self._submit(task, self.build_boundary("task.end", context))
+        except TaskClosedError:
+            return
+        except BaseException as stopped:
+            self.abort_task(task, stopped)
+            raise
+
+    def abort_task(
+        self, task: Task, error: BaseException, context: JsonObject | None = None
+    ) -> None:
+        """End in `task.error` whatever its verdict. Never raises, so that `error` is not hidden."""
+        try:
+            if context is None:
+                context = next(iter(self.boundary_contexts.get(ActionKind.task_error, ())), {})
+            step = self.build_boundary("task.error", context, error_properties(error))
+        except Exception:
+            logger.exception("kyvvu: could not describe the end of task %s", task.id)
+            step = captured_step(("task.error", None), "task.error", error_properties(error), None)
+        try:
+            task.begin(step, self._context(), self._stored, force=True)
+        except TaskClosedError:
+            pass
+        except Exception:
+            logger.exception("kyvvu: could not record the end of task %s", task.id)
+            task.close("task.error")
+
+    def build_boundary(
+        self,
+        kind: str,
+        context: JsonObject | None = None,
+        properties: JsonObject | None = None,
+        meta: JsonObject | None = None,
+    ) -> Step:
+        checked = None if properties is None else checked_object(properties, "properties")
+        step = self.build_step({**(context or {}), "kind": kind, "verb": None}, properties=checked)
+        step.meta = None if meta is None else checked_meta(meta, kind)
+        return step
+
+    def gate(self, name: str, *, decision: str, kind: str = "human", **properties: Any) -> None:
+        """Record a completed `step.gate` in the caller's task. A denial stops nothing by itself."""
+        checked = checked_object({**properties, "kind": kind}, "properties")
+        step = captured_step(GATE, checked_text("step_name", name), checked, None)
+        self.add_step(self.require_task(), step, {"decision": decision})
+
+    def add_step(self, task: Task, step: Step, output: JsonObject | None) -> None:
+        """`record_step` for a step that the caller described, with the hooks and gate checks."""
+        if self._builds_properties:
+            context = {"kind": step.kind, "verb": step.verb, "name": step.step_name}
+            self._add_properties(step, {**context, self.arguments_key: step.input}, "")
+        if step.kind == "step.gate":
+            output = {"decision": "deny", **({"status": "success"} if output is None else output)}
+            step.properties = {"kind": "human", **step.properties}
+            _check_choice("gate decision", output["decision"], ("pass", "deny"))
+            _check_choice("gate kind", step.properties["kind"], ("human", "guardrail"))
+            extras = self._gate_extras(task, step, output["decision"])
+            step.properties = deep_merge(step.properties, extras)
+        self.record_step(task, step, output)
+
+    def note_decision(self, task: Task, call: Call, approval: Approval, decision: str) -> None:
+        """Put a person's answer about one call on record, as a gate that no rule sees."""
+        answer = {"step_name": call.step_name, "by": approval.by, "policies": sorted(call.policies)}
+        step = captured_step(
+            GATE, "approval", {"kind": "human", "approval": capture(answer)[0]}, None
+        )
+        step.properties = deep_merge(step.properties, self._gate_extras(task, step, decision))
+        step.output = captured_output(step, {"decision": decision, "reason": approval.reason})
+        task.note(step, self._stored)
+
+    def _submit(
+        self, task: Task, step: Step, output: JsonObject | None = None, force: bool = False
+    ) -> None:
+        try:
+            task.begin(step, self._context(), self._stored, output=output, force=force)
+        except KyvvuBlockedError as block:
+            self._notify("on_block", task_id=task.id, exc=block)
+            raise
+        if step.verdict.risk_score and not step.verdict.blocks:
+            names = "; ".join([each.policy.name for each in step.verdict.violations])
+            text = f"Policy warning on {step.step_name!r}: risk_score={step.verdict.risk_score:.2f}"
+            try:
+                warnings.warn(f"{text} ({names})", KyvvuWarning, stacklevel=5)
+            except BaseException as error:
+                # A filter has made warnings errors, so the action will not run.
+                self.fail_step(step, error)
+                raise
+
+    def _context(self) -> Context:
+        agent = self._agent
+        if time.monotonic() >= agent.next_refresh:
+            agent.refresh()
+        source, spelled = self._contexts
+        if source is not agent.context:
+            source = agent.context
+            spelled = replace(source, tools=frozenset(map(self.tool_name, source.tools)))
+            self._contexts = source, spelled
+        return spelled
+
+    def _add_properties(self, step: Step, context: JsonObject, step_run_id: str) -> None:
+        matched = {
+            "kind": step.kind,
+            "verb": step.verb,
+            "step_name": step.step_name,
+            "properties": capture(step.properties)[0],
+        }
+        added = self.hooks.build_properties(
+            matched=matched, context=context, step_run_id=step_run_id
+        )
+        step.properties = _merged(step.properties, added, "build_properties")
+
+    def _gate_extras(self, task: Task, step: Step, decision: str) -> JsonObject:
+        added = self.hooks.gate(
+            task_id=task.id,
+            name=step.step_name,
+            decision=decision,
+            kind=step.properties.get("kind"),
+            properties=capture(step.properties)[0],
+        )
+        return _merged({}, added, "gate")
+
+    def _on_stored(self, step: Step) -> None:
+        record = self._agent.journal.record(step.task.agent_id, step.task.id, step)
+        # A copy, since the record shares its parts with the task's history.
+        self._notify("on_record", record=orjson.loads(orjson.dumps(record)))
+
+    def _notify(self, hook: str, **arguments: Any) -> None:
+        """Call each listener on its own, so that one that fails does not silence the rest."""
+        for listener in reversed(getattr(self.hooks, hook).get_hookimpls()):
+            try:
+                listener.function(*[arguments[name] for name in listener.argnames])
+            except Exception:
+                logger.exception("kyvvu: the %s hook of %s failed", hook, listener.plugin_name)
+
+
+def _merged(properties: JsonObject, results: list[Any], hook: str) -> JsonObject:
+    for result in reversed(results):
+        properties = deep_merge(properties, checked_object(result, f"the result of {hook}"))
+    return properties
+
+
+def _check_choice(name: str, value: object, choices: tuple[str, ...]) -> None:
+    if not isinstance(value, str) or value not in choices:
+        raise KyvvuValidationError(not_one_of(name, value, choices))

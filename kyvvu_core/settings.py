@@ -1,0 +1,94 @@
+"""Settings come from arguments, then the environment, then `.env` in the working directory."""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from kyvvu_core.errors import KyvvuConfigError
+from kyvvu_core.validation import not_one_of
+
+
+def home_folder() -> Path:
+    """All that Kyvvu keeps on disk by default is here."""
+    return Path.home() / ".kyvvu"
+
+
+def read_environment() -> dict[str, str]:
+    """The `KV_*` variables. An empty one counts as not set."""
+    found = {**_read_dotenv(), **{key: value for key, value in os.environ.items() if value}}
+    return {key: value for key, value in found.items() if key.startswith("KV_") and value}
+
+
+def _read_dotenv() -> dict[str, str | None]:
+    if not os.path.isfile(".env"):
+        return {}
+    from io import StringIO
+
+    from dotenv import dotenv_values
+    from dotenv.parser import parse_stream
+
+    try:
+        with open(".env", encoding="utf-8-sig", errors="surrogateescape") as file:
+            text = file.read()
+    except OSError as error:
+        raise KyvvuConfigError(f"Cannot read .env: {error.strerror}") from None
+    if "\0" in text:
+        raise KyvvuConfigError("Cannot read .env: it is not UTF-8 text; save it as UTF-8")
+    for binding in parse_stream(StringIO(text)):
+        written, line = binding.original
+        # A skipped line could be the one that names the policies.
+        if binding.error and "KV_" in written:
+            line += written[: written.index("KV_")].count("\n")
+            raise KyvvuConfigError(
+                f"Cannot read a KV_ setting: write it as NAME=value. [.env:{line}]"
+            )
+    return dotenv_values(stream=StringIO(text))
+
+
+class Settings:
+    """Looks a setting up by its argument's name, and checks it."""
+
+    def __init__(self, environ: Mapping[str, str]) -> None:
+        self._environ = environ
+
+    def get(self, name: str, argument: Any, variable: str | None = None) -> Any:
+        return self._environ.get(variable or f"KV_{name.upper()}") if argument is None else argument
+
+    def _label(self, name: str, argument: Any) -> str:
+        return f"KV_{name.upper()}" if argument is None else name
+
+    def choice(self, name: str, argument: Any, choices: Iterable[str], default: str) -> str:
+        value = self.get(name, argument)
+        return default if value is None else one_of(self._label(name, argument), value, choices)
+
+    def seconds(self, name: str, argument: Any, default: float) -> float:
+        value = self.get(name, argument)
+        try:
+            if 0 <= (number := default if value is None else float(value)) < math.inf:
+                return number
+        except (TypeError, ValueError):
+            pass
+        raise KyvvuConfigError(f"{self._label(name, argument)} must be seconds; got {value!r}")
+
+    def several(self, name: str, argument: Any) -> list[Any] | None:
+        """A list, one path, or text separated by commas."""
+        value = self.get(name, argument)
+        if isinstance(value, str):
+            return [part.strip() for part in value.split(",") if part.strip()]
+        if value is None:
+            return None
+        found = list(value) if isinstance(value, Iterable) else [value]
+        if not all(isinstance(item, (str, os.PathLike)) for item in found):
+            raise KyvvuConfigError(f"{name} must be text, a path, or a list of them; got {value!r}")
+        return found
+
+
+def one_of(name: str, value: Any, choices: Iterable[str]) -> str:
+    known = [str(choice) for choice in choices]
+    if (text := str(value).lower()) not in known:
+        raise KyvvuConfigError(not_one_of(name, value, known))
+    return text

@@ -1,0 +1,1 @@
+"""Running a described path on a real runner, with no agent."""

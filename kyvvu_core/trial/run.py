@@ -1,0 +1,125 @@
+"""Judging a path, step by step."""
+
+from __future__ import annotations
+
+import time
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+from kyvvu_core.behavior import TASK_BOUNDARY_KINDS
+from kyvvu_core.client import Kyvvu
+from kyvvu_core.describe import captured_step
+from kyvvu_core.engine import EvalResult, judge_registration
+from kyvvu_core.errors import KyvvuBlockedError, KyvvuWarning, TaskStateError
+from kyvvu_core.plugins import with_needed_rules
+from kyvvu_core.step import Step, risk_class
+from kyvvu_core.task import Task
+from kyvvu_core.trial.steps_file import StepsFile, TrialStep
+
+
+@dataclass(frozen=True)
+class Decision:
+    step: TrialStep
+    result: EvalResult
+
+
+@dataclass(frozen=True)
+class GateReplay:
+    """The first blocked step, tried again after a passed gate."""
+
+    blocked: Decision
+    gate: EvalResult
+    retried: EvalResult
+
+
+class Trial:
+    """An offline client for one path. It reads no setting, and writes nothing."""
+
+    def __init__(self, manifests: Sequence[str], path: StepsFile, environment: str) -> None:
+        self.path = path
+        client = partial(
+            Kyvvu,
+            agent_id=path.agent.agent_id,
+            environment=environment,
+            risk_classification=risk_class(path.agent.risk_classification),
+            declared_tools=path.tools,
+            policy_file=manifests,
+            policy_ttl_seconds=1e9,
+            log_location="none",
+            isolated=True,
+        )
+        self.kyvvu = with_needed_rules(lambda plugins: client(plugins=plugins))
+        agent = self.kyvvu.agent
+        # The root is taken as written, and no disk is read for it.
+        agent.context = replace(
+            agent.context, project_root=path.agent.project_root, resolve_links=None
+        )
+        self.policies = agent.source.policies or []
+
+    def registration(self) -> EvalResult:
+        """Judged on the side, so that it changes no step's verdict."""
+        first = self.path.steps[0].timestamp
+        now = first.timestamp() if first else time.time()
+        return judge_registration(
+            self.policies, self.path.agent_record, self.kyvvu.agent.context, now
+        )
+
+    def decisions(self, steps: Sequence[TrialStep] | None = None) -> list[Decision]:
+        """Run the path in a task of its own. It carries on after a block."""
+        steps = self.path.steps if steps is None else steps
+        task = self.kyvvu.agent.new_task()
+        decisions = []
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", KyvvuWarning)
+            if steps[0].kind != "task.start":
+                self.kyvvu.runner.record_boundary(task, self.implied_start(), force=True)
+            for index, step in enumerate(steps):
+                try:
+                    decisions.append(Decision(step, self._take(task, step)))
+                except TaskStateError as error:
+                    cause = str(error).replace(f"Task {task.id!r}", "the task")
+                    raise TaskStateError(f"steps[{index}] ({step.step_name}): {cause}.") from None
+        task.close("the end of the path")
+        return decisions
+
+    def implied_start(self) -> Step:
+        properties = self.kyvvu.start_properties(None)
+        return captured_step(("task.start", None), "task.start", properties, None)
+
+    def replay_after_gate(self, decisions: Sequence[Decision]) -> GateReplay | None:
+        index = next((i for i, each in enumerate(decisions) if each.result.action == "block"), None)
+        if index is None or (blocked := decisions[index]).step.kind == "task.start":
+            return None
+        gate = TrialStep(
+            step_name="human_approval",
+            kind="step.gate",
+            properties={"kind": "human"},
+            output={"decision": "pass"},
+            timestamp=blocked.step.timestamp,
+        )
+        *_, gated, retried = self.decisions([*self.path.steps[: index + 1], gate, blocked.step])
+        return GateReplay(blocked, gated.result, retried.result)
+
+    def _take(self, task: Task, written: TrialStep) -> EvalResult:
+        runner = self.kyvvu.runner
+        step = described(written)
+        try:
+            if written.kind in TASK_BOUNDARY_KINDS:
+                runner.record_boundary(task, step)
+            elif written.output is None and written.kind == "step.gate":
+                runner.record_step(task, step, {"status": "success", "decision": "deny"})
+            else:
+                runner.record_step(task, step, written.output)
+        except KyvvuBlockedError as block:
+            return block.result
+        return EvalResult(step.verdict, step, step.causes, recorded_seq=step.seq)
+
+
+def described(written: TrialStep) -> Step:
+    pair = (written.kind, written.verb)
+    step = captured_step(pair, written.step_name, written.properties, written.input)
+    if written.timestamp:
+        step.at = written.timestamp.timestamp()
+    return step

@@ -1,0 +1,108 @@
+"""A steps file: an agent, and the path that it takes."""
+
+from __future__ import annotations
+
+import os
+from datetime import datetime
+
+from pydantic import AwareDatetime, Field, ValidationError, field_validator, model_validator
+
+from kyvvu_core.behavior import check_no_payload, checked_pair, checked_text
+from kyvvu_core.capture import checked_json
+from kyvvu_core.document import parse, read_bytes
+from kyvvu_core.errors import LoadError
+from kyvvu_core.rules.base import JsonValue, Kind
+from kyvvu_core.validation import Problem, StrictModel, problems
+from kyvvu_core.values import JsonObject
+
+
+class TrialAgent(StrictModel):
+    agent_id: str = "local-agent"
+    risk_classification: str = "minimal"
+    allowed_tools: list[str] | None = None
+    declared_tools: list[str] | None = None
+    project_root: str | None = None
+    agent_key: JsonValue = None
+    name: JsonValue = None
+    description: JsonValue = None
+    purpose: JsonValue = None
+    owner_id: JsonValue = None
+    maintainer_id: JsonValue = None
+    environment: JsonValue = None
+    metadata: JsonValue = None
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> TrialAgent:
+        checked_text("agent_id", self.agent_id)
+        if not self.agent_id:
+            raise ValueError("agent_id must not be empty")
+        if None not in (self.allowed_tools, self.declared_tools):
+            raise ValueError("allowed_tools and declared_tools are one list: give only one")
+        return self
+
+    @property
+    def tools(self) -> list[str] | None:
+        return self.declared_tools if self.allowed_tools is None else self.allowed_tools
+
+
+class TrialStep(StrictModel):
+    step_name: str
+    kind: Kind
+    verb: str | None = None
+    properties: JsonObject = Field(default_factory=dict)
+    input: JsonObject | None = None
+    output: JsonObject | None = None
+    timestamp: AwareDatetime | None = Field(default=None, strict=False)
+
+    @field_validator("timestamp")
+    @classmethod
+    def _is_in_range(cls, moment: datetime) -> datetime:
+        if not 1 < moment.year < 9999:
+            raise ValueError("timestamp must lie in the years 2 to 9998")
+        return moment
+
+    @model_validator(mode="after")
+    def _is_a_behavior(self) -> TrialStep:
+        checked_pair(self.kind, self.verb)
+        checked_text("step_name", self.step_name)
+        check_no_payload(self.kind, self.input, self.output)
+        for name in ("properties", "input", "output"):
+            checked_json(getattr(self, name), name)
+        return self
+
+
+class StepsFile(StrictModel):
+    agent: TrialAgent = Field(default_factory=TrialAgent)
+    steps: list[TrialStep] = Field(min_length=1)
+
+    @property
+    def tools(self) -> list[str]:
+        """Left out, they are every step's name, which is what registration would have declared."""
+        declared = self.agent.tools
+        return (
+            list(dict.fromkeys(s.step_name for s in self.steps)) if declared is None else declared
+        )
+
+    @property
+    def agent_record(self) -> JsonObject:
+        record = self.agent.model_dump(exclude={"allowed_tools", "project_root"})
+        return {**record, "declared_tools": self.agent.tools}
+
+
+def load_steps(path: str | os.PathLike[str]) -> StepsFile:
+    source = os.fspath(path)
+    summary = f"Steps file is invalid and was not loaded: {source}"
+    try:
+        document = parse(read_bytes(path), source)
+    except OSError as error:
+        raise LoadError(summary, [f"cannot read the file: {error.strerror}. [{source}]"]) from None
+    except LoadError as error:
+        raise LoadError(summary, error.errors) from None
+    if not isinstance(document.data, dict):
+        problem = Problem((), "a steps file must be a mapping with a 'steps' list.")
+        raise LoadError(summary, [document.report(problem)])
+    try:
+        return StepsFile.model_validate(document.data)
+    except ValidationError as error:
+        reports = [document.report(problem, "steps", "step_name") for problem in problems(error)]
+        raise LoadError(summary, reports) from None

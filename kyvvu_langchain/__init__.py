@@ -1,0 +1,1 @@
+"""Kyvvu for LangChain and LangGraph."""

@@ -1,0 +1,1 @@
+"""The bundled manifests, as package data."""

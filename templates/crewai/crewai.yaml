@@ -1,0 +1,34 @@
+name: crewai
+version: "1"
+description: >-
+  Maps CrewAI's events. The context has event, kind and name. Steps add task_id, model and tool
+  steps add crewai_metadata, and tool steps add tool_args.
+rules:
+  - {id: start, match: {event: crew_kickoff_started}, behavior: {kind: task.start}}
+  - {id: end, match: {event: crew_kickoff_completed}, behavior: {kind: task.end}}
+  - {id: error, match: {event: crew_kickoff_failed}, behavior: {kind: task.error}}
+
+  - id: message-in
+    match: {event: on_message_in}
+    behavior: {kind: step.message, verb: GET}
+
+  - id: message-out
+    match: {event: on_message_out}
+    behavior: {kind: step.message, verb: POST}
+
+  - id: model
+    match: {event: llm_call_started}
+    behavior:
+      kind: step.model
+      properties: {model: "{{ name }}"}
+
+  - id: tool
+    match: {event: tool_usage_started}
+    behavior:
+      kind: step.resource
+      verb: POST
+      properties:
+        target:
+          resource_type: tool
+          host: "{{ tool_args.url | omit_empty }}"
+        command: "{{ tool_args.command | omit_empty }}"

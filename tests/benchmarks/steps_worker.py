@@ -1,0 +1,77 @@
+"""Times `@kv.step` in one engine. It runs in that engine's own environment.
+
+Each line on stdin is one round to run, and each line on stdout is its result.
+"""
+
+import gc
+import json
+import os
+import sys
+import time
+import warnings
+
+import workload
+
+
+def governed_tools(engine, manifest, log_location="none"):
+    os.environ["KV_POLICY_FILE"] = manifest
+    module = __import__(engine)
+    kv = module.Kyvvu(
+        agent_id="bench", declared_tools=list(workload.TOOLS), log_location=log_location
+    )
+
+    def body(text, url, region="eu"):
+        return None
+
+    tools = {
+        name: kv.step(kind, verb, step_name=name, properties=properties)(body)
+        for name, (kind, verb, properties, _) in workload.TOOLS.items()
+    }
+    return kv, tools, module.KyvvuBlockedError
+
+
+def run(tools, blocked_error, calls):
+    """The CPU seconds that the calls took, and the block of each one that did not run."""
+    blocks = [None] * len(calls)
+    began = time.process_time()
+    for index, (name, text, url) in enumerate(calls):
+        try:
+            tools[name](text, url)
+        except blocked_error as block:
+            blocks[index] = block.result
+    return time.process_time() - began, blocks
+
+
+def measure(governed, history, timed, tasks, seed):
+    """In each task, the `timed` steps around step number `history` are timed."""
+    kv, tools, blocked_error = governed
+    seconds, verdicts = 0.0, []
+    for task in range(tasks):
+        calls = list(workload.calls(history + timed // 2, f"{seed} {task}"))
+        kv.start_task()
+        run(tools, blocked_error, calls[:-timed])
+        took, blocks = run(tools, blocked_error, calls[-timed:])
+        seconds += took
+        verdicts += [
+            block and [each.name for each in block.policies if each.violated] for block in blocks
+        ]
+        kv.end_task()
+    return {"microseconds": seconds / (timed * tasks) * 1e6, "verdicts": verdicts}
+
+
+def main(engine):
+    warnings.simplefilter("ignore")
+    results, sys.stdout = sys.stdout, sys.stderr
+    clients = {}
+    for line in sys.stdin:
+        job = json.loads(line)
+        key = job.pop("manifest"), job.pop("log_location")
+        if key not in clients:
+            clients[key] = governed_tools(engine, *key)
+            measure(clients[key], history=50, timed=100, tasks=1, seed="warm-up")
+        gc.collect()
+        print(json.dumps(measure(clients[key], **job)), file=results, flush=True)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1])

@@ -1,0 +1,384 @@
+"""What each rule means, in the plainest way: by scanning the whole history.
+
+It shares no logic with the engine. Where steps overlap, what is not known yet counts against
+the agent: `doubt` is the answer that makes the rule's policy fail.
+"""
+
+import ipaddress
+import math
+import posixpath
+import re
+from dataclasses import dataclass, field
+from datetime import datetime
+from zoneinfo import ZoneInfo
+
+WEIGHTS = {"low": 0.25, "medium": 0.5, "high": 0.75, "critical": 1.0}
+CLASSES = ["minimal", "limited", "high", "unacceptable"]
+
+
+@dataclass(eq=False)
+class Entry:
+    kind: str
+    verb: str | None = None
+    step_name: str = "step"
+    properties: dict = field(default_factory=dict)
+    input: dict | None = None
+    output: dict | None = None
+    admitted: int | None = None
+    finished: int | None = None
+
+    @property
+    def status(self):
+        return (self.output or {}).get("status")
+
+    @property
+    def flying(self):
+        return self.finished is None
+
+    @property
+    def completed(self):
+        return not self.flying and self.status not in ("blocked", "failed", "abandoned")
+
+    @property
+    def passed_gate(self):
+        return (
+            self.kind == "step.gate" and self.completed and dig(self.output, "decision") == "pass"
+        )
+
+    @property
+    def ends_turn(self):
+        return self.kind == "task.idle" and dig(self.properties, "task.reason") == "turn_end"
+
+
+@dataclass
+class World:
+    risk: str = "minimal"
+    tools: tuple = ()
+    root: str | None = None
+    now: datetime | None = None
+    history: list = field(default_factory=list)
+    ticks: int = 0
+
+    def admit(self, entry):
+        self.ticks += 1
+        entry.admitted = self.ticks
+        self.history.append(entry)
+
+    def finish(self, entry, output):
+        self.ticks += 1
+        entry.finished, entry.output = self.ticks, output
+
+    def events(self):
+        """`(is_completion, entry)`, latest first."""
+        timed = [(entry.admitted, False, entry) for entry in self.history]
+        timed += [(entry.finished, True, entry) for entry in self.history if not entry.flying]
+        return [event[1:] for event in sorted(timed, key=lambda event: -event[0])]
+
+    def latest_completed(self):
+        completed = [entry for entry in self.history if entry.completed]
+        return max(completed, key=lambda entry: entry.finished, default=None)
+
+    def overtaken(self):
+        latest = self.latest_completed()
+        since = latest.admitted if latest else 0
+        return any(entry.flying and entry.admitted > since for entry in self.history)
+
+
+def violated(policies, world, step):
+    return sorted(
+        policy["name"]
+        for policy in policies
+        if applies(policy, world) and not passes(policy, world, step, negated=False)
+    )
+
+
+def applies(policy, world):
+    wanted = policy.get("risk_classification")
+    if wanted not in CLASSES or world.risk not in CLASSES:
+        return True
+    return CLASSES.index(world.risk) >= CLASSES.index(wanted)
+
+
+def passes(rule, world, step, negated):
+    name, params = rule["rule_type"], rule["params"]
+    if name == "not":
+        return not passes(params["condition"], world, step, not negated)
+    if name in ("all_of", "any_of"):
+        results = [passes(child, world, step, negated) for child in params["conditions"]]
+        return all(results) if name == "all_of" else any(results)
+    if not is_target(params, step):
+        return True
+    return globals()[name](params, world, step, doubt=negated)
+
+
+def dig(value, path):
+    for key in path.split("."):
+        value = value.get(key) if isinstance(value, dict) else None
+    return value
+
+
+def fits(value, wanted, into_lists=False):
+    for path, expected in (wanted or {}).items():
+        found = dig(value, path)
+        if found != expected and not (into_lists and isinstance(found, list) and expected in found):
+            return False
+    return True
+
+
+def is_like(entry, kinds, verb=None, properties=None, into_lists=False):
+    return (
+        (not kinds or entry.kind in kinds)
+        and verb in (None, entry.verb)
+        and fits(entry.properties, properties, into_lists)
+    )
+
+
+def is_target(p, step):
+    verbs = p.get("target_verbs")
+    if verbs and step.verb is not None and step.verb not in verbs:
+        return False
+    return is_like(
+        step, p.get("target_kinds"), p.get("target_verb"), p.get("target_property_filter")
+    )
+
+
+def field_not_empty(p, world, step, doubt):
+    value = dig(vars(step), p["field"])
+    return bool(value.strip()) if isinstance(value, str) else value not in (None, [], {})
+
+
+def field_in_list(p, world, step, doubt):
+    value = dig(vars(step), p["field"])
+    same_sort = [item for item in p["values"] if isinstance(item, bool) == isinstance(value, bool)]
+    return value in (p["values"] if doubt else same_sort)
+
+
+def texts_in(value):
+    if isinstance(value, str):
+        return [value]
+    if isinstance(value, dict):
+        return [text for item in value.values() for text in texts_in(item)]
+    if isinstance(value, list):
+        joined = [" ".join(value)] if all(isinstance(item, str) for item in value) else []
+        return joined + [text for item in value for text in texts_in(item)]
+    return []
+
+
+def field_matches_regex(p, world, step, doubt):
+    value = dig(vars(step), p["field"])
+    texts = ["" if value is None else str(value), *(texts_in(value) if doubt else [])]
+    return any(re.search(p["pattern"].replace("$", r"\Z"), text, re.S | re.A) for text in texts)
+
+
+def qualifies(p, entry):
+    is_gate = entry.kind == "step.gate"
+    return entry.kind == p["required_kind"] and (entry.passed_gate if is_gate else entry.completed)
+
+
+def may_qualify(p, world):
+    return any(entry.flying and entry.kind == p["required_kind"] for entry in world.history)
+
+
+def permitted(p, world, spoils):
+    """Going back, does a step qualify before one spoils it?"""
+    for is_completion, entry in world.events():
+        if spoils(is_completion, entry) or (entry.ends_turn and p["required_kind"] == "step.gate"):
+            return False
+        if is_completion and qualifies(p, entry):
+            return True
+    return False
+
+
+def step_requires_predecessor(p, world, step, doubt):
+    return permitted(p, world, lambda *_: False) or (doubt and may_qualify(p, world))
+
+
+def step_directly_preceded_by(p, world, step, doubt):
+    latest = world.latest_completed()
+    directly = latest is not None and qualifies(p, latest)
+    return directly or may_qualify(p, world) if doubt else directly and not world.overtaken()
+
+
+def step_preceded_by_without_intervening(p, world, step, doubt):
+    forbidden = p["forbidden_intervening"]
+    if p["required_kind"] in forbidden:
+        return False
+    clear = permitted(p, world, lambda _, entry: entry.kind in forbidden)
+    return clear or (doubt and may_qualify(p, world))
+
+
+def step_requires_dedicated_predecessor(p, world, step, doubt):
+    unused = permitted(p, world, lambda done, entry: not done and entry.kind in p["target_kinds"])
+    return unused or (doubt and may_qualify(p, world))
+
+
+def step_requires_gate(p, world, step, doubt):
+    decision = p.get("gate_decision", "pass")
+    turns = [entry.finished for entry in world.history if entry.ends_turn and decision == "pass"]
+    recent = world.history[-p.get("max_steps_since_gate", len(world.history)) :]
+    for gate in world.history:
+        if gate.kind == "step.gate" and p.get("gate_kind") in (None, gate.properties.get("kind")):
+            if gate.flying and doubt:
+                return True
+            decided = gate.completed and dig(gate.output, "decision") == decision
+            if decided and gate in recent and gate.finished > max(turns, default=0):
+                return True
+    return False
+
+
+def step_not_after(p, world, step, doubt):
+    return not any(entry.kind in p["forbidden_predecessor_kinds"] for entry in world.history)
+
+
+def tainted_path_block(p, world, step, doubt):
+    source = [p["taint_kind"]], p.get("taint_verb"), p.get("taint_property_filter")
+    output = p.get("taint_output_filter")
+    return not any(
+        not doubt if output and entry.flying else fits(entry.output, output, into_lists=True)
+        for entry in world.history
+        if is_like(entry, *source, into_lists=True)
+    )
+
+
+def sequence_forbidden(p, world, step, doubt):
+    kinds = iter(entry.kind for entry in [*world.history, step])
+    return not all(kind in kinds for kind in p["forbidden_sequence"])
+
+
+def is_trigger(p, entry):
+    condition = p["trigger_condition"]
+    found, wanted = dig(vars(entry), condition["field"]), condition.get("value")
+    if entry.kind not in p["trigger_kinds"]:
+        return False
+    if condition["op"] == "equals":
+        return found == wanted
+    if isinstance(found, str):
+        return isinstance(wanted, str) and wanted in found
+    return isinstance(found, (list, dict)) and wanted in list(found)
+
+
+def is_armed(p, world):
+    def is_successor(entry):
+        denied = entry.kind == "step.gate" == p.get("required_kind") and not entry.passed_gate
+        return entry.status != "blocked" and not denied
+
+    triggered, lasting = None, False
+    for entry in (entry for done, entry in reversed(world.events()) if done):
+        if is_trigger(p, entry):
+            triggered, lasting = entry.finished, lasting or entry.status != "blocked"
+        elif triggered and entry.admitted > triggered:
+            hides_blocked_trigger = entry.status == "blocked" and not lasting
+            if is_successor(entry) or hides_blocked_trigger:
+                triggered, lasting = None, False
+    return triggered is not None
+
+
+def conditional_successor_required(p, world, step, doubt):
+    if p.get("required_kind") in (None, step.kind) and step.kind not in p.get(
+        "forbidden_kinds", []
+    ):
+        return True
+    if doubt:
+        return not is_armed(p, world) or world.overtaken()
+    return not is_armed(p, world) and not any(e.flying and is_trigger(p, e) for e in world.history)
+
+
+def history_contains(p, world, step, doubt):
+    output = p.get("output_filter")
+    return any(
+        doubt
+        if entry.flying and (output or not p["count_attempts"])
+        else fits(entry.output, output) and (p["count_attempts"] or entry.completed)
+        for entry in world.history
+        if is_like(entry, [p["kind"]], p.get("verb"), p.get("property_filter"))
+    )
+
+
+def current_is(p, world, step, doubt):
+    return is_like(step, [p["kind"]], p.get("verb"), p.get("property_filter"))
+
+
+def execution_max_steps(p, world, step, doubt):
+    def counts(entry):
+        named = p.get("step_name") in (None, entry.step_name)
+        return named and is_like(entry, [p["kind"]], p.get("verb"))
+
+    return not counts(step) or sum(map(counts, world.history)) + 1 <= p["max_steps"]
+
+
+def max_consecutive_same_type(p, world, step, doubt):
+    marks = "".join("x" if entry.kind == p["kind"] else " " for entry in [*world.history, step])
+    return "x" * (p["max_consecutive"] + 1) not in marks
+
+
+def usage_budget(p, world, step, doubt):
+    total = 0.0
+    for entry in [*world.history, step]:
+        value = dig(entry.properties, p["property_path"])
+        try:
+            amount = 0 if isinstance(value, bool) else float(value)
+        except (TypeError, ValueError):
+            amount = 0
+        if entry.kind == p["kind"] and math.isfinite(amount) and amount > 0:
+            total += amount
+    return step.kind != p["kind"] or total <= p["budget"]
+
+
+def step_name_in_allowlist(p, world, step, doubt):
+    return step.step_name in world.tools
+
+
+def step_forbidden_for_classification(p, world, step, doubt):
+    bound = world.risk not in CLASSES or world.risk in p["agent_risk_classifications"]
+    return not (bound and is_like(step, [p["forbidden_kind"]], p.get("forbidden_verb")))
+
+
+def working_hours_only(p, world, step, doubt):
+    hour = world.now.astimezone(ZoneInfo(p.get("timezone", "UTC"))).hour
+    start, end = p["start_hour"], p["end_hour"]
+    return hour in (range(start, end) if start < end else [*range(start, 24), *range(end)])
+
+
+def host_of(text):
+    if scheme := re.match(r"([A-Za-z][A-Za-z0-9+.-]*)://", text):
+        if scheme[1].lower() in ("file", "data", "javascript"):
+            return None
+        text = text[scheme.end() :]
+    rest = re.split("[/?#]", text)[0]
+    if text.startswith(rest + "//") and rest.endswith(":"):
+        return None
+    if rest.count("@") > 1 or any(c == "\\" or c.isspace() or c < " " for c in rest):
+        return None
+    rest = rest.rpartition("@")[2]
+    if not rest.isascii():
+        return None
+    if literal := re.fullmatch(r"(\[([^%]*)\])(:\d+)?", rest.lower()):
+        try:
+            return ipaddress.IPv6Address(literal[2]) and literal[1]
+        except ValueError:
+            return None
+    host = re.sub(r":\d*\Z", "", rest.lower()).removesuffix(".")
+    valid = all(re.fullmatch("[a-z0-9]([a-z0-9-]*[a-z0-9])?", label) for label in host.split("."))
+    return host if valid else None
+
+
+def domain_allowlist(p, world, step, doubt):
+    value = dig(step.properties, "target.host")
+    host = host_of(value.strip()) if isinstance(value, str) else None
+    return bool(host) and any(
+        host == entry or (host.endswith("." + entry) and not re.fullmatch(r"[\d.]+", entry))
+        for entry in filter(None, map(host_of, p["allowed_domains"]))
+    )
+
+
+def path_within_root(p, world, step, doubt):
+    value = dig(vars(step), p.get("field", "properties.target.host"))
+    if value is None or value == "":
+        return True
+    if not (world.root or "").startswith("/") or not isinstance(value, str):
+        return False
+    if "\\" in value or "\0" in value or re.match(r"~|\$|file:|[a-z]:/", value.lower()):
+        return False
+    root = posixpath.normpath(world.root)
+    path = posixpath.normpath(posixpath.join(root, value))
+    return root == "/" or (path + "/").startswith(root + "/")

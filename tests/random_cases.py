@@ -1,0 +1,184 @@
+"""Seeded random policies and steps over a small alphabet, so that they often meet."""
+
+from model import Entry
+from support import rule
+
+from kyvvu_core.rules import RULE_TYPES as DECLARED
+
+PAIRS = [
+    *[("step.resource", verb) for verb in ("GET", "POST", "DELETE")],
+    ("step.message", "POST"),
+    ("step.model", None),
+    ("step.exec", None),
+    ("step.gate", None),
+    ("step.gate", None),
+    ("task.idle", None),
+]
+KINDS = sorted({kind for kind, _ in PAIRS})
+RULE_TYPES = list(DECLARED)
+LEAF_TYPES = [name for name in RULE_TYPES if name not in ("all_of", "any_of", "not")]
+NAMES = ["read", "write", "run"]
+VALUES = [None, "", " ", "pii", "rm -rf", ["pii", "x"], ["rm", "-rf"], {"pii": 1}, 0, 1, True, 1.0]
+HOSTS = [
+    "a.test",
+    "https://x.a.test/p",
+    "b.test/?u=https://a.test",
+    "u@A.test.:80",
+    "/srv/a",
+    "../x",
+    7,
+]
+AMOUNTS = [1, 2.5, "3", -1, True, "many", None]
+FIELDS = ["input.v", "properties.label", "step_name", "verb", "kind"]
+OUTPUTS = [
+    *[{"status": "success"}, {"status": "success", "decision": "pass"}] * 3,
+    {"decision": "deny"},
+    {"status": "failed", "decision": "pass"},
+    {"status": "blocked"},
+    {"status": {"code": 200}, "label": "pii"},
+    {"label": ["pii"], "decision": "pass"},
+]
+
+
+def random_step(rng):
+    kind, verb = rng.choice(PAIRS)
+    properties = {
+        "label": rng.choice(VALUES),
+        "cost": rng.choice(AMOUNTS),
+        "target": {"host": rng.choice(HOSTS)},
+        "kind": rng.choice(["human", "guardrail"]),
+        "task": {"reason": "turn_end"},
+    }
+    properties = {key: value for key, value in properties.items() if rng.random() < 0.7}
+    input = None if kind == "task.idle" else {"v": rng.choice(VALUES)}
+    return Entry(kind, verb, rng.choice(NAMES), properties, input)
+
+
+def random_rule(rng, rule_type, depth=0):
+    def maybe(**params):
+        return {key: value for key, value in params.items() if rng.random() < 0.4}
+
+    def kinds(least=1):
+        return rng.sample(KINDS, rng.randint(least, 3))
+
+    def child():
+        return random_rule(rng, rng.choice(RULE_TYPES if depth < 2 else LEAF_TYPES), depth + 1)
+
+    def label():
+        return {"label": rng.choice(["pii", "pii", 1, None])}
+
+    def verb(name, pair):
+        return maybe(**{name: pair[1]}) if pair[1] else {}
+
+    one, other = rng.choice(PAIRS), rng.choice(PAIRS)
+    targets = {"target_kinds": [other[0], *kinds(0)], **verb("target_verb", other)}
+    earlier = {"required_kind": one[0], **targets, **maybe(target_property_filter=label())}
+    field = rng.choice(FIELDS)
+    params = {
+        "field_not_empty": lambda: {"field": field},
+        "field_in_list": lambda: {"field": field, "values": rng.sample([*VALUES, *NAMES], 6)},
+        "field_matches_regex": lambda: {
+            "field": field,
+            "pattern": rng.choice([r"rm\s+-rf", "^pii$", "^$", "e", "True|1"]),
+        },
+        "step_requires_predecessor": lambda: earlier,
+        "step_directly_preceded_by": lambda: earlier,
+        "step_preceded_by_without_intervening": lambda: {
+            **earlier,
+            "forbidden_intervening": kinds(0),
+        },
+        "step_requires_dedicated_predecessor": lambda: earlier,
+        "step_requires_gate": lambda: {
+            **targets,
+            **maybe(
+                gate_kind="human", gate_decision="deny", max_steps_since_gate=rng.randint(1, 4)
+            ),
+        },
+        "step_not_after": lambda: {**targets, "forbidden_predecessor_kinds": kinds()},
+        "tainted_path_block": lambda: {
+            **targets,
+            "taint_kind": one[0],
+            **verb("taint_verb", one),
+            **maybe(taint_property_filter=label(), taint_output_filter=label()),
+        },
+        "sequence_forbidden": lambda: {
+            "forbidden_sequence": rng.choices(KINDS, k=rng.randint(1, 4))
+        },
+        "conditional_successor_required": lambda: {
+            "trigger_kinds": kinds(2),
+            "trigger_condition": {
+                "field": field,
+                "op": rng.choice(["equals", "contains"]),
+                "value": rng.choice(["pii", "e", "read", None, 1]),
+            },
+            **rng.choice(
+                [
+                    {"required_kind": "step.gate"},
+                    {"required_kind": one[0]},
+                    {"forbidden_kinds": kinds()},
+                ]
+            ),
+        },
+        "history_contains": lambda: {
+            "kind": one[0],
+            "count_attempts": rng.random() < 0.5,
+            **verb("verb", one),
+            **maybe(property_filter=label(), output_filter=label()),
+        },
+        "current_is": lambda: {
+            "kind": one[0],
+            **verb("verb", one),
+            **maybe(property_filter=label()),
+        },
+        "execution_max_steps": lambda: {
+            "kind": one[0],
+            "max_steps": rng.randint(0, 3),
+            **verb("verb", one),
+            **maybe(step_name="run"),
+        },
+        "max_consecutive_same_type": lambda: {"kind": one[0], "max_consecutive": rng.randint(0, 2)},
+        "usage_budget": lambda: {
+            "kind": one[0],
+            "property_path": "cost",
+            "budget": rng.randint(0, 6),
+        },
+        "step_name_in_allowlist": lambda: {
+            "agent_field": "declared_tools",
+            **maybe(target_kinds=kinds()),
+        },
+        "step_forbidden_for_classification": lambda: {
+            "forbidden_kind": one[0],
+            "agent_risk_classifications": rng.sample(["minimal", "limited", "high"], 2),
+            **verb("forbidden_verb", one),
+            **maybe(target_property_filter=label()),
+        },
+        "working_hours_only": lambda: {
+            "start_hour": rng.randint(0, 23),
+            "end_hour": rng.randint(0, 24),
+            **maybe(timezone="Asia/Tokyo"),
+        },
+        "domain_allowlist": lambda: {
+            "target_kinds": kinds(),
+            "allowed_domains": rng.sample(["a.test", "b.test", "*.a.test"], rng.randint(0, 2)),
+        },
+        "path_within_root": lambda: maybe(
+            target_kinds=kinds(), target_verbs=["POST"], field="input.v"
+        ),
+        "all_of": lambda: {"conditions": [child() for _ in range(rng.randint(1, 3))]},
+        "any_of": lambda: {"conditions": [child() for _ in range(rng.randint(1, 3))]},
+        "not": lambda: {"condition": child()},
+    }[rule_type]()
+    return rule(rule_type, **params)
+
+
+def random_policy(rng, name, rule_type=None):
+    written = random_rule(rng, rule_type or rng.choice(RULE_TYPES))
+    if rng.random() < 0.3:
+        written = rule("not", condition=written)
+    return {
+        "name": name,
+        "severity": "critical" if rng.random() < 0.15 else rng.choice(["low", "medium", "high"]),
+        "enforcement_point": "step_execution",
+        "risk_classification": rng.choice([None, None, None, "high"]),
+        **written,
+    }
