@@ -1,83 +1,24 @@
-"""Kyvvu stops an AI agent's unsafe step before it runs, judged on the path of its task."""
+"""Kyvvu stops an AI agent's unsafe step before it runs, judged on the path of its task.
 
-from kyvvu_core.approval import Approval, Call
-from kyvvu_core.behavior import (
-    AAG_VERSION,
-    TASK_BOUNDARY_KINDS,
-    VALID_COMBINATIONS,
-    ActionKind,
-    Behavior,
-    Environment,
-    RiskClassification,
-    Verb,
-    repaired_text,
-)
-from kyvvu_core.client import Kyvvu
-from kyvvu_core.engine import Action, EvalResult, PolicyResult
-from kyvvu_core.errors import (
-    GateDenied,
-    JournalError,
-    KyvvuBlockedError,
-    KyvvuConfigError,
-    KyvvuError,
-    KyvvuValidationError,
-    KyvvuWarning,
-    PolicyLoadError,
-    TaskClosedError,
-    TaskStateError,
-    TemplateError,
-)
-from kyvvu_core.hookspecs import hookimpl
-from kyvvu_core.policy_engine import EvalContext, PolicyEngine
-from kyvvu_core.policy_source import PolicyStatus
-from kyvvu_core.runner import KyvvuRunner
-from kyvvu_core.step import Step, StepRef
-from kyvvu_core.task import Task
-from kyvvu_core.template import BehaviorTemplate, default_template, load_template
-from kyvvu_core.tools import Tool
-from kyvvu_core.values import deep_merge
+The public names are listed in `api`. They load on first use, so that pytest and the command
+line start without them.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
 
 __version__ = "0.1.0"
 
-__all__ = [
-    "AAG_VERSION",
-    "TASK_BOUNDARY_KINDS",
-    "VALID_COMBINATIONS",
-    "Action",
-    "ActionKind",
-    "Approval",
-    "Behavior",
-    "BehaviorTemplate",
-    "Call",
-    "Environment",
-    "EvalContext",
-    "EvalResult",
-    "GateDenied",
-    "JournalError",
-    "Kyvvu",
-    "KyvvuBlockedError",
-    "KyvvuConfigError",
-    "KyvvuError",
-    "KyvvuRunner",
-    "KyvvuValidationError",
-    "KyvvuWarning",
-    "PolicyEngine",
-    "PolicyLoadError",
-    "PolicyResult",
-    "PolicyStatus",
-    "RiskClassification",
-    "Step",
-    "StepRef",
-    "Task",
-    "TaskClosedError",
-    "TaskStateError",
-    "TemplateError",
-    "Tool",
-    "Verb",
-    "__version__",
-    "deep_merge",
-    "default_template",
-    "hookimpl",
-    "load_template",
-    "repaired_text",
-]
+if TYPE_CHECKING:
+    from kyvvu_core.api import *  # noqa: F403
+else:
+
+    def __getattr__(name):
+        if name == "__all__" or not name.startswith("_"):
+            api = import_module("kyvvu_core.api")
+            if name == "__all__" or name in api.__all__:
+                return globals().setdefault(name, getattr(api, name))
+        raise AttributeError(f"module 'kyvvu_core' has no attribute {name!r}")
+
+    def __dir__():
+        return ["__version__", *__getattr__("__all__")]

@@ -45,8 +45,11 @@ class Agent:
         self.current: ContextVar[Task | None] = ContextVar("kyvvu_task", default=None)
         self.next_refresh = time.monotonic() + ttl_seconds
         self._ttl_seconds = ttl_seconds
+        self._keyed: dict[str, Task] = {}
         self._ended: OrderedDict[str, None] = OrderedDict()
         self._lock = threading.RLock()
+        self.starting = threading.RLock()
+        """Held while a keyed task starts, so that nobody finds it before its `task.start`."""
         self._tasks_lock = threading.Lock()
         self._judged_by = ""
         self._said_ungoverned = False
@@ -135,20 +138,27 @@ class Agent:
                 file=sys.stderr,
             )
 
-    def new_task(self, task_id: str | None = None) -> Task:
-        """A task with nothing on record yet."""
+    def new_task(self, task_id: str | None = None, key: str | None = None) -> Task:
+        """A task with nothing on record yet. One open task at a time can have each `key`."""
         if not self.context.agent_id:
             raise KyvvuConfigError(
                 "The agent has no identity: call register_agent first, or pass agent_id"
             )
         task_id = str(uuid4()) if task_id is None else checked_text("task_id", task_id)
-        task = Task(task_id, self.context.agent_id, self)
+        task = Task(task_id, self.context.agent_id, self, key)
         with self._tasks_lock:
             if task_id in self._ended:
                 raise TaskClosedError(f"Task {task_id!r} has ended, and cannot start again")
+            if key in self._keyed:
+                raise TaskStateError(f"An open task already has the key {key!r}")
             if self.tasks.setdefault(task_id, task) is not task:
                 raise TaskStateError(f"Task {task_id!r} is already open: use resume_task")
+            if key is not None:
+                self._keyed[key] = task
         return task
+
+    def find_keyed(self, key: str) -> Task | None:
+        return self._keyed.get(key)
 
     def find_task(self, task_id: str) -> Task:
         """The open task of that id."""
@@ -161,7 +171,8 @@ class Agent:
     def forget(self, task: Task) -> None:
         with self._tasks_lock:
             self._ended[task.id] = None
-            self.tasks.pop(task.id, None)
+            if self.tasks.pop(task.id, None) and task.key is not None:
+                del self._keyed[task.key]
             if len(self._ended) > _ENDED_IDS_REMEMBERED:
                 self._ended.popitem(last=False)
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from datetime import datetime, timezone
 from enum import Enum
+from functools import lru_cache
 from typing import Any
 
 from pydantic import (
@@ -128,6 +129,7 @@ def checked_text(field: str, value: Any) -> str:
     return str.__str__(value)
 
 
+@lru_cache(maxsize=1024)
 def repaired_text(field: str, value: str) -> str:
     """A valid id or name for text that came from outside. Different texts stay different."""
     pattern = _TEXT_FORMS[field][0]

@@ -40,6 +40,11 @@ def capture(value: Any) -> tuple[Any, int]:
     return _Capture().run(value)
 
 
+def captured(value: Any) -> Any:
+    """Any value as policies see it: a whole copy, in I-JSON."""
+    return capture(value)[0]
+
+
 def checked_json(value: Any, name: str) -> Any:
     """A copy of `value`, which must be I-JSON already. The error names the place."""
     try:

@@ -21,7 +21,7 @@ from kyvvu_core.behavior import (
     checked_text,
     repaired_text,
 )
-from kyvvu_core.capture import capture, checked_object
+from kyvvu_core.capture import captured, checked_object
 from kyvvu_core.decorator import DecoratorRunner, StepDecorator
 from kyvvu_core.describe import captured_step, error_properties
 from kyvvu_core.engine import REGISTRATION, EvalResult
@@ -86,7 +86,7 @@ class Kyvvu:
         self.environment = settings.choice("environment", environment, Environment, "production")
         risk = "minimal" if risk_classification is None else risk_classification
         self.risk_classification = one_of("risk_classification", risk, RiskClassification)
-        self._about = capture({"version": agent_version, "framework": framework})[0]
+        self._about = captured({"version": agent_version, "framework": framework})
         self._given_id = None if agent_id is None else _setting(checked_text, "agent_id", agent_id)
 
         if not isinstance(tools or {}, Mapping):
@@ -173,7 +173,7 @@ class Kyvvu:
         }
         tools = frozenset(self._declared or ())
         context = replace(self.agent.context, agent_id=agent_id, tools=tools)
-        self._report(self.agent.register(context, capture(record)[0]))
+        self._report(self.agent.register(context, captured(record)))
         return {field: value for field, value in record.items() if value is not None}
 
     def set_declared_tools(self, tool_names: Iterable[str]) -> None:

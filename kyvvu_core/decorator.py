@@ -165,11 +165,15 @@ def binder(function: Function) -> Binder:
         return {**bound.arguments[rest], **bound.arguments} if rest else dict(bound.arguments)
 
     def bind(args: tuple[Any, ...], kwargs: JsonObject) -> JsonObject:
-        given = dict(zip(positional, args, strict=False), **kwargs)
-        if len(given) == len(args) + len(kwargs):
-            arguments = {**defaults, **given} if defaults else given
-            if arguments.keys() == names:
-                return arguments
+        arguments = {}
+        if len(args) <= len(positional):
+            for index, value in enumerate(args):
+                arguments[positional[index]] = value
+            arguments |= kwargs
+            if len(arguments) == len(args) + len(kwargs) and names.issuperset(kwargs):
+                arguments = arguments if len(arguments) == len(names) else defaults | arguments
+                if len(arguments) == len(names):
+                    return arguments
         return bind_fully(args, kwargs)
 
     plain = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY)

@@ -6,7 +6,7 @@ import time
 from typing import Any
 
 from kyvvu_core.behavior import TASK_BOUNDARY_KINDS, Pair, checked_pair, repaired_text
-from kyvvu_core.capture import TooLarge, capture
+from kyvvu_core.capture import TooLarge, capture, captured
 from kyvvu_core.engine import Verdict
 from kyvvu_core.errors import KyvvuConfigError
 from kyvvu_core.step import Step
@@ -87,7 +87,7 @@ def apply_template(
 
 def error_details(error: BaseException | str) -> JsonObject:
     try:
-        text = capture(str(error))[0]
+        text = captured(str(error))
     except Exception:
         text = "<unreadable>"
     return {

@@ -8,7 +8,7 @@ from typing import Any
 
 import orjson
 
-from kyvvu_core.capture import capture
+from kyvvu_core.capture import captured
 from kyvvu_core.validation import Place, Problem, closest, did_you_mean
 from kyvvu_core.values import JsonObject, lookup
 
@@ -109,7 +109,7 @@ def _compile_placeholder(expression: str) -> Filler:
         if value is None:
             return fallback
         if type(value) is not str or not value.isascii():
-            value = capture(value)[0]
+            value = captured(value)
         return OMITTED if fallback is OMITTED and value == "" else value
 
     return fill

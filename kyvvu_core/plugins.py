@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 import pluggy
 
-from kyvvu_core import hookspecs
+import kyvvu_core.hookspecs as hookspecs
 from kyvvu_core.errors import KyvvuConfigError, PolicyLoadError
 from kyvvu_core.rules import RULE_TYPES
 from kyvvu_core.rules.base import Rule

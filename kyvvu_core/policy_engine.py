@@ -13,7 +13,7 @@ from uuid import uuid4
 from pydantic import AwareDatetime, BaseModel, ConfigDict
 
 from kyvvu_core.behavior import TASK_BOUNDARY_KINDS, Behavior, checked_pair
-from kyvvu_core.capture import capture
+from kyvvu_core.capture import captured
 from kyvvu_core.engine import EvalResult, Program, State, judge_registration
 from kyvvu_core.manifest import Policy, load_manifests, load_policies
 from kyvvu_core.plugins import plugin_manager, rule_types
@@ -109,7 +109,7 @@ class PolicyEngine:
             )
 
     def evaluate_registration(self, agent_data: JsonObject, context: EvalContext) -> EvalResult:
-        record = capture(agent_data)[0]
+        record = captured(agent_data)
         return judge_registration(self._policies, record, context.for_rules(), context.clock())
 
     def record(self, step: Behavior) -> Behavior:

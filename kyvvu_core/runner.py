@@ -14,7 +14,7 @@ import orjson
 
 from kyvvu_core.approval import Approval, Call
 from kyvvu_core.behavior import ActionKind, Pair, checked_meta, checked_pair, checked_text
-from kyvvu_core.capture import capture, checked_object
+from kyvvu_core.capture import captured, checked_object
 from kyvvu_core.describe import (
     apply_template,
     captured_output,
@@ -28,6 +28,7 @@ from kyvvu_core.errors import (
     KyvvuValidationError,
     KyvvuWarning,
     TaskClosedError,
+    TaskStateError,
 )
 from kyvvu_core.plugins import plugin_manager
 from kyvvu_core.step import Context, Step, unfinished_output
@@ -183,7 +184,7 @@ class KyvvuRunner:
                 self.fail_step(step, error)
                 raise
         if properties:
-            step.late_properties = capture(properties)[0]
+            step.late_properties = captured(properties)
         step.task.complete(step, captured_output(step, output, "result"), self._stored)
 
     def fail_step(self, step: Step, error: BaseException | str) -> None:
@@ -214,11 +215,12 @@ class KyvvuRunner:
         *,
         properties: JsonObject | None = None,
         meta: JsonObject | None = None,
+        key: str | None = None,
     ) -> Task:
         """Start a task. A blocked start is recorded, and closed with `task.error`."""
         start = self.build_boundary("task.start", context, properties, meta)
         start.properties = deep_merge(self.kyvvu.start_properties(self.framework), start.properties)
-        task = self._agent.new_task(task_id)
+        task = self._agent.new_task(task_id, key)
         try:
             self._submit(task, start)
             self._agent.journal.flush()
@@ -227,6 +229,19 @@ class KyvvuRunner:
             raise
         self._agent.announce_if_ungoverned()
         return task
+
+    def task_for(self, key: str, start: Callable[[], Task]) -> Task:
+        """The agent's open task for `key`, such as a conversation's id, or else a new one.
+
+        `start` calls `open_task` with that key. Once the task ends, the key is free again.
+        """
+        with self._agent.starting:
+            try:
+                return self._agent.find_keyed(key) or start()
+            except TaskStateError:
+                if task := self._agent.find_keyed(key):
+                    return task
+                raise
 
     def close_task(
         self, task: Task, context: JsonObject, error: BaseException | None = None
@@ -302,7 +317,7 @@ class KyvvuRunner:
         """Put a person's answer about one call on record, as a gate that no rule sees."""
         answer = {"step_name": call.step_name, "by": approval.by, "policies": sorted(call.policies)}
         step = captured_step(
-            GATE, "approval", {"kind": "human", "approval": capture(answer)[0]}, None
+            GATE, "approval", {"kind": "human", "approval": captured(answer)}, None
         )
         step.properties = deep_merge(step.properties, self._gate_extras(task, step, decision))
         step.output = captured_output(step, {"decision": decision, "reason": approval.reason})
@@ -342,7 +357,7 @@ class KyvvuRunner:
             "kind": step.kind,
             "verb": step.verb,
             "step_name": step.step_name,
-            "properties": capture(step.properties)[0],
+            "properties": captured(step.properties),
         }
         added = self.hooks.build_properties(
             matched=matched, context=context, step_run_id=step_run_id
@@ -355,7 +370,7 @@ class KyvvuRunner:
             name=step.step_name,
             decision=decision,
             kind=step.properties.get("kind"),
-            properties=capture(step.properties)[0],
+            properties=captured(step.properties),
         )
         return _merged({}, added, "gate")
 

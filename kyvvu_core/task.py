@@ -42,8 +42,11 @@ class Governor(Protocol):
 
 
 class Task:
-    def __init__(self, task_id: str, agent_id: str, governor: Governor) -> None:
+    def __init__(
+        self, task_id: str, agent_id: str, governor: Governor, key: str | None = None
+    ) -> None:
         self.id = task_id
+        self.key = key
         self.agent_id = agent_id
         self.closed_by: str | None = None
         self.in_flight: dict[int, Step] = {}

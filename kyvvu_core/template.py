@@ -20,7 +20,11 @@ from kyvvu_core.placeholders import compile_value, has_placeholder, misspelling
 from kyvvu_core.validation import Place, Problem, StrictModel, did_you_mean, not_one_of, problems
 from kyvvu_core.values import JsonObject, lookup
 
-BUNDLED_TEMPLATES = {"decorator": "kyvvu_core.templates", "crewai": "kyvvu_crewai.templates"}
+BUNDLED_TEMPLATES = {
+    "decorator": "kyvvu_core.templates",
+    "crewai": "kyvvu_crewai.templates",
+    "langchain": "kyvvu_langchain.templates",
+}
 _LABEL_KEYS = ("event", "kind", "verb", "name")
 _REMEMBERED_LABELS = 4096
 

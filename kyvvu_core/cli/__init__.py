@@ -1,25 +1,40 @@
-"""The `kyvvu` command. One module holds a command."""
+"""The `kyvvu` command. A subcommand is imported only when it is asked for."""
 
 from __future__ import annotations
 
-from typing import Annotated
+from importlib import import_module
+from pkgutil import iter_modules
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
 from kyvvu_core import __version__
-from kyvvu_core.cli import doctor, init, reference, template, trial
+from kyvvu_core.cli import commands
+
+
+class _Commands(TyperGroup):
+    modules = {each.name.rstrip("_"): each.name for each in iter_modules(commands.__path__)}
+
+    def list_commands(self, ctx: Any) -> list[str]:
+        return sorted(self.modules, key=lambda name: name != "try")
+
+    def get_command(self, ctx: Any, cmd_name: str) -> Any:
+        if cmd_name not in self.modules:
+            return None
+        module = import_module(f"{commands.__name__}.{self.modules[cmd_name]}")
+        command = typer.main.get_command(module.app)
+        command.name = cmd_name
+        return command
+
 
 app = typer.Typer(
+    cls=_Commands,
     help="Stop an AI agent's unsafe step before it runs.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-app.command("try")(trial.try_policies)
-app.command()(init.init)
-app.command()(doctor.doctor)
-app.command()(reference.rules)
-app.add_typer(template.app, name="template")
 
 
 def _print_version(asked: bool) -> None:

@@ -9,13 +9,23 @@ from kyvvu_core.behavior import Pair
 from kyvvu_core.engine.formula import FALSE, TRUE, indexes
 from kyvvu_core.engine.reader import Reader
 from kyvvu_core.engine.verdict import Verdict, Violation
-from kyvvu_core.rules.conditions import Condition, ContextTest, Machine, Meter, Move, ValueTest
+from kyvvu_core.rules.conditions import (
+    ALONE,
+    Condition,
+    ContextTest,
+    Machine,
+    Meter,
+    Move,
+    Overlap,
+    ValueTest,
+)
 from kyvvu_core.step import Context, Step
 
 if TYPE_CHECKING:
     from kyvvu_core.engine.program import Program
 
 _MEMO_SIZE = 4096
+_STATES_REMEMBERED = 64
 ValueT = TypeVar("ValueT")
 
 
@@ -32,10 +42,28 @@ class Memo(dict[int, ValueT]):
         return value
 
 
-class Moves(NamedTuple):
-    """What one sort of event does: `(index, move, holds)` for each machine that it touches."""
+class Transitions(dict[Any, tuple[Any, bool] | None]):
+    """One move of one machine, remembered by state for a step that overlaps no other."""
 
-    each: tuple[tuple[int, Move, Callable[[Any], bool]], ...]
+    def __init__(self, machine: Machine, move: Move) -> None:
+        self.holds, self.move = machine.holds, move
+
+    def after(self, old: Any, overlap: Overlap) -> tuple[Any, bool] | None:
+        """The new state, and whether the machine changed its answer. None if nothing changed."""
+        new = self.move(old, overlap)
+        return None if new == old else (new, self.holds(new) != self.holds(old))
+
+    def __missing__(self, old: Any) -> tuple[Any, bool] | None:
+        change = self.after(old, ALONE)
+        if len(self) < _STATES_REMEMBERED:
+            self[old] = change
+        return change
+
+
+class Moves(NamedTuple):
+    """What one sort of event does to each machine that it touches, by index."""
+
+    each: list[tuple[int, Transitions]]
     doubts: int
     raised: int
 
@@ -86,9 +114,10 @@ class Plan:
 
         self.fixed = fixed
         self.judged_meters = list(program.each(Meter, judged))
-        self.context_tests = [
-            (test.holds, 1 << index) for index, test in program.each(ContextTest, judged)
-        ]
+        asked = list(program.each(ContextTest, judged))
+        self.context_tests = [(test, 1 << index) for index, test in asked if test.reads_values]
+        self.name_tests = [(test, 1 << index) for index, test in asked if not test.reads_values]
+        self._by_name: tuple[Context | None, float, dict[str, int]] = (None, 0, {})
         reader = self._reader(judged | watched)
         self.tests = reader.bits
         self.base = true | reader.absent
@@ -116,15 +145,27 @@ class Plan:
         for root, reader in self.step_readers:
             facts ^= reader.flips(getattr(step, root))
         if context is not None:
-            for holds, bit in self.context_tests:
-                try:
-                    if holds(step, context):
-                        facts |= bit
-                except Exception:
-                    facts |= self.program.raised(bit)
+            if self.context_tests:
+                facts |= self._ask(self.context_tests, step, context)
+            asked_in, second, by_name = self._by_name
+            if asked_in is not context or second != step.at // 1:
+                *_, by_name = self._by_name = (context, step.at // 1, {})
+            if (bits := by_name.get(step.step_name)) is None:
+                bits = by_name[step.step_name] = self._ask(self.name_tests, step, context)
+            facts |= bits
         return (
             self._withholding(step, facts, self.tests & ~self.outcome) if step.withheld else facts
         )
+
+    def _ask(self, tests: list[tuple[ContextTest, int]], step: Step, context: Context) -> int:
+        bits = 0
+        for test, bit in tests:
+            try:
+                if test.holds(step, context):
+                    bits |= bit
+            except Exception:
+                bits |= self.program.raised(bit)
+        return bits
 
     def read_outcome(self, step: Step, facts: int) -> int:
         """`facts` with what the outcome revealed."""
@@ -189,8 +230,8 @@ class Plan:
             try:
                 move = machine.on_admit(answers) if admitting else machine.on_complete(answers)
                 doubts |= (admitting and machine.in_doubt(answers)) << index
+                if move:
+                    each.append((index, Transitions(machine, move)))
             except Exception:
-                move, raised = None, raised | program.raised(1 << index)
-            if move:
-                each.append((index, move, machine.holds))
-        return Moves(tuple(each), doubts, raised)
+                raised |= program.raised(1 << index)
+        return Moves(each, doubts, raised)

@@ -123,13 +123,12 @@ class State:
         values = self.values
         if moves.raised:
             self.holding |= moves.raised
-        for index, move, holds in moves.each:
+        alone = overlap is ALONE
+        for index, moved in moves.each:
             try:
-                old = values[index]
-                new = move(old, overlap)
-                if new != old:
-                    values[index] = new
-                    if holds(new) != holds(old):
+                if change := moved[values[index]] if alone else moved.after(values[index], overlap):
+                    values[index], answer_changed = change
+                    if answer_changed:
                         self.holding ^= 1 << index
                         self.causes[index] = (step.seq, step.step_name)
             except Exception:

@@ -9,6 +9,8 @@ from kyvvu_core.engine import Plan
 from kyvvu_core.journal.events import Event, outline
 from kyvvu_core.step import Step
 
+_WITHHELD: dict[str, Any] = {}
+
 
 class MemoryLog:
     """One task's events. It keeps no input and no result, only what tests answered on them."""
@@ -20,20 +22,38 @@ class MemoryLog:
     def append(self, event: Event, step: Step, plan: Plan, facts: int) -> None:
         if event is Event.NOTE:
             return
-        input, output, withheld = step.input, step.output, step.withheld
+        input, output = step.input, step.output
         if not self._full:
-            if input is not None:
-                input, withheld = None, (*withheld, ("input",))
+            input = None if input is None else _WITHHELD
             if output is not None:
-                output, withheld = outline(step.kind, output), (*withheld, ("output",))
-        described = (step.pair, step.step_name, step.properties, input, step.at)
-        outcome = (output, step.late_properties, step.approved)
-        self._rows.append((event, described, step.seq, outcome, withheld, plan, facts))
+                output = {"status": output.get("status"), "decision": output.get("decision")}
+        self._rows.append(
+            (
+                event,
+                step.pair,
+                step.step_name,
+                step.properties,
+                input,
+                step.at,
+                step.seq,
+                output,
+                step.late_properties,
+                step.approved,
+                step.withheld,
+                plan,
+                facts,
+            )
+        )
 
     def read(self) -> Iterator[tuple[Event, Step]]:
-        for event, described, seq, outcome, withheld, plan, facts in self._rows:
+        for event, *described, seq, output, late, approved, withheld, plan, facts in self._rows:
             step = Step(*described)
-            step.seq, step.withheld = seq, withheld
-            step.output, step.late_properties, step.approved = outcome
+            step.seq, step.output, step.withheld = seq, output, withheld
+            step.late_properties, step.approved = late, approved
+            if step.input is _WITHHELD:
+                step.withheld += (("input",),)
+            if output is not None and not self._full:
+                step.output = outline(step.kind, output)
+                step.withheld += (("output",),)
             step.answers = plan.answers(step, facts, event.completes)
             yield event, step

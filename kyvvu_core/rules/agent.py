@@ -23,6 +23,8 @@ RiskClass = Annotated[
 
 @dataclass(frozen=True)
 class Declared(ContextTest):
+    reads_values = False
+
     def holds(self, step: Step, context: Context) -> bool:
         return step.step_name in context.tools
 
@@ -47,6 +49,7 @@ class StepNameInAllowlist(TargetedRule):
 @dataclass(frozen=True)
 class ClassifiedAs(ContextTest):
     classes: tuple[str, ...]
+    reads_values = False
 
     def holds(self, step: Step, context: Context) -> bool:
         return context.risk_classification in self.classes
@@ -82,6 +85,7 @@ class DuringHours(ContextTest):
     start: int
     end: int
     zone: ZoneInfo
+    reads_values = False
 
     def holds(self, step: Step, context: Context) -> bool:
         hour = datetime.fromtimestamp(step.at, self.zone).hour

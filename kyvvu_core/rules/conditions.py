@@ -112,6 +112,9 @@ class ContextTest(Atom):
 
     knows_polarity: ClassVar[bool] = False
 
+    reads_values: ClassVar[bool] = True
+    """False if it reads no more of a step than its kind, verb, name and second."""
+
     @abstractmethod
     def holds(self, step: Step, context: Context) -> bool: ...
 

@@ -97,7 +97,7 @@ def pattern_search(patterns: tuple[str, ...]) -> Callable[[str], list[int]]:
         return _search_in_halves(patterns)
 
     def search(text: str) -> list[int]:
-        found: list[int] | None = together.Match(text)
+        found: list[int] | None = together.Match(text.encode())
         if not found:
             return _search_in_halves(patterns)(text)
         found.remove(len(patterns))

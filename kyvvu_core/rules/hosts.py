@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from ipaddress import IPv6Address
 from typing import Any
 
@@ -27,7 +28,11 @@ def host_of(address: str) -> str | None:
     """The host of a URL or a bare host name. None wherever clients could disagree on it."""
     parts = _AUTHORITY.match(address)
     assert parts
-    scheme, authority, slashes = parts.groups()
+    parse = _remembered_host if parts.end() < 300 else _host
+    return parse(*parts.groups())
+
+
+def _host(scheme: str | None, authority: str, slashes: str | None) -> str | None:
     if scheme and scheme.lower() in ("file", "data", "javascript"):
         return None
     found = _HOST.fullmatch(authority)
@@ -41,6 +46,9 @@ def host_of(address: str) -> str | None:
         return found[1].lower()
     host = found[2].lower().removesuffix(".")
     return None if _BAD_LABEL.search(f".{host}.") else host
+
+
+_remembered_host = lru_cache(maxsize=1024)(_host)
 
 
 def _host_in(value: Any) -> str | None:

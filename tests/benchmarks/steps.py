@@ -41,11 +41,11 @@ def main():
                 flush=True,
             )
 
-        job = {"manifest": write_manifest(folder, 100), "log_location": "none", "timed": 100}
+        job = {"manifest": write_manifest(folder, 100), "log_location": "none"}
         print("\nOurs at 100 policies, by the length of the task:")
-        for history, tasks in ((100, 20), (1000, 20), (100_000, 1)):
+        for history, timed, tasks in ((100, 100, 20), (1000, 1000, 2), (100_000, 2000, 1)):
             rounds = [
-                pair[0](seed=seed, history=history, tasks=tasks, **job)
+                pair[0](seed=seed, history=history, timed=timed, tasks=tasks, **job)
                 for seed in range(options.rounds)
             ]
             print(f"  step {history:>7,}: {median(each['microseconds'] for each in rounds):.1f} µs")

@@ -5,6 +5,7 @@ Each line on stdin is one round to run, and each line on stdout is its result.
 
 import gc
 import json
+import logging
 import os
 import sys
 import time
@@ -61,6 +62,7 @@ def measure(governed, history, timed, tasks, seed):
 
 def main(engine):
     warnings.simplefilter("ignore")
+    logging.disable(logging.WARNING)
     results, sys.stdout = sys.stdout, sys.stderr
     clients = {}
     for line in sys.stdin:

@@ -24,8 +24,10 @@ A rule passes or is violated. [Manifests](manifests.md) explains fields, filters
 which earlier steps count.
 """
 _TYPE_NAMES = {"string": "text", "object": "filter", "boolean": "true or false"}
+app = typer.Typer(add_completion=False)
 
 
+@app.command()
 def rules(
     rule_type: Annotated[str | None, typer.Argument(help="Show only this rule type.")] = None,
 ) -> None:

@@ -10,7 +10,12 @@ from kyvvu_core.cli.terminal import fail
 from kyvvu_core.template import BUNDLED_TEMPLATES, template_path
 from kyvvu_core.validation import not_one_of
 
-app = typer.Typer(help="Inspect the built-in templates.", no_args_is_help=True)
+app = typer.Typer(no_args_is_help=True, add_completion=False)
+
+
+@app.callback()
+def template() -> None:
+    """Inspect the built-in templates."""
 
 
 @app.command()

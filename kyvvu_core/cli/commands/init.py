@@ -20,8 +20,10 @@ _FILES = {
     ".gitignore": "gitignore.txt",
 }
 _ESSENTIAL = ("agent.py", "policies.yaml")
+app = typer.Typer(add_completion=False)
 
 
+@app.command()
 def init(
     directory: Annotated[Path, typer.Argument(help="Where to write the project.")] = Path(),
 ) -> None:
@@ -33,7 +35,7 @@ def init(
         for name, packaged in _FILES.items():
             try:
                 with open(directory / name, "xb") as file:
-                    file.write((Path(__file__).parent / "scaffold" / packaged).read_bytes())
+                    file.write((Path(__file__).parents[1] / "scaffold" / packaged).read_bytes())
                 say(str(directory / name), "wrote  ")
             except FileExistsError:
                 say(f"{directory / name} (already there)", "kept   ")

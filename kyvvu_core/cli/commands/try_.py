@@ -18,9 +18,11 @@ from kyvvu_core.trial.hints import unresolved_paths
 from kyvvu_core.trial.run import Trial, described
 from kyvvu_core.trial.steps_file import load_steps
 
-DEMO = Path(__file__).parents[1] / "trial" / "demo.yaml"
+DEMO = Path(__file__).parents[2] / "trial" / "demo.yaml"
+app = typer.Typer(add_completion=False)
 
 
+@app.command()
 def try_policies(
     manifest: Annotated[
         list[str] | None,

@@ -17,6 +17,7 @@ from kyvvu_core.journal import Journal
 from kyvvu_core.plugins import installed_plugins
 from kyvvu_core.settings import Settings, read_environment
 
+app = typer.Typer(add_completion=False)
 _CLASHING = ("kyvvu", "kyvvu-engine", "kyvvu-cli", "kyvvu-core", "kyvvu-crewai", "kyvvu-langchain")
 _FRAMEWORKS = ("crewai", "langchain-core", "langgraph")
 
@@ -100,6 +101,7 @@ def _run(check: Callable[[], Finding]) -> Finding:
         return Finding("fail", str(error))
 
 
+@app.command()
 def doctor(
     as_json: Annotated[bool, typer.Option("--json", help="Emit JSON instead of a report.")] = False,
 ) -> None:

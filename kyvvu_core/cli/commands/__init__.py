@@ -1,0 +1,1 @@
+"""One module a command, named after it. Each has a Typer `app`."""
