@@ -163,6 +163,8 @@ class _Capture:
             return _plainer(value)
         except (TooLarge, RecursionError):
             raise
+        except (OverflowError, MemoryError):
+            raise TooLarge("larger than the limits") from None
         except Exception:
             return f"<unreadable {type(value).__name__}>"
 
@@ -188,7 +190,7 @@ def _plainer(value: Any) -> Any:
         return str(value)
     if isinstance(value, Set):
         numbers = all(isinstance(item, (int, float)) for item in value)
-        return sorted(value, key=float if numbers else str)
+        return sorted(value) if numbers else sorted(value, key=str)
     if isinstance(value, (Sequence, ValuesView)):
         return list(value)
     if isinstance(value, (datetime.date, datetime.time)):

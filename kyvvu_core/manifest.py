@@ -91,6 +91,7 @@ def policies_digest(policies: Iterable[Policy]) -> str:
 class ManifestText(NamedTuple):
     source: str
     content: bytes
+    unreadable: str | None = None
 
 
 @cache
@@ -109,8 +110,7 @@ def read_manifest(source: str, path: Path) -> ManifestText:
     try:
         return ManifestText(source, read_bytes(path))
     except OSError as error:
-        problem = f"cannot read the file: {error.strerror}. [{source}]"
-        raise PolicyLoadError(f"Manifest was not loaded: {source}", [problem]) from None
+        return ManifestText(source, b"", f"cannot read the file: {error.strerror}. [{source}]")
 
 
 def load_manifests(
@@ -161,6 +161,9 @@ class _Loader:
         self.names: set[tuple[str | None, str]] = set()
 
     def add_manifest(self, manifest: ManifestText) -> None:
+        if manifest.unreadable:
+            self.errors.append(manifest.unreadable)
+            return
         try:
             document = parse(manifest.content, manifest.source)
         except LoadError as error:

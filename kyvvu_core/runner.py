@@ -146,7 +146,7 @@ class KyvvuRunner:
         `properties` must be I-JSON. `tool` is how a tool classifies itself, if it does.
         """
         pair = checked_pair(context["kind"], context.get("verb"))
-        step = captured_step(pair, context.get("name") or pair[0], {}, input)
+        step = captured_step(pair, context.setdefault("name", pair[0]) or pair[0], {}, input)
         if input is not None:
             context[self.arguments_key] = step.input
         toolbox = self._toolbox if is_tool else None

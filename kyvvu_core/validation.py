@@ -56,7 +56,7 @@ class StrictModel(BaseModel):
         }
 
 
-def closest(word: object, choices: Iterable[str], cutoff: float = 0.6) -> str | None:
+def closest(word: object, choices: Iterable[str], cutoff: float = 0.55) -> str | None:
     from difflib import get_close_matches
 
     by_case = {str(choice).lower(): str(choice) for choice in choices}

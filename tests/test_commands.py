@@ -1,0 +1,62 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from support import kyvvu, write_manifest, write_yaml
+
+import kyvvu_core
+
+
+def test_init_writes_an_agent_that_runs_and_never_overwrites():
+    Path("hello").mkdir()
+    Path("hello/README.md").write_text("mine")
+    assert kyvvu("init", "hello").exit_code == 0
+    done = subprocess.run([sys.executable, "hello/agent.py"], capture_output=True, text=True)
+    assert [line.split(":")[0] for line in done.stdout.splitlines()] == ["reply", "blocked", "ran"]
+    assert done.stderr == ""
+
+    Path("hello/agent.py").write_text("mine")
+    assert kyvvu("init", "hello").exit_code == 1
+    assert Path("hello/agent.py").read_text() == Path("hello/README.md").read_text() == "mine"
+
+
+@pytest.mark.parametrize("name", ["decorator", "crewai", "langchain"])
+def test_a_shown_template_loads(name):
+    shown = kyvvu("template", "show", name).stdout
+    assert kyvvu_core.load_template(write_yaml("t.yaml", shown)).name == name
+
+
+def test_an_unknown_template_lists_the_known_ones():
+    result = kyvvu("template", "show", "crew")
+    assert result.exit_code == 1
+    assert "crewai, decorator, langchain" in result.stderr
+
+
+def test_doctor_runs_every_check_and_fails_on_what_would_not_enforce():
+    assert kyvvu("doctor").exit_code == 0
+    for manifest in ("absent.yaml", write_manifest()):
+        result = kyvvu(
+            "doctor",
+            "--json",
+            env={"KV_POLICY_FILE": manifest, "KV_LOG_LOCATION": f"{__file__}/x.jsonl"},
+        )
+        failed = [
+            check["name"]
+            for check in json.loads(result.stdout)["checks"]
+            if check["status"] == "fail"
+        ]
+        assert (result.exit_code, failed) == (1, ["Policies", "Trace sink"])
+
+
+def test_version():
+    assert kyvvu("--version").stdout == f"kyvvu {kyvvu_core.__version__}\n"
+
+
+def test_the_core_imports_no_framework():
+    script = "import sys; from kyvvu_core import *; Kyvvu(log_location='none'); print(*sys.modules)"
+    modules = subprocess.run(
+        [sys.executable, "-c", script], capture_output=True, text=True, check=True
+    ).stdout.split()
+    assert not {"crewai", "langchain_core", "typer", "httpx", "fastapi", "psycopg"} & set(modules)

@@ -1,0 +1,51 @@
+import pytest
+from support import EXEC_NEEDS_GATE, policy
+
+from kyvvu_core import Behavior, EvalContext, PolicyEngine, PolicyLoadError
+
+CONTEXT = EvalContext(agent_id="a", risk_classification="minimal")
+
+
+def step(kind, task_id="t", **fields):
+    return Behavior(agent_id="a", task_id=task_id, kind=kind, step_name="x", **fields)
+
+
+@pytest.fixture
+def engine():
+    engine = PolicyEngine()
+    engine.load_policies([EXEC_NEEDS_GATE])
+    return engine
+
+
+def test_it_judges_each_task_on_what_was_recorded(engine):
+    assert engine.evaluate(step("step.exec"), CONTEXT).approvable
+    assert engine.record(step("step.gate", output={"decision": "pass"})).seq == 1
+    assert engine.evaluate(step("step.exec"), CONTEXT).action == "allow"
+    assert engine.evaluate(step("step.exec", "other"), CONTEXT).action == "block"
+    engine.end_task("t")
+    assert engine.evaluate(step("step.exec"), CONTEXT).risk_score == 1.0
+
+
+def test_a_blocked_step_joins_the_history_and_new_policies_see_it(engine):
+    assert engine.evaluate_and_record(step("step.exec"), CONTEXT).recorded_seq == 1
+    assert engine.get_history("t")[0].output["status"] == "blocked"
+    once = policy("execution_max_steps", kind="step.exec", max_steps=1, severity=None)
+    engine.load_policies([{**once, "risk_classification": "high"}])
+    assert engine.evaluate(step("step.exec"), CONTEXT).action == "allow"
+    assert engine.evaluate(step("step.exec"), EvalContext(agent_id="a")).risk_score == 0.5
+
+
+def test_a_refused_set_leaves_the_old_one(engine):
+    with pytest.raises(PolicyLoadError):
+        engine.load_policies([EXEC_NEEDS_GATE, {"name": "half"}])
+    assert engine.policy_count() == 1
+
+
+def test_it_judges_a_registration(engine):
+    engine.load_manifests("eu-ai-act-minimal")
+    record = {"name": "n", "purpose": "p" * 20, "owner_id": "o", "risk_classification": "high"}
+    assert engine.evaluate_registration(record, CONTEXT).action == "allow"
+    assert (
+        engine.evaluate_registration({**record, "risk_classification": None}, CONTEXT).action
+        == "block"
+    )
