@@ -14,6 +14,9 @@ from kyvvu_core.behavior import (
 )
 from kyvvu_core.capture import captured
 from kyvvu_core.client import Kyvvu
+from kyvvu_core.declared import DeclaredStep
+from kyvvu_core.decorator import gate_decision
+from kyvvu_core.draft import Draft
 from kyvvu_core.engine import Action, EvalResult, PolicyResult
 from kyvvu_core.errors import (
     GateDenied,
@@ -48,6 +51,8 @@ __all__ = [
     "Behavior",
     "BehaviorTemplate",
     "Call",
+    "DeclaredStep",
+    "Draft",
     "Environment",
     "EvalContext",
     "EvalResult",
@@ -76,6 +81,7 @@ __all__ = [
     "captured",
     "deep_merge",
     "default_template",
+    "gate_decision",
     "hookimpl",
     "load_template",
     "repaired_text",

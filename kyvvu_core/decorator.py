@@ -10,8 +10,10 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from kyvvu_core.behavior import TASK_BOUNDARY_KINDS, ActionKind, Pair, checked_text
+from kyvvu_core.declared import DeclaredStep, standing_in
 from kyvvu_core.runner import KyvvuRunner
 from kyvvu_core.step import Step
+from kyvvu_core.task import Task
 from kyvvu_core.values import JsonObject
 
 if TYPE_CHECKING:
@@ -25,6 +27,20 @@ class DecoratorRunner(KyvvuRunner):
     boundary_contexts = {
         kind: ({"kind": kind.value},) for kind in ActionKind if kind in TASK_BOUNDARY_KINDS
     }
+    _finders: tuple[Callable[[], Task | None], ...] = ()
+
+    def find_tasks_with(self, finder: Callable[[], Task | None]) -> None:
+        """Ask `finder` for the caller's task when none is current.
+
+        For a framework that knows which run is calling, but has no place to make a task current.
+        """
+        self._finders = (*self._finders, finder)
+
+    def current_task(self) -> Task | None:
+        task = self._agent.current.get()
+        if task is None or task.closed_by:
+            return next(filter(None, (find() for find in self._finders)), task)
+        return task
 
 
 @dataclass(frozen=True)
@@ -45,7 +61,10 @@ class StepDecorator:
             raise TypeError(f"{name} is a generator, so its body would run after its step ended")
         name = checked_text("step_name", name)
         wrap = self._boundary if self.pair[0] in TASK_BOUNDARY_KINDS else self._step
-        return functools.wraps(function)(wrap(function, name, inspect.iscoroutinefunction(body)))
+        wrapper = wrap(function, name, inspect.iscoroutinefunction(body))
+        own = dict(vars(wrapper))
+        vars(functools.update_wrapper(wrapper, function)).update(own)
+        return wrapper
 
     def _step(self, function: Function, name: str, is_async: bool) -> Function:
         runner, bind = self.kyvvu.runner, binder(function)
@@ -56,14 +75,25 @@ class StepDecorator:
             self.private,
         )
 
-        def begin(args: tuple[Any, ...], kwargs: JsonObject) -> Step:
-            task = runner.require_task()
+        def describe(arguments: JsonObject) -> Step:
             context = {"kind": kind, "verb": verb, "name": name}
-            step = runner.build_step(
-                context, bind(args, kwargs), properties=properties, is_tool=True
-            )
+            return runner.build_step(context, arguments, properties=properties, is_tool=True)
+
+        declared = DeclaredStep(self.kyvvu, self.step_name, describe, meta, private)
+
+        def begin(args: tuple[Any, ...], kwargs: JsonObject) -> Step:
+            arguments = bind(args, kwargs)
+            if (offer := standing_in.get()) and (begun := offer.take(declared, arguments)):
+                return begun
+            task = runner.require_task()
+            step = describe(arguments)
             step.meta, step.private = meta, private
             return runner.begin_step(task, step)
+
+        def fail(step: Step, error: BaseException) -> None:
+            # Only a framework can tell its own pauses from failures.
+            if not (offer := standing_in.get()) or offer.step is not step:
+                runner.fail_step(step, error)
 
         def finish(step: Step, result: Any) -> Any:
             if step.kind == "step.gate":
@@ -77,7 +107,7 @@ class StepDecorator:
             try:
                 result = function(*args, **kwargs)
             except BaseException as error:
-                runner.fail_step(step, error)
+                fail(step, error)
                 raise
             return finish(step, result)
 
@@ -86,11 +116,11 @@ class StepDecorator:
             try:
                 result = await function(*args, **kwargs)
             except BaseException as error:
-                runner.fail_step(step, error)
+                fail(step, error)
                 raise
             return finish(step, result)
 
-        return call_async if is_async else call
+        return declared.mark(call_async if is_async else call)
 
     def _boundary(self, function: Function, name: str, is_async: bool) -> Function:
         kyvvu, kind, bind = self.kyvvu, self.pair[0], binder(function)

@@ -1,0 +1,97 @@
+"""Judging a message while it is still being written, so that its text can be streamed."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection
+
+from kyvvu_core.engine import Program, Verdict
+from kyvvu_core.rules.fields import Matches, pattern_search
+from kyvvu_core.runner import KyvvuRunner
+from kyvvu_core.step import Step
+from kyvvu_core.task import Task
+
+WINDOW = 4096
+"""A match up to this many characters long is found in the piece that completes it."""
+_GROWTH = 1.125
+"""Longer ones are found when the whole text is searched, each time it has grown this much."""
+_ESCAPE_CLASS_OR_END = re.compile(r"\\Q.*?\\E|\\.|\[\^?\]?(?:\[:\w+:\]|\\.|[^\]])*\]|\$", re.DOTALL)
+
+
+class Draft:
+    """The text so far of `step`, which will hold it in each of the `fields` of its input.
+
+    A policy refuses a draft only if no way of going on could satisfy it: a pattern that has
+    been found stays found, and every other question about the input is still open.
+    """
+
+    def __init__(
+        self, runner: KyvvuRunner, task: Task, step: Step, fields: Collection[str]
+    ) -> None:
+        self._runner, self._task, self._step = runner, task, step
+        self._paths = {("input",), *(("input", field) for field in fields)}
+        self._pieces: list[str] = []
+        self._tail = ""
+        self._length = self._searched = 0
+        self._program: Program | None = None
+        self._last: tuple[Verdict | None, int, frozenset[str]] = (None, 0, frozenset())
+
+    @property
+    def text(self) -> str:
+        self._pieces = ["".join(self._pieces)]
+        return self._pieces[0]
+
+    def add(self, piece: str) -> frozenset[str]:
+        """The policies that would block the message, however it goes on after `piece`."""
+        self._pieces.append(piece)
+        self._length += len(piece)
+        self._tail = self._tail[-WINDOW:] + piece
+        self._runner.check_step(self._task, self._step)
+        verdict = self._step.verdict
+        if verdict.program is None:
+            return verdict.blocking
+        if verdict.program is not self._program:
+            self._prepare(verdict.program)
+        if self._bits:
+            self._search()
+        if self._last[:2] != (verdict, self._found):
+            self._last = (verdict, self._found, self._hopeless(verdict, verdict.program))
+        return self._last[2]
+
+    def _prepare(self, program: Program) -> None:
+        self._program = program
+        self._on_input = self._found = self._searched = 0
+        self._bits, patterns = [], []
+        evaluated = program.plans[self._step.pair].evaluated
+        for index, atom in enumerate(program.atoms):
+            if getattr(atom, "path", ())[:1] == ("input",) and evaluated >> index & 1:
+                self._on_input |= 1 << index
+                if isinstance(atom, Matches) and atom.path in self._paths and _lasts(atom.pattern):
+                    self._bits.append(1 << index)
+                    patterns.append(atom.pattern)
+        self._in_whole = pattern_search(tuple(patterns))
+        # The tail's first character is only context, so that `^` and `\b` keep their meaning.
+        self._in_tail = pattern_search(tuple(f".(?:{pattern})" for pattern in patterns))
+
+    def _search(self) -> None:
+        if self._length == len(self._tail) or self._length >= self._searched * _GROWTH:
+            self._searched = self._length
+            found = self._in_whole(self.text)
+        else:
+            found = self._in_tail(self._tail)
+        for index in found:
+            self._found |= self._bits[index]
+
+    def _hopeless(self, verdict: Verdict, program: Program) -> frozenset[str]:
+        true, false, _ = program.truth(verdict.facts)
+        true, false = true | self._on_input, (false | self._on_input) & ~self._found
+        return frozenset(
+            policy.name
+            for policy, formula, _ in program.plans[self._step.pair].policies
+            if policy.entry.severity == "critical" and not formula.passes(true, false)
+        )
+
+
+def _lasts(pattern: str) -> bool:
+    """False for a pattern tied to the end of the text, which more text may stop matching."""
+    return {"$", r"\z"}.isdisjoint(_ESCAPE_CLASS_OR_END.findall(pattern))
