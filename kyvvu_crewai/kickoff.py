@@ -1,0 +1,242 @@
+"""A kickoff, with all that runs inside it, as one task of each listener that governs it."""
+
+from __future__ import annotations
+
+import threading
+from collections import OrderedDict
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from crewai.execution import get_execution_uuid
+
+from kyvvu_core import KyvvuBlockedError, Step, TaskClosedError
+from kyvvu_crewai import wiring
+from kyvvu_crewai.errors import Stop, as_stop
+from kyvvu_crewai.run import Action, Run
+from kyvvu_crewai.words import answer_text
+
+if TYPE_CHECKING:
+    from kyvvu_crewai.listener import KyvvuCrewAIListener
+
+ValueT = TypeVar("ValueT")
+Admitted = list[tuple[Run, Step]]
+
+listeners: list[KyvvuCrewAIListener] = []
+"""The open ones. They all govern a plain kickoff."""
+speaker: ContextVar[tuple[Any, Any]] = ContextVar("kyvvu_speaker", default=(None, None))
+"""The CrewAI agent and task at work."""
+_current: ContextVar[Kickoff | None] = ContextVar("kyvvu_kickoff", default=None)
+_adopted: OrderedDict[str, Kickoff] = OrderedDict()
+_adopting = threading.Lock()
+_ADOPTED_REMEMBERED = 1000
+
+
+@contextmanager
+def setting(variable: ContextVar[ValueT], value: ValueT) -> Iterator[None]:
+    outer = variable.get()
+    variable.set(value)
+    try:
+        yield
+    finally:
+        variable.set(outer)
+
+
+def metadata(agent: Any = None, task: Any = None) -> dict[str, Any]:
+    """What `properties.crewai` holds."""
+    if agent is None and task is None:
+        agent, task = speaker.get()
+    known = {
+        "agent_role": getattr(agent, "role", None),
+        "task_description": getattr(task, "description", None),
+    }
+    return {key: value for key, value in known.items() if value}
+
+
+class Kickoff:
+    def __init__(
+        self,
+        subject: Any,
+        governors: Sequence[KyvvuCrewAIListener],
+        key: str | None = None,
+        resumes: bool = False,
+    ) -> None:
+        self.subject = subject
+        self.heard = self.answered = self.ended = self.paused = False
+        self.at_end_hook: ExitStack | None = None
+        """Set if no wrapper saw the start, so that CrewAI's end hook must end it."""
+        outer = current()
+        self.memories: dict[int, Any] = outer.memories if outer else {}
+        self.runs: list[Run] = []
+        self._own: list[Run] = []
+        if outer:
+            outer.check()
+        name = getattr(subject, "name", None) or getattr(subject, "role", None)
+        try:
+            for listener in governors:
+                run = outer and outer.run_of(listener)
+                if not run:
+                    run = Run(listener, str(name or type(subject).__name__), key, resumes)
+                    self._own.append(run)
+                self.runs.append(run)
+        except BaseException as error:
+            self.end(error)
+            raise
+
+    def run_of(self, listener: KyvvuCrewAIListener) -> Run | None:
+        return next((run for run in self.runs if run.listener is listener), None)
+
+    @property
+    def stop(self) -> Stop | None:
+        for run in self.runs:
+            if run.stop:
+                return run.stop
+        return None
+
+    def check(self) -> None:
+        if stop := self.stop:
+            raise stop
+        if self.ended:
+            # Threads outlive a kickoff that failed or timed out, and must not start afresh.
+            raise as_stop(TaskClosedError("The kickoff has ended, so nothing more runs in it"))
+
+    def admit(self, action: Action, *, may_go_on: bool = False) -> Admitted:
+        """Judge and reserve. With `may_go_on`, a listener may tell the agent of its block."""
+        self.check()
+        admitted: Admitted = []
+        for run in self.runs:
+            try:
+                admitted.append((run, run.listener.begin_step(run.task, run.describe(action))))
+            except Exception as error:
+                stop = self.refuse(run, error, may_go_on)
+                self.finish(admitted, error=stop)
+                raise stop  # noqa: B904 (refuse sets the cause)
+        return admitted
+
+    def refuse(self, run: Run, error: Exception, may_go_on: bool) -> Stop:
+        if may_go_on and isinstance(error, KyvvuBlockedError) and not run.stop:
+            run.refusals += 1
+            if run.refusals <= run.listener.refusals_told:
+                run.outcome.keep(None)
+                return as_stop(error)
+        return run.halt(error)
+
+    def finish(
+        self,
+        admitted: Admitted,
+        result: Any = None,
+        error: BaseException | str | None = None,
+        properties: dict[str, Any] | None = None,
+    ) -> None:
+        for run, step in admitted:
+            try:
+                if error is None:
+                    run.listener.finish_step(step, result, properties=properties)
+                else:
+                    run.listener.fail_step(step, error)
+            except Exception as fault:
+                run.halt(fault)
+
+    def hear(self, inputs: Any, words: Any) -> None:
+        """Judge the incoming message. `words` are the part that a user may have written."""
+        self.heard = True
+        self.check()
+        for run in self.runs:
+            listener, input = run.listener, {"inputs": inputs} if inputs else {}
+            try:
+                # Later in a task, the inputs may be made of what a model or a tool gave.
+                is_first = run in self._own and listener.is_first_to_hear(run.task)
+                if is_first and (text := listener.answers.own_words(words)):
+                    input["text"] = text
+                action = Action("on_message_in", "step.message", "GET", "user_input", input)
+                listener.record_step(run.task, run.describe(action), {"status": "received"})
+            except Exception as error:
+                raise run.halt(error)  # noqa: B904 (halt sets the cause)
+
+    def answer(self, answer: Any) -> None:
+        """Judge the outgoing message."""
+        self.answered = True
+        self.wait_for_memory()
+        if answer is None:
+            return self.check()
+        text = answer_text(answer)
+        action = Action("on_message_out", "step.message", "POST", "crew_output", {"outputs": text})
+        self.finish(self.admit(action), text)
+        for run in self.runs:
+            run.listener.answers.add(answer)
+
+    def wait_for_memory(self) -> None:
+        """Saving calls a model in the background, which would make a fresh gate stale at random."""
+        for memory in list(self.memories.values()):
+            memory.drain_writes()
+
+    @contextmanager
+    def entered(self) -> Iterator[None]:
+        """Hooks, gates and the client's own steps find this kickoff inside the block."""
+        with ExitStack() as stack:
+            stack.enter_context(setting(_current, self))
+            stack.enter_context(setting(speaker, speaker.get()))
+            stack.enter_context(wiring.hooks_last())
+            for run in self.runs:
+                stack.enter_context(run.listener.making_current(run.task))
+            yield
+
+    @contextmanager
+    def running(self) -> Iterator[Kickoff]:
+        """Enter it, and end it however the block is left. A swallowed block is raised here."""
+        wiring.attach(self)
+        try:
+            with self.entered():
+                yield self
+        except BaseException as error:
+            self.end(self.stop or error)
+            if not (self.stop and isinstance(error, Exception)):
+                raise
+        else:
+            self.end(self.stop)
+        finally:
+            wiring.detach(self)
+        if stop := self.stop:
+            raise stop
+
+    def end(self, error: BaseException | None) -> None:
+        self.ended = True
+        for run in self._own:
+            if error or not self.paused:
+                run.close(error or self.stop)
+
+
+def current() -> Kickoff | None:
+    return _current.get() or (_adopted.get(get_execution_uuid() or "") if _adopted else None)
+
+
+def is_entered(kickoff: Kickoff) -> bool:
+    return _current.get() is kickoff
+
+
+def adopt(crew: Any) -> Kickoff | None:
+    """The kickoff of a crew that was running before there was a listener."""
+    execution = get_execution_uuid()
+    if crew is None or execution is None or not listeners:
+        return None
+    if execution not in _adopted:
+        kickoff = Kickoff(crew, list(listeners))
+        kickoff.heard, kickoff.at_end_hook = True, ExitStack()
+        kickoff.at_end_hook.push(lambda _, error, __: kickoff.end(kickoff.stop or error))
+        with _adopting:
+            is_first = _adopted.setdefault(execution, kickoff) is kickoff
+            if len(_adopted) > _ADOPTED_REMEMBERED:
+                _adopted.popitem(last=False)
+        if not is_first:
+            kickoff.end(None)
+    return _adopted[execution]
+
+
+def join(stack: ExitStack, crew: Any, subject: Any) -> Kickoff | None:
+    """The caller's kickoff. A call outside any is one by itself, which ends with `stack`."""
+    if kickoff := current() or adopt(crew):
+        if not is_entered(kickoff):
+            stack.enter_context(kickoff.entered())
+        return kickoff
+    return stack.enter_context(Kickoff(subject, list(listeners)).running()) if listeners else None

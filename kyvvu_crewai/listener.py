@@ -1,0 +1,219 @@
+"""`KyvvuCrewAIListener`: what an application holds."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from typing import Any, Literal
+from weakref import WeakSet
+
+from crewai import Process
+from crewai.events.base_event_listener import BaseEventListener
+
+from kyvvu_core import (
+    ActionKind,
+    Kyvvu,
+    KyvvuBlockedError,
+    KyvvuConfigError,
+    KyvvuRunner,
+    Task,
+    captured,
+    default_template,
+)
+from kyvvu_crewai import wiring
+from kyvvu_crewai.compatibility import require_crewai
+from kyvvu_crewai.entries import entry, gives_coroutine
+from kyvvu_crewai.errors import CrewAborted
+from kyvvu_crewai.kickoff import current, listeners, metadata
+from kyvvu_crewai.model_calls import wrap_models
+from kyvvu_crewai.outcome import Outcome, Outcomes
+from kyvvu_crewai.stores import KNOWLEDGE_READ, KNOWLEDGE_WRITE
+from kyvvu_crewai.tool_calls import spelled
+from kyvvu_crewai.words import RecentAnswers
+
+_REFUSALS_TOLD = {"stop": 0, "tell_agent": 5}
+
+
+class KyvvuCrewAIListener(KyvvuRunner, BaseEventListener):
+    """Governs every crew, flow and agent in the process, from now until `close()`.
+
+    With `extract_tools`, the tools of `crew` are added to the client's declared tools. A blocked
+    tool ends its kickoff; with `on_blocked_tool="tell_agent"`, the model is told of the first five.
+    """
+
+    template_name = "crewai"
+    template_package = "kyvvu_crewai.templates"
+    boundary_contexts = {
+        ActionKind.task_start: ({"event": "crew_kickoff_started"},),
+        ActionKind.task_end: ({"event": "crew_kickoff_completed"},),
+        ActionKind.task_error: ({"event": "crew_kickoff_failed"},),
+    }
+    arguments_key = "input"
+    unmatched_pair = ("step.unknown", None)
+    framework = "crewai"
+
+    def __init__(
+        self,
+        kyvvu: Kyvvu,
+        template: object = default_template,
+        extract_tools: bool = False,
+        crew: Any = None,
+        *,
+        on_blocked_tool: Literal["stop", "tell_agent"] = "stop",
+    ) -> None:
+        require_crewai()
+        if on_blocked_tool not in _REFUSALS_TOLD:
+            raise KyvvuConfigError(
+                f"on_blocked_tool must be 'stop' or 'tell_agent'; got {on_blocked_tool!r}"
+            )
+        self.refusals_told = _REFUSALS_TOLD[on_blocked_tool]
+        self.outcomes = Outcomes()
+        self.answers = RecentAnswers()
+        self._heard: WeakSet[Task] = WeakSet()
+        KyvvuRunner.__init__(self, kyvvu, template)
+        if extract_tools and crew is not None:
+            declared = [*(kyvvu.declared_tools or ()), *map(spelled, _tools_of(crew))]
+            kyvvu.set_declared_tools(dict.fromkeys(declared))
+        BaseEventListener.__init__(self)
+
+    def setup_listeners(self, crewai_event_bus: Any) -> None:
+        """Attach to CrewAI. Nothing goes on the bus, whose handlers run too late to refuse."""
+        wiring.wrap_declared()
+        wrap_models()
+        wiring.attach(self)
+        if self not in listeners:
+            listeners.append(self)
+
+    def close(self) -> None:
+        """Govern no new kickoff. One that is running stays governed to its end."""
+        if self in listeners:
+            listeners.remove(self)
+        wiring.detach(self)
+
+    def __enter__(self) -> KyvvuCrewAIListener:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def kickoff(self, crew: Any, inputs: dict[str, Any] | None = None) -> Any:
+        """Run a crew, a flow or an agent under this listener alone, and judge its answer."""
+        call = wiring.Invocation(crew, "kickoff", [inputs], {})
+        if gives_coroutine(call):
+            return self.kickoff_async(crew, inputs)
+        with self._alone(call):
+            call.result = crew.kickoff(inputs)
+        return call.result
+
+    async def kickoff_async(self, crew: Any, inputs: dict[str, Any] | None = None) -> Any:
+        """`kickoff` through CrewAI's `kickoff_async`, which runs a crew on a thread."""
+        with self._alone(call := wiring.Invocation(crew, "kickoff_async", [inputs], {})):
+            call.result = await crew.kickoff_async(inputs)
+        return call.result
+
+    async def akickoff(self, crew: Any, inputs: dict[str, Any] | None = None) -> Any:
+        """`kickoff` through CrewAI's `akickoff`, which runs a crew on the event loop."""
+        with self._alone(call := wiring.Invocation(crew, "akickoff", [inputs], {})):
+            call.result = await crew.akickoff(inputs)
+        return call.result
+
+    @contextmanager
+    def _alone(self, call: wiring.Invocation) -> Iterator[None]:
+        if self not in listeners:
+            raise KyvvuConfigError("This listener is closed. Build a new one.")
+        try:
+            with entry(call, self):
+                yield
+        except CrewAborted as aborted:
+            fault = aborted.__cause__ or aborted
+        else:
+            return
+        raise fault
+
+    def gate(self, name: str, *, decision: str, kind: str = "human", **properties: Any) -> None:
+        """Record a completed `step.gate` in the task of the kickoff that runs the calling code.
+
+        Call it from a guardrail, a task callback, a tool or a flow method. A denial stops nothing
+        by itself: it only satisfies no policy that requires a gate.
+        """
+        kickoff = current()
+        run = kickoff and kickoff.run_of(self)
+        if not kickoff or not run or kickoff.ended or not run.task.is_open:
+            raise KyvvuConfigError(
+                "No kickoff of this listener is running in this thread or coroutine. Call gate "
+                "from a guardrail, a task callback, a tool or a flow method."
+            )
+        kickoff.wait_for_memory()
+        kickoff.check()
+        if about := captured(metadata()):
+            properties["crewai"] = about
+        try:
+            with self.making_current(run.task):
+                super().gate(name, decision=decision, kind=kind, **properties)
+        except KyvvuBlockedError as block:
+            raise run.halt(block) from block
+
+    def build_properties(
+        self, matched: dict[str, Any], context: dict[str, Any], step_run_id: str
+    ) -> dict[str, Any]:
+        """Add `properties.crewai`, before the step is judged."""
+        about = context.get("crewai_metadata")
+        return {"crewai": captured(about)} if about else {}
+
+    def on_block(self, task_id: str, exc: KyvvuBlockedError) -> None:
+        """Keep the block for `blocked_exception`."""
+        outcome = self._outcome()
+        outcome.keep(outcome.blocked_exception or exc)
+
+    def run_scope(self) -> AbstractContextManager[Outcome]:
+        """Keep the outcome of kickoffs with this block, even if they run on another thread."""
+        return self.outcomes.scope()
+
+    @property
+    def blocked_exception(self) -> KyvvuBlockedError | None:
+        """The block that ended the caller's latest kickoff."""
+        return self._outcome().blocked_exception
+
+    @property
+    def blocked_reason(self) -> str | None:
+        return self._outcome().blocked_reason
+
+    @property
+    def is_blocked(self) -> bool:
+        return self._outcome().is_blocked
+
+    def _outcome(self) -> Outcome:
+        kickoff = current()
+        run = kickoff and kickoff.run_of(self)
+        return run.outcome if run else self.outcomes.latest()
+
+    def tool_name(self, name: str) -> str:
+        return spelled(name)
+
+    def tool_is_declared(self, name: str, declarations: frozenset[str]) -> bool:
+        """Whether a declared tool has this name, once both are spelled as CrewAI does."""
+        return spelled(name) in map(spelled, declarations)
+
+    def is_first_to_hear(self, task: Task) -> bool:
+        """True for the first kickoff in a task, unless a step of it started that kickoff."""
+        is_first = task not in self._heard and not task.in_flight
+        self._heard.add(task)
+        return is_first
+
+
+def _tools_of(crew: Any) -> Iterator[str]:
+    """The tools of its agents and tasks, and those that CrewAI adds for its features."""
+    tasks = getattr(crew, "tasks", [])
+    agents = [*getattr(crew, "agents", [crew]), *(task.agent for task in tasks)]
+    owners = [crew, *filter(None, agents), *tasks]
+
+    def any_has(*features: str) -> bool:
+        return any(getattr(owner, feature, None) for owner in owners for feature in features)
+
+    yield from (tool.name for owner in owners for tool in getattr(owner, "tools", None) or ())
+    if any_has("allow_delegation") or getattr(crew, "process", None) == Process.hierarchical:
+        yield from ("delegate_work_to_coworker", "ask_question_to_coworker")
+    if any_has("memory"):
+        yield from ("search_memory", "save_to_memory")
+    if any_has("knowledge", "knowledge_sources"):
+        yield from (KNOWLEDGE_READ, KNOWLEDGE_WRITE)

@@ -1,0 +1,168 @@
+"""Model calls: judged at CrewAI's hook, and completed when the model's own method returns.
+
+No hook follows a reply that calls a tool, a failure or an `acall`, and none at all comes with a
+direct call of a user's own class. So `call` and `acall` of every model class are wrapped.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
+from typing import Any
+
+from crewai.events.types.llm_events import LLMCallCompletedEvent
+from crewai.hooks.dispatch import InterceptionPoint
+from crewai.hooks.llm_hooks import model_call_hooks_already_dispatched
+from crewai.llms.base_llm import BaseLLM
+from crewai.types.usage_metrics import UsageMetrics
+
+from kyvvu_crewai.kickoff import Admitted, Kickoff, adopt, current, join, metadata, setting
+from kyvvu_crewai.run import Action
+from kyvvu_crewai.tool_calls import spelled, tool_action
+from kyvvu_crewai.wiring import Invocation, hearing, hook, wrap
+from kyvvu_crewai.words import prompt_text
+
+_announced: ContextVar[ModelCall | None] = ContextVar("kyvvu_announced_call", default=None)
+"""Judged at an agent's hook, and not yet made."""
+_running: ContextVar[ModelCall | None] = ContextVar("kyvvu_model_call", default=None)
+
+
+class ModelCall:
+    def __init__(self, kickoff: Kickoff, llm: Any, messages: Any, about: dict[str, Any]) -> None:
+        self.kickoff, self.llm, self.messages, self.about = kickoff, llm, messages, about
+        self.admitted: Admitted | None = None
+        self.is_made = False
+        self._reported: list[UsageMetrics] = []
+        self._total_before: UsageMetrics | None = None
+
+    def admit(self, messages: Any) -> None:
+        name = str(getattr(self.llm, "model", self.llm))
+        input, context = {"messages": prompt_text(messages)}, {"crewai_metadata": self.about}
+        action = Action("llm_call_started", "step.model", None, name, input, context)
+        self.admitted = self.kickoff.admit(action)
+
+    def start(self) -> None:
+        self.is_made = True
+        self._total_before = self.llm.get_token_usage_summary()
+
+    def on_event(self, source: Any, event: Any) -> None:
+        is_ours = type(event) is LLMCallCompletedEvent and _running.get() is self
+        if is_ours and (usage := UsageMetrics.from_provider_dict(event.usage)):
+            self._reported.append(usage)
+
+    def finish(self, result: Any = None, error: BaseException | None = None) -> None:
+        if self.admitted:
+            admitted, self.admitted = self.admitted, []
+            self.kickoff.finish(admitted, result, error, self._usage())
+
+    def _usage(self) -> dict[str, Any] | None:
+        used = self._reported
+        if not used and self._total_before is not None:
+            # A lifetime total: calls that overlap on one model object may count too much.
+            used = [self.llm.get_token_usage_summary().delta_since(self._total_before)]
+        usage = {
+            "input_tokens": sum(each.prompt_tokens for each in used),
+            "output_tokens": sum(each.completion_tokens for each in used),
+            "total_tokens": sum(each.total_tokens for each in used),
+        }
+        return {"usage": usage} if usage["total_tokens"] else None
+
+    def governed(self, name: str, function: Callable[..., Any]) -> Callable[..., Any]:
+        """One of `available_functions`, which the model class runs with no hook."""
+
+        def call(**arguments: Any) -> Any:
+            self.finish([{"name": name, "arguments": arguments}])
+            admitted = self.kickoff.admit(tool_action(spelled(name), arguments, self.about))
+            try:
+                with setting(_running, None):
+                    result = function(**arguments)
+            except BaseException as error:
+                self.kickoff.finish(admitted, error=error)
+                raise
+            self.kickoff.finish(admitted, result)
+            return result
+
+        return call
+
+
+@contextmanager
+def _model_method(made: Invocation) -> Iterator[None]:
+    llm, messages = made.subject, made.argument(0, "messages")
+    outer = _running.get()
+    if outer and (outer.llm is llm or outer.messages is messages):
+        yield  # The same call, passed on to a base class or to another model object.
+        return
+    agent, task = made.argument(5, "from_agent"), made.argument(4, "from_task")
+    with ExitStack() as stack:
+        if not (kickoff := join(stack, getattr(agent, "crew", None), llm)):
+            yield
+            return
+        call = _announced.get()
+        if call is None or call.is_made or call.messages is not messages:
+            call = ModelCall(kickoff, llm, messages, metadata(agent, task))
+            if not _will_fire_hook(llm, made.method):
+                call.admit(messages)
+        if functions := made.argument(3, "available_functions"):
+            governed = {name: call.governed(name, each) for name, each in functions.items()}
+            made.replace(3, "available_functions", governed)
+        stack.enter_context(setting(_running, call))
+        stack.enter_context(hearing(call.on_event))
+        call.start()
+        try:
+            yield
+        except BaseException as error:
+            call.finish(error=error)
+            raise
+        call.finish(made.result)
+        if stop := kickoff.stop:
+            raise stop
+
+
+def _will_fire_hook(llm: Any, method: str) -> bool:
+    """CrewAI's own classes do. Judged there, the prompt is as other hooks have left it."""
+    is_built_in = getattr(llm, method).__module__.startswith("crewai.")
+    return is_built_in and not model_call_hooks_already_dispatched()
+
+
+def wrap_models(base: type[BaseLLM] = BaseLLM) -> None:
+    """Wrap the model classes that exist, and each one that is defined later."""
+    if base is BaseLLM:
+        BaseLLM.__pydantic_init_subclass__ = classmethod(_on_subclass)  # type: ignore[assignment,method-assign]
+    else:
+        for method in ("call", "acall"):
+            wrap(base, method, _model_method)
+    for subclass in base.__subclasses__():
+        wrap_models(subclass)
+
+
+def _on_subclass(cls: type[BaseLLM], /, **options: Any) -> None:
+    wrap_models(cls)
+
+
+@hook(InterceptionPoint.PRE_MODEL_CALL, "last")
+def _before_model(context: Any) -> None:
+    call = _running.get() if context.executor is None else None
+    if call and (call.llm is context.llm or call.admitted is not None):
+        if call.admitted is None:
+            call.admit(context.messages)
+        return call.kickoff.check()
+    about = metadata(context.agent, context.task)
+    if kickoff := current() or adopt(context.crew):
+        call = ModelCall(kickoff, context.llm, context.messages, about)
+        call.admit(context.messages)
+        _announced.set(call)
+    elif context.executor is None:
+        # No wrapper is around this call, so it is judged alone and its outcome stays unknown.
+        with ExitStack() as stack:
+            if kickoff := join(stack, None, context.llm):
+                ModelCall(kickoff, context.llm, context.messages, about).admit(context.messages)
+
+
+@hook(InterceptionPoint.POST_MODEL_CALL, "last")
+def _after_model(context: Any) -> None:
+    """Completes a call whose model is not of a wrapped class."""
+    call = _announced.get()
+    if call and not call.is_made and call.llm is context.llm and _running.get() is None:
+        _announced.set(None)
+        call.finish(context.response)

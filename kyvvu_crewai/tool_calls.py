@@ -1,0 +1,202 @@
+"""Tool calls: judged with the arguments that the body will get, once for each run of it."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable
+from contextlib import ExitStack
+from contextvars import ContextVar
+from typing import Any
+
+from crewai.events.types.tool_usage_events import ToolUsageErrorEvent
+from crewai.hooks.dispatch import InterceptionPoint
+from crewai.tools.memory_tools import RecallMemoryTool, RememberTool
+from crewai.tools.tool_failure import ToolFailure
+from crewai.utilities.string_utils import sanitize_tool_name
+
+from kyvvu_core import KyvvuBlockedError
+from kyvvu_crewai.errors import Stop, as_stop
+from kyvvu_crewai.kickoff import Admitted, Kickoff, current, join, metadata, setting, speaker
+from kyvvu_crewai.run import Action, Run
+from kyvvu_crewai.wiring import hearing, hook
+
+Labels = tuple[str, str, str]
+"""A step's event, and its default kind and verb."""
+TOOL = ("tool_usage_started", "step.resource", "POST")
+MEMORY_READ = ("memory_query_started", "step.self", "GET")
+MEMORY_WRITE = ("memory_save_started", "step.self", "POST")
+_MEMORY_TOOLS: dict[type, Labels] = {RecallMemoryTool: MEMORY_READ, RememberTool: MEMORY_WRITE}
+running_tool: ContextVar[ToolCall | None] = ContextVar("kyvvu_tool_call", default=None)
+
+
+@functools.lru_cache(maxsize=4096)
+def spelled(name: str) -> str:
+    """A tool's name as CrewAI offers it. One that this would leave empty stays as written."""
+    return sanitize_tool_name(name) or name
+
+
+def tool_action(
+    name: str, arguments: dict[str, Any], about: dict[str, Any], labels: Labels = TOOL
+) -> Action:
+    input = {**arguments, "tool_args": arguments} if arguments else {}
+    context = {"crewai_metadata": about, "tool_args": arguments}
+    return Action(*labels, name, input, context, is_tool=True)
+
+
+class ToolCall:
+    def __init__(self, kickoff: Kickoff, context: Any, stack: ExitStack) -> None:
+        self.kickoff, self.stack = kickoff, stack
+        self.tool, self.tool_input = context.tool, context.tool_input
+        # The second of two tools with one name is offered under another, which no policy names.
+        self.name = spelled(getattr(self.tool, "name", None) or context.tool_name)
+        self.about = metadata(context.agent, context.task)
+        original = getattr(self.tool, "_original_tool", None)
+        if mcp_tool := getattr(original, "original_tool_name", None):
+            self.about["mcp_tool"] = mcp_tool
+        self.labels = _MEMORY_TOOLS.get(type(original), TOOL)
+        # The words of a refusal must not become the crew's answer.
+        self.may_go_on = not getattr(self.tool, "result_as_answer", False)
+        self.arguments = _as_validated(self.tool, self.tool_input)
+        self.admitted: Admitted = []
+        self.refusal: Stop | None = None
+        self.error: BaseException | str | None = None
+        self.runs = 0
+
+    def admit(self) -> None:
+        action = tool_action(self.name, self.arguments, self.about, self.labels)
+        self.admitted, self.error = [], None
+        try:
+            self.admitted = self.kickoff.admit(action, may_go_on=self.may_go_on)
+        except Stop as refusal:
+            self.refusal = refusal
+            raise
+
+    def before_body(self, arguments: dict[str, Any]) -> None:
+        """In text mode, CrewAI runs a failing body up to six times under one hook."""
+        if self.refusal:
+            raise self.refusal
+        self.runs += 1
+        judged, self.arguments = self.arguments, arguments
+        if self.runs > 1 or (arguments != judged and self._is_worse_than(judged)):
+            self.kickoff.finish(self.admitted, error=self.error or "superseded")
+            self.admit()
+
+    def _is_worse_than(self, judged: dict[str, Any]) -> bool:
+        """Whether the body's arguments break a policy that the judged ones do not.
+
+        They may differ harmlessly, as by a generated default, and the call is already counted.
+        """
+        return any(
+            self._blocking(run, self.arguments) - self._blocking(run, judged)
+            for run in self.kickoff.runs
+        )
+
+    def _blocking(self, run: Run, arguments: dict[str, Any]) -> frozenset[str]:
+        step = run.describe(tool_action(self.name, arguments, self.about, self.labels))
+        block = run.listener.check_step(run.task, step)
+        return block.call.policies if block and block.call else frozenset()
+
+    def on_event(self, source: Any, event: Any) -> None:
+        if type(event) is ToolUsageErrorEvent and running_tool.get() is self:
+            self.on_error(event.error)
+
+    def on_error(self, error: BaseException | str) -> None:
+        self.error = error
+        if isinstance(error, KyvvuBlockedError) and not self.refusal:
+            # A step of the client's, inside the body. CrewAI would hand this to the model.
+            task_id = error.call and error.call.task_id
+            for run in self.kickoff.runs:
+                if run.task.id == task_id:
+                    self.refusal = self.kickoff.refuse(run, error, self.may_go_on)
+
+    def finish(self, result: Any) -> None:
+        if isinstance(result, ToolFailure):
+            self.error = self.error or result.message
+        elif self.tool is None:
+            self.error = "Tool not found"
+        with self.stack:
+            self.kickoff.finish(self.admitted, result, self.error)
+
+
+def _as_validated(tool: Any, arguments: dict[str, Any]) -> dict[str, Any]:
+    """Coerced, with defaults, without unknown keys. If that fails here, it fails in CrewAI."""
+    schema = getattr(tool, "args_schema", None)
+    if schema is None or not schema.__pydantic_fields__:
+        return arguments
+    try:
+        return dict(schema.model_validate(arguments).model_dump())
+    except Exception:
+        return arguments
+
+
+def _watch_body(tool: Any) -> None:
+    body: Callable[..., Any] | None = getattr(tool, "func", None)
+    if body is None or getattr(body, "watched_by_kyvvu", False):
+        return
+
+    def own_call(arguments: dict[str, Any]) -> ToolCall | None:
+        call = running_tool.get()
+        if call is None or call.tool is not tool:
+            return None
+        call.before_body(arguments)
+        return call
+
+    def watched(*args: Any, **arguments: Any) -> Any:
+        call = own_call(arguments)
+        try:
+            return body(*args, **arguments)
+        except Exception as error:
+            if call:
+                call.on_error(error)
+            raise
+
+    async def watched_async(*args: Any, **arguments: Any) -> Any:
+        own_call(arguments)
+        return await body(*args, **arguments)
+
+    wrapper = functools.wraps(body)(watched_async if inspect.iscoroutinefunction(body) else watched)
+    wrapper.watched_by_kyvvu = True  # type: ignore[attr-defined]
+    tool.func = wrapper
+
+
+@hook(InterceptionPoint.PRE_TOOL_CALL, "first")
+def _note_input(context: Any) -> None:
+    """A hook that rebinds `tool_input` changes nothing: the body gets the first object."""
+    context.first_tool_input = context.tool_input
+
+
+@hook(InterceptionPoint.PRE_TOOL_CALL, "last")
+def _before_tool(context: Any) -> None:
+    context.tool_input = getattr(context, "first_tool_input", context.tool_input)
+    stack = ExitStack()
+    if not (kickoff := join(stack, context.crew, context.tool)):
+        return
+    try:
+        call = ToolCall(kickoff, context, stack)
+        _watch_body(call.tool)
+    except Exception as error:
+        with stack:
+            raise kickoff.runs[0].halt(error)  # noqa: B904 (halt sets the cause)
+    stack.enter_context(setting(running_tool, call))
+    stack.enter_context(setting(speaker, (context.agent, context.task)))
+    stack.enter_context(hearing(call.on_event))
+    call.admit()
+
+
+@hook(InterceptionPoint.POST_TOOL_CALL, "first")
+def _after_tool(context: Any) -> str | None:
+    """CrewAI drops what the hook before a tool raises, so a block ends the crew from here."""
+    call, kickoff = running_tool.get(), current()
+    # If another hook refused this call before ours saw it, `call` is an enclosing one.
+    if call and not (call.tool is context.tool and call.tool_input == context.tool_input):
+        call = None
+    if call:
+        call.finish(context.raw_tool_result)
+    if kickoff and (stop := kickoff.stop):
+        raise stop
+    if call and call.refusal:
+        if not isinstance(call.refusal, KyvvuBlockedError):
+            raise as_stop(call.refusal)
+        return f"{call.refusal} The tool did not run. Do not repeat this call; try another way."
+    return None
