@@ -13,9 +13,11 @@ from kyvvu_core.client import Kyvvu
 from kyvvu_core.describe import captured_step
 from kyvvu_core.engine import EvalResult, judge_registration
 from kyvvu_core.errors import KyvvuBlockedError, KyvvuWarning, TaskStateError
+from kyvvu_core.manifest import Policy
 from kyvvu_core.plugins import with_needed_rules
 from kyvvu_core.step import Step, risk_class
 from kyvvu_core.task import Task
+from kyvvu_core.trial.loaded import Loaded
 from kyvvu_core.trial.steps_file import StepsFile, TrialStep
 
 
@@ -23,6 +25,7 @@ from kyvvu_core.trial.steps_file import StepsFile, TrialStep
 class Decision:
     step: TrialStep
     result: EvalResult
+    violated: frozenset[Policy]
 
 
 @dataclass(frozen=True)
@@ -35,28 +38,43 @@ class GateReplay:
 
 
 class Trial:
-    """An offline client for one path. It reads no setting, and writes nothing."""
+    """An offline client for one path. It reads no setting, and writes nothing.
 
-    def __init__(self, manifests: Sequence[str], path: StepsFile, environment: str) -> None:
+    `manifests` are names and files, or policies that are loaded already. `environment` is for a
+    path that names none.
+    """
+
+    def __init__(
+        self,
+        manifests: Sequence[str] | Loaded,
+        path: StepsFile,
+        environment: str = "production",
+    ) -> None:
         self.path = path
         client = partial(
             Kyvvu,
             agent_id=path.agent.agent_id,
-            environment=environment,
+            environment=path.environment or environment,
             risk_classification=risk_class(path.agent.risk_classification),
             declared_tools=path.tools,
-            policy_file=manifests,
             policy_ttl_seconds=1e9,
             log_location="none",
             isolated=True,
         )
-        self.kyvvu = with_needed_rules(lambda plugins: client(plugins=plugins))
+        if isinstance(manifests, Loaded):
+            self.kyvvu = client(policies=[])
+            self.policies = manifests.policies
+            self.kyvvu.agent.program = manifests.program(self.kyvvu.agent.context)
+        else:
+            self.kyvvu = with_needed_rules(
+                lambda plugins: client(policy_file=manifests, plugins=plugins)
+            )
+            self.policies = self.kyvvu.agent.source.policies or []
         agent = self.kyvvu.agent
         # The root is taken as written, and no disk is read for it.
         agent.context = replace(
             agent.context, project_root=path.agent.project_root, resolve_links=None
         )
-        self.policies = agent.source.policies or []
 
     def registration(self) -> EvalResult:
         """Judged on the side, so that it changes no step's verdict."""
@@ -77,7 +95,7 @@ class Trial:
                 self.kyvvu.runner.record_boundary(task, self.implied_start(), force=True)
             for index, step in enumerate(steps):
                 try:
-                    decisions.append(Decision(step, self._take(task, step)))
+                    decisions.append(self._take(task, step))
                 except TaskStateError as error:
                     cause = str(error).replace(f"Task {task.id!r}", "the task")
                     raise TaskStateError(f"steps[{index}] ({step.step_name}): {cause}.") from None
@@ -102,7 +120,7 @@ class Trial:
         *_, gated, retried = self.decisions([*self.path.steps[: index + 1], gate, blocked.step])
         return GateReplay(blocked, gated.result, retried.result)
 
-    def _take(self, task: Task, written: TrialStep) -> EvalResult:
+    def _take(self, task: Task, written: TrialStep) -> Decision:
         runner = self.kyvvu.runner
         step = described(written)
         try:
@@ -113,8 +131,10 @@ class Trial:
             else:
                 runner.record_step(task, step, written.output)
         except KyvvuBlockedError as block:
-            return block.result
-        return EvalResult(step.verdict, step, step.causes, recorded_seq=step.seq)
+            result = block.result
+        else:
+            result = EvalResult(step.verdict, step, step.causes, recorded_seq=step.seq)
+        return Decision(written, result, frozenset(each.policy for each in step.verdict.violations))
 
 
 def described(written: TrialStep) -> Step:

@@ -3,17 +3,22 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Callable
 from datetime import datetime
+from typing import Any, Literal, TypeVar
 
 from pydantic import AwareDatetime, Field, ValidationError, field_validator, model_validator
 
 from kyvvu_core.behavior import check_no_payload, checked_pair, checked_text
 from kyvvu_core.capture import checked_json
-from kyvvu_core.document import parse, read_bytes
+from kyvvu_core.document import Document, parse, read_bytes
 from kyvvu_core.errors import LoadError
 from kyvvu_core.rules.base import JsonValue, Kind
 from kyvvu_core.validation import Problem, StrictModel, problems
 from kyvvu_core.values import JsonObject
+
+ModelT = TypeVar("ModelT", bound=StrictModel)
+EnvironmentName = Literal["development", "qa", "staging", "production"]
 
 
 class TrialAgent(StrictModel):
@@ -53,6 +58,8 @@ class TrialStep(StrictModel):
     input: JsonObject | None = None
     output: JsonObject | None = None
     timestamp: AwareDatetime | None = Field(default=None, strict=False)
+    expect: Literal["allow", "warn", "block"] | None = None
+    violates: list[str] | None = None
 
     @field_validator("timestamp")
     @classmethod
@@ -73,6 +80,7 @@ class TrialStep(StrictModel):
 
 class StepsFile(StrictModel):
     agent: TrialAgent = Field(default_factory=TrialAgent)
+    environment: EnvironmentName | None = None
     steps: list[TrialStep] = Field(min_length=1)
 
     @property
@@ -90,19 +98,27 @@ class StepsFile(StrictModel):
 
 
 def load_steps(path: str | os.PathLike[str]) -> StepsFile:
+    return load_file(path, "Steps", lambda data: StepsFile)[0]
+
+
+def load_file(
+    path: str | os.PathLike[str], sort: str, model_for: Callable[[Any], type[ModelT]]
+) -> tuple[ModelT, Document]:
     source = os.fspath(path)
-    summary = f"Steps file is invalid and was not loaded: {source}"
+    summary = f"{sort} file is invalid and was not loaded: {source}"
     try:
         document = parse(read_bytes(path), source)
     except OSError as error:
         raise LoadError(summary, [f"cannot read the file: {error.strerror}. [{source}]"]) from None
     except LoadError as error:
         raise LoadError(summary, error.errors) from None
+    model = model_for(document.data)
+    items, label = ("steps", "step_name") if "steps" in model.model_fields else ("paths", "name")
     if not isinstance(document.data, dict):
-        problem = Problem((), "a steps file must be a mapping with a 'steps' list.")
+        problem = Problem((), f"a {sort.lower()} file must be a mapping with a {items!r} list.")
         raise LoadError(summary, [document.report(problem)])
     try:
-        return StepsFile.model_validate(document.data)
+        return model.model_validate(document.data), document
     except ValidationError as error:
-        reports = [document.report(problem, "steps", "step_name") for problem in problems(error)]
+        reports = [document.report(problem, items, label) for problem in problems(error)]
         raise LoadError(summary, reports) from None

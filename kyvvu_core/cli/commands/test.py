@@ -1,0 +1,78 @@
+"""`kyvvu test`."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from typing import Annotated
+
+import typer
+
+from kyvvu_core.cli.terminal import fail, say
+from kyvvu_core.errors import LoadError
+from kyvvu_core.manifest import Policy
+from kyvvu_core.trial import SUFFIXES
+from kyvvu_core.trial.suite import Suite
+
+app = typer.Typer(add_completion=False)
+
+
+@app.command()
+def run_tests(
+    paths: Annotated[
+        list[str] | None,
+        typer.Argument(help="Test files, or folders to search for *.kyvvu.yaml. Default: here."),
+    ] = None,
+    manifest: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--manifest", "-m", help="Test this manifest, not the files' own (repeatable)."
+        ),
+    ] = None,
+) -> None:
+    """Run paths that say which verdicts they expect."""
+    files = list(dict.fromkeys(file for path in paths or ["."] for file in _files(path)))
+    if not files:
+        fail(f"No *{SUFFIXES[0]} file was found in {', '.join(paths or ['this folder'])}")
+    passed = failed = 0
+    policies: dict[bytes, Policy] = {}
+    fired: set[bytes] = set()
+    for file in files:
+        try:
+            suite = Suite(file, manifest or ())
+        except LoadError as error:
+            failed += 1
+            say(f"{file}: {error.summary}", "ERROR  ", whole=True)
+            for problem in error.errors:
+                say(problem, "  - ", whole=True)
+            continue
+        policies.update((policy.fingerprint, policy) for policy in suite.loaded.at())
+        for case in suite.cases:
+            outcome = suite.run(case)
+            fired.update(policy.fingerprint for policy in outcome.fired)
+            for failure in outcome.failures:
+                say(failure, "FAIL  ", whole=True)
+            failed += bool(outcome.failures)
+            passed += not outcome.failures
+
+    if silent := [policy for key, policy in policies.items() if key not in fired]:
+        say("No test made these policies fire:")
+        for policy in silent:
+            say(f"{policy.name} ({policy.manifest_name})", "  - ")
+    say(f"{passed} passed, {failed} failed; {len(fired)} of {len(policies)} step policies fired.")
+    raise typer.Exit(bool(failed))
+
+
+def _files(path: str) -> Iterator[str]:
+    if not os.path.isdir(path):
+        yield path
+    for folder, inner, names in os.walk(path):
+        inner[:] = sorted(name for name in inner if not _is_foreign(os.path.join(folder, name)))
+        found = (name for name in sorted(names) if name.endswith(SUFFIXES))
+        yield from (os.path.join(folder, name).removeprefix("./") for name in found)
+
+
+def _is_foreign(folder: str) -> bool:
+    name = os.path.basename(folder)
+    is_environment = os.path.exists(os.path.join(folder, "pyvenv.cfg"))
+    return name.startswith(".") or name == "node_modules" or is_environment

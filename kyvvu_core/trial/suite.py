@@ -1,0 +1,112 @@
+"""Test files: named paths whose steps say which verdict they expect."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from pydantic import Field
+
+from kyvvu_core.errors import TaskStateError
+from kyvvu_core.manifest import BASELINE, Policy, bundled_manifests
+from kyvvu_core.trial.loaded import Loaded
+from kyvvu_core.trial.run import Decision, Trial
+from kyvvu_core.trial.steps_file import EnvironmentName, StepsFile, TrialAgent, load_file
+from kyvvu_core.validation import Place, StrictModel, did_you_mean
+from kyvvu_core.values import printable
+
+
+class NamedPath(StepsFile):
+    name: str = Field(min_length=1)
+    description: str | None = None
+
+
+class SuiteFile(StrictModel):
+    manifests: list[str] | None = Field(default=None, min_length=1)
+    agent: TrialAgent = Field(default_factory=TrialAgent)
+    environment: EnvironmentName | None = None
+    paths: list[NamedPath] = Field(min_length=1)
+
+
+class Case(NamedTuple):
+    name: str
+    path: StepsFile
+    place: Place
+
+
+@dataclass(frozen=True)
+class Outcome:
+    failures: list[str]
+    """Each begins with its file and line."""
+    fired: frozenset[Policy]
+
+
+class Suite:
+    """A test file, or a steps file as a suite of one path. `manifests` replace the file's own."""
+
+    def __init__(self, file: str | os.PathLike[str], manifests: Sequence[str] = ()) -> None:
+        written, self.document = load_file(file, "Test", _model_for)
+        if isinstance(written, SuiteFile):
+            self.cases = [
+                Case(path.name, _with_defaults(path, written), ("paths", index))
+                for index, path in enumerate(written.paths)
+            ]
+            manifests = manifests or [_beside(file, name) for name in written.manifests or ()]
+        else:
+            assert isinstance(written, StepsFile)
+            self.cases = [Case(Path(file).name, written, ())]
+        self.manifests = list(manifests or BASELINE)
+        self.loaded = Loaded.from_files(self.manifests)
+
+    def run(self, case: Case) -> Outcome:
+        try:
+            decisions = Trial(self.loaded, case.path).decisions()
+        except TaskStateError as error:
+            return Outcome([self._failure(case, (), f"cannot run: {error}")], frozenset())
+        failures = [
+            self._failure(case, ("steps", index), f"step {index + 1} {each.step.step_name}: {text}")
+            for index, each in enumerate(decisions)
+            if (text := "; ".join(self._surprises(each)))
+        ]
+        return Outcome(failures, frozenset().union(*(each.violated for each in decisions)))
+
+    def _failure(self, case: Case, place: Place, text: str) -> str:
+        line = self.document.line((*case.place, *place))
+        return printable(f"{self.document.source}:{line}: {case.name}: {text}")
+
+    def _surprises(self, decision: Decision) -> Iterator[str]:
+        step, result = decision.step, decision.result
+        violated = [policy.name for policy in result.violated]
+        if step.expect not in (None, result.action):
+            because = f" from {', '.join(map(repr, violated))}" if violated else ""
+            yield f"expected {step.expect}, got {result.action}{because}"
+        if step.violates is None:
+            return
+        known = [policy.name for policy in self.loaded.policies]
+        for name in step.violates:
+            if name not in known:
+                yield f"no policy is named {name!r}.{did_you_mean(name, known)}".rstrip(".")
+            elif name not in violated:
+                yield f"{name!r} was not violated"
+        yield from (f"{name!r} was violated too" for name in violated if name not in step.violates)
+
+
+def _model_for(data: Any) -> type[StrictModel]:
+    is_one_path = isinstance(data, dict) and "steps" in data and "paths" not in data
+    return StepsFile if is_one_path else SuiteFile
+
+
+def _with_defaults(path: NamedPath, suite: SuiteFile) -> StepsFile:
+    agent = path.agent if "agent" in path.model_fields_set else suite.agent
+    return path.model_copy(
+        update={"agent": agent, "environment": path.environment or suite.environment}
+    )
+
+
+def _beside(file: str | os.PathLike[str], manifest: str) -> str:
+    if manifest in bundled_manifests():
+        return manifest
+    return os.path.join(os.path.dirname(file) or ".", os.path.expanduser(manifest))
