@@ -1,1 +1,34 @@
-"""Kyvvu for LangChain and LangGraph."""
+"""Kyvvu for LangChain and LangGraph.
+
+The names load on first use, so that the template can be read without LangChain installed.
+"""
+
+from importlib import import_module
+from importlib.util import find_spec
+from typing import TYPE_CHECKING
+
+from kyvvu_core import __version__
+
+__all__ = ["UNSENT", "KyvvuLangChainHandler", "__version__", "missing_replies"]
+
+if TYPE_CHECKING:
+    from kyvvu_langchain.handler import KyvvuLangChainHandler
+    from kyvvu_langchain.messages import missing_replies
+    from kyvvu_langchain.streaming import UNSENT
+else:
+    _MODULES = {
+        "KyvvuLangChainHandler": "handler",
+        "UNSENT": "streaming",
+        "missing_replies": "messages",
+    }
+
+    def __getattr__(name):
+        if name not in _MODULES:
+            raise AttributeError(f"module 'kyvvu_langchain' has no attribute {name!r}")
+        if find_spec("langchain_core") is None:
+            raise ModuleNotFoundError(
+                "kyvvu_langchain needs langchain-core. In a checkout of Kyvvu, run: "
+                "pip install '.[langchain]'",
+                name="langchain_core",
+            )
+        return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)

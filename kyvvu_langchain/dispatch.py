@@ -1,0 +1,111 @@
+"""One callback for both of LangChain's paths, which never waits on an event loop.
+
+A callback is written as a generator. What comes before its `yield` is quick, and runs on the
+stack of the run that fired it. What comes after may wait for a store or a person: under an async
+call it goes to a worker thread, and is awaited before any other handler hears of the event.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import gc
+import os
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
+from functools import cache, wraps
+from typing import Any
+
+from kyvvu_core import KyvvuError
+
+Undo = Callable[[BaseException], None]
+Work = Iterator[Undo | None]
+"""A start yields how to end its run, in case the caller is cancelled while it waits."""
+
+MAX_WAITING = 256
+_DONE: Any = object()
+_collecting_in: int | None = None
+
+
+class callback:
+    def __init__(self, method: Callable[..., Work]) -> None:
+        @wraps(method)
+        def call(*args: Any, **kwargs: Any) -> None:
+            self.run(method(*args, **kwargs))
+
+        @wraps(method)
+        async def call_async(*args: Any, **kwargs: Any) -> None:
+            work = method(*args, **kwargs)
+            if (undo := _advance(work)) is not _DONE:
+                await _finish_in_thread(work, undo)
+
+        self.call, self.call_async = call, call_async
+
+    def __get__(self, handler: object, owner: type | None = None) -> Any:
+        # Only this caller awaits a callback. Any other would drop a coroutine's exception.
+        is_awaited = sys._getframe(1).f_code.co_name == "_ahandle_event_for_handler"
+        return (self.call_async if is_awaited else self.call).__get__(handler, owner)
+
+    def run(self, work: Work) -> None:
+        _finish(work)
+
+
+class ending(callback):
+    """A callback that may also be fired by the garbage collector, for a stream that was dropped."""
+
+    def run(self, work: Work) -> None:
+        outside_collector(_finish, work)
+
+
+def outside_collector(function: Callable[..., None], *arguments: Any) -> None:
+    """The collector may have interrupted this thread while it held a task's lock."""
+    if _collecting_in == threading.get_ident():
+        threading.Thread(target=function, args=arguments).start()
+    else:
+        function(*arguments)
+
+
+def _advance(work: Work) -> Any:
+    try:
+        return next(work, _DONE)
+    except NotImplementedError as error:
+        # LangChain takes this one error for a missing callback, and runs the action.
+        raise KyvvuError("A rule, a plugin or the store raised NotImplementedError") from error
+
+
+def _finish(work: Work) -> None:
+    while _advance(work) is not _DONE:
+        pass
+
+
+async def _finish_in_thread(work: Work, undo: Undo | None) -> None:
+    context = copy_context()
+    running = _workers().submit(context.run, _finish, work)
+    try:
+        await asyncio.shield(asyncio.wrap_future(running))
+    except asyncio.CancelledError as error:
+        if undo:
+            cancelled = error
+            running.add_done_callback(lambda _: undo(cancelled))
+        raise
+    for variable, value in context.items():
+        if variable.get(_DONE) is not value:
+            variable.set(value)
+
+
+@cache
+def _workers() -> ThreadPoolExecutor:
+    """Not the loop's own pool, which a few steps that wait for a person would fill."""
+    return ThreadPoolExecutor(MAX_WAITING, "kyvvu")
+
+
+def _note_collection(phase: str, info: object) -> None:
+    global _collecting_in
+    _collecting_in = threading.get_ident() if phase == "start" else None
+
+
+gc.callbacks.append(_note_collection)
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_workers.cache_clear)

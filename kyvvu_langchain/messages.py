@@ -1,0 +1,145 @@
+"""Reading LangChain's messages: whose words they are, their text, and what they cost."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import fields, is_dataclass
+from typing import Any
+
+from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
+from langchain_core.outputs import LLMResult
+from langchain_core.prompt_values import PromptValue
+from pydantic import BaseModel
+
+from kyvvu_langchain.graph_api import Command
+
+_USER = ("human", "user", "HumanMessageChunk")
+_AI = ("ai", "assistant", "AIMessageChunk")
+_QUESTION_KEYS = ("input", "question", "query", "text", "message", "prompt", "user_input")
+_BACKGROUND_KEYS = ("history", "chat_history", "context", "agent_scratchpad")
+_ANSWER_KEYS = ("output", "answer", "result", "response", "text")
+_USAGE_KEYS = {
+    "input_tokens": "prompt_tokens",
+    "output_tokens": "completion_tokens",
+    "total_tokens": "total_tokens",
+}
+
+
+def content_text(content: Any) -> str:
+    """The text blocks of a message's content: no reasoning, media or tool results."""
+    if isinstance(content, str):
+        return content
+    blocks = content if isinstance(content, list) else ()
+    return "".join(
+        block if isinstance(block, str) else str(block.get("text", ""))
+        for block in blocks
+        if isinstance(block, str) or (isinstance(block, dict) and block.get("type") == "text")
+    )
+
+
+def prompt_text(content: Any) -> str:
+    """All the text that a model is sent in a message, that of documents and results included."""
+    if isinstance(content, list):
+        return "".join(map(prompt_text, content))
+    if isinstance(content, dict):
+        inner = content.get("text") or content.get("content") or content.get("json")
+        return str(inner) if isinstance(inner, dict) else prompt_text(inner)
+    return content if isinstance(content, str) else ""
+
+
+def user_words(inputs: Any) -> str:
+    """What the user said in a run's input, and nothing that a model or a tool did."""
+    return "\n".join(filter(None, _user_texts(inputs)))
+
+
+def _user_texts(inputs: Any) -> Iterator[str]:
+    if isinstance(inputs, Command):
+        yield from [inputs.resume] if isinstance(inputs.resume, str) else ()
+        inputs = inputs.update
+    if isinstance(inputs, PromptValue):
+        inputs = inputs.to_messages()
+    named = None if _spoken(inputs) else _fields(inputs)
+    if named is None:
+        yield from _human(inputs, plain=True)
+        return
+    for key, value in named.items():
+        is_alone = len(named) == 1 and isinstance(value, str) and key not in _BACKGROUND_KEYS
+        yield from _human(value, plain=is_alone or key == "messages" or key in _QUESTION_KEYS)
+
+
+def _human(value: Any, plain: bool) -> Iterator[str]:
+    """With `plain`, text that names no speaker is the user's."""
+    is_many = isinstance(value, (list, tuple)) and not (isinstance(value, tuple) and _spoken(value))
+    for item in value if is_many else [value]:
+        if isinstance(item, str):
+            yield item if plain else ""
+        elif (spoken := _spoken(item)) and spoken[0] in _USER:
+            yield content_text(spoken[1])
+
+
+def _spoken(item: Any) -> tuple[Any, Any] | None:
+    """The role and content of a message, in any of the ways to write one."""
+    if isinstance(item, BaseMessage):
+        return getattr(item, "role", item.type), item.content
+    if isinstance(item, Mapping) and "content" in item and ("role" in item or "type" in item):
+        return item.get("role", item.get("type")), item["content"]
+    if isinstance(item, (list, tuple)) and len(item) == 2 and isinstance(item[0], str):
+        is_role = item[0] in (*_USER, *_AI, "system", "developer", "tool", "function")
+        return (item[0], item[1]) if is_role else None
+    return None
+
+
+def _fields(value: Any) -> Mapping[Any, Any] | None:
+    if isinstance(value, BaseModel):
+        return dict(value)
+    if is_dataclass(value):
+        return {each.name: getattr(value, each.name, None) for each in fields(value)}
+    return value if isinstance(value, Mapping) else None
+
+
+def answer_text(outputs: Any) -> str | None:
+    """The words of a run's answer, if its output has the usual shape."""
+    if isinstance(outputs, str):
+        return outputs
+    if spoken := _spoken(outputs):
+        return content_text(spoken[1])
+    if isinstance(outputs, list):
+        return answer_text(outputs[-1]) if outputs and _spoken(outputs[-1]) else None
+    named = _fields(outputs) or {}
+    found = (named.get(key) for key in (*_ANSWER_KEYS, "messages"))
+    texts = [answer_text(each) for each in found if isinstance(each, (str, list, BaseMessage))]
+    return "\n".join(dict.fromkeys(filter(None, texts))) or None
+
+
+def reply_text(response: LLMResult) -> str:
+    return "\n".join(each.text for choices in response.generations for each in choices)
+
+
+def usage_properties(response: LLMResult | None) -> dict[str, Any] | None:
+    if response is None:
+        return None
+    first = next((each for choices in response.generations for each in choices), None)
+    usage = getattr(getattr(first, "message", None), "usage_metadata", None)
+    usage = usage or (response.llm_output or {}).get("token_usage")
+    if not isinstance(usage, Mapping) or not usage:
+        return None
+    return {"usage": {key: usage.get(key, usage.get(old, 0)) for key, old in _USAGE_KEYS.items()}}
+
+
+def missing_replies(
+    messages: Iterable[BaseMessage], reason: object = "The call did not run."
+) -> list[ToolMessage]:
+    """A reply to each tool call in `messages` that has none, such as one that was blocked.
+
+    Providers refuse a conversation with an unanswered call, so send these before the next turn.
+    """
+    waiting: dict[str | None, str] = {}
+    for message in messages:
+        if isinstance(message, AIMessage):
+            waiting |= {call["id"]: call["name"] for call in message.tool_calls}
+        elif isinstance(message, ToolMessage):
+            waiting.pop(message.tool_call_id, None)
+    return [
+        ToolMessage(str(reason), tool_call_id=call_id, name=name, status="error")
+        for call_id, name in waiting.items()
+    ]

@@ -1,0 +1,201 @@
+"""A graph's run from one pause to the next: paused tools, and people's answers about calls.
+
+What must outlive a pause is in the task, as the `meta` of an `interrupt` gate that stays in
+flight until the graph goes on. So any handler, in any process, can resume it.
+"""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections.abc import Iterable, Iterator, Mapping
+from hashlib import sha256
+from typing import Any
+from uuid import uuid4
+
+import orjson
+
+from kyvvu_core import Approval, Call, Step, captured
+from kyvvu_langchain.graph_api import Command
+from kyvvu_langchain.turn import Turn, is_resuming
+
+_PAUSE = "langgraph.pause"
+_DECISIONS = {"approve": "pass", "edit": "pass", "reject": "deny", "respond": "deny"}
+_REVIEWER = "HumanInTheLoopMiddleware"
+
+
+class GraphRun:
+    """The outermost graph of a run. Its subgraphs and nested agents are part of it."""
+
+    def __init__(self, turn: Turn, thread: str | None, inputs: Any, is_subgraph: bool) -> None:
+        self.turn, self.thread = turn, thread
+        self.resumes = is_resuming(inputs)
+        self.is_ready = False
+        self.interrupts: list[Any] | None = None
+        """Set once it has paused."""
+        self._is_subgraph = is_subgraph
+        self._answer = inputs.resume if isinstance(inputs, Command) else None
+        self._getting_ready = threading.Lock()
+        self._reviews: dict[str, Any] = {}
+        self._approved: dict[str, list[str]] = {}
+        self._paused: dict[str, list[int]] = {}
+
+    def get_ready(self, first_node: Mapping[str, Any] | None) -> None:
+        """Before any node runs. Only this run's own first nodes wait here for each other."""
+        with self._getting_ready:
+            if self.is_ready:
+                return
+            try:
+                if first_node and self._is_fresh(first_node):
+                    self.turn.forget_history(self.thread)
+                self._take_over()
+                self.turn.hear()
+            except BaseException as error:
+                self.turn.stopped = error
+                raise
+            finally:
+                self.is_ready = True
+
+    def _is_fresh(self, node: Mapping[str, Any]) -> bool:
+        if self.resumes or self._is_subgraph or self.thread is None:
+            return False
+        # An entry point, or a branch from the start, runs one step before any other node.
+        first = 0 if "__start__" in node.get("langgraph_triggers", ()) else 1
+        return node.get("langgraph_step") == first
+
+    def _take_over(self) -> None:
+        turn = self.turn
+        for gate in list(turn.task.in_flight.values()):
+            pause = (gate.meta or {}).get(_PAUSE)
+            if not pause or pause["thread"] != self.thread:
+                continue
+            # Of two runs that resume at once, only the one that ends the gate takes what it holds.
+            claim = uuid4().hex
+            turn.runner.finish_step(gate, claim, decision="deny")
+            if gate.output and gate.output.get("result") == claim:
+                pause = captured(pause)
+                self._paused = pause["paused"]
+                if self.resumes:
+                    self._reviews, self._approved = pause["reviews"], pause["approved"]
+        if self.resumes:
+            self._read_answers()
+        else:
+            self._abandon_paused()
+
+    def _read_answers(self) -> None:
+        if not self._reviews or not isinstance(answer := captured(self._answer), dict):
+            return
+        for interrupt_id, requests in list(self._reviews.items()):
+            given = answer.get(interrupt_id, answer if len(self._reviews) == 1 else None)
+            decisions = given.get("decisions", [given]) if isinstance(given, dict) else None
+            if _answers(decisions, requests):
+                del self._reviews[interrupt_id]
+                for request, decision in zip(requests, decisions or (), strict=True):
+                    self._decide(request, decision)
+
+    def _decide(self, request: dict[str, Any], decision: dict[str, Any]) -> None:
+        name, digest = request["name"], request["call"]
+        if decision["type"] == "edit":
+            name = str(decision["edited_action"].get("name"))
+            digest = self._digest(name, decision["edited_action"].get("args"))
+        task, verdict = self.turn.task, _DECISIONS[decision["type"]]
+        approval = Approval(str(decision.get("by") or _REVIEWER), decision.get("message"))
+        call = Call(task.id, "step.resource", None, name, None, {})
+        self.turn.runner.note_decision(task, call, approval, verdict)
+        if verdict == "pass":
+            self._approved.setdefault(digest, []).append(approval.by)
+
+    def begin_tool(self, step: Step, name: str, given: Any, call_id: str | None) -> Step:
+        """The step of a call that starts: its own again if it had paused, or else `step`."""
+        task = self.turn.task
+        seq = self._paused and _take(self._paused, self._digest(name, given, call_id))
+        if seq and (paused := task.in_flight.get(seq)):
+            paused.began = time.perf_counter()
+            return paused
+        digest = self._digest(name, given) if self._approved else ""
+        if by := _take(self._approved, digest):
+            step.approval = Approval(by)
+        try:
+            return self.turn.runner.begin_step(task, step)
+        except BaseException:
+            if by:
+                self._approved[digest].append(by)
+            raise
+
+    def hold_tool(self, step: Step, name: str, given: Any, call_id: str | None) -> None:
+        """The tool has paused. Its step stays in flight, for its next start."""
+        self._paused.setdefault(self._digest(name, given, call_id), []).append(step.seq)
+
+    def pause(self, interrupts: Iterable[Any]) -> None:
+        self.interrupts = list(interrupts)
+
+    def end(self, error: BaseException | None) -> None:
+        if self.interrupts is not None:
+            self._reviews = {
+                each.id: requests
+                for each in self.interrupts
+                if (requests := list(self._requests(each.value)))
+            }
+            self._record_pause()
+        elif error and self._reviews and self._answer is not None:
+            self._record_pause()  # The graph refused the answer, and is still waiting for one.
+        else:
+            self._abandon_paused()
+
+    def _record_pause(self) -> None:
+        turn = self.turn
+        text = "\n".join(str(each.value) for each in self.interrupts or ())
+        gate = turn.step("on_interrupt", "step.gate", None, "interrupt", interrupt=text)
+        held = {"reviews": self._reviews, "approved": self._approved, "paused": self._paused}
+        if self.thread is not None and any(any(each.values()) for each in held.values()):
+            gate.meta = {_PAUSE: captured({"thread": self.thread, **held})}
+            turn.runner.begin_step(turn.task, gate)
+        else:
+            turn.runner.record_step(turn.task, gate, {"status": "interrupted", "decision": "deny"})
+
+    def _requests(self, value: Any) -> Iterator[dict[str, Any]]:
+        """The calls that `HumanInTheLoopMiddleware` shows to a person, in either of its modes."""
+        if not isinstance(value, dict):
+            return
+        asked, configs = value.get("action_requests"), value.get("review_configs")
+        if value.get("type") == "tool_approval":
+            asked, configs = [value], [{}]
+        if not isinstance(asked, list) or not isinstance(configs, list):
+            return
+        for request, config in zip(asked, configs, strict=False):
+            if isinstance(request, dict) and isinstance(config, dict):
+                name = str(request.get("name"))
+                allowed = list(config.get("allowed_decisions", _DECISIONS))
+                call = self._digest(name, request.get("args"))
+                yield {"name": name, "call": call, "allowed": allowed}
+
+    def _abandon_paused(self) -> None:
+        paused, self._paused = self._paused, {}
+        for seq in (seq for each in paused.values() for seq in each):
+            if step := self.turn.task.in_flight.get(seq):
+                self.turn.runner.fail_step(step, "The paused call was not resumed")
+
+    def _digest(self, *call: Any) -> str:
+        """Names a call on record without its arguments."""
+        named = captured([self.turn.task.id, *call])
+        return sha256(orjson.dumps(named, option=orjson.OPT_SORT_KEYS)).hexdigest()
+
+
+def _answers(decisions: Any, requests: list[dict[str, Any]]) -> bool:
+    """Whether the middleware will take these as one decision on each request."""
+    if not isinstance(decisions, list) or len(decisions) != len(requests):
+        return False
+    return all(
+        isinstance(decision, dict)
+        and decision.get("type") in request["allowed"]
+        and decision["type"] in _DECISIONS
+        and (decision["type"] != "edit" or isinstance(decision.get("edited_action"), dict))
+        for decision, request in zip(decisions, requests, strict=True)
+    )
+
+
+def _take(held: dict[str, list[Any]], digest: str) -> Any:
+    try:
+        return held[digest].pop()
+    except (KeyError, IndexError):
+        return None

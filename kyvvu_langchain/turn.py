@@ -1,0 +1,159 @@
+"""A turn: one root run, the task that it belongs to, and the messages at its two ends."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+from kyvvu_core import KyvvuBlockedError, KyvvuRunner, Step, Task, TaskClosedError, captured
+from kyvvu_langchain.graph_api import Command
+from kyvvu_langchain.messages import answer_text, user_words
+
+START = {"event": "on_chain_start", "name": "chain"}
+END = {"event": "on_chain_end", "name": "chain"}
+ERROR = {"event": "on_chain_error", "name": "chain"}
+_TURN_END = {"task": {"reason": "turn_end"}}
+
+
+def thread_key(thread: str) -> str:
+    return f"langgraph:{thread}"
+
+
+def is_resuming(inputs: Any) -> bool:
+    return inputs is None or isinstance(inputs, Command)
+
+
+class Turn:
+    """It joins the caller's task, or goes on with its thread's, or has a task of its own."""
+
+    task: Task
+    inputs: Any = None
+    speaks = False
+    """Whether its input and output are messages. Those of a lone tool call are not."""
+    is_nested = False
+    """Whether other work started it, so that its input is not the user's."""
+    is_streamed = False
+    resumes = False
+    is_paused = False
+    has_acted = False
+    has_answered = False
+    stopped: BaseException | None = None
+    """Why nothing more may start in it."""
+    _is_open = False
+    _has_history = False
+    _has_heard = False
+
+    def __init__(self, runner: KyvvuRunner, joined: Task | None) -> None:
+        self.runner = runner
+        self.joined = joined
+        self.thread_id: Any = None
+        self.thread: str | None = None
+        """The thread whose task this is."""
+        self.start_context: dict[str, Any] = {}
+
+    def open(self, *, may_be_fresh: bool = False) -> None:
+        """With `may_be_fresh`, a graph's first node will tell whether the thread's past counts."""
+        if self.joined:
+            self.task = self.joined
+            # A step that is still running may be the tool that is making this call.
+            running = {each.kind for each in list(self.task.in_flight.values())}
+            self.is_nested |= bool(running - {"step.model", "step.gate"})
+        elif self.thread is None:
+            self.task = self._start()
+        else:
+            self._has_history = True
+            self.task = self.runner.task_for(thread_key(self.thread), self._start)
+        self._is_open, self._has_heard = True, False
+        # A refusal must come now if it can, before the graph saves the input.
+        if not (may_be_fresh and self._has_history) or self._is_refused_on_any_path():
+            self.hear()
+
+    def _start(self) -> Task:
+        self._has_history = False
+        about = {"langgraph": {"thread_id": captured(self.thread_id)}}
+        return self.runner.open_task(
+            {**START, **self.start_context, "inputs": self.inputs},
+            properties=None if self.thread_id is None else about,
+            key=None if self.thread is None else thread_key(self.thread),
+        )
+
+    def _is_refused_on_any_path(self) -> bool:
+        block = self.runner.check_step(self.task, self._incoming())
+        violated = block.result.violated if block else ()
+        return any(each.severity == "critical" and not each.caused_by for each in violated)
+
+    def hear(self) -> None:
+        """Begin the turn on record, once."""
+        if self._has_heard or not self.speaks:
+            return
+        self._has_heard = True
+        if self._has_history and not self.resumes:
+            # The last turn may never have ended: it was paused, dropped or killed.
+            self._lapse("turn_start")
+        if not self.resumes or user_words(self.inputs) or getattr(self.inputs, "update", None):
+            self.runner.record_step(self.task, self._incoming())
+
+    def hear_rest(self, inputs: Any) -> None:
+        """A streamed chain has revealed its whole input, which may have come in pieces."""
+        if inputs is not self.inputs and self.speaks:
+            self.inputs = inputs
+            self.runner.record_step(self.task, self._incoming())
+
+    def move_to(self, thread_id: Any) -> None:
+        """A graph inside has named its thread. Work that is already under way keeps its task."""
+        if not (self.joined or self.has_acted or self.thread is not None):
+            self.thread_id, self.thread = thread_id, str(thread_id)
+            self._start_again()
+
+    def forget_history(self, thread: str | None) -> None:
+        """The thread's checkpoints are gone, and with them all that its task was about."""
+        if self._has_history and thread == self.thread and not self.has_acted:
+            self._start_again()
+
+    def _start_again(self) -> None:
+        self._is_open = False
+        with suppress(KyvvuBlockedError):
+            self.runner.close_task(self.task, END)
+        self.open()
+
+    def step(self, event: str, kind: str, verb: str | None, name: str, **input: Any) -> Step:
+        context = {"event": event, "kind": kind, "verb": verb, "name": name}
+        given = {key: value for key, value in input.items() if value is not None}
+        return self.runner.build_step({**context, "task_id": self.task.id, **given}, given)
+
+    def _incoming(self) -> Step:
+        text = None if self.is_nested else user_words(self.inputs) or None
+        return self.step(
+            "on_message_in", "step.message", "GET", "user_input", inputs=self.inputs, text=text
+        )
+
+    def outgoing(self, outputs: Any) -> Step:
+        text = answer_text(outputs)
+        return self.step(
+            "on_message_out", "step.message", "POST", "agent_response", outputs=outputs, text=text
+        )
+
+    def answer(self, outputs: Any) -> None:
+        if self.speaks and not self.has_answered:
+            self.has_answered = True
+            # A chain around a paused graph may still make an answer of the graph's state.
+            if not (self.is_paused and (outputs is None or isinstance(outputs, Mapping))):
+                self.runner.record_step(self.task, self.outgoing(outputs))
+
+    def close(self, outputs: Any, error: BaseException | None) -> None:
+        was_open, self._is_open = self._is_open, False
+        if not was_open or self.joined:
+            return
+        if self.thread is None:
+            context = ERROR if error else {**END, "outputs": outputs}
+            self.runner.close_task(self.task, context, error)
+        elif self.speaks and not self.is_paused:
+            with suppress(TaskClosedError):
+                self._lapse("turn_end", error)
+
+    def _lapse(self, name: str, error: BaseException | None = None) -> None:
+        properties = {**_TURN_END, **({"error_type": type(error).__name__} if error else {})}
+        context = {"event": "on_turn_end", "name": name}
+        step = self.runner.build_boundary("task.idle", context, properties)
+        self.runner.record_boundary(self.task, step, force=True)
