@@ -1,0 +1,192 @@
+"""Text is judged before the caller gets it, and a stream that is dropped leaves nothing open."""
+
+import asyncio
+import gc
+import threading
+
+import pytest
+from chain_support import call, scripted
+from langchain.agents import create_agent
+from langchain_core.output_parsers import StrOutputParser
+from langchain_core.prompts import ChatPromptTemplate
+from support import forbid, policy, rule
+
+from kyvvu_core import KyvvuBlockedError, draft
+from kyvvu_langchain import UNSENT
+
+HI = {"messages": [("user", "hi")]}
+OUTGOING = rule("current_is", kind="step.message", verb="POST")
+DISCLOSE = policy("step_requires_gate", target_kinds=["step.message"], target_verb="POST")
+
+
+def matches(pattern, field="input.text"):
+    return rule("field_matches_regex", field=field, pattern=pattern)
+
+
+def chain(model):
+    return ChatPromptTemplate([("user", "{question}")]) | model | StrOutputParser()
+
+
+def by_model(model, config, seen):
+    seen.extend(each.text for each in model.stream("hi", config))
+
+
+def by_chain(model, config, seen):
+    seen.extend(chain(model).stream({"question": "hi"}, config))
+
+
+def by_messages(model, config, seen):
+    stream = create_agent(model).stream(HI, config, stream_mode="messages")
+    seen.extend(each.text for each, _ in stream)
+
+
+def by_events(model, config, seen):
+    async def main():
+        async for event in create_agent(model).astream_events(HI, config, version="v2"):
+            if event["event"] == "on_chat_model_stream":
+                seen.append(event["data"]["chunk"].text)
+
+    asyncio.run(main())
+
+
+def by_events_v3(model, config, seen):
+    async def main():
+        stream = await create_agent(model).astream_events(HI, config, version="v3")
+        async for message in stream.messages:
+            async for text in message.text:
+                seen.append(text)
+
+    asyncio.run(main())
+
+
+@pytest.fixture(params=[by_model, by_chain, by_messages, by_events, by_events_v3])
+def stream(request):
+    return request.param
+
+
+def released(stream, config, *tokens, **settings):
+    """The text that the caller got, and whether the stream was then blocked."""
+    seen = []
+    try:
+        stream(scripted(tokens, **settings), config, seen)
+    except KyvvuBlockedError:
+        return "".join(seen), True
+    return "".join(seen), False
+
+
+@pytest.mark.parametrize("whole", [False, True])
+def test_an_answer_blocked_whatever_it_says_releases_nothing(govern, stream, whole):
+    g = govern(DISCLOSE)
+    assert released(stream, g.config(), "a", "b", disable_streaming=whole) == ("", True)
+    assert g.statuses("agent_response") == ["blocked"]
+    assert not g.kv.active_task_ids
+
+
+def test_a_graphs_updates_are_judged_before_they_are_seen(govern):
+    with pytest.raises(KyvvuBlockedError):
+        next(create_agent(scripted("hello")).stream(HI, govern(DISCLOSE).config()))
+
+
+@pytest.mark.parametrize("field", ["input.text", "input.outputs"])
+def test_the_token_that_completes_a_match_is_withheld(govern, stream, field):
+    g = govern(forbid(OUTGOING, matches("top secret", field)))
+    assert released(stream, g.config(), "it is to", "p sec", "ret", "!") == ("it is top sec", True)
+    assert released(stream, g.config(), "it is to", "p sec", "tion") == ("it is top section", False)
+
+
+def test_a_handler_given_twice_hears_each_token_once(govern):
+    g = govern(forbid(OUTGOING, matches("secret")))
+    assert released(by_chain, {"callbacks": [g.handler] * 2}, "se", "cr", "et") == ("secr", True)
+
+
+@pytest.mark.parametrize(
+    "condition",
+    [rule("not", condition=matches("an AI")), matches("^.{0,5}$"), matches(r"am\z")],
+    ids=["required words", "too short", "ending"],
+)
+def test_what_more_text_could_put_right_is_judged_at_the_end(govern, condition):
+    config = govern(forbid(OUTGOING, condition)).config()
+    assert released(by_chain, config, "I", " am", " an AI") == ("I am an AI", False)
+    assert released(by_chain, config, "I", " am") == ("I am", True)
+
+
+def test_an_escaped_dollar_is_no_anchor(govern):
+    config = govern(forbid(OUTGOING, matches(r"\$\d|[$]x"))).config()
+    assert released(by_chain, config, "pay $", "5") == ("pay $", True)
+
+
+def test_the_answer_may_require_the_model_that_is_writing_it(govern):
+    targets = {"target_kinds": ["step.message"], "target_verb": "POST"}
+    g = govern(policy("step_requires_predecessor", required_kind="step.model", **targets))
+    assert released(by_chain, g.config(), "a", "b") == ("ab", False)
+
+
+def test_a_long_answer_is_searched_in_linear_time_with_no_false_match(govern, monkeypatch):
+    searched, pattern_search = [], draft.pattern_search
+
+    def counting(patterns):
+        search = pattern_search(patterns)
+        return lambda text: searched.append(len(text)) or search(text)
+
+    monkeypatch.setattr(draft, "pattern_search", counting)
+    g = govern(forbid(OUTGOING, matches(r"^b|\bb|secret")))
+    tokens = ["ab" * 50 + "b"] * 2000
+    assert released(by_model, g.config(), *tokens, "sec", "ret") == ("".join(tokens) + "sec", True)
+    assert sum(searched) < 2 * len(tokens) * draft.WINDOW
+
+
+def test_a_match_longer_than_the_window_is_found_soon_after(govern):
+    g = govern(forbid(OUTGOING, matches("BEGIN.*END")))
+    filler = ["x" * 100] * 100
+    text, blocked = released(by_model, g.config(), "BEGIN", *filler, "END", *filler)
+    assert blocked
+    assert len(text) < 11_500
+
+
+def test_tool_calls_and_unsent_text_are_not_the_answer(govern, desk):
+    g = govern(forbid(OUTGOING, matches("secret")))
+    redacted = chain(scripted("a secret", tags=[UNSENT])) | (lambda text: text[:1])
+    assert list(redacted.stream({"question": "hi"}, g.config())) == ["a"]
+    g = govern(DISCLOSE)
+    desk.pay.func = lambda amount: g.handler.gate("disclosed", decision="pass")
+    agent = create_agent(scripted(call("pay", amount=1), "done"), desk.tools)
+    assert "done" in [each.text for each, _ in agent.stream(HI, g.config(), stream_mode="messages")]
+
+
+STREAMS = {
+    "model": lambda model: (model, "hi", {}),
+    "chain": lambda model: (chain(model), {"question": "hi"}, {}),
+    "agent": lambda model: (create_agent(model), HI, {"stream_mode": "messages"}),
+}
+
+
+@pytest.mark.parametrize("how", ["close", "drop", "collect", "aclose"])
+@pytest.mark.parametrize("make", STREAMS.values(), ids=STREAMS)
+def test_an_abandoned_stream_leaks_no_task(govern, make, how):
+    g = govern()
+    runnable, input, options = make(scripted("one two three"))
+
+    async def close_early():
+        stream = runnable.astream(input, g.config(), **options)
+        await anext(stream)
+        await stream.aclose()
+
+    if how == "aclose":
+        asyncio.run(close_early())
+    else:
+        held = [runnable.stream(input, g.config(), **options)]
+        next(held[0])
+        runnable.invoke(input, g.config())
+        assert (g.task_count(), len(g.kv.active_task_ids)) == (2, 1)
+        if how == "close":
+            held[0].close()
+        if how == "collect":
+            held.append(held)
+        before = set(threading.enumerate())
+        del held
+        gc.collect()
+        for thread in set(threading.enumerate()) - before:
+            thread.join()
+    assert not g.kv.active_task_ids
+    runnable.invoke(input, g.config())
+    assert g.records[-1]["kind"] == "task.end"
