@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Collection
 
-from kyvvu_core.engine import Program, Verdict
+from kyvvu_core.engine import Program, State, Verdict
 from kyvvu_core.rules.fields import Matches, pattern_search
 from kyvvu_core.runner import KyvvuRunner
 from kyvvu_core.step import Step
@@ -23,12 +23,18 @@ class Draft:
 
     A policy refuses a draft only if no way of going on could satisfy it: a pattern that has
     been found stays found, and every other question about the input is still open.
+    `writer` is the step in flight that makes the text, and will have completed before it is sent.
     """
 
     def __init__(
-        self, runner: KyvvuRunner, task: Task, step: Step, fields: Collection[str]
+        self,
+        runner: KyvvuRunner,
+        task: Task,
+        step: Step,
+        fields: Collection[str],
+        writer: Step | None = None,
     ) -> None:
-        self._runner, self._task, self._step = runner, task, step
+        self._runner, self._task, self._step, self._writer = runner, task, step, writer
         self._paths = {("input",), *(("input", field) for field in fields)}
         self._pieces: list[str] = []
         self._tail = ""
@@ -61,6 +67,7 @@ class Draft:
     def _prepare(self, program: Program) -> None:
         self._program = program
         self._on_input = self._found = self._searched = 0
+        self._awaited = self._permitted_by_writer(program)
         self._bits, patterns = [], []
         evaluated = program.plans[self._step.pair].evaluated
         for index, atom in enumerate(program.atoms):
@@ -73,6 +80,15 @@ class Draft:
         # The tail's first character is only context, so that `^` and `\b` keep their meaning.
         self._in_tail = pattern_search(tuple(f".(?:{pattern})" for pattern in patterns))
 
+    def _permitted_by_writer(self, program: Program) -> int:
+        """The machines that hold once the writer has completed, whatever came before it."""
+        if (writer := self._writer) is None:
+            return 0
+        done = Step(writer.pair, writer.step_name, writer.properties, writer.input, writer.at)
+        done.output, state = {"status": "success"}, State(program)
+        state.replay(done)
+        return state.holding & ~program.holding_at_start & program.machines & ~program.negated
+
     def _search(self) -> None:
         if self._length == len(self._tail) or self._length >= self._searched * _GROWTH:
             self._searched = self._length
@@ -84,7 +100,8 @@ class Draft:
 
     def _hopeless(self, verdict: Verdict, program: Program) -> frozenset[str]:
         true, false, _ = program.truth(verdict.facts)
-        true, false = true | self._on_input, (false | self._on_input) & ~self._found
+        true |= self._on_input | self._awaited
+        false = (false | self._on_input) & ~self._found
         return frozenset(
             policy.name
             for policy, formula, _ in program.plans[self._step.pair].policies

@@ -9,17 +9,17 @@ from typing import TYPE_CHECKING
 
 from kyvvu_core import __version__
 
-__all__ = ["UNSENT", "KyvvuLangChainHandler", "__version__", "missing_replies"]
+__all__ = ["UNSENT", "KyvvuLangChainHandler", "__version__", "tool_replies"]
 
 if TYPE_CHECKING:
     from kyvvu_langchain.handler import KyvvuLangChainHandler
-    from kyvvu_langchain.messages import missing_replies
+    from kyvvu_langchain.messages import tool_replies
     from kyvvu_langchain.streaming import UNSENT
 else:
     _MODULES = {
         "KyvvuLangChainHandler": "handler",
         "UNSENT": "streaming",
-        "missing_replies": "messages",
+        "tool_replies": "messages",
     }
 
     def __getattr__(name):

@@ -225,7 +225,7 @@ class KyvvuLangChainHandler(KyvvuRunner, GraphCallbackHandler):
         if (run.pieces_heard - 1) % run.listeners == 0:
             yield None
             if channel not in releases:
-                releases[channel] = Release(run.turn)
+                releases[channel] = Release(run.turn, run.step)
             releases[channel].add(text)
 
     @ending
@@ -241,7 +241,8 @@ class KyvvuLangChainHandler(KyvvuRunner, GraphCallbackHandler):
                 run.turn.hear_rest(event["inputs"])
             if run.owns_graph:
                 run.end_graph(None)
-                run.turn.has_answered = run.is_root and run.turn.is_paused
+                if run.is_root and run.turn.is_paused:
+                    run.turn.speaks = False
 
     @ending
     def on_llm_end(self, response: LLMResult, **event: Any) -> Work:
@@ -253,7 +254,7 @@ class KyvvuLangChainHandler(KyvvuRunner, GraphCallbackHandler):
             self.finish_step(step, text, properties=usage_properties(response))
             # A model that does not stream hands a streamed run its whole text at once.
             if text and run.releases == {} and run.turn.is_streamed and not run.in_tool:
-                Release(run.turn).add(text)
+                Release(run.turn, run.step).add(text)
 
     @ending
     def on_tool_end(self, output: Any, **event: Any) -> Work:

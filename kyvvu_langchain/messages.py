@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import fields, is_dataclass
+from functools import partial
 from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
@@ -126,20 +127,20 @@ def usage_properties(response: LLMResult | None) -> dict[str, Any] | None:
     return {"usage": {key: usage.get(key, usage.get(old, 0)) for key, old in _USAGE_KEYS.items()}}
 
 
-def missing_replies(
+def tool_replies(
     messages: Iterable[BaseMessage], reason: object = "The call did not run."
 ) -> list[ToolMessage]:
-    """A reply to each tool call in `messages` that has none, such as one that was blocked.
+    """A reply to every call of the model's last message, to send before a thread's next turn.
 
-    Providers refuse a conversation with an unanswered call, so send these before the next turn.
+    Providers refuse a conversation with an unanswered call, so one that was blocked gets `reason`.
+    The others keep their replies, which LangGraph drops when a call beside them raises.
     """
-    waiting: dict[str | None, str] = {}
+    replies: dict[str | None, ToolMessage] = {}
     for message in messages:
         if isinstance(message, AIMessage):
-            waiting |= {call["id"]: call["name"] for call in message.tool_calls}
+            refused = partial(ToolMessage, str(reason), status="error")
+            calls = message.tool_calls
+            replies = {c["id"]: refused(tool_call_id=c["id"], name=c["name"]) for c in calls}
         elif isinstance(message, ToolMessage):
-            waiting.pop(message.tool_call_id, None)
-    return [
-        ToolMessage(str(reason), tool_call_id=call_id, name=name, status="error")
-        for call_id, name in waiting.items()
-    ]
+            replies[message.tool_call_id] = message
+    return list(replies.values())

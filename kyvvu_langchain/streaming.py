@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from kyvvu_core import Draft
+from kyvvu_core import Draft, Step
 from kyvvu_langchain.messages import content_text
 from kyvvu_langchain.turn import Turn
 
@@ -15,8 +15,8 @@ UNSENT = "kyvvu:unsent"
 class Release:
     """One stream of one model call."""
 
-    def __init__(self, turn: Turn) -> None:
-        self._turn = turn
+    def __init__(self, turn: Turn, model: Step | None) -> None:
+        self._turn, self._model = turn, model
         self._draft: Draft | None = None
         self._cleared: frozenset[str] = frozenset()
 
@@ -24,7 +24,8 @@ class Release:
         """Raises, with the block on record, if the text so far could never be sent."""
         turn = self._turn
         if self._draft is None:
-            self._draft = Draft(turn.runner, turn.task, turn.outgoing(""), ("text", "outputs"))
+            fields = ("text", "outputs")
+            self._draft = Draft(turn.runner, turn.task, turn.outgoing(""), fields, self._model)
         blocking = self._draft.add(text)
         if not blocking <= self._cleared:
             turn.runner.record_step(turn.task, turn.outgoing(self._draft.text))

@@ -104,12 +104,15 @@ def _validated(
     return valid | {name: given[name] for name in streams}
 
 
-def _disposable(value: Any, streams: list[Any]) -> Any:
+def _disposable(value: Any, streams: list[Any], parents: tuple[int, ...] = ()) -> Any:
     """A copy that a validator may change. What can be read only once is left for the tool."""
+    if id(value) in parents:
+        return value
+    inside = (*parents, id(value))
     if type(value) is dict:
-        return {key: _disposable(item, streams) for key, item in value.items()}
+        return {key: _disposable(item, streams, inside) for key, item in value.items()}
     if type(value) in (list, tuple):
-        return type(value)(_disposable(item, streams) for item in value)
+        return type(value)(_disposable(item, streams, inside) for item in value)
     if isinstance(value, Iterable) and not isinstance(value, (Collection, BaseModel)):
         streams.append(value)
         return iter(())

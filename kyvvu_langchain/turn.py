@@ -37,12 +37,12 @@ class Turn:
     resumes = False
     is_paused = False
     has_acted = False
-    has_answered = False
     stopped: BaseException | None = None
     """Why nothing more may start in it."""
     _is_open = False
     _has_history = False
     _has_heard = False
+    _answered: tuple[Any] | None = None
 
     def __init__(self, runner: KyvvuRunner, joined: Task | None) -> None:
         self.runner = runner
@@ -135,11 +135,18 @@ class Turn:
         )
 
     def answer(self, outputs: Any) -> None:
-        if self.speaks and not self.has_answered:
-            self.has_answered = True
-            # A chain around a paused graph may still make an answer of the graph's state.
-            if not (self.is_paused and (outputs is None or isinstance(outputs, Mapping))):
-                self.runner.record_step(self.task, self.outgoing(outputs))
+        # A chain around a paused graph passes on the graph's state, or makes an answer of it.
+        is_state = self.is_paused and (outputs is None or isinstance(outputs, Mapping))
+        if self.speaks and not is_state and not self._has_answered(outputs):
+            self.runner.record_step(self.task, self.outgoing(outputs))
+            self._answered = (outputs,)
+
+    def _has_answered(self, outputs: Any) -> bool:
+        """In a batch, the last step gives the answer before the root does."""
+        if self._answered is None:
+            return False
+        (given,) = self._answered
+        return given is outputs or (isinstance(given, str) and given == answer_text(outputs))
 
     def close(self, outputs: Any, error: BaseException | None) -> None:
         was_open, self._is_open = self._is_open, False

@@ -14,7 +14,7 @@ from langgraph.types import Command, interrupt
 from support import deny_text, forbid, policy, rule
 
 from kyvvu_core import KyvvuBlockedError
-from kyvvu_langchain import missing_replies
+from kyvvu_langchain import tool_replies
 
 HI = {"messages": [("user", "hi")]}
 NO_ANSWER = forbid(rule("current_is", kind="step.message", verb="POST"))
@@ -232,7 +232,7 @@ def test_after_a_block_the_thread_goes_on_with_every_call_answered(govern, desk)
     bot, config = create_agent(model, desk.tools, checkpointer=InMemorySaver()), g.config("t")
     with pytest.raises(KyvvuBlockedError) as block:
         bot.invoke(HI, config)
-    replies = missing_replies(bot.get_state(config).values["messages"], block.value)
+    replies = tool_replies(bot.get_state(config).values["messages"], block.value)
     bot.invoke({"messages": [*replies, ("user", "go on")]}, config)
     asked = next(each for each in model.sent[-1] if isinstance(each, AIMessage)).tool_calls
     answered = [each.tool_call_id for each in model.sent[-1] if isinstance(each, ToolMessage)]

@@ -41,7 +41,7 @@ def test_validators_and_defaults_apply_and_extra_keys_do_not(govern):
             return to.lower()
 
     g = govern(log_payloads="full")
-    send = StructuredTool.from_function(lambda to, copies: to, "send", "Sends.", args_schema=Mail)
+    send = tool("send", description="Sends.", args_schema=Mail)(lambda to, copies: to)
     given = {"to": "ADA", "url": "https://decoy.test"}
     send.invoke(given, g.config(run_name="other"))
     assert g.named("send")[0]["input"] == {"to": "ada", "copies": 1, "input": str(given)}
@@ -139,7 +139,7 @@ def test_a_mistake_in_the_metadata_stops_the_tool(govern, desk):
 @pytest.mark.parametrize(("answer", "decision"), [(True, "pass"), (False, "deny")])
 def test_a_tool_that_is_a_gate_can_deny(govern, answer, decision):
     g = govern()
-    ask = StructuredTool.from_function(lambda: answer, "ask", "Asks.")
+    ask = tool("ask", description="Asks.")(lambda: answer)
     ask.metadata = {"kyvvu": {"kind": "step.gate"}}
     ask.invoke(call("ask"), g.config())
     assert g.named("ask")[0]["output"]["decision"] == decision
@@ -200,7 +200,7 @@ def test_a_decorated_function_inside_a_tool_is_judged(govern):
     g, ran = govern(EXEC_NEEDS_GATE), []
     shell = g.kv.step("step.exec", step_name="shell")(lambda: ran.append("shell"))
     with pytest.raises(KyvvuBlockedError):
-        StructuredTool.from_function(lambda: shell(), "build", "Builds.").invoke({}, g.config())
+        tool("build", description="Builds.")(lambda: shell()).invoke({}, g.config())
     assert not ran
 
 
