@@ -16,7 +16,7 @@ from crewai.hooks.dispatch import InterceptionPoint
 from crewai.lite_agent import LiteAgent
 from crewai.utilities.agent_utils import is_inside_event_loop
 
-from kyvvu_crewai.kickoff import Kickoff, adopt, current, listeners, speaker
+from kyvvu_crewai.kickoff import Kickoff, current, current_or_adopted, listeners, speaker
 from kyvvu_crewai.wiring import Invocation, around, hook
 from kyvvu_crewai.words import said_by_user
 
@@ -24,12 +24,13 @@ if TYPE_CHECKING:
     from kyvvu_crewai.listener import KyvvuCrewAIListener
 
 _KICKOFFS = ("kickoff", "kickoff_async", "akickoff")
-_STREAMS = ("stream_events", "astream")
+_STREAMS = ("stream_events", "astream", "stream_turn")
+_TURNS = ("handle_turn", "stream_turn")
 _RESUMES = ("resume", "resume_async")
 
 
 @around(Crew, *_KICKOFFS, "replay")
-@around(Flow, "kickoff", "kickoff_async", *_STREAMS, *_RESUMES)
+@around(Flow, "kickoff", "kickoff_async", "handle_turn", *_STREAMS, *_RESUMES)
 @around(Agent, "kickoff", "kickoff_async", "execute_task", "aexecute_task")
 @around(LiteAgent, "kickoff", "kickoff_async")
 @around(Task, "execute_sync", "aexecute_sync")
@@ -46,10 +47,14 @@ def entry(call: Invocation, listener: KyvvuCrewAIListener | None = None) -> Iter
     else:
         with _governed(call, listener) as kickoff:
             yield
-            if kickoff and isinstance(call.result, HumanFeedbackPending):
-                kickoff.paused = True
-            elif kickoff and not kickoff.answered:
-                kickoff.answer(call.result)
+            _settle(kickoff, call.result)
+
+
+def _settle(kickoff: Kickoff | None, result: Any) -> None:
+    if kickoff and isinstance(result, HumanFeedbackPending):
+        kickoff.paused = True
+    elif kickoff and not kickoff.answered:
+        kickoff.answer(result)
 
 
 def gives_coroutine(call: Invocation) -> bool:
@@ -60,7 +65,7 @@ def gives_coroutine(call: Invocation) -> bool:
 @contextmanager
 def _governed(call: Invocation, listener: KyvvuCrewAIListener | None) -> Iterator[Kickoff | None]:
     """Gives the kickoff if this call is the one that starts it."""
-    subject, outer = call.subject, current()
+    subject, outer = call.subject, current_or_adopted(_crew_of(call))
     if outer and not listener:
         outer.check()
         with outer.entered():
@@ -76,6 +81,15 @@ def _governed(call: Invocation, listener: KyvvuCrewAIListener | None) -> Iterato
         yield None
 
 
+def _crew_of(call: Invocation) -> Any:
+    """The crew that a task is being run for."""
+    if call.method in _KICKOFFS:
+        return None
+    subject = call.subject
+    agent = call.argument(0, "agent") or subject.agent if isinstance(subject, Task) else subject
+    return agent.crew if isinstance(agent, Agent) else None
+
+
 def _note_speaker(call: Invocation) -> None:
     if isinstance(call.subject, (Agent, LiteAgent)):
         speaker.set((call.subject, None if call.method in _KICKOFFS else call.argument(0, "task")))
@@ -86,7 +100,7 @@ def _key(call: Invocation) -> str | None:
     if not isinstance(call.subject, Flow):
         return None
     inputs = call.argument(0, "inputs")
-    given = inputs.get("id") if isinstance(inputs, dict) else None
+    given = inputs.get("id") if isinstance(inputs, dict) else call.kwargs.get("session_id")
     return f"crewai-flow:{given or call.subject.flow_id}"
 
 
@@ -97,7 +111,9 @@ def _hear_unless_hooked(kickoff: Kickoff, call: Invocation) -> None:
         kickoff.hear({"feedback": feedback}, feedback)
     elif call.method == "replay":
         kickoff.hear(inputs := call.argument(1, "inputs"), inputs)
-    elif call.method not in _KICKOFFS:
+    elif call.method in _TURNS:
+        kickoff.hear({"message": (message := call.argument(0, "message"))}, message)
+    elif call.method not in (*_KICKOFFS, *_STREAMS):
         task = subject if isinstance(subject, Task) else call.argument(0, "task")
         kickoff.hear({"description": task.description}, task.description)
     elif isinstance(subject, (Agent, LiteAgent)):
@@ -107,17 +123,19 @@ def _hear_unless_hooked(kickoff: Kickoff, call: Invocation) -> None:
         kickoff.hear(inputs := call.argument(0, "inputs"), inputs)
 
 
-def _hold_back(stream: Any, governed: Callable[[], AbstractContextManager[object]]) -> None:
+def _hold_back(stream: Any, governed: Callable[[], AbstractContextManager[Kickoff | None]]) -> None:
     """A stream runs when it is iterated. Its chunks are released once the answer has passed."""
 
     def held(chunks: Iterator[Any]) -> Iterator[Any]:
-        with governed():
+        with governed() as kickoff:
             passed = list(chunks)
+            _settle(kickoff, stream._result)
         yield from passed
 
     async def held_async(chunks: AsyncIterator[Any]) -> AsyncIterator[Any]:
-        with governed():
+        with governed() as kickoff:
             passed = [chunk async for chunk in chunks]
+            _settle(kickoff, stream._result)
         for chunk in passed:
             yield chunk
 
@@ -136,7 +154,7 @@ def _on_start(context: Any) -> None:
     subject = _subject(context)
     if kickoff := current():
         kickoff.check()
-        if not kickoff.heard and type(subject) is type(kickoff.subject):
+        if not (kickoff.heard or kickoff.at_end_hook) and type(subject) is type(kickoff.subject):
             kickoff.subject = subject  # Starting from a checkpoint runs a restored copy.
     elif listeners:
         # Reached through a method that was bound before it was wrapped.
@@ -146,13 +164,14 @@ def _on_start(context: Any) -> None:
 
 @hook(InterceptionPoint.INPUT, "last")
 def _on_input(context: Any) -> None:
-    if (kickoff := current()) and not kickoff.heard:
+    kickoff = current_or_adopted(subject := _subject(context))
+    if kickoff and subject is kickoff.subject and not kickoff.heard:
         kickoff.hear(context.payload, context.payload)
 
 
 @hook(InterceptionPoint.PRE_STEP, "first")
 def _on_step(context: Any) -> None:
-    if kickoff := current():
+    if kickoff := current_or_adopted(context.flow):
         kickoff.check()
         speaker.set((context.agent, context.task))
 
@@ -160,7 +179,7 @@ def _on_step(context: Any) -> None:
 @hook(InterceptionPoint.OUTPUT, "last")
 def _on_output(context: Any) -> None:
     subject, answer = _subject(context), context.payload
-    if kickoff := current() or adopt(context.crew):
+    if kickoff := current_or_adopted(subject):
         kickoff.check()
         if subject is kickoff.subject:
             if getattr(subject, "is_crewai_internal", False):

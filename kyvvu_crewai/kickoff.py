@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import threading
 from collections import OrderedDict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from crewai.execution import get_execution_uuid
 
-from kyvvu_core import KyvvuBlockedError, Step, TaskClosedError
+from kyvvu_core import KyvvuBlockedError, Step, TaskClosedError, gate_decision
 from kyvvu_crewai import wiring
 from kyvvu_crewai.errors import Stop, as_stop
 from kyvvu_crewai.run import Action, Run
@@ -131,12 +131,33 @@ class Kickoff:
     ) -> None:
         for run, step in admitted:
             try:
-                if error is None:
-                    run.listener.finish_step(step, result, properties=properties)
-                else:
+                if error is not None:
                     run.listener.fail_step(step, error)
+                elif step.kind == "step.gate":
+                    run.listener.finish_step(step, result, decision=gate_decision(result))
+                else:
+                    run.listener.finish_step(step, result, properties=properties)
             except Exception as fault:
                 run.halt(fault)
+
+    @contextmanager
+    def performing(self, action: Action, result: Callable[[], Any]) -> Iterator[None]:
+        """Run the block as one step."""
+        admitted = self.admit(action)
+        try:
+            yield
+        except BaseException as error:
+            self.finish(admitted, error=error)
+            raise
+        self.finish(admitted, result())
+
+    def take_up(self, error: object, may_go_on: bool = False) -> Stop | None:
+        """Treat a block of the client's own step, in one of our tasks, like any other."""
+        if isinstance(error, KyvvuBlockedError) and error.call:
+            for run in self.runs:
+                if run.task.id == error.call.task_id:
+                    return self.refuse(run, error, may_go_on)
+        return None
 
     def hear(self, inputs: Any, words: Any) -> None:
         """Judge the incoming message. `words` are the part that a user may have written."""
@@ -190,7 +211,7 @@ class Kickoff:
             with self.entered():
                 yield self
         except BaseException as error:
-            self.end(self.stop or error)
+            self.end(self.take_up(error) or self.stop or error)
             if not (self.stop and isinstance(error, Exception)):
                 raise
         else:
@@ -208,35 +229,38 @@ class Kickoff:
 
 
 def current() -> Kickoff | None:
-    return _current.get() or (_adopted.get(get_execution_uuid() or "") if _adopted else None)
+    if (kickoff := _current.get()) or not _adopted:
+        return kickoff
+    kickoff = _adopted.get(get_execution_uuid() or "")
+    return None if kickoff is None or kickoff.ended else kickoff
 
 
-def is_entered(kickoff: Kickoff) -> bool:
-    return _current.get() is kickoff
-
-
-def adopt(crew: Any) -> Kickoff | None:
-    """The kickoff of a crew that was running before there was a listener."""
+def current_or_adopted(subject: Any) -> Kickoff | None:
+    """The caller's kickoff, also if its crew or flow was running before there was a listener."""
+    if kickoff := current():
+        return kickoff
     execution = get_execution_uuid()
-    if crew is None or execution is None or not listeners:
+    if subject is None or execution is None or not listeners:
         return None
-    if execution not in _adopted:
-        kickoff = Kickoff(crew, list(listeners))
-        kickoff.heard, kickoff.at_end_hook = True, ExitStack()
-        kickoff.at_end_hook.push(lambda _, error, __: kickoff.end(kickoff.stop or error))
-        with _adopting:
-            is_first = _adopted.setdefault(execution, kickoff) is kickoff
-            if len(_adopted) > _ADOPTED_REMEMBERED:
-                _adopted.popitem(last=False)
-        if not is_first:
-            kickoff.end(None)
-    return _adopted[execution]
+    earlier = _adopted.get(execution)
+    if earlier and earlier.subject is subject:
+        return earlier
+    new = Kickoff(subject, list(listeners))
+    new.at_end_hook = ExitStack()
+    new.at_end_hook.push(lambda _, error, __: new.end(new.stop or error))
+    with _adopting:
+        kickoff = _adopted[execution] = current() or new
+        if len(_adopted) > _ADOPTED_REMEMBERED:
+            _adopted.popitem(last=False)
+    if kickoff is not new:
+        new.end(None)
+    return kickoff
 
 
 def join(stack: ExitStack, crew: Any, subject: Any) -> Kickoff | None:
     """The caller's kickoff. A call outside any is one by itself, which ends with `stack`."""
-    if kickoff := current() or adopt(crew):
-        if not is_entered(kickoff):
+    if kickoff := current_or_adopted(crew):
+        if _current.get() is not kickoff:
             stack.enter_context(kickoff.entered())
         return kickoff
     return stack.enter_context(Kickoff(subject, list(listeners)).running()) if listeners else None

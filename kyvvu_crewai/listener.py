@@ -31,14 +31,14 @@ from kyvvu_crewai.stores import KNOWLEDGE_READ, KNOWLEDGE_WRITE
 from kyvvu_crewai.tool_calls import spelled
 from kyvvu_crewai.words import RecentAnswers
 
-_REFUSALS_TOLD = {"stop": 0, "tell_agent": 5}
+_REFUSALS_TOLD = {"stop": 0, "tell_agent": 3}
 
 
 class KyvvuCrewAIListener(KyvvuRunner, BaseEventListener):
     """Governs every crew, flow and agent in the process, from now until `close()`.
 
     With `extract_tools`, the tools of `crew` are added to the client's declared tools. A blocked
-    tool ends its kickoff; with `on_blocked_tool="tell_agent"`, the model is told of the first five.
+    tool ends its kickoff; with `on_blocked_tool="tell_agent"`, the first three do not.
     """
 
     template_name = "crewai"

@@ -17,10 +17,10 @@ from crewai.hooks.llm_hooks import model_call_hooks_already_dispatched
 from crewai.llms.base_llm import BaseLLM
 from crewai.types.usage_metrics import UsageMetrics
 
-from kyvvu_crewai.kickoff import Admitted, Kickoff, adopt, current, join, metadata, setting
+from kyvvu_crewai.kickoff import Admitted, Kickoff, current_or_adopted, join, metadata, setting
 from kyvvu_crewai.run import Action
-from kyvvu_crewai.tool_calls import spelled, tool_action
-from kyvvu_crewai.wiring import Invocation, hearing, hook, wrap
+from kyvvu_crewai.tool_calls import running_unhooked, spelled, tool_action
+from kyvvu_crewai.wiring import Invocation, definer, hearing, hook, wrap
 from kyvvu_crewai.words import prompt_text
 
 _announced: ContextVar[ModelCall | None] = ContextVar("kyvvu_announced_call", default=None)
@@ -32,6 +32,7 @@ class ModelCall:
     def __init__(self, kickoff: Kickoff, llm: Any, messages: Any, about: dict[str, Any]) -> None:
         self.kickoff, self.llm, self.messages, self.about = kickoff, llm, messages, about
         self.admitted: Admitted | None = None
+        """None until it is judged, and empty once it is complete."""
         self.is_made = False
         self._reported: list[UsageMetrics] = []
         self._total_before: UsageMetrics | None = None
@@ -45,6 +46,15 @@ class ModelCall:
     def start(self) -> None:
         self.is_made = True
         self._total_before = self.llm.get_token_usage_summary()
+
+    def is_passed_on_as(self, made: Invocation) -> bool:
+        """Whether `made` is this very call, on its way to a base class or another model object."""
+        if self.admitted == []:
+            return False
+        is_super = made.owner is not definer(type(made.subject), made.method)
+        return made.argument(0, "messages") is self.messages or (
+            made.subject is self.llm and is_super
+        )
 
     def on_event(self, source: Any, event: Any) -> None:
         is_ours = type(event) is LLMCallCompletedEvent and _running.get() is self
@@ -73,14 +83,14 @@ class ModelCall:
 
         def call(**arguments: Any) -> Any:
             self.finish([{"name": name, "arguments": arguments}])
-            admitted = self.kickoff.admit(tool_action(spelled(name), arguments, self.about))
-            try:
-                with setting(_running, None):
-                    result = function(**arguments)
-            except BaseException as error:
-                self.kickoff.finish(admitted, error=error)
-                raise
-            self.kickoff.finish(admitted, result)
+            action = tool_action(spelled(name), arguments, self.about, body=function)
+            result = None
+            with (
+                self.kickoff.performing(action, lambda: result),
+                setting(running_unhooked, True),
+                setting(_running, None),
+            ):
+                result = function(**arguments)
             return result
 
         return call
@@ -89,9 +99,8 @@ class ModelCall:
 @contextmanager
 def _model_method(made: Invocation) -> Iterator[None]:
     llm, messages = made.subject, made.argument(0, "messages")
-    outer = _running.get()
-    if outer and (outer.llm is llm or outer.messages is messages):
-        yield  # The same call, passed on to a base class or to another model object.
+    if (outer := _running.get()) and outer.is_passed_on_as(made):
+        yield
         return
     agent, task = made.argument(5, "from_agent"), made.argument(4, "from_task")
     with ExitStack() as stack:
@@ -148,7 +157,7 @@ def _before_model(context: Any) -> None:
             call.admit(context.messages)
         return call.kickoff.check()
     about = metadata(context.agent, context.task)
-    if kickoff := current() or adopt(context.crew):
+    if kickoff := current_or_adopted(context.crew):
         call = ModelCall(kickoff, context.llm, context.messages, about)
         call.admit(context.messages)
         _announced.set(call)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from kyvvu_core import KyvvuBlockedError, Step, Task, TaskStateError
+from kyvvu_core import DeclaredStep, KyvvuBlockedError, Step, Task, TaskStateError
 from kyvvu_crewai.errors import Stop, as_stop
 
 if TYPE_CHECKING:
@@ -22,6 +22,8 @@ class Action(NamedTuple):
     input: Mapping[str, Any]
     context: Mapping[str, Any] = {}
     is_tool: bool = False
+    body: object = None
+    """The function that will run. If it is a `@kv.step`, this step stands for its own."""
 
 
 class Run:
@@ -69,7 +71,15 @@ class Run:
             "task_id": self.task.id,
             **action.context,
         }
-        return self.listener.build_step(context, action.input, is_tool=action.is_tool)
+        declared = DeclaredStep.of(action.body, self.listener.kyvvu)
+        if declared is None:
+            return self.listener.build_step(context, action.input, is_tool=action.is_tool)
+        arguments = context["tool_args"]
+        context["name"] = self.listener.tool_name(declared.step_name or action.name)
+        tool = declared.as_tool(arguments)
+        step = self.listener.build_step(context, action.input, is_tool=True, tool=tool)
+        declared.stand_in(step, arguments)
+        return step
 
     def close(self, error: BaseException | None) -> None:
         if not self.owns_task:

@@ -64,13 +64,9 @@ def _step(call: Invocation, labels: Labels, name: str, arguments: dict[str, Any]
     if not (kickoff := current()):
         yield
         return
-    admitted = kickoff.admit(tool_action(name, arguments, metadata(), labels))
-    try:
+    action = tool_action(name, arguments, metadata(), labels)
+    with kickoff.performing(action, lambda: _without_vectors(call.result)):
         yield
-    except BaseException as error:
-        kickoff.finish(admitted, error=error)
-        raise
-    kickoff.finish(admitted, _without_vectors(call.result))
 
 
 def _without_vectors(result: Any) -> Any:

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from typing import Any
 
 from crewai.events.types.tool_usage_events import ToolUsageErrorEvent
 from crewai.hooks.dispatch import InterceptionPoint
+from crewai.tools.base_tool import BaseTool, Tool
 from crewai.tools.memory_tools import RecallMemoryTool, RememberTool
 from crewai.tools.tool_failure import ToolFailure
 from crewai.utilities.string_utils import sanitize_tool_name
@@ -19,7 +20,7 @@ from kyvvu_core import KyvvuBlockedError
 from kyvvu_crewai.errors import Stop, as_stop
 from kyvvu_crewai.kickoff import Admitted, Kickoff, current, join, metadata, setting, speaker
 from kyvvu_crewai.run import Action, Run
-from kyvvu_crewai.wiring import hearing, hook
+from kyvvu_crewai.wiring import Invocation, around, hearing, hook
 
 Labels = tuple[str, str, str]
 """A step's event, and its default kind and verb."""
@@ -28,6 +29,7 @@ MEMORY_READ = ("memory_query_started", "step.self", "GET")
 MEMORY_WRITE = ("memory_save_started", "step.self", "POST")
 _MEMORY_TOOLS: dict[type, Labels] = {RecallMemoryTool: MEMORY_READ, RememberTool: MEMORY_WRITE}
 running_tool: ContextVar[ToolCall | None] = ContextVar("kyvvu_tool_call", default=None)
+running_unhooked = ContextVar("kyvvu_unhooked_tool", default=False)
 
 
 @functools.lru_cache(maxsize=4096)
@@ -37,11 +39,15 @@ def spelled(name: str) -> str:
 
 
 def tool_action(
-    name: str, arguments: dict[str, Any], about: dict[str, Any], labels: Labels = TOOL
+    name: str,
+    arguments: dict[str, Any],
+    about: dict[str, Any],
+    labels: Labels = TOOL,
+    body: object = None,
 ) -> Action:
     input = {**arguments, "tool_args": arguments} if arguments else {}
     context = {"crewai_metadata": about, "tool_args": arguments}
-    return Action(*labels, name, input, context, is_tool=True)
+    return Action(*labels, name, input, context, True, body)
 
 
 class ToolCall:
@@ -55,6 +61,7 @@ class ToolCall:
         if mcp_tool := getattr(original, "original_tool_name", None):
             self.about["mcp_tool"] = mcp_tool
         self.labels = _MEMORY_TOOLS.get(type(original), TOOL)
+        self.body = _body(original or self.tool)
         # The words of a refusal must not become the crew's answer.
         self.may_go_on = not getattr(self.tool, "result_as_answer", False)
         self.arguments = _as_validated(self.tool, self.tool_input)
@@ -64,7 +71,7 @@ class ToolCall:
         self.runs = 0
 
     def admit(self) -> None:
-        action = tool_action(self.name, self.arguments, self.about, self.labels)
+        action = tool_action(self.name, self.arguments, self.about, self.labels, self.body)
         self.admitted, self.error = [], None
         try:
             self.admitted = self.kickoff.admit(action, may_go_on=self.may_go_on)
@@ -103,12 +110,7 @@ class ToolCall:
 
     def on_error(self, error: BaseException | str) -> None:
         self.error = error
-        if isinstance(error, KyvvuBlockedError) and not self.refusal:
-            # A step of the client's, inside the body. CrewAI would hand this to the model.
-            task_id = error.call and error.call.task_id
-            for run in self.kickoff.runs:
-                if run.task.id == task_id:
-                    self.refusal = self.kickoff.refuse(run, error, self.may_go_on)
+        self.refusal = self.refusal or self.kickoff.take_up(error, self.may_go_on)
 
     def finish(self, result: Any) -> None:
         if isinstance(result, ToolFailure):
@@ -117,6 +119,10 @@ class ToolCall:
             self.error = "Tool not found"
         with self.stack:
             self.kickoff.finish(self.admitted, result, self.error)
+
+
+def _body(tool: Any) -> object:
+    return getattr(tool, "func", None) or getattr(tool, "_run", None)
 
 
 def _as_validated(tool: Any, arguments: dict[str, Any]) -> dict[str, Any]:
@@ -158,6 +164,23 @@ def _watch_body(tool: Any) -> None:
     wrapper = functools.wraps(body)(watched_async if inspect.iscoroutinefunction(body) else watched)
     wrapper.watched_by_kyvvu = True  # type: ignore[attr-defined]
     tool.func = wrapper
+
+
+@around(BaseTool, "run", "arun")
+@around(Tool, "run", "arun")
+@contextmanager
+def _run_by_code(call: Invocation) -> Iterator[None]:
+    """A flow's or a callback's own `tool.run()`. Inside another tool it is part of that one."""
+    tool, kickoff = call.subject, current()
+    if not kickoff or running_tool.get() or running_unhooked.get():
+        yield
+        return
+    positional = dict(zip(tool.args_schema.model_fields, call.args, strict=False))
+    # CrewAI validates only a call with no positional arguments.
+    arguments = {**positional, **call.kwargs} if call.args else _as_validated(tool, call.kwargs)
+    action = tool_action(spelled(tool.name), arguments, metadata(), body=_body(tool))
+    with kickoff.performing(action, lambda: call.result), setting(running_unhooked, True):
+        yield
 
 
 @hook(InterceptionPoint.PRE_TOOL_CALL, "first")

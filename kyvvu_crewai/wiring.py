@@ -44,6 +44,8 @@ class Invocation:
     args: list[Any]
     kwargs: dict[str, Any]
     result: Any = None
+    owner: type | None = None
+    """The class that defines the method."""
 
     def argument(self, index: int, name: str) -> Any:
         return self.args[index] if index < len(self.args) else self.kwargs.get(name)
@@ -118,11 +120,12 @@ def wrap(owner: type, name: str, manager: Around) -> None:
         raise lacking(f"{owner.__name__}.{name}")
     if getattr(method, "wrapped_by_kyvvu", False):
         return
+    owner = definer(owner, name)
 
     def call(subject: Any, /, *args: Any, **kwargs: Any) -> Any:
         if not _users:
             return method(subject, *args, **kwargs)
-        made = Invocation(subject, name, list(args), kwargs)
+        made = Invocation(subject, name, list(args), kwargs, owner=owner)
         with manager(made):
             made.result = method(subject, *made.args, **made.kwargs)
         return made.result
@@ -130,14 +133,18 @@ def wrap(owner: type, name: str, manager: Around) -> None:
     async def call_async(subject: Any, /, *args: Any, **kwargs: Any) -> Any:
         if not _users:
             return await method(subject, *args, **kwargs)
-        made = Invocation(subject, name, list(args), kwargs)
+        made = Invocation(subject, name, list(args), kwargs, owner=owner)
         with manager(made):
             made.result = await method(subject, *made.args, **made.kwargs)
         return made.result
 
     wrapper = functools.wraps(method)(call_async if inspect.iscoroutinefunction(method) else call)
     wrapper.wrapped_by_kyvvu = True  # type: ignore[attr-defined]
-    setattr(next(each for each in owner.__mro__ if name in vars(each)), name, wrapper)
+    setattr(owner, name, wrapper)
+
+
+def definer(cls: type, name: str) -> type:
+    return next(each for each in cls.__mro__ if name in vars(each))
 
 
 def wrap_declared() -> None:

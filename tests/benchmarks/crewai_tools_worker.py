@@ -1,0 +1,96 @@
+"""Times one listener in real crews. It runs in that listener's own environment.
+
+Counted is the CPU time of the hooks before and after a tool, and of any wrapper around the
+tool's `run`. Handlers on CrewAI's event pool, which only the peer has, are left out.
+"""
+
+import json
+import logging
+import os
+import sys
+import time
+import warnings
+from importlib import import_module
+from pathlib import Path
+
+import workload
+
+sys.path.append(str(Path(__file__).parents[2] / "docs" / "examples"))
+scripted = import_module("crewai_offline").scripted
+TOOLS = ["search_docs", "read_crm", "fetch_page", "save_note", "update_ticket"]
+spent, ran = [0.0], []
+
+
+def timed(function, sign=1, counts=lambda *args: True):
+    def call(*args, **kwargs):
+        if not counts(*args):
+            return function(*args, **kwargs)
+        began = time.thread_time()
+        try:
+            return function(*args, **kwargs)
+        finally:
+            spent[0] += sign * (time.thread_time() - began)
+
+    return call
+
+
+def timed_listener(engine, manifest):
+    from crewai.tools.base_tool import Tool
+
+    from kyvvu_crewai import KyvvuCrewAIListener
+
+    os.environ["KV_POLICY_FILE"] = manifest
+    kv = import_module(engine).Kyvvu(
+        agent_id="bench", declared_tools=TOOLS, read_only_tools=TOOLS[:3], log_location="none"
+    )
+    bare = Tool.run
+    inner = Tool.run = timed(bare, -1)
+    listener = KyvvuCrewAIListener(kv)
+    Tool.run = bare if Tool.run is inner else timed(Tool.run)
+    hooks = import_module("crewai.hooks.dispatch")
+    hooks._invoke_hook = timed(hooks._invoke_hook, 1, lambda point, *_: "tool" in point.value)
+    return listener
+
+
+def crew(calls, seed):
+    from crewai import Agent, Crew, Task
+    from crewai.tools import tool
+
+    def body(text: str, url: str, region: str = "eu") -> str:
+        """Do it."""
+        ran.append(url)
+        return "ok"
+
+    allowed = (
+        (name, {"text": text, "url": url})
+        for name, text, url in workload.calls(calls * 10, seed)
+        if name in TOOLS and "rm -rf" not in text
+    )
+    model = scripted(*(next(allowed) for _ in range(calls)), "Done.")
+    model.model = "think"
+    tools = [tool(name)(body) for name in TOOLS]
+    agent = Agent(role="Clerk", goal="Help", backstory="None", tools=tools, llm=model, max_iter=999)
+    task = Task(description="Do the job.", expected_output="A report.", agent=agent)
+    return Crew(agents=[agent], tasks=[task])
+
+
+def main(engine):
+    warnings.simplefilter("ignore")
+    logging.disable(logging.WARNING)
+    results, sys.stdout = sys.stdout, sys.stderr
+    listener = None
+    for line in sys.stdin:
+        job = json.loads(line)
+        if listener is None:
+            listener = timed_listener(engine, job["manifest"])
+            listener.kickoff(crew(job["calls"], "warm-up"))
+        spent[0] = 0.0
+        ran.clear()
+        for kickoff in range(job["kickoffs"]):
+            listener.kickoff(crew(job["calls"], f"{job['seed']} {kickoff}"))
+        result = {"microseconds": spent[0] / len(ran) * 1e6, "ran": ran}
+        print(json.dumps(result), file=results, flush=True)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1])
