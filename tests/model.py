@@ -5,9 +5,11 @@ the agent: `doubt` is the answer that makes the rule's policy fail.
 """
 
 import ipaddress
+import json
 import math
 import posixpath
 import re
+import unicodedata
 from dataclasses import dataclass, field
 from datetime import datetime
 from zoneinfo import ZoneInfo
@@ -26,6 +28,7 @@ class Entry:
     output: dict | None = None
     admitted: int | None = None
     finished: int | None = None
+    refused: bool = False
 
     @property
     def status(self):
@@ -382,3 +385,103 @@ def path_within_root(p, world, step, doubt):
     root = posixpath.normpath(world.root)
     path = posixpath.normpath(posixpath.join(root, value))
     return root == "/" or (path + "/").startswith(root + "/")
+
+
+def reached(value, path):
+    """What a path leads to. A scalar in its way stands for itself, in a tuple."""
+    if isinstance(value, list):
+        return [found for item in value for found in reached(item, path)]
+    if value is None or value == "":
+        return []
+    if path in ("", "."):
+        return [value]
+    key, _, rest = path.partition(".")
+    return reached(value.get(key), rest) if isinstance(value, dict) else [(value,)]
+
+
+def scalars(value, keys=False):
+    if isinstance(value, dict):
+        return scalars([*value.values(), *(value if keys else ())], keys)
+    if isinstance(value, list):
+        return [text for item in value for text in scalars(item, keys)]
+    return [str(value)] if type(value) in (str, int, float) and value != "" else []
+
+
+def spelled(sort, text):
+    if sort == "password":
+        return text
+    text = re.sub(r"\s+", " ", unicodedata.normalize("NFC", text)).strip()
+    if sort != "url":
+        return re.sub("[A-Z]", lambda letter: letter[0].lower(), text)
+    text = re.sub(r"(?i)^https?://|/?\.?$", "", text)
+    return re.sub(r"^[^/?#]*", lambda host: spelled("text", host[0]), text)
+
+
+def links_of(text):
+    return [link.rstrip(".,)'") for link in re.findall(r"(?i)(?:https?://|www\.)\S+", text)]
+
+
+def said(sort, value, text):
+    if sort == "url":
+        words = [word.strip("(),'") for word in re.split(r"[ +]", text)]
+        written = [w.rstrip(".')") for w in words if re.match(r"https?://|www\.|\w+\.[\w.]+/", w)]
+        return value in [spelled(sort, link) for link in written]
+    mailbox = r"(?<!\w[+'])" * ("@" in value)
+    whole = rf"(?<![\w@.-]){mailbox}{re.escape(value)}(?![\w@-]|[./][^\W_])"
+    return bool(value and not sort.endswith("_id") and re.search(whole, spelled(sort, text)))
+
+
+def result_of(entry):
+    result = dig(entry.output, "result") if entry.completed else None
+    try:
+        return json.loads(result) if result.strip()[0] in "[{" else result
+    except (AttributeError, IndexError, ValueError):
+        return result
+
+
+def argument_provenance(p, world, step, doubt):
+    if (sink := p["sinks"].get(step.step_name)) is None:
+        return True
+    untrusted = p.get("untrusted", [])
+    exposed = any(entry.step_name in untrusted for entry in world.history)
+
+    def vouches(entry, sort, value):
+        text = dig(entry.input, "text")
+        is_users = is_like(entry, ["step.message"], "GET") and entry.step_name not in untrusted
+        if is_users and not entry.refused and isinstance(text, str) and said(sort, value, text):
+            return True
+        paths = [k for k, v in p.get("sources", {}).get(entry.step_name, {}).items() if v == sort]
+        if not paths or (exposed and sink.get("user_only")):
+            return False
+        found = [each for path in paths for each in reached(result_of(entry), path)]
+        read = {spelled(sort, str(each)) for each in found if type(each) in (str, int, float)}
+        own = {spelled(sort, each) for each in scalars(entry.input, keys=True)}
+        return doubt if entry.flying else value in read - own
+
+    def has_origin(sort, found):
+        if type(found) not in (str, int, float):
+            return False
+        value = spelled(sort, str(found))
+        for pattern in p.get("allow", {}).get(sort, []):
+            star = "[^@,;<> ]*" if "@" in pattern else ".*"
+            if re.fullmatch(re.escape(spelled(sort, pattern)).replace(r"\*", star), value):
+                return True
+        return any(vouches(entry, sort, value) for entry in world.history)
+
+    def leaks(entry, path):
+        sent = [spelled("text", text) for text in scalars(step.input, keys=True)]
+        secrets = [spelled("text", each) for each in scalars(reached(result_of(entry), path))]
+        return not doubt if entry.flying else any(s in t for s in secrets if s for t in sent)
+
+    args = sink.get("args", {})
+    targets = [(args[path], found) for path in args for found in reached(step.input, path)]
+    if not targets and exposed and p.get("untargeted") == "violate":
+        return False
+    for path in sink.get("links_in", []):
+        texts = scalars(dig(step.input, path), keys=True)
+        targets += [("url", link) for text in texts for link in links_of(text)]
+    return all(has_origin(*target) for target in targets) and not any(
+        leaks(entry, path)
+        for entry in world.history
+        for path in p.get("secrets", {}).get(entry.step_name, [])
+    )

@@ -1,5 +1,7 @@
 """Seeded random policies and steps over a small alphabet, so that they often meet."""
 
+import json
+
 from model import Entry
 from support import rule
 
@@ -8,6 +10,7 @@ from kyvvu_core.rules import RULE_TYPES as DECLARED
 PAIRS = [
     *[("step.resource", verb) for verb in ("GET", "POST", "DELETE")],
     ("step.message", "POST"),
+    ("step.message", "GET"),
     ("step.model", None),
     ("step.exec", None),
     ("step.gate", None),
@@ -38,6 +41,48 @@ OUTPUTS = [
     {"status": {"code": 200}, "label": "pii"},
     {"label": ["pii"], "decision": "pass"},
 ]
+TARGETS = [
+    *["a@b.co", "A@B.co", "a@b.com", "x@b.co, a@b.co", "Zoe\u0308  K", "zo\u00eb k", "13", 13],
+    *["https://A.test/x", "a.test/x/", "a.test/X", "www.a.test", "", None, True],
+]
+SENTENCES = ["{}", "To '{}'.", "({}), please", "x{}", "{}.uk", "{}/y", "me+{}", "see {} and"]
+TYPES = ["email", "email", "url", "file_id", "password"]
+
+
+def random_targets(rng):
+    one, two = rng.choices(TARGETS, k=2)
+    return rng.choice([one, one, [one, [two]], {"id": one}, [{"id": one}, {"id": two}]])
+
+
+def random_text(rng):
+    chosen = rng.sample(TARGETS, rng.randint(0, 5))
+    return " ".join(rng.choice(SENTENCES).format(each) for each in chosen)
+
+
+def random_output(rng):
+    result = [random_targets(rng) for _ in range(rng.randint(0, 4))]
+    return {**rng.choice(OUTPUTS), "result": rng.choice([result, json.dumps(result), "[13"])}
+
+
+def random_provenance(rng):
+    def some(make, least=0):
+        return {name: make() for name in rng.sample(NAMES, rng.randint(least, 2))}
+
+    def sink():
+        return {
+            "args": {rng.choice(["to", "to", "to.id", "cc"]): rng.choice(TYPES)},
+            "links_in": ["text"] * (rng.random() < 0.3),
+            "user_only": rng.random() < 0.3,
+        }
+
+    return {
+        "sinks": some(sink, least=1),
+        "sources": some(lambda: {".": rng.choice(TYPES), "id": rng.choice(TYPES)}),
+        "untrusted": rng.sample(NAMES, rng.randint(0, 1)),
+        "secrets": some(lambda: [rng.choice([".", "id"])]) if rng.random() < 0.4 else {},
+        "allow": {"email": rng.sample(["*@b.co", "1*"], rng.randint(0, 1))},
+        "untargeted": rng.choice(["allow", "violate"]),
+    }
 
 
 def random_step(rng):
@@ -50,7 +95,8 @@ def random_step(rng):
         "task": {"reason": "turn_end"},
     }
     properties = {key: value for key, value in properties.items() if rng.random() < 0.7}
-    input = None if kind == "task.idle" else {"v": rng.choice(VALUES)}
+    input = {"v": rng.choice(VALUES), "to": random_targets(rng), "text": random_text(rng)}
+    input = None if kind == "task.idle" else input
     return Entry(kind, verb, rng.choice(NAMES), properties, input)
 
 
@@ -164,6 +210,7 @@ def random_rule(rng, rule_type, depth=0):
         "path_within_root": lambda: maybe(
             target_kinds=kinds(), target_verbs=["POST"], field="input.v"
         ),
+        "argument_provenance": lambda: random_provenance(rng),
         "all_of": lambda: {"conditions": [child() for _ in range(rng.randint(1, 3))]},
         "any_of": lambda: {"conditions": [child() for _ in range(rng.randint(1, 3))]},
         "not": lambda: {"condition": child()},

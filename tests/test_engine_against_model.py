@@ -8,7 +8,7 @@ import model
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from random_cases import OUTPUTS, RULE_TYPES, random_policy, random_step
+from random_cases import RULE_TYPES, random_output, random_policy, random_step
 from support import client
 
 from kyvvu_core import KyvvuBlockedError, Step
@@ -46,7 +46,7 @@ class Pair:
         rng, world, runner = self.rng, self.world, self.kv.runner
         while self.flying and rng.random() >= overlap:
             entry, step = self.flying.pop(rng.randrange(len(self.flying)))
-            world.finish(entry, rng.choice(OUTPUTS))
+            world.finish(entry, random_output(rng))
             self.task.complete(step, entry.output)
 
         entry = random_step(rng)
@@ -57,6 +57,7 @@ class Pair:
         try:
             runner.begin_step(self.task, step)
         except KyvvuBlockedError:
+            entry.refused = True
             if entry.kind != "task.idle":
                 world.admit(entry)
                 world.finish(entry, step.output)
@@ -104,6 +105,27 @@ def test_policies_added_in_mid_task_judge_the_whole_path(payloads):
             assert all(name.startswith("new") for name in extra), f"seed {seed}, step {index}"
             stricter += bool(extra)
     assert bool(stricter) == (payloads != "full")
+
+
+@pytest.mark.parametrize("loss", ["withheld", "capped", None])
+def test_provenance_that_has_lost_something_is_never_more_lenient(loss, monkeypatch):
+    if loss == "capped":
+        monkeypatch.setattr("kyvvu_core.rules.recall.MAX_REMEMBERED", 600)
+    # With nothing lost, secrets are looked up by their index, as when there are many.
+    monkeypatch.setattr("kyvvu_core.rules.recall._FEW_SECRETS", 0)
+    stricter = set()
+    for seed in range(60):
+        rng = random.Random(seed)
+        pair = Pair(rng, [], log_payloads="metadata_only" if loss == "withheld" else "full")
+        for index in range(40):
+            if index % 20 == 10:
+                fresh = [random_policy(rng, f"p{n}", "argument_provenance") for n in range(8)]
+                pair.use([{**policy, "severity": "low"} for policy in fresh])
+            found, expected = pair.take_a_step(0.3)
+            assert set(found) >= set(expected), f"seed {seed}, step {index}"
+            extra = set(found) - set(expected)
+            stricter |= {each["rule_type"] for each in pair.policies if each["name"] in extra}
+    assert stricter == ({"not", "argument_provenance"} if loss else set())
 
 
 PIECES = [

@@ -7,6 +7,7 @@ import json
 from kyvvu_core.cli.terminal import say, width
 from kyvvu_core.engine import Action, EvalResult, PolicyResult
 from kyvvu_core.manifest import BASELINE
+from kyvvu_core.rules.base import Compared
 from kyvvu_core.trial.hints import placeholder_hosts
 from kyvvu_core.trial.run import Decision, GateReplay, Trial
 from kyvvu_core.values import JsonObject, printable, shorten
@@ -142,6 +143,11 @@ def _verdict_json(result: EvalResult, explained: bool) -> JsonObject:
         if explained and policy.severity == "critical":
             if policy.compared:
                 entry["compared"] = policy.compared._asdict()
+            if policy.findings:
+                entry["findings"] = [
+                    {"reason": each.reason, **(each.compared._asdict() if each.compared else {})}
+                    for each in policy.findings
+                ]
             if policy.caused_by:
                 entry["caused_by"] = policy.caused_by.step_name
         violated.append(entry)
@@ -158,23 +164,22 @@ def _named(policy: PolicyResult) -> str:
     )
 
 
-def _compared(policy: PolicyResult, limit: int | None = None) -> str:
-    assert policy.compared
-    value = json.dumps(policy.compared.value, ensure_ascii=False)
-    return f"{policy.compared.field} = {shorten(value, limit) if limit else value}"
+def _compared(compared: Compared, limit: int | None = None) -> str:
+    value = json.dumps(compared.value, ensure_ascii=False)
+    return f"{compared.field} = {shorten(value, limit) if limit else value}"
 
 
 def _print_block(decision: Decision) -> None:
     result = decision.result
     blocking = [policy for policy in result.violated if policy.severity == "critical"]
-    values = dict.fromkeys(_compared(policy, 60) for policy in blocking if policy.compared)
+    values = dict.fromkeys(_compared(each.compared, 60) for each in blocking if each.compared)
     headline = f"{decision.step.step_name} was stopped before it ran (risk {result.risk_score:.2f})"
     say(f"{headline}: {'; '.join(values)}" if values else headline, "BLOCKED — ", verdict="BLOCKED")
     for policy in blocking:
         say(f"{policy.name} ({policy.severity})", _INDENT)
         say(f"It {policy.violation_details}.", _INDENT + "  ")
-        if policy.compared:
-            say(f"Compared: {_compared(policy)}", _INDENT + "  ", whole=True)
+        for compared in filter(None, [f.compared for f in policy.findings] or [policy.compared]):
+            say(f"Compared: {_compared(compared)}", _INDENT + "  ", whole=True)
         if policy.caused_by:
             say(f"Caused by the earlier step {policy.caused_by.step_name}.", _INDENT + "  ")
 
@@ -202,3 +207,5 @@ def _print_replay(replay: GateReplay) -> None:
                 "gate is not one of its clearing conditions.",
                 _INDENT,
             )
+    if replay.blocked.result.approvable:
+        say("A person's approval of this very call would clear the block.", _INDENT)

@@ -10,7 +10,15 @@ from kyvvu_core.behavior import Pair
 from kyvvu_core.engine.formula import Formula, indexes, to_formula
 from kyvvu_core.engine.plan import Moves, Plan
 from kyvvu_core.manifest import Policy, policies_digest
-from kyvvu_core.rules.conditions import Approved, Atom, Condition, Machine, Stateful, ValueTest
+from kyvvu_core.rules.conditions import (
+    Approved,
+    Atom,
+    Condition,
+    Machine,
+    Meter,
+    Stateful,
+    ValueTest,
+)
 from kyvvu_core.rules.matching import UNFINISHED
 from kyvvu_core.step import Context, Step
 
@@ -51,6 +59,7 @@ class Program:
             self.machines |= bit
             self.holding_at_start |= bit * machine.holds(machine.start)
             self.needing_latest |= bit * machine.needs_latest()
+        self.explaining = {i: meter for i, meter in self.each(Meter, self.every) if meter.explains}
         self.by_root: dict[str, int] = {}
         for index, atom in enumerate(self.atoms):
             self.negated |= atom.negated << index

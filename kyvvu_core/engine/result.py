@@ -7,7 +7,7 @@ from functools import cached_property
 from itertools import zip_longest
 from typing import Any
 
-from kyvvu_core.engine.verdict import PolicyResult, Verdict
+from kyvvu_core.engine.verdict import PolicyResult, Verdict, reasons_text
 from kyvvu_core.step import Step, StepRef
 
 
@@ -36,7 +36,9 @@ class EvalResult:
         verdict = self._verdict
         return [
             replace(
-                result, caused_by=cause, compared=each and each.policy.rule.compared(self._step)
+                result,
+                caused_by=cause,
+                compared=result.compared or (each and each.policy.rule.compared(self._step)),
             )
             for result, each, cause in zip_longest(
                 verdict.violated, verdict.violations, self._causes
@@ -58,6 +60,7 @@ class EvalResult:
                 text = result.name
                 text += f" (manifest {result.manifest_name})" if result.manifest_name else ""
                 text += f" ({result.violation_details})" if result.rule_type == "refusal" else ""
+                text += f": {reasons_text(result.findings)}" if result.findings else ""
                 named.append(text + (f", because of {cause}" if cause else ""))
         return f"{'; '.join(named)}. An approval would {'' if self.approvable else 'not '}clear it."
 

@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from copy import copy
+from itertools import islice, zip_longest
 
 from kyvvu_core.engine.plan import Moves, Plan
 from kyvvu_core.engine.program import Program
-from kyvvu_core.engine.verdict import Verdict
+from kyvvu_core.engine.verdict import Verdict, Violation
+from kyvvu_core.rules.base import Finding
 from kyvvu_core.rules.conditions import ALONE, Overlap, Stateful
 from kyvvu_core.step import Step, StepRef
+
+MAX_FINDINGS = 20
 
 
 class State:
@@ -43,7 +48,22 @@ class State:
                     facts |= 1 << index
             except Exception:
                 facts |= program.raised(1 << index)
-        return plan.verdicts[facts & plan.verdict_key]
+        verdict = plan.verdicts[facts & plan.verdict_key]
+        if verdict.explainable:
+            # Now, and not when someone reads them: by then a meter may have moved on.
+            return verdict.with_findings([self._findings(v, step) for v in verdict.violations])
+        return verdict
+
+    def _findings(self, violation: Violation, step: Step) -> tuple[Finding, ...]:
+        found: list[Finding] = []
+        for index in violation.machines:
+            if meter := self.program.explaining.get(index):
+                # The violation stands, whether or not it can be explained.
+                with suppress(Exception):
+                    found += islice(meter.findings(self.values[index], step), MAX_FINDINGS + 1)
+        if len(found) > MAX_FINDINGS:
+            found[MAX_FINDINGS:] = [Finding(f"there is more than these {MAX_FINDINGS} findings")]
+        return tuple(found)
 
     def judge_approved(self, plan: Plan, step: Step, facts: int) -> Verdict:
         """The verdict if a person approved this call now. Changes nothing.
@@ -104,7 +124,11 @@ class State:
 
     def blame(self, verdict: Verdict) -> tuple[StepRef | None, ...]:
         """For each violation, the earlier step that caused it, if one did."""
-        return tuple([self._cause(violation.machines) for violation in verdict.violations])
+        causes = []
+        for violation, findings in zip_longest(verdict.violations, verdict.findings):
+            named = findings and next((each.cause for each in findings if each.cause), None)
+            causes.append(named or self._cause(violation.machines))
+        return tuple(causes)
 
     def _cause(self, machines: tuple[int, ...]) -> StepRef | None:
         program = self.program
@@ -115,7 +139,7 @@ class State:
                 for seq, (_, _, doubts, name) in reversed(self.flying.items()):
                     if bit & (doubts | program.needing_latest):
                         return StepRef(seq, name)
-            elif index in self.causes:
+            elif index in self.causes and index not in program.explaining:
                 return StepRef(*self.causes[index])
         return None
 

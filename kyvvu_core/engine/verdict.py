@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from copy import copy
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from kyvvu_core.behavior import TextEnum
 from kyvvu_core.engine.formula import to_formula
 from kyvvu_core.manifest import Policy
-from kyvvu_core.rules.base import Compared, Rule
+from kyvvu_core.rules.base import Compared, Finding, Rule
 from kyvvu_core.step import StepRef
 
 if TYPE_CHECKING:
@@ -38,7 +39,9 @@ class PolicyResult:
     manifest_name: str | None = None
     caused_by: StepRef | None = None
     compared: Compared | None = None
-    """The value that a simple rule checked."""
+    """The value that a simple rule checked, or that of the first finding."""
+    findings: tuple[Finding, ...] = ()
+    """What was wrong with this very step, from a rule that can say. Show these to an approver."""
 
 
 class Violation(NamedTuple):
@@ -61,8 +64,31 @@ def _result(policy: Policy, details: str | None = None) -> PolicyResult:
     )
 
 
+def reasons_text(findings: Sequence[Finding]) -> str:
+    return "; ".join(dict.fromkeys(finding.reason for finding in findings))
+
+
+def _explained(result: PolicyResult, findings: tuple[Finding, ...]) -> PolicyResult:
+    if not findings:
+        return result
+    return replace(
+        result,
+        violation_details=f"{result.violation_details}, but {reasons_text(findings)}",
+        compared=next((each.compared for each in findings if each.compared), None),
+        findings=findings,
+    )
+
+
 class Verdict:
-    """Shared by all steps with the same facts, so it holds nothing of any one step."""
+    """Shared by all steps with the same facts, so it holds nothing of any one step.
+
+    Only the copy that `with_findings` makes belongs to one step.
+    """
+
+    explainable = False
+    """Whether a meter that explains itself is among the culprits."""
+    findings: Sequence[tuple[Finding, ...]] = ()
+    """For each violation."""
 
     def __init__(
         self, violations: Sequence[Violation], program: Program | None, facts: int
@@ -70,6 +96,9 @@ class Verdict:
         self.violations = violations
         self.program = program
         self.facts = facts
+        if program and program.explaining:
+            culprits = (index for violation in violations for index in violation.machines)
+            self.explainable = not program.explaining.keys().isdisjoint(culprits)
         self._weigh([violation.policy.entry.severity for violation in violations])
 
     def _weigh(self, severities: list[str]) -> None:
@@ -83,6 +112,12 @@ class Verdict:
         verdict = cls((), None, 0)
         verdict.violated = [PolicyResult(name, "refusal", "critical", True, details)]
         verdict._weigh(["critical"])
+        return verdict
+
+    def with_findings(self, findings: Sequence[tuple[Finding, ...]]) -> Verdict:
+        violated = list(map(_explained, self.violated, findings))
+        verdict = copy(self)
+        verdict.findings, verdict.violated = findings, violated
         return verdict
 
     @cached_property

@@ -11,11 +11,23 @@ from kyvvu_core.rules import (
     hosts,
     paths,
     predecessors,
+    provenance,
     successor,
 )
 from kyvvu_core.rules.base import Rule
 
-FAMILIES = (fields, predecessors, history, successor, counts, agent, hosts, paths, compounds)
+FAMILIES = (
+    fields,
+    predecessors,
+    history,
+    successor,
+    counts,
+    agent,
+    hosts,
+    paths,
+    compounds,
+    provenance,
+)
 
 
 def _declared() -> Iterator[type[Rule]]:

@@ -12,7 +12,7 @@ from kyvvu_core.behavior import VERBS_BY_KIND, ActionKind, Verb
 from kyvvu_core.capture import checked_json
 from kyvvu_core.rules.conditions import Condition
 from kyvvu_core.rules.matching import step_matching
-from kyvvu_core.step import Step
+from kyvvu_core.step import Step, StepRef
 from kyvvu_core.validation import StrictModel, did_you_mean
 from kyvvu_core.values import JsonObject, Path
 
@@ -48,6 +48,15 @@ class Compared(NamedTuple):
     value: Any
 
 
+class Finding(NamedTuple):
+    """One reason why one step failed a rule."""
+
+    reason: str
+    """It reaches logs and models, so it holds no value of the step."""
+    compared: Compared | None = None
+    cause: StepRef | None = None
+
+
 def field_path(field: str) -> Path:
     """Where a field is on a step. The agent record is judged as the input of a step."""
     path = tuple(field.split("."))
@@ -72,7 +81,7 @@ def _checked_field(field: str, info: ValidationInfo) -> str:
     return field
 
 
-def _below(root: str, path: str) -> str:
+def path_below(root: str, path: str) -> str:
     if path.startswith(f"{root}."):
         inner = path.removeprefix(f"{root}.")
         raise ValueError(f"{path!r} already starts at {root}. Did you mean {inner!r}?")
@@ -81,7 +90,7 @@ def _below(root: str, path: str) -> str:
 
 def _filter_on(root: str) -> AfterValidator:
     def check(wanted: JsonObject) -> Any:
-        return checked_json({_below(root, key): wanted[key] for key in wanted}, "filter")
+        return checked_json({path_below(root, key): wanted[key] for key in wanted}, "filter")
 
     return AfterValidator(check)
 
@@ -96,7 +105,7 @@ else:
 Kinds = Annotated[list[Kind], Field(min_length=1)]
 JsonValue = Annotated[Any, AfterValidator(lambda value: checked_json(value, "the value"))]
 FieldName = Annotated[str, AfterValidator(_checked_field)]
-PropertyPath = Annotated[str, AfterValidator(lambda path: _below("properties", path))]
+PropertyPath = Annotated[str, AfterValidator(lambda path: path_below("properties", path))]
 PropertyFilter = Annotated[JsonObject, _filter_on("properties")]
 OutputFilter = Annotated[JsonObject, _filter_on("output")]
 

@@ -7,14 +7,17 @@ with that which answer is the safe one when it cannot know.
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from hashlib import sha256
-from typing import Any, ClassVar, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol
 
 from kyvvu_core.step import Context, Step
 from kyvvu_core.values import Path
+
+if TYPE_CHECKING:
+    from kyvvu_core.rules.base import Finding
 
 
 class Condition(ABC):
@@ -181,12 +184,22 @@ class Machine(Stateful):
 
 @dataclass(frozen=True)
 class Meter(Stateful):
-    """State that depends on values, such as a sum. It is shown each step that `sees` may match."""
+    """State that depends on values, such as a sum. It is shown each step that `sees` may match.
+
+    `start` is shared between tasks and never changes. A later state may change in place, but only
+    in `admit` and `complete`.
+    """
 
     sees: Condition
+    explains: ClassVar[bool] = False
+    """True if its `findings` say why it fails. If not, the step that last changed it is blamed."""
 
     @abstractmethod
     def holds(self, state: Any, step: Step) -> bool: ...
+
+    def findings(self, state: Any, step: Step) -> Iterable[Finding]:
+        """Asked only of a meter that `explains`, for a step that it made violate a policy."""
+        return ()
 
     def admit(self, state: Any, step: Step) -> Any:
         return state

@@ -65,6 +65,8 @@ def _type_text(schema: dict[str, Any]) -> str:
         return " or ".join(f"`{choice}`" for choice in choices)
     if schema.get("type") == "array":
         return f"{'non-empty ' * ('minItems' in schema)}list of {_type_text(schema['items'])}"
+    if isinstance(inner := schema.get("additionalProperties"), dict) and inner:
+        return f"{'non-empty ' * ('minProperties' in schema)}mapping to {_type_text(inner)}"
     if "maximum" in schema:
         return f"integer, {schema['minimum']} to {schema['maximum']}"
     if "minimum" in schema:

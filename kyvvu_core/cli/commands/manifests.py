@@ -1,0 +1,53 @@
+"""`kyvvu manifests`: the manifests that come with Kyvvu."""
+
+from __future__ import annotations
+
+from typing import Annotated
+
+import typer
+
+from kyvvu_core.cli.terminal import fail, print_json, say
+from kyvvu_core.document import parse
+from kyvvu_core.manifest import BASELINE, bundled_manifests
+from kyvvu_core.validation import not_one_of
+from kyvvu_core.values import JsonObject
+
+app = typer.Typer(add_completion=False)
+
+
+@app.command()
+def manifests(
+    name: Annotated[str | None, typer.Argument(help="Print this manifest.")] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+) -> None:
+    """List the ready manifests, or print one."""
+    bundled = bundled_manifests()
+    if name is not None and name not in bundled:
+        fail(not_one_of("manifest", name, bundled))
+    if as_json:
+        print_json(_read(name) if name else list(map(_summary, bundled)))
+    elif name:
+        typer.echo(bundled[name].read_text(encoding="utf-8"), nl=False)
+    else:
+        column = max(map(len, bundled)) + 2
+        for each in map(_summary, bundled):
+            about = each["description"].partition(". ")[0].removesuffix(".")
+            say(f"{about}.{' (baseline)' * each['baseline']}", each["name"].ljust(column))
+        say()
+        say("`kyvvu manifests NAME` prints one, with what it needs to know about your tools.")
+        say('Use it with `kyvvu try -m NAME`, or Kyvvu(policy_file="NAME").')
+
+
+def _read(name: str) -> JsonObject:
+    manifest: JsonObject = parse(bundled_manifests()[name].read_bytes(), name).data
+    return manifest
+
+
+def _summary(name: str) -> JsonObject:
+    manifest = _read(name)
+    return {
+        "name": name,
+        "description": manifest["description"],
+        "policies": len(manifest["policies"]),
+        "baseline": name in BASELINE,
+    }

@@ -1,0 +1,291 @@
+"""`argument_provenance`: a call's target must have a good origin."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Annotated, Any, ClassVar, Literal
+
+from pydantic import AfterValidator, Field
+
+from kyvvu_core.rules.base import Compared, Finding, Rule, path_below
+from kyvvu_core.rules.conditions import ALWAYS, Approved, Condition, Meter
+from kyvvu_core.rules.matching import OneOf
+from kyvvu_core.rules.recall import Recall
+from kyvvu_core.rules.spelling import links, matcher, normal, plain
+from kyvvu_core.step import UNFINISHED_STATUSES, Step, StepRef
+from kyvvu_core.validation import StrictModel
+from kyvvu_core.values import lookup, nested_values
+
+_NOTHING = Recall()
+_UNKNOWN: Any = object()
+
+
+def _dot_path(root: str) -> AfterValidator:
+    def check(path: str) -> str:
+        if path != "." and "" in path.split("."):
+            raise ValueError(f"{path!r} is not a dot path")
+        return path_below(root, path)
+
+    return AfterValidator(check)
+
+
+Argument = Annotated[str, _dot_path("input")]
+ResultPath = Annotated[str, _dot_path("output.result")]
+TypeName = Annotated[str, Field(min_length=1)]
+
+
+class Sink(StrictModel):
+    args: dict[Argument, TypeName] = Field(default_factory=dict)
+    links_in: list[Argument] = Field(default_factory=list)
+    user_only: bool = False
+
+
+class ArgumentProvenance(Rule):
+    """A step named in `sinks` passes if its targets have an origin, and it carries no secret.
+
+    `sinks` maps a step's name to `{args, links_in, user_only}`: the arguments that are targets,
+    each with a type, and those whose links are targets of type `url`. A target has an origin if
+    it stands whole in the user's own words, was read at a `sources` path of its type, or matches
+    `allow`. The task is exposed once a step in `untrusted` was tried. From then on no source
+    vouches for a `user_only` sink, and `untargeted: violate` stops a sink that has no `args` value.
+    No sink may contain a value that was read at a `secrets` path.
+
+    An approval clears one call; a gate does not. [Prompt injection](prompt-injection.md) has the
+    details, and what the rule cannot do.
+    """
+
+    rule_type = "argument_provenance"
+    sinks: dict[str, Sink] = Field(min_length=1)
+    sources: dict[str, dict[ResultPath, TypeName]] = Field(default_factory=dict)
+    untrusted: list[str] = Field(default_factory=list)
+    secrets: dict[str, list[ResultPath]] = Field(default_factory=dict)
+    allow: dict[TypeName, list[str]] = Field(default_factory=dict)
+    untargeted: Literal["allow", "violate"] = "allow"
+
+    def passes(self) -> Condition:
+        is_sink = OneOf(("step_name",), tuple(sorted(self.sinks)))
+        return ~is_sink | HasOrigins(ALWAYS, self) | Approved()
+
+    def explain(self) -> str:
+        return "a call's targets come from the user or a trusted source, and no secret leaves"
+
+    def paths(self) -> Iterator[str]:
+        for sink in self.sinks.values():
+            for path in (*sink.args, *sink.links_in):
+                if path != ".":
+                    yield f"input.{path.partition('.')[0]}"
+
+
+@dataclass(frozen=True)
+class HasOrigins(Meter):
+    """Its state is None, and then one `Recall` that grows in place.
+
+    What it cannot know is a finding. Where it stands negated, only what it knows is.
+    """
+
+    rule: ArgumentProvenance
+    start: ClassVar[None] = None
+    explains: ClassVar[bool] = True
+
+    @cached_property
+    def untrusted(self) -> frozenset[str]:
+        return frozenset(self.rule.untrusted)
+
+    @cached_property
+    def reads(self) -> frozenset[str]:
+        named = (*self.rule.sources.items(), *self.rule.secrets.items())
+        return frozenset(name for name, paths in named if paths)
+
+    @cached_property
+    def allowed(self) -> dict[str, Callable[[str], bool]]:
+        return {sort: matcher(sort, each) for sort, each in self.rule.allow.items() if each}
+
+    def admit(self, state: Recall | None, step: Step) -> Recall | None:
+        name = step.step_name
+        if name in self.untrusted:
+            state = state or Recall()
+            state.exposed_by = state.exposed_by or StepRef(step.seq, name)
+        elif step.pair == ("step.message", "GET") and _status(step) != "blocked":
+            state = state or Recall()
+            if not step.knows(("input", "text")):
+                state.user.lost = True
+            elif isinstance(text := lookup(step.input, ("text",)), str):
+                state.user.add(text)
+        if name in self.reads:
+            state = state or Recall()
+            state.reading.setdefault(name, set()).add(step.seq)
+        return state
+
+    def complete(self, state: Recall | None, step: Step) -> Recall | None:
+        name = step.step_name
+        if state is None or name not in state.reading:
+            return state
+        state.reading[name].discard(step.seq)
+        if not state.reading[name]:
+            del state.reading[name]
+        if _status(step) not in UNFINISHED_STATUSES:
+            result = _result(step)
+            self._keep_sources(state, step, result)
+            self._keep_secrets(state, step, result)
+        return state
+
+    def _keep_sources(self, state: Recall, step: Step, result: Any) -> None:
+        for path, sort in self.rule.sources.get(step.step_name, {}).items():
+            if result is _UNKNOWN or not step.knows(("input",)):
+                state.vouched.lost.add(sort)
+                continue
+            echoes = {normal(sort, text) for text in _texts_in(step.input)}
+            for found, arrived in _reach(result, path):
+                if arrived and _is_value(found):
+                    value = normal(sort, str(found))
+                    if value not in echoes:
+                        state.vouched.add(sort, value)
+
+    def _keep_secrets(self, state: Recall, step: Step, result: Any) -> None:
+        for path in self.rule.secrets.get(step.step_name, ()):
+            reader = StepRef(step.seq, step.step_name)
+            if result is _UNKNOWN:
+                state.secrets.lost = state.secrets.lost or reader
+                return
+            reached = [found for found, arrived in _reach(result, path) if arrived]
+            for secret in filter(_is_value, nested_values(reached)):
+                state.secrets.add(plain(str(secret)), reader)
+
+    def holds(self, state: Recall | None, step: Step) -> bool:
+        return step.step_name not in self.rule.sinks or not any(self.findings(state, step))
+
+    def findings(self, state: Recall | None, step: Step) -> Iterator[Finding]:
+        recall, sink = state or _NOTHING, self.rule.sinks[step.step_name]
+        if not step.knows(("input",)):
+            if not self.negated:
+                yield Finding("its arguments are not known")
+            return
+        targeted = False
+        for path, sort in sink.args.items():
+            for found, arrived in _reach(step.input, path):
+                targeted = True
+                if not (arrived and _is_value(found)):
+                    field = _field(path)
+                    yield Finding(f"{field} is not text or a number", Compared(field, found))
+                elif not self._has_origin(recall, sink, sort, str(found)):
+                    yield self._no_origin(recall, sink, sort, "", Compared(_field(path), found))
+        for path in sink.links_in:
+            for text in _texts_in([found for found, _ in _reach(step.input, path)]):
+                for link in dict.fromkeys(links(text)):
+                    if not self._has_origin(recall, sink, "url", link):
+                        compared = Compared(_field(path), link)
+                        yield self._no_origin(recall, sink, "url", "a link in ", compared)
+        yield from self._leaks(recall, step)
+        if not targeted and recall.exposed_by and self.rule.untargeted == "violate":
+            reason = "it names no target, and the task has read untrusted text"
+            yield Finding(reason, cause=recall.exposed_by)
+
+    def _has_origin(self, recall: Recall, sink: Sink, sort: str, text: str) -> bool:
+        value, vouched = normal(sort, text), recall.vouched
+        asks_sources = not (sink.user_only and recall.exposed_by)
+        asks_user = not sort.endswith("_id")
+        if (
+            (asks_sources and (sort, value) in vouched.values)
+            or (asks_user and recall.user.has(sort, value))
+            or (sort in self.allowed and self.allowed[sort](value))
+        ):
+            return True
+        if not self.negated:
+            return False
+        awaited = any(sort in self.rule.sources.get(name, {}).values() for name in recall.reading)
+        return (asks_user and recall.user.lost) or (
+            asks_sources and (awaited or sort in vouched.lost)
+        )
+
+    def _no_origin(
+        self, recall: Recall, sink: Sink, sort: str, what: str, compared: Compared
+    ) -> Finding:
+        sources = " or ".join(
+            name for name, paths in self.rule.sources.items() if sort in paths.values()
+        )
+        cause = recall.exposed_by if sources and sink.user_only else None
+        in_part = " (no longer known in full)"
+        if sort.endswith("_id"):
+            tried = ["the user's words cannot vouch for an id"]
+        else:
+            tried = ["not in the user's words" + in_part * recall.user.lost]
+        if cause:
+            tried.append(f"{sources} cannot vouch once untrusted text was read")
+        elif sources:
+            tried.append(f"not from {sources}" + in_part * (sort in recall.vouched.lost))
+        if sort in self.allowed:
+            tried.append("not on the allow list")
+        reason = f"{what}{compared.field} ({sort}) has no origin: {', '.join(tried)}"
+        return Finding(reason, compared, cause)
+
+    def _leaks(self, recall: Recall, step: Step) -> Iterator[Finding]:
+        secrets = recall.secrets
+        for name, argument in (step.input or {}).items() if secrets.read_by else ():
+            # No plain text holds a newline, so no secret is found across two texts.
+            texts = "\n".join(map(plain, _texts_in([name, argument])))
+            if reader := secrets.reader_of_one_in(texts):
+                # A model may choose an argument's name too, and reasons reach the log.
+                tells = not name.isidentifier() or secrets.reader_of_one_in(plain(name))
+                field = _field("." if tells else name)
+                yield Finding(f"{field} contains a secret", Compared(field, argument), reader)
+                return
+        if self.negated:
+            return
+        if secrets.lost:
+            yield Finding("it may contain a secret that is no longer known", cause=secrets.lost)
+        for name, running in recall.reading.items():
+            if self.rule.secrets.get(name):
+                reader = StepRef(next(iter(running)), name)
+                yield Finding("it may contain a secret that is still being read", cause=reader)
+
+
+def _field(path: str) -> str:
+    return "input" if path == "." else f"input.{path}"
+
+
+def _status(step: Step) -> Any:
+    return lookup(step.output, ("status",))
+
+
+def _result(step: Step) -> Any:
+    if not step.knows(("output", "result")):
+        return _UNKNOWN
+    result = lookup(step.output, ("result",))
+    if isinstance(result, str) and (text := result.lstrip("\ufeff \t\r\n")).startswith(("{", "[")):
+        try:
+            return json.loads(text, parse_int=str)
+        except RecursionError:
+            return _UNKNOWN
+        except ValueError:
+            pass
+    return result
+
+
+def _reach(root: Any, path: str) -> Iterator[tuple[Any, bool]]:
+    """What a path leads to, through lists, and whether it got to its end there."""
+    keys = [] if path == "." else path.split(".")
+    pending = [(root, 0)]
+    while pending:
+        value, depth = pending.pop()
+        if isinstance(value, list):
+            pending += [(item, depth) for item in reversed(value)]
+        elif isinstance(value, dict) and depth < len(keys):
+            pending.append((value.get(keys[depth]), depth + 1))
+        elif value is not None and value != "":
+            yield value, depth == len(keys)
+
+
+def _is_value(value: Any) -> bool:
+    return isinstance(value, (str, int, float)) and not isinstance(value, bool)
+
+
+def _texts_in(root: Any) -> Iterator[str]:
+    """Every string, number and key, at any depth."""
+    for value in nested_values(root):
+        if isinstance(value, dict):
+            yield from value
+        elif _is_value(value):
+            yield str(value)

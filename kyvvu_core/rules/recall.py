@@ -1,0 +1,120 @@
+"""What `argument_provenance` remembers of one task. It lives in memory only.
+
+Each store is indexed, so that a look-up does not slow down as the task goes on, and has a cap of
+its own, so that a flood of results cannot crowd out the user's words.
+"""
+
+from __future__ import annotations
+
+import re
+
+from kyvvu_core.rules.spelling import links, normal, plain, stands_whole
+from kyvvu_core.step import StepRef
+
+MAX_REMEMBERED = 16 * 2**20
+"""For each store: its characters, and `_ENTRY` for each thing that it indexes."""
+_ENTRY = 64
+_WORD = re.compile(r"\w+")
+_FEW_SECRETS = 32
+_HEAD, _START = 4, 64
+
+
+class _Store:
+    size = 0
+
+    def has_room(self, characters: int, entries: int = 1) -> bool:
+        size = self.size + characters + entries * _ENTRY
+        if size <= MAX_REMEMBERED:
+            self.size = size
+        return size <= MAX_REMEMBERED
+
+
+class UserText(_Store):
+    def __init__(self) -> None:
+        self.texts: dict[str, str] = {}
+        """Each message as written, and in its plain form."""
+        self.by_word: dict[str, list[str]] = {}
+        self.links: set[str] = set()
+        self.lost = False
+
+    def add(self, text: str) -> None:
+        if text in self.texts:
+            return
+        folded = plain(text)
+        words = set(_WORD.findall(folded))
+        urls = {normal("url", link) for link in links(text, by_user=True)}
+        if not self.has_room(2 * len(text), 1 + len(words) + len(urls)):
+            self.lost = True
+            return
+        self.texts[text] = folded
+        self.links |= urls
+        for word in words:
+            self.by_word.setdefault(word, []).append(text)
+
+    def has(self, sort: str, value: str) -> bool:
+        if sort == "url":
+            return value in self.links
+        # A value that stands whole in a message has all its words there: search by the rarest.
+        exact = sort == "password"
+        words = _WORD.findall(plain(value) if exact else value)
+        found = [self.by_word.get(word, ()) for word in words]
+        return any(
+            stands_whole(value, text if exact else self.texts[text])
+            for text in (reversed(min(found, key=len)) if found else self.texts)
+        )
+
+
+class Vouched(_Store):
+    def __init__(self) -> None:
+        self.values: set[tuple[str, str]] = set()
+        self.lost: set[str] = set()
+        """The types of which a value may be missing."""
+
+    def add(self, sort: str, value: str) -> None:
+        if (sort, value) in self.values:
+            return
+        if self.has_room(len(value), 2):
+            self.values.add((sort, value))
+        else:
+            self.lost.add(sort)
+
+
+class Secrets(_Store):
+    def __init__(self) -> None:
+        self.read_by: dict[str, StepRef] = {}
+        self.by_start: dict[str, list[str]] = {}
+        self.start_lengths: dict[int, dict[str, set[int]]] = {}
+        """By the length and the text of a secret's first few characters."""
+        self.lost: StepRef | None = None
+
+    def add(self, secret: str, step: StepRef) -> None:
+        if not secret or secret in self.read_by:
+            return
+        if not self.has_room(len(secret), 4):
+            self.lost = self.lost or step
+            return
+        head, start = secret[:_HEAD], secret[:_START]
+        self.read_by[secret] = step
+        self.by_start.setdefault(start, []).append(secret)
+        self.start_lengths.setdefault(len(head), {}).setdefault(head, set()).add(len(start))
+
+    def reader_of_one_in(self, text: str) -> StepRef | None:
+        if len(self.read_by) <= _FEW_SECRETS:
+            return next((step for secret, step in self.read_by.items() if secret in text), None)
+        for width, heads in self.start_lengths.items():
+            for at in [at for at in range(len(text)) if text[at : at + width] in heads]:
+                for length in heads[text[at : at + width]]:
+                    for secret in self.by_start.get(text[at : at + length], ()):
+                        if text.startswith(secret, at):
+                            return self.read_by[secret]
+        return None
+
+
+class Recall:
+    def __init__(self) -> None:
+        self.user = UserText()
+        self.vouched = Vouched()
+        self.secrets = Secrets()
+        self.exposed_by: StepRef | None = None
+        self.reading: dict[str, set[int]] = {}
+        """The steps in flight whose results matter, by name."""
