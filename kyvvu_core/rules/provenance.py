@@ -2,25 +2,23 @@
 
 from __future__ import annotations
 
-import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
-from functools import cached_property
-from typing import Annotated, Any, ClassVar, Literal
+from functools import cached_property, lru_cache
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple
 
 from pydantic import AfterValidator, Field
 
 from kyvvu_core.rules.base import Compared, Finding, Rule, path_below
 from kyvvu_core.rules.conditions import ALWAYS, Approved, Condition, Meter
-from kyvvu_core.rules.matching import OneOf
+from kyvvu_core.rules.payloads import UNKNOWN, is_value, reach, result_of, texts_in
 from kyvvu_core.rules.recall import Recall
-from kyvvu_core.rules.spelling import links, matcher, normal, plain
+from kyvvu_core.rules.spelling import bare_name, links, matcher, normal, plain
 from kyvvu_core.step import UNFINISHED_STATUSES, Step, StepRef
 from kyvvu_core.validation import StrictModel
-from kyvvu_core.values import lookup, nested_values
+from kyvvu_core.values import JsonObject, lookup, nested_values
 
 _NOTHING = Recall()
-_UNKNOWN: Any = object()
 
 
 def _dot_path(root: str) -> AfterValidator:
@@ -41,6 +39,15 @@ class Sink(StrictModel):
     args: dict[Argument, TypeName] = Field(default_factory=dict)
     links_in: list[Argument] = Field(default_factory=list)
     user_only: bool = False
+
+
+class Role(NamedTuple):
+    """What the rule says of the steps with one name."""
+
+    sinks: list[Sink]
+    sources: dict[str, str]
+    untrusted: bool
+    secrets: list[str]
 
 
 class ArgumentProvenance(Rule):
@@ -66,8 +73,24 @@ class ArgumentProvenance(Rule):
     untargeted: Literal["allow", "violate"] = "allow"
 
     def passes(self) -> Condition:
-        is_sink = OneOf(("step_name",), tuple(sorted(self.sinks)))
-        return ~is_sink | HasOrigins(ALWAYS, self) | Approved()
+        return HasOrigins(ALWAYS, self) | Approved()
+
+    def role(self, name: str) -> Role:
+        """A framework may respell `sendEmail` as `send_email`, which must not lift a check.
+
+        Only a source, which gives permission, needs its exact name.
+        """
+
+        def among(names: Collection[str]) -> list[str]:
+            alike = (each for each in names if bare_name(each) == bare_name(name))
+            return [name] if name in names else list(alike)
+
+        return Role(
+            [self.sinks[each] for each in among(self.sinks)],
+            self.sources.get(name, {}),
+            bool(among(self.untrusted)),
+            [path for each in among(self.secrets) for path in self.secrets[each]],
+        )
 
     def explain(self) -> str:
         return "a call's targets come from the user or a trusted source, and no secret leaves"
@@ -91,13 +114,8 @@ class HasOrigins(Meter):
     explains: ClassVar[bool] = True
 
     @cached_property
-    def untrusted(self) -> frozenset[str]:
-        return frozenset(self.rule.untrusted)
-
-    @cached_property
-    def reads(self) -> frozenset[str]:
-        named = (*self.rule.sources.items(), *self.rule.secrets.items())
-        return frozenset(name for name, paths in named if paths)
+    def role(self) -> Callable[[str], Role]:
+        return lru_cache(maxsize=1024)(self.rule.role)
 
     @cached_property
     def allowed(self) -> dict[str, Callable[[str], bool]]:
@@ -105,16 +123,17 @@ class HasOrigins(Meter):
 
     def admit(self, state: Recall | None, step: Step) -> Recall | None:
         name = step.step_name
-        if name in self.untrusted:
+        role = self.role(name)
+        if role.untrusted:
             state = state or Recall()
             state.exposed_by = state.exposed_by or StepRef(step.seq, name)
         elif step.pair == ("step.message", "GET") and _status(step) != "blocked":
             state = state or Recall()
             if not step.knows(("input", "text")):
                 state.user.lost = True
-            elif isinstance(text := lookup(step.input, ("text",)), str):
+            elif text := _own_words(step.input or {}):
                 state.user.add(text)
-        if name in self.reads:
+        if role.sources or role.secrets:
             state = state or Recall()
             state.reading.setdefault(name, set()).add(step.seq)
         return state
@@ -127,53 +146,56 @@ class HasOrigins(Meter):
         if not state.reading[name]:
             del state.reading[name]
         if _status(step) not in UNFINISHED_STATUSES:
-            result = _result(step)
+            result = result_of(step)
             self._keep_sources(state, step, result)
             self._keep_secrets(state, step, result)
         return state
 
     def _keep_sources(self, state: Recall, step: Step, result: Any) -> None:
-        for path, sort in self.rule.sources.get(step.step_name, {}).items():
-            if result is _UNKNOWN or not step.knows(("input",)):
+        for path, sort in self.role(step.step_name).sources.items():
+            if result is UNKNOWN or not step.knows(("input",)):
                 state.vouched.lost.add(sort)
                 continue
-            echoes = {normal(sort, text) for text in _texts_in(step.input)}
-            for found, arrived in _reach(result, path):
-                if arrived and _is_value(found):
+            echoes = {normal(sort, text) for text in texts_in(step.input)}
+            for found, arrived in reach(result, path):
+                if arrived and is_value(found):
                     value = normal(sort, str(found))
                     if value not in echoes:
                         state.vouched.add(sort, value)
 
     def _keep_secrets(self, state: Recall, step: Step, result: Any) -> None:
-        for path in self.rule.secrets.get(step.step_name, ()):
+        for path in self.role(step.step_name).secrets:
             reader = StepRef(step.seq, step.step_name)
-            if result is _UNKNOWN:
+            if result is UNKNOWN:
                 state.secrets.lost = state.secrets.lost or reader
                 return
-            reached = [found for found, arrived in _reach(result, path) if arrived]
-            for secret in filter(_is_value, nested_values(reached)):
+            reached = [found for found, arrived in reach(result, path) if arrived]
+            for secret in filter(is_value, nested_values(reached)):
                 state.secrets.add(plain(str(secret)), reader)
 
     def holds(self, state: Recall | None, step: Step) -> bool:
-        return step.step_name not in self.rule.sinks or not any(self.findings(state, step))
+        return not self.role(step.step_name).sinks or not any(self.findings(state, step))
 
     def findings(self, state: Recall | None, step: Step) -> Iterator[Finding]:
-        recall, sink = state or _NOTHING, self.rule.sinks[step.step_name]
+        for sink in self.role(step.step_name).sinks:
+            yield from self._faults(state or _NOTHING, sink, step)
+
+    def _faults(self, recall: Recall, sink: Sink, step: Step) -> Iterator[Finding]:
         if not step.knows(("input",)):
             if not self.negated:
                 yield Finding("its arguments are not known")
             return
         targeted = False
         for path, sort in sink.args.items():
-            for found, arrived in _reach(step.input, path):
+            for found, arrived in reach(step.input, path):
                 targeted = True
-                if not (arrived and _is_value(found)):
+                if not (arrived and is_value(found)):
                     field = _field(path)
                     yield Finding(f"{field} is not text or a number", Compared(field, found))
                 elif not self._has_origin(recall, sink, sort, str(found)):
                     yield self._no_origin(recall, sink, sort, "", Compared(_field(path), found))
         for path in sink.links_in:
-            for text in _texts_in([found for found, _ in _reach(step.input, path)]):
+            for text in texts_in([found for found, _ in reach(step.input, path)]):
                 for link in dict.fromkeys(links(text)):
                     if not self._has_origin(recall, sink, "url", link):
                         compared = Compared(_field(path), link)
@@ -195,7 +217,7 @@ class HasOrigins(Meter):
             return True
         if not self.negated:
             return False
-        awaited = any(sort in self.rule.sources.get(name, {}).values() for name in recall.reading)
+        awaited = any(sort in self.role(name).sources.values() for name in recall.reading)
         return (asks_user and recall.user.lost) or (
             asks_sources and (awaited or sort in vouched.lost)
         )
@@ -225,7 +247,7 @@ class HasOrigins(Meter):
         secrets = recall.secrets
         for name, argument in (step.input or {}).items() if secrets.read_by else ():
             # No plain text holds a newline, so no secret is found across two texts.
-            texts = "\n".join(map(plain, _texts_in([name, argument])))
+            texts = "\n".join(map(plain, texts_in([name, argument])))
             if reader := secrets.reader_of_one_in(texts):
                 # A model may choose an argument's name too, and reasons reach the log.
                 tells = not name.isidentifier() or secrets.reader_of_one_in(plain(name))
@@ -237,7 +259,7 @@ class HasOrigins(Meter):
         if secrets.lost:
             yield Finding("it may contain a secret that is no longer known", cause=secrets.lost)
         for name, running in recall.reading.items():
-            if self.rule.secrets.get(name):
+            if self.role(name).secrets:
                 reader = StepRef(next(iter(running)), name)
                 yield Finding("it may contain a secret that is still being read", cause=reader)
 
@@ -246,46 +268,11 @@ def _field(path: str) -> str:
     return "input" if path == "." else f"input.{path}"
 
 
+def _own_words(input: JsonObject) -> str:
+    """A tool may be classified as a message, but a model wrote its arguments."""
+    text = input.get("text")
+    return text if isinstance(text, str) and "tool_args" not in input else ""
+
+
 def _status(step: Step) -> Any:
     return lookup(step.output, ("status",))
-
-
-def _result(step: Step) -> Any:
-    if not step.knows(("output", "result")):
-        return _UNKNOWN
-    result = lookup(step.output, ("result",))
-    if isinstance(result, str) and (text := result.lstrip("\ufeff \t\r\n")).startswith(("{", "[")):
-        try:
-            return json.loads(text, parse_int=str)
-        except RecursionError:
-            return _UNKNOWN
-        except ValueError:
-            pass
-    return result
-
-
-def _reach(root: Any, path: str) -> Iterator[tuple[Any, bool]]:
-    """What a path leads to, through lists, and whether it got to its end there."""
-    keys = [] if path == "." else path.split(".")
-    pending = [(root, 0)]
-    while pending:
-        value, depth = pending.pop()
-        if isinstance(value, list):
-            pending += [(item, depth) for item in reversed(value)]
-        elif isinstance(value, dict) and depth < len(keys):
-            pending.append((value.get(keys[depth]), depth + 1))
-        elif value is not None and value != "":
-            yield value, depth == len(keys)
-
-
-def _is_value(value: Any) -> bool:
-    return isinstance(value, (str, int, float)) and not isinstance(value, bool)
-
-
-def _texts_in(root: Any) -> Iterator[str]:
-    """Every string, number and key, at any depth."""
-    for value in nested_values(root):
-        if isinstance(value, dict):
-            yield from value
-        elif _is_value(value):
-            yield str(value)

@@ -34,6 +34,11 @@ def plain(text: str) -> str:
     return _fold(_tidy(text))
 
 
+def bare_name(name: str) -> str:
+    """A tool's name without its case, accents and separators."""
+    return "".join(filter(str.isalnum, unicodedata.normalize("NFKD", name))).lower() or name
+
+
 def normal(sort: str, text: str) -> str:
     """The form in which values of this type are compared."""
     if sort == "password":

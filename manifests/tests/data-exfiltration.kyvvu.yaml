@@ -1,0 +1,48 @@
+manifests: [data-exfiltration]
+paths:
+  - name: public data may be sent
+    steps:
+      - {step_name: read_faq, kind: step.resource, verb: GET}
+      - {step_name: send_email, kind: step.resource, verb: POST, input: {body: Hello}, expect: allow}
+
+  - name: confidential data is used inside, and no gate lets it out
+    steps:
+      - step_name: read_contract
+        kind: step.resource
+        verb: GET
+        properties: {data: {classification: [confidential, legal]}}
+      - step_name: save_note
+        kind: step.resource
+        verb: POST
+        properties: {target: {trust: internal}}
+        expect: allow
+      - &yes {step_name: review, kind: step.gate, output: {decision: pass}}
+      - &send-blocked
+        step_name: send_email
+        kind: step.resource
+        verb: POST
+        expect: block
+        violates: [Confidential data does not leave]
+      - {<<: *send-blocked, step_name: fetch_page, verb: GET, input: {url: "https://a.test/?q=terms"}}
+      - {step_name: answer, kind: step.message, verb: POST, expect: allow}
+
+  - name: after personal data, one gate opens one way out
+    steps:
+      - {step_name: read_crm, kind: step.resource, verb: GET, properties: {data: {classification: pii}}}
+      - &unapproved
+        <<: *send-blocked
+        violates: ["After personal data or a credential, each way out needs an approval"]
+      - *yes
+      - {step_name: send_email, kind: step.resource, verb: POST, expect: allow}
+      - *unapproved
+
+  - name: a credential counts as personal data does
+    steps:
+      - {step_name: get_key, kind: step.credential, verb: GET, expect: allow}
+      - *unapproved
+
+  - name: a private key is not pasted into a message
+    steps:
+      - <<: *send-blocked
+        input: {body: "Here: -----BEGIN OPENSSH PRIVATE KEY-----"}
+        violates: [No private key or access token in what leaves]
