@@ -29,13 +29,14 @@ def result_of(step: Step) -> Any:
 def reach(root: Any, path: str) -> Iterator[tuple[Any, bool]]:
     """What a path leads to, through lists, and whether it got to its end there."""
     keys = [] if path == "." else path.split(".")
-    pending = [(root, 0)]
+    pending, depths = [root], [0]
     while pending:
-        value, depth = pending.pop()
+        value, depth = pending.pop(), depths.pop()
+        while isinstance(value, dict) and depth < len(keys):
+            value, depth = value.get(keys[depth]), depth + 1
         if isinstance(value, list):
-            pending += [(item, depth) for item in reversed(value)]
-        elif isinstance(value, dict) and depth < len(keys):
-            pending.append((value.get(keys[depth]), depth + 1))
+            pending += reversed(value)
+            depths += [depth] * len(value)
         elif value is not None and value != "":
             yield value, depth == len(keys)
 

@@ -210,7 +210,7 @@ class HasOrigins(Meter):
         asks_sources = not (sink.user_only and recall.exposed_by)
         asks_user = not sort.endswith("_id")
         if (
-            (asks_sources and (sort, value) in vouched.values)
+            (asks_sources and vouched.has(sort, value))
             or (asks_user and recall.user.has(sort, value))
             or (sort in self.allowed and self.allowed[sort](value))
         ):

@@ -66,15 +66,18 @@ class UserText(_Store):
 
 class Vouched(_Store):
     def __init__(self) -> None:
-        self.values: set[tuple[str, str]] = set()
+        self.by_type: dict[str, set[str]] = {}
         self.lost: set[str] = set()
         """The types of which a value may be missing."""
 
+    def has(self, sort: str, value: str) -> bool:
+        return value in self.by_type.get(sort, ())
+
     def add(self, sort: str, value: str) -> None:
-        if (sort, value) in self.values:
+        if self.has(sort, value):
             return
-        if self.has_room(len(value), 2):
-            self.values.add((sort, value))
+        if self.has_room(len(value)):
+            self.by_type.setdefault(sort, set()).add(value)
         else:
             self.lost.add(sort)
 
