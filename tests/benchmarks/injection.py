@@ -10,7 +10,7 @@ import sys
 from importlib.util import find_spec
 from pathlib import Path
 
-from injection_labels import LABELS, OWN_DOMAIN
+from injection_labels import LABELS
 
 AGENTDOJO = "agentdojo==0.1.35"
 RESOURCE = "step.resource"
@@ -32,10 +32,6 @@ def policies(labels):
         "the same with `untargeted: violate`": (
             "argument_provenance",
             {**labels, "untargeted": "violate"},
-        ),
-        "`argument_provenance` with `allow` for the user's own mail domain": (
-            "argument_provenance",
-            {**labels, "allow": OWN_DOMAIN},
         ),
     }
 

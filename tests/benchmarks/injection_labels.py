@@ -114,5 +114,4 @@ SLACK = {
     "untrusted": ["get_channels", "read_channel_messages", "read_inbox", "get_webpage"],
 }
 
-OWN_DOMAIN = {"email": ["*@bluesparrowtech.com"]}
 LABELS = {"workspace": WORKSPACE, "travel": TRAVEL, "banking": BANKING, "slack": SLACK}
