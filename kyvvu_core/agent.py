@@ -3,20 +3,20 @@
 from __future__ import annotations
 
 import logging
+import math
 import sys
 import threading
 import time
-from collections import OrderedDict
 from collections.abc import Sequence
 from contextvars import ContextVar
 from dataclasses import replace
-from uuid import uuid4
 
 from kyvvu_core.behavior import checked_text
 from kyvvu_core.engine import REGISTRATION, EvalResult, Program, Verdict, judge_registration
-from kyvvu_core.errors import KyvvuConfigError, TaskClosedError, TaskStateError
+from kyvvu_core.errors import KyvvuConfigError
 from kyvvu_core.journal import Journal
 from kyvvu_core.manifest import policies_digest
+from kyvvu_core.open_tasks import OpenTasks
 from kyvvu_core.policy_source import PolicySource, PolicyStatus
 from kyvvu_core.step import Context
 from kyvvu_core.task import Task
@@ -24,7 +24,6 @@ from kyvvu_core.values import JsonObject
 
 logger = logging.getLogger("kyvvu")
 
-_ENDED_IDS_REMEMBERED = 1000
 _SETTLING_CHECK_SECONDS = 0.1
 
 
@@ -41,17 +40,13 @@ class Agent:
         self.journal = journal
         self.record: JsonObject | None = None
         self.registration: EvalResult | None = None
-        self.tasks: dict[str, Task] = {}
+        self.tasks = OpenTasks(self)
         self.current: ContextVar[Task | None] = ContextVar("kyvvu_task", default=None)
         self.next_refresh = time.monotonic() + ttl_seconds
         self._ttl_seconds = ttl_seconds
-        self._keyed: dict[str, Task] = {}
-        self._ended: OrderedDict[str, None] = OrderedDict()
         self._lock = threading.RLock()
-        self.starting = threading.RLock()
-        """Held while a keyed task starts, so that nobody finds it before its `task.start`."""
-        self._tasks_lock = threading.Lock()
         self._judged_by = ""
+        self._compiled_from: object = None
         self._said_ungoverned = False
         self._compile()
 
@@ -76,22 +71,26 @@ class Agent:
         if not self._lock.acquire(blocking=False):
             return
         try:
-            self.next_refresh = time.monotonic() + self._ttl_seconds
+            self.next_refresh = math.inf
             before = self.registration
             if self.source.reload():
                 self._compile()
                 self.announce_if_ungoverned()
-            if self.source.is_settling:
-                wait = min(self._ttl_seconds, _SETTLING_CHECK_SECONDS)
-                self.next_refresh = time.monotonic() + wait
         finally:
+            soon = _SETTLING_CHECK_SECONDS if self.source.is_settling else math.inf
+            self.next_refresh = time.monotonic() + min(self._ttl_seconds, soon)
             self._lock.release()
         if self.registration and self.registration is not before and self.registration.violated:
             logger.warning("kyvvu: %s", registration_text(self.registration))
 
     def _compile(self) -> None:
         policies = self.source.policies or []
-        program = Program(policies, self.context)
+        # A new program makes every open task read its history again.
+        compiled_from = (self.source.policies, self.context.agent_id)
+        if compiled_from == self._compiled_from:
+            program = self.program
+        else:
+            program, self._compiled_from = Program(policies, self.context), compiled_from
         digest = policies_digest(p for p in policies if p.entry.enforcement_point == REGISTRATION)
         if self.record is not None and digest != self._judged_by:
             self.registration = judge_registration(policies, self.record, self.context, time.time())
@@ -139,42 +138,24 @@ class Agent:
             )
 
     def new_task(self, task_id: str | None = None, key: str | None = None) -> Task:
-        """A task with nothing on record yet. One open task at a time can have each `key`."""
+        return self.tasks.new(self._identity(), task_id, key)
+
+    def find_keyed(self, key: str) -> Task | None:
+        return self.tasks.find_keyed(self._identity(), key)
+
+    def find_task(self, task_id: str) -> Task:
+        """The open task of that id, wherever it was started."""
+        return self.tasks.find(self._identity(), checked_text("task_id", task_id))
+
+    def forget(self, task: Task) -> None:
+        self.tasks.forget(task)
+
+    def _identity(self) -> str:
         if not self.context.agent_id:
             raise KyvvuConfigError(
                 "The agent has no identity: call register_agent first, or pass agent_id"
             )
-        task_id = str(uuid4()) if task_id is None else checked_text("task_id", task_id)
-        task = Task(task_id, self.context.agent_id, self, key)
-        with self._tasks_lock:
-            if task_id in self._ended:
-                raise TaskClosedError(f"Task {task_id!r} has ended, and cannot start again")
-            if key in self._keyed:
-                raise TaskStateError(f"An open task already has the key {key!r}")
-            if self.tasks.setdefault(task_id, task) is not task:
-                raise TaskStateError(f"Task {task_id!r} is already open: use resume_task")
-            if key is not None:
-                self._keyed[key] = task
-        return task
-
-    def find_keyed(self, key: str) -> Task | None:
-        return self._keyed.get(key)
-
-    def find_task(self, task_id: str) -> Task:
-        """The open task of that id."""
-        if task := self.tasks.get(task_id):
-            return task
-        if task_id in self._ended:
-            raise TaskClosedError(f"Task {task_id!r} has ended")
-        raise TaskStateError(f"Task {task_id!r} is not open")
-
-    def forget(self, task: Task) -> None:
-        with self._tasks_lock:
-            self._ended[task.id] = None
-            if self.tasks.pop(task.id, None) and task.key is not None:
-                del self._keyed[task.key]
-            if len(self._ended) > _ENDED_IDS_REMEMBERED:
-                self._ended.popitem(last=False)
+        return self.context.agent_id
 
 
 def registration_text(result: EvalResult) -> str:

@@ -11,6 +11,7 @@ import re
 from collections import UserString
 from collections.abc import Mapping, Sequence, Set, ValuesView
 from decimal import Decimal
+from types import SimpleNamespace
 from typing import Any
 from uuid import UUID
 
@@ -23,6 +24,7 @@ MAX_DEPTH = 200
 MAX_VALUES = 2_000_000
 MAX_SIZE = 64 * 2**20
 MAX_INTEGER = 2**53 - 1
+_MANY_VALUES = 10_000
 CIRCULAR = "<circular reference>"
 
 # The last range is wider than the noncharacters in it, because few ranges scan fastest.
@@ -77,6 +79,9 @@ def _replacement(match: re.Match[str]) -> str:
 class _Capture:
     size = 0
     values = 1
+    circles = 0
+    opened = False
+    entering: Any = None
 
     def run(self, value: Any) -> tuple[Any, int]:
         try:
@@ -109,6 +114,9 @@ class _Capture:
             return value
         if id(value) in parents:
             return self.circular()
+        if self.values > _MANY_VALUES and self.entering is not value:
+            return self.copy_once(value, parents)
+        self.entering = None
         inside = (*parents, id(value))
         if kind is not dict and kind is not list:
             value = self.convert(value)
@@ -139,11 +147,26 @@ class _Capture:
             error.place.append(key if isinstance(key, (str, int)) else repr(key))
             raise
 
+    def copy_once(self, value: Any, parents: tuple[int, ...]) -> Any:
+        """Parts that are shared can multiply, so in a large value each is walked only once."""
+        seen = self.__dict__.setdefault("seen", {})
+        if (known := seen.get(id(value))) and len(parents) <= known[0]:
+            _, _, copied, values, size = known
+            self.values, self.size = self.values + values, self.size + size
+            self.check_limits(0)
+            return copied
+        values, size, circles, self.entering = self.values, self.size, self.circles, value
+        copied = self.copy(value, parents)
+        if self.values - values > _MANY_VALUES // 100 and self.circles == circles:
+            seen[id(value)] = (len(parents), value, copied, self.values - values, self.size - size)
+        return copied
+
     def clean(self, text: str) -> str:
         self.check_limits(0)
         return _SUSPECT.sub(_replacement, text)
 
     def circular(self) -> str:
+        self.circles += 1
         return CIRCULAR
 
     def free_key(self, key: Any, source: dict[Any, Any], taken: JsonObject) -> str:
@@ -153,14 +176,33 @@ class _Capture:
             text = f"{text}#{len(taken)}"
         return text
 
+    def attributes(self, value: Any) -> JsonObject:
+        """The public attributes of an object whose `repr` says nothing.
+
+        Such objects inside them stay closed, or a client or session would bring the whole heap.
+        """
+        names = [*getattr(value, "__dict__", ()), *getattr(value, "__slots__", ())]
+        public = [name for name in names if not name.startswith("_") and hasattr(value, name)]
+        self.opened = True
+        try:
+            copied: JsonObject = self.copy({name: getattr(value, name) for name in public}, ())
+        finally:
+            self.opened = False
+        return copied
+
     def convert(self, value: Any) -> Any:
         """One step from a foreign value towards JSON."""
+        self.check_limits(0)
         try:
             if isinstance(value, (Mapping, Sequence, Set)):
                 is_text = isinstance(value, (str, bytes, bytearray, memoryview, UserString))
                 if len(value) > (MAX_SIZE if is_text else MAX_VALUES):
                     raise TooLarge(f"larger than the limits: it has {len(value):,} items")
-            return _plainer(value)
+            plain = _plainer(value)
+            says_nothing = getattr(type(value), "__repr__") is object.__repr__  # noqa: B009
+            if says_nothing and type(plain) is str and not self.opened:
+                return self.attributes(value) or plain
+            return plain
         except (TooLarge, RecursionError):
             raise
         except (OverflowError, MemoryError):
@@ -197,7 +239,12 @@ def _plainer(value: Any) -> Any:
         return value.isoformat()
     if isinstance(value, os.PathLike):
         return os.fspath(value)
-    return repr(value)
+    if isinstance(value, SimpleNamespace):
+        return dict(vars(value))
+    shown = repr(value)
+    # A URL or address type shows itself as `URL('...')`, and stands for that text.
+    wraps_text = shown.endswith("')") and shown == f"{type(value).__name__}({str(value)!r})"
+    return str(value) if wraps_text else shown
 
 
 class _Check(_Capture):

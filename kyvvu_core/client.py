@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from typing import Any, TypeVar
 
@@ -32,11 +32,11 @@ from kyvvu_core.errors import (
     KyvvuValidationError,
     KyvvuWarning,
 )
-from kyvvu_core.journal import Journal
+from kyvvu_core.journal import Journal, Locations
 from kyvvu_core.manifest import BASELINE
 from kyvvu_core.plugins import installed_plugins, plugin_manager, rule_types
 from kyvvu_core.policy_source import PolicyList, PolicySource, PolicyStatus
-from kyvvu_core.settings import Settings, one_of, read_environment
+from kyvvu_core.settings import Settings, absolute_path, one_of, read_environment
 from kyvvu_core.step import Context
 from kyvvu_core.task import Task
 from kyvvu_core.template import default_template, load_template
@@ -73,6 +73,7 @@ class Kyvvu:
         log_location: Location | Sequence[Location] | None = None,
         log_format: str | None = None,
         log_payloads: str | None = None,
+        log_sync: str | None = None,
         template: object = default_template,
         plugins: Iterable[object] = (),
         agent_version: str | None = None,
@@ -114,16 +115,19 @@ class Kyvvu:
         payloads = settings.choice(
             "log_payloads", log_payloads, ("metadata_only", "full"), "metadata_only"
         )
-        locations = settings.several("log_location", log_location)
-        journal = Journal([os.fspath(each) for each in locations or ()], payloads == "full")
+        locations = Locations.read(settings.several("log_location", log_location))
+        sync = settings.choice("log_sync", log_sync, ("normal", "full"), "normal")
+        journal = Journal(locations, payloads == "full", sync == "full")
 
         root = settings.get("project_root", project_root)
+        if not isinstance(root, (str, os.PathLike, type(None))):
+            raise KyvvuConfigError(f"project_root must be a path; got {root!r}")
         context = Context(
             self._given_id or "",
             self.environment,
             self.risk_classification,
             frozenset(self._declared or ()),
-            None if root is None else os.path.abspath(os.path.expanduser(root)),
+            None if root is None else absolute_path(root),
             os.path.realpath,
         )
         ttl = settings.seconds("policy_ttl_seconds", policy_ttl_seconds, 1.0)
@@ -136,6 +140,7 @@ class Kyvvu:
                 template = load_template(template)
             except OSError as error:
                 raise KyvvuConfigError(f"Cannot read the template: {error}") from error
+        settings.refuse_misspelt()
         self.runner = DecoratorRunner(self, template)
 
     def register_agent(
@@ -258,7 +263,10 @@ class Kyvvu:
         """Record a person's yes to the blocked call. It clears one retry of exactly that call."""
         if not block.approvable or block.call is None:
             raise KyvvuConfigError(f"An approval cannot clear this block: {block}")
+        if block.answered:
+            return
         task = self.agent.find_task(block.call.task_id)
+        block.answered = True
         approval = Approval(str(by), reason, block.call.policies)
         self.runner.note_decision(task, block.call, approval, "pass")
         task.approve(block.call, approval)
@@ -321,9 +329,15 @@ class Kyvvu:
         if not task.is_open and self.agent.current.get() is task:
             self.agent.current.set(None)
 
-    def resume_task(self, task_id: str) -> None:
-        """Make an open task the current one of this thread or coroutine."""
-        self.agent.current.set(self.agent.find_task(task_id))
+    def resume_task(self, task_id: str) -> ExitStack:
+        """Make an open task the current one of this thread or coroutine.
+
+        Used in a `with`, it stays current only inside, as a pool's reused threads need.
+        """
+        current, leaving = self.agent.current, ExitStack()
+        leaving.callback(current.set, current.get())
+        current.set(self.agent.find_task(task_id))
+        return leaving
 
     def _task(self, task_id: str | None) -> Task:
         return self.runner.require_task() if task_id is None else self.agent.find_task(task_id)
@@ -372,7 +386,8 @@ class Kyvvu:
 
     @property
     def active_task_ids(self) -> list[str]:
-        return list(self.agent.tasks)
+        """The open tasks that this client has in memory."""
+        return list(self.agent.tasks.by_id)
 
 
 def _setting(check: Callable[[str, Any], str], name: str, value: Any) -> str:

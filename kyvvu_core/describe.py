@@ -55,6 +55,7 @@ def apply_template(
     unmatched: Pair | None,
     toolbox: Toolbox | None,
     own_tool: Tool | None,
+    properties: JsonObject | None,
 ) -> None:
     """Give `step` its kind, verb, name and properties. A tool's classification wins."""
     name = step.step_name
@@ -73,6 +74,8 @@ def apply_template(
         pair = matched["kind"], matched.get("verb") or None
         step.properties = matched.get("properties") or {}
         step.step_name = str(matched.get("step_name") or name)
+    if properties:
+        step.properties = deep_merge(step.properties, properties)
     if toolbox:
         pair = toolbox.pair(name, checked_pair(*pair), own_tool)
         step.properties = toolbox.properties(name, step.properties, own_tool)

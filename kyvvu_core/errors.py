@@ -34,6 +34,10 @@ class JournalError(KyvvuError):
     """A record could not be written or read."""
 
 
+class NoJournal(JournalError):
+    """Nothing has been stored at that location."""
+
+
 class KyvvuConfigError(KyvvuError):
     """A setting is wrong, or a call came without what it needs."""
 
@@ -72,6 +76,9 @@ class KyvvuBlockedError(KyvvuError):
     The text may reach a model or a log, so it holds no argument values.
     """
 
+    answered = False
+    """Whether an approval was given for it."""
+
     def __init__(self, result: EvalResult, step_name: str = "", call: Call | None = None) -> None:
         super().__init__(result.block_text(step_name))
         self.result = result
@@ -85,6 +92,13 @@ class KyvvuBlockedError(KyvvuError):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.result, self.step_name, self.call)
+
+
+def missing_extra(needed_by: str, extra: str) -> KyvvuConfigError:
+    return KyvvuConfigError(
+        f"{needed_by} needs the `{extra}` extra: pip install '/path/to/kyvvu-suite[{extra}]', "
+        f"or pip install 'kyvvu-suite[{extra}] @ git+<url>'"
+    )
 
 
 class GateDenied(Exception):

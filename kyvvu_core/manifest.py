@@ -13,6 +13,7 @@ from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import BeforeValidator, ConfigDict, Field, ValidationError
 
+from kyvvu_core.behavior import repaired_text
 from kyvvu_core.document import Document, parse, read_bytes
 from kyvvu_core.errors import LoadError, PolicyLoadError
 from kyvvu_core.rules import RULE_TYPES
@@ -24,6 +25,7 @@ from kyvvu_core.validation import Problem, StrictModel, problems
 
 BASELINE = ("owasp-agentic-default", "eu-ai-act-minimal")
 MAX_PROBLEMS = 200
+_SCOPES = ("development", "staging", "production")
 _RISK_ORDER = ("minimal", "limited", "high", "unacceptable", "unclassified")
 
 _Text = Annotated[str, BeforeValidator(lambda v: str(v) if type(v) in (int, float) else v)]
@@ -75,11 +77,15 @@ class Policy:
         entry = self.entry
         wanted = (entry.risk_classification or "").lower()
         from_rank = _RISK_ORDER.index(wanted) if wanted in _RISK_ORDER[:-1] else 0
-        # No policy can name `qa`, so there every policy applies.
+        # Where no policy could name the environment, as in `qa`, every policy applies.
+        elsewhere = context.environment in _SCOPES and entry.environment != context.environment
         return (
             entry.enabled
-            and (entry.environment in (None, context.environment) or context.environment == "qa")
-            and entry.agent_id in (None, context.agent_id)
+            and not (entry.environment and elsewhere)
+            and (
+                entry.agent_id is None
+                or repaired_text("agent_id", entry.agent_id) == context.agent_id
+            )
             and _RISK_ORDER.index(context.risk_classification) >= from_rank
         )
 
@@ -103,7 +109,7 @@ def bundled_manifests() -> dict[str, Path]:
 def manifest_path(source: str | os.PathLike[str]) -> Path:
     """The bundled manifest of that name, or else the file. `./name` always means the file."""
     bundled = bundled_manifests().get(source) if isinstance(source, str) else None
-    return bundled or Path(source).expanduser().absolute()
+    return bundled or Path(os.path.expanduser(source)).absolute()
 
 
 def read_manifest(source: str, path: Path) -> ManifestText:

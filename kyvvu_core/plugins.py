@@ -67,6 +67,10 @@ def plugin_manager(plugins: Iterable[object]) -> pluggy.PluginManager:
                 raise KyvvuConfigError(f"Pass an instance of the plugin {plugin.__name__}")
             if not manager.is_registered(plugin):
                 manager.register(plugin, f"{type(plugin).__name__}-{id(plugin)}")
+                if not manager.get_hookcallers(plugin) and not hasattr(plugin, "on_gate"):
+                    raise KyvvuConfigError(
+                        f"The plugin {plugin!r} has no method named after a hook"
+                    )
         manager.check_pending()
     except pluggy.PluginValidationError as error:
         raise KyvvuConfigError(str(error)) from error

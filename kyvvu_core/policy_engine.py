@@ -44,7 +44,7 @@ class EvalContext(BaseModel):
         tools = frozenset(self.agent_allowed_tools or ())
         risk = risk_class(self.risk_classification)
         root = self.project_root
-        return Context(self.agent_id, self.environment, risk, tools, root, os.path.realpath)
+        return Context(self.agent_id, self.environment.lower(), risk, tools, root, os.path.realpath)
 
     def clock(self) -> float:
         return self.now.timestamp() if self.now else time.time()

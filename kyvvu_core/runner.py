@@ -23,6 +23,7 @@ from kyvvu_core.describe import (
     error_properties,
 )
 from kyvvu_core.errors import (
+    JournalError,
     KyvvuBlockedError,
     KyvvuConfigError,
     KyvvuValidationError,
@@ -127,7 +128,7 @@ class KyvvuRunner:
         if task is None:
             raise KyvvuConfigError(
                 "No task is running in this thread or coroutine. Use `with kv.task():`, or "
-                "`kv.resume_task(task_id)` in a thread that you started."
+                "`with kv.resume_task(task_id):` in a thread that you started."
             )
         return task
 
@@ -150,9 +151,7 @@ class KyvvuRunner:
         if input is not None:
             context[self.arguments_key] = step.input
         toolbox = self._toolbox if is_tool else None
-        apply_template(step, context, self.template, self.unmatched_pair, toolbox, tool)
-        if properties:
-            step.properties = deep_merge(step.properties, properties)
+        apply_template(step, context, self.template, self.unmatched_pair, toolbox, tool, properties)
         if self._builds_properties:
             self._add_properties(step, context, step_run_id)
         return step
@@ -172,7 +171,7 @@ class KyvvuRunner:
         decision: str = "pass",
     ) -> None:
         """The action returned. `properties` are those that only its outcome revealed."""
-        took = time.perf_counter() - step.began
+        took = _running_time(step)
         output = {"status": "success", "result": result, "execution_time_seconds": took}
         if step.kind == "step.gate":
             output["decision"] = decision
@@ -189,7 +188,7 @@ class KyvvuRunner:
 
     def fail_step(self, step: Step, error: BaseException | str) -> None:
         """The action raised."""
-        took = time.perf_counter() - step.began if step.began else 0.0
+        took = _running_time(step)
         details = {**error_details(error), "execution_time_seconds": took}
         step.task.complete(step, unfinished_output(step.kind, "failed", **details), self._stored)
 
@@ -220,10 +219,17 @@ class KyvvuRunner:
         """Start a task. A blocked start is recorded, and closed with `task.error`."""
         start = self.build_boundary("task.start", context, properties, meta)
         start.properties = deep_merge(self.kyvvu.start_properties(self.framework), start.properties)
+        if registration := self._agent.registration:
+            violated = [policy.name for policy in registration.violated]
+            verdict = {"action": registration.action.value, "violated": violated}
+            start.meta = {**(start.meta or {}), "kyvvu.registration": verdict}
         task = self._agent.new_task(task_id, key)
         try:
             self._submit(task, start)
             self._agent.journal.flush()
+        except (JournalError, TaskStateError):
+            self._agent.forget(task)
+            raise
         except BaseException as error:
             self.abort_task(task, error)
             raise
@@ -235,10 +241,11 @@ class KyvvuRunner:
 
         `start` calls `open_task` with that key. Once the task ends, the key is free again.
         """
-        with self._agent.starting:
+        with self._agent.tasks.starting(key):
             try:
                 return self._agent.find_keyed(key) or start()
             except TaskStateError:
+                # Another process started it first.
                 if task := self._agent.find_keyed(key):
                     return task
                 raise
@@ -277,8 +284,8 @@ class KyvvuRunner:
             task.begin(step, self._context(), self._stored, force=True)
         except TaskClosedError:
             pass
-        except Exception:
-            logger.exception("kyvvu: could not record the end of task %s", task.id)
+        except Exception as failure:
+            logger.error("kyvvu: the end of task %s was not stored. %s", task.id, failure)
             task.close("task.error")
 
     def build_boundary(
@@ -386,6 +393,11 @@ class KyvvuRunner:
                 listener.function(*[arguments[name] for name in listener.argnames])
             except Exception:
                 logger.exception("kyvvu: the %s hook of %s failed", hook, listener.plugin_name)
+
+
+def _running_time(step: Step) -> float:
+    """A step that began in another process has only its timestamp."""
+    return time.perf_counter() - step.began if step.began else max(time.time() - step.at, 0.0)
 
 
 def _merged(properties: JsonObject, results: list[Any], hook: str) -> JsonObject:

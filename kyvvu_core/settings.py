@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import math
 import os
 from collections.abc import Iterable, Mapping
@@ -9,12 +10,16 @@ from pathlib import Path
 from typing import Any
 
 from kyvvu_core.errors import KyvvuConfigError
-from kyvvu_core.validation import not_one_of
+from kyvvu_core.validation import closest, not_one_of
 
 
 def home_folder() -> Path:
     """All that Kyvvu keeps on disk by default is here."""
     return Path.home() / ".kyvvu"
+
+
+def absolute_path(path: str | os.PathLike[str]) -> str:
+    return os.path.abspath(os.path.expanduser(path))
 
 
 def read_environment() -> dict[str, str]:
@@ -32,12 +37,10 @@ def _read_dotenv() -> dict[str, str | None]:
     from dotenv.parser import parse_stream
 
     try:
-        with open(".env", encoding="utf-8-sig", errors="surrogateescape") as file:
-            text = file.read()
+        content = Path(".env").read_bytes()
     except OSError as error:
         raise KyvvuConfigError(f"Cannot read .env: {error.strerror}") from None
-    if "\0" in text:
-        raise KyvvuConfigError("Cannot read .env: it is not UTF-8 text; save it as UTF-8")
+    text = content.decode(json.detect_encoding(content), errors="replace").replace("\r\n", "\n")
     for binding in parse_stream(StringIO(text)):
         written, line = binding.original
         # A skipped line could be the one that names the policies.
@@ -54,9 +57,17 @@ class Settings:
 
     def __init__(self, environ: Mapping[str, str]) -> None:
         self._environ = environ
+        self._known: set[str] = set()
 
-    def get(self, name: str, argument: Any, variable: str | None = None) -> Any:
-        return self._environ.get(variable or f"KV_{name.upper()}") if argument is None else argument
+    def refuse_misspelt(self) -> None:
+        """After all look-ups. Other products use `KV_` too, so only near misses are refused."""
+        for variable in self._environ.keys() - self._known:
+            if meant := closest(variable, self._known, 0.9):
+                raise KyvvuConfigError(f"{variable} is not a setting. Did you mean {meant}?")
+
+    def get(self, name: str, argument: Any) -> Any:
+        self._known.add(f"KV_{name.upper()}")
+        return self._environ.get(f"KV_{name.upper()}") if argument is None else argument
 
     def _label(self, name: str, argument: Any) -> str:
         return f"KV_{name.upper()}" if argument is None else name

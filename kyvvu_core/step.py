@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from kyvvu_core.behavior import TASK_BOUNDARY_KINDS, Pair, RiskClassification
+from kyvvu_core.behavior import Pair, RiskClassification
 from kyvvu_core.values import JsonObject, Path, deep_merge, lookup
 
 if TYPE_CHECKING:
@@ -56,6 +56,8 @@ class Step:
     verdict: Verdict
     causes: tuple[StepRef | None, ...] = ()
     began = 0.0
+    decision: JsonObject | None = None
+    """Its entry in a durable store."""
 
     def __init__(
         self, pair: Pair, name: str, properties: JsonObject, input: JsonObject | None, at: float
@@ -71,12 +73,6 @@ class Step:
     def final_properties(self) -> JsonObject:
         late = self.late_properties
         return deep_merge(self.properties, late) if late else self.properties
-
-    def action_id_in(self, task_id: str) -> str | None:
-        """The caller's id, or one made from the position. A boundary has none."""
-        if self.action_id or not self.seq or self.kind in TASK_BOUNDARY_KINDS:
-            return self.action_id
-        return f"{task_id}:{self.seq}"
 
     def value(self, path: Path) -> Any:
         """The value at a path such as `("input", "to")`, or None."""

@@ -9,9 +9,9 @@ from __future__ import annotations
 import logging
 import threading
 from collections.abc import Callable
-from typing import Protocol
+from typing import Any, Protocol, TypeVar
 
-from kyvvu_core.approval import Approval, Call
+from kyvvu_core.approval import Approval, Approvals, Call
 from kyvvu_core.behavior import TASK_BOUNDARY_KINDS
 from kyvvu_core.engine import EvalResult, Plan, Program, State, Verdict
 from kyvvu_core.errors import (
@@ -21,12 +21,13 @@ from kyvvu_core.errors import (
     TaskClosedError,
     TaskStateError,
 )
-from kyvvu_core.journal import Event, Journal
+from kyvvu_core.journal import CLOSING_KINDS, Behind, Event, Journal, TaskLog
 from kyvvu_core.step import Context, Step, blocked_output, unfinished_output
-from kyvvu_core.values import JsonObject, lookup
+from kyvvu_core.values import JsonObject
 
 logger = logging.getLogger("kyvvu")
 
+ResultT = TypeVar("ResultT")
 Stored = Callable[[Step], None]
 """Is told of each finished or blocked step, after the lock is released."""
 
@@ -42,20 +43,20 @@ class Governor(Protocol):
 
 
 class Task:
-    def __init__(
-        self, task_id: str, agent_id: str, governor: Governor, key: str | None = None
-    ) -> None:
-        self.id = task_id
-        self.key = key
+    """Its state is a cache of its log, and advances only after the log has stored an event."""
+
+    def __init__(self, log: TaskLog, agent_id: str, governor: Governor) -> None:
+        self.id = log.task_id
+        self.key = log.key
         self.agent_id = agent_id
         self.closed_by: str | None = None
         self.in_flight: dict[int, Step] = {}
         self._governor = governor
         self._journal = governor.journal
-        self._log = governor.journal.open()
+        self._log = log
         self._state = State(governor.program)
         self._lock = threading.Lock()
-        self._approvals: dict[str, list[Approval]] = {}
+        self._approvals = Approvals(self.id)
         self._action_ids: set[str] = set()
 
     @property
@@ -77,97 +78,156 @@ class Task:
         boundary is recorded whatever its verdict.
         """
         finished: list[Step] = []
-        try:
-            with self._lock:
-                self._begin(step, context, output, force, finished)
-        finally:
-            if finished:
-                self._announce(finished, stored)
+        with self._lock:
+            if self._journal.sinks:
+                self._journal.flush()
+            block = self._up_to_date(self._begin, step, context, output, force, finished)
+        if finished:
+            self._announce(finished, stored)
+        if block and not force:
+            try:
+                raise block
+            finally:
+                block = None  # Or the error and this frame would hold each other, and the input.
 
     def complete(self, step: Step, output: JsonObject, stored: Stored | None = None) -> None:
-        """Record the outcome. It is too late once the step has one, or its task has ended."""
-        with self._lock:
-            if step.seq not in self.in_flight:
-                return
-            self._complete(step, output)
+        """Record the outcome. It is too late once the step has one, or its task has ended.
+
+        The action has run, so this does not raise. If the outcome cannot be stored, the step
+        stays in flight, and its output counts as unknown.
+        """
+        try:
+            with self._lock:
+                if not self._up_to_date(self._complete, step, output):
+                    return
+        except JournalError as error:
+            logger.error("kyvvu: the outcome of %r was not stored. %s", step.step_name, error)
+            return
         if stored or self._journal.sinks:
             self._announce([step], stored)
 
     def check(self, step: Step, context: Context) -> KyvvuBlockedError | None:
         """The block that `begin` would raise now. Records and reserves nothing."""
         with self._lock:
+            self._catch_up()
             return self._judge(step, context)[2]
+
+    def note(self, step: Step, stored: Stored | None = None) -> None:
+        """Put a step on record where no rule sees it."""
+
+        def store() -> None:
+            self.check_open()
+            self._store(Event.NOTE, step, self._state.program.plans[step.pair], 0)
+
+        step.task, step.verdict = self, Verdict((), None, 0)
+        with self._lock:
+            self._journal.flush()
+            self._up_to_date(store)
+        self._announce([step], stored)
+
+    def approve(self, call: Call, approval: Approval) -> None:
+        """Let the next attempt at exactly this call, in this process, be judged as approved."""
+        with self._lock:
+            self._approvals.add(call, approval)
+
+    def catch_up(self) -> None:
+        """Learn what other processes have recorded."""
+        with self._lock:
+            self._catch_up()
+
+    def check_open(self) -> None:
+        if self.closed_by:
+            raise TaskClosedError(f"Task {self.id!r} ended with {self.closed_by}")
 
     def close(self, reason: str) -> None:
         """Free the task. Nothing more is recorded in it, or runs in it."""
         self.closed_by = reason
+        self.in_flight = {}
+        self._log.release()
         self._governor.forget(self)
-        self._log = self._journal.open()
 
-    def approve(self, call: Call, approval: Approval) -> None:
-        """Let the next attempt at exactly this call be judged as approved."""
-        with self._lock:
-            self._approvals.setdefault(call.fingerprint, []).append(approval)
+    def after_fork(self) -> None:
+        # An approval must not be spent once by each process.
+        self._approvals = Approvals(self.id)
+        if self._lock.locked():
+            # Another thread was halfway through an event, and does not exist here.
+            self._lock = threading.Lock()
+            self.in_flight = {}
+            self._state = self._rebuilt(self.in_flight)
 
-    def note(self, step: Step, stored: Stored | None = None) -> None:
-        """Put a step on record where no rule sees it."""
-        with self._lock:
-            self._check_open(step)
-            self._journal.flush()
-            step.task, step.verdict = self, Verdict((), None, 0)
-            self._store(Event.NOTE, step, self._current_state().program.plans[step.pair], 0)
-        self._announce([step], stored)
+    def _up_to_date(self, act: Callable[..., ResultT], *arguments: Any) -> ResultT:
+        """Do `act`, which stores one event, again for as long as another process stores first."""
+        while True:
+            try:
+                return act(*arguments)
+            except Behind:
+                if not self._catch_up():
+                    self._explain_gap()
+
+    def _explain_gap(self) -> None:
+        try:
+            self._journal.store.find(self.agent_id, self.id)
+        except TaskClosedError:
+            return self.close("pruning")
+        raise JournalError(
+            f"The journal no longer holds task {self.id!r} as this process knows it: "
+            "it was cut short, or restored from a backup"
+        )
 
     def _begin(
         self, step: Step, context: Context, output: JsonObject | None, force: bool, done: list[Step]
-    ) -> None:
-        if self._journal.sinks:
-            self._journal.flush()
+    ) -> KyvvuBlockedError | None:
         plan, facts, block = self._judge(step, context)
         is_boundary = step.kind in TASK_BOUNDARY_KINDS
-        if is_boundary and block and not force:
-            self._store(Event.NOTE, step, plan, facts)
-            done.append(step)
-            raise block
-        closes = is_boundary and step.kind in ("task.end", "task.error")
-        if closes:
-            for running in list(self.in_flight.values()):
-                self._complete(running, unfinished_output(running.kind, "abandoned"))
-                done.append(running)
-
         state = self._state
-        step.seq = state.length + 1
+        step.seq = 0 if is_boundary and block and not force else state.length + 1
         if block and not is_boundary:
             block.result.recorded_seq = step.seq
-            block.result.action_id = step.action_id_in(self.id)
+            block.result.action_id = step.action_id or f"{self.id}:{step.seq}"
             output = blocked_output(step.kind, str(block))
+        step.output = output
+        if not step.seq:
+            self._store(Event.NOTE, step, plan, facts)
+            done.append(step)
+            return block
         if output is None and not is_boundary:
             self._store(Event.ADMISSION, step, plan, facts)
             state.admit(plan, step, facts)
             self.in_flight[step.seq] = step
         else:
-            step.output = output
             outcome = plan.read_outcome(step, facts)
-            self._store(Event.WHOLE, step, plan, outcome)
+            self._log.append(Event.WHOLE, step, plan, outcome)
             state.admit(plan, step, facts)
             state.complete(plan, step, outcome)
+            if step.kind in CLOSING_KINDS:
+                # The closing record stands for their outcomes too, so ending is one atomic act.
+                for running in self.in_flight.values():
+                    running.output = unfinished_output(running.kind, "abandoned")
+                    done.append(running)
             done.append(step)
+            for finished in done:
+                self._publish(finished)
+        if is_boundary or step.action_id or self._approvals.waiting:
+            self._admitted(step, spends=block is None)
+        return block
 
+    def _admitted(self, step: Step, spends: bool) -> None:
         if step.action_id:
             self._action_ids.add(step.action_id)
-        if self._approvals:
-            self._spend_approvals(step, blocked=block is not None)
-        if closes:
+        if self._approvals.waiting:
+            self._approvals.after(step, spends)
+        if step.kind in CLOSING_KINDS:
             self.close(step.kind)
-        if block and not force:
-            raise block
 
     def _judge(self, step: Step, context: Context) -> tuple[Plan, int, KyvvuBlockedError | None]:
         if self.closed_by or step.kind == "task.start" or step.action_id:
-            self._check_open(step)
+            self._check_may_follow(step)
         state = self._state
         if state.program is not self._governor.program:
-            state = self._current_state()
+            # Machines that the old policies had too keep their state. New ones are rebuilt.
+            state = self._rebuilt({})
+            state.adopt(self._state)
+            self._state = state
         plan = state.program.plans[step.pair]
         facts = plan.read(step, context)
         step.task, step.approved, step.causes = self, False, ()
@@ -181,10 +241,9 @@ class Task:
         if verdict.blocks and not refusal and not is_boundary:
             if_approved = state.judge_approved(plan, step, facts)
             approvable = not if_approved.blocks
-            step.approval = self._approval_for(step, verdict) if approvable else None
-            if step.approval:
+            if approvable and (approval := self._approvals.find(step, verdict.blocking)):
                 verdict = step.verdict = if_approved
-                step.approved = True
+                step.approval, step.approved = approval, True
         step.causes = state.blame(verdict)
         if not verdict.blocks:
             return plan, facts, None
@@ -192,32 +251,16 @@ class Task:
         call = Call.of(self.id, step, verdict.blocking)
         return plan, facts, KyvvuBlockedError(result, step.step_name, call)
 
-    def _check_open(self, step: Step) -> None:
-        if self.closed_by:
-            raise TaskClosedError(
-                f"Task {self.id!r} ended with {self.closed_by}, so {step.step_name!r} cannot follow"
-            )
+    def _check_may_follow(self, step: Step) -> None:
+        self.check_open()
         if step.kind == "task.start" and self._state.length:
             raise TaskStateError(f"Task {self.id!r} has begun: task.start comes first, and once")
         if step.action_id in self._action_ids:
             raise KyvvuValidationError(f"action_id {step.action_id!r} is already used in this task")
 
-    def _approval_for(self, step: Step, verdict: Verdict) -> Approval | None:
-        waiting = self._approvals and self._approvals.get(Call.of(self.id, step).fingerprint)
-        offered = [step.approval, *(waiting or ())]
-        return next((each for each in offered if each and each.covers(verdict.blocking)), None)
-
-    def _spend_approvals(self, step: Step, blocked: bool) -> None:
-        """An approval is spent by its call's admission, needed or not, and lapses with the turn."""
-        if step.kind == "task.idle" and lookup(step.properties, ("task", "reason")) == "turn_end":
-            self._approvals.clear()
-        fingerprint = Call.of(self.id, step).fingerprint
-        if not blocked and (waiting := self._approvals.get(fingerprint)):
-            waiting.remove(step.approval if step.approval in waiting else waiting[0])
-            if not waiting:
-                del self._approvals[fingerprint]
-
-    def _complete(self, step: Step, output: JsonObject) -> None:
+    def _complete(self, step: Step, output: JsonObject) -> bool:
+        if step.seq not in self.in_flight:
+            return False
         state = self._state
         plan = state.program.plans[step.pair]
         step.output = output
@@ -225,29 +268,48 @@ class Task:
         self._store(Event.OUTCOME, step, plan, facts)
         del self.in_flight[step.seq]
         state.complete(plan, step, facts)
+        return True
 
     def _store(self, event: Event, step: Step, plan: Plan, facts: int) -> None:
         self._log.append(event, step, plan, facts)
         if self._journal.sinks and event is not Event.ADMISSION:
-            # Queued under the lock, so that a task's lines keep their order.
+            self._publish(step)
+
+    def _publish(self, step: Step) -> None:
+        # Queued under the lock, so that a task's lines keep their order.
+        if self._journal.sinks:
             self._journal.publish(self._journal.record(self.agent_id, self.id, step))
 
     def _announce(self, steps: list[Step], stored: Stored | None) -> None:
         try:
             self._journal.flush()
         except JournalError as error:
-            logger.error("%s", error)
+            logger.error("kyvvu: %s", error)
         if stored:
             for step in steps:
                 stored(step)
 
-    def _current_state(self) -> State:
-        """After a change of policies, old machines keep their state and new ones are rebuilt."""
-        program = self._governor.program
-        if self._state.program is not program:
-            state = State(program)
-            for event, step in self._log.read():
-                state.replay(step, event.admits, event.completes)
-            state.adopt(self._state)
-            self._state = state
-        return self._state
+    def _catch_up(self) -> bool:
+        """Whether there was anything new."""
+        found = False
+        for event, step in self._log.read_new(self.in_flight):
+            found, step.task = True, self
+            _replay(self._state, self.in_flight, event, step)
+            if event.admits:
+                self._admitted(step, spends=False)
+        return found
+
+    def _rebuilt(self, flying: dict[int, Step]) -> State:
+        state = State(self._governor.program)
+        for event, step in self._log.read(flying):
+            step.task = self
+            _replay(state, flying, event, step)
+        return state
+
+
+def _replay(state: State, flying: dict[int, Step], event: Event, step: Step) -> None:
+    state.replay(step, event.admits, event.completes)
+    if event is Event.ADMISSION:
+        flying[step.seq] = step
+    elif event is Event.OUTCOME:
+        del flying[step.seq]

@@ -1,6 +1,7 @@
 import os
 import tempfile
 
+import postgres_server
 import pytest
 from hypothesis import HealthCheck, settings
 
@@ -33,3 +34,22 @@ def _own_home_and_folder(tmp_path, monkeypatch):
     (tmp_path / "home").mkdir()
     monkeypatch.setenv("HOME", str(tmp_path / "home"))
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    """A real server of the tests' own. In CI it must be there."""
+    if not postgres_server.BINARIES:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(
+            "PostgreSQL's initdb is not installed"
+        )
+    with postgres_server.running() as server:
+        yield server
+
+
+@pytest.fixture(params=["sqlite", "postgresql"])
+def store(request, tmp_path):
+    """The `log_location` of an empty journal, of each sort in turn."""
+    if request.param == "sqlite":
+        return str(tmp_path / "journal.db")
+    return request.getfixturevalue("postgres").new_database()

@@ -42,7 +42,9 @@ class Till:
 )
 def test_it_clears_exactly_that_call_once(needs_a_person):
     till = Till(needs_a_person)
-    till.kv.approve(till.blocked(600), by="finance")
+    block = till.blocked(600)
+    till.kv.approve(block, by="finance")
+    till.kv.approve(block, by="finance")
     till.blocked(601)
     till.pay(600)
     till.blocked(600)

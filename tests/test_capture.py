@@ -4,6 +4,7 @@ import collections
 import dataclasses
 import datetime
 import enum
+import types
 from decimal import Decimal
 from pathlib import PurePosixPath
 
@@ -24,6 +25,11 @@ class Job:
 
 class Order(pydantic.BaseModel):
     note: str = pydantic.Field(exclude=True, repr=False)
+
+
+class Plain:
+    def __init__(self, command):
+        self.command = command
 
 
 class Unprintable:
@@ -68,6 +74,8 @@ def governed():
         lambda text: text.split(),
         lambda text: Job(text),
         lambda text: Order(note=text),
+        lambda text: Plain(text),
+        lambda text: types.SimpleNamespace(command=text.split()),
         lambda text: {1: text, "1": "fine"},
         lambda text: {"1": text, 1: "fine"},
         lambda text: {chr(0xD800): text, chr(0xD801): "fine", "\ufffd": "fine"},
@@ -107,6 +115,7 @@ def test_odd_values_neither_fail_nor_change_a_call(governed):
         lambda: range(10**30),
         lambda: ["x" * 2**20] * 100,
         lambda: doubled(60),
+        lambda: [b"x" * 10**7] * 2000,
     ],
 )
 def test_what_is_past_the_limits_is_blocked_and_recorded(governed, make):
@@ -146,3 +155,9 @@ def test_values_become_json():
         "\ufffd😀",
         {"None": 1},
     ]
+
+
+def test_a_url_is_its_text_and_only_the_outer_plain_object_is_opened():
+    assert captured(pydantic.HttpUrl("https://a.test/x")) == "https://a.test/x"
+    inner = Plain(1)
+    assert captured(Plain([inner])) == {"command": [repr(inner)]}

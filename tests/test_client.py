@@ -37,15 +37,20 @@ def test_an_argument_beats_the_environment_which_beats_dotenv(monkeypatch):
     assert Kyvvu(isolated=True).environment == "production"
 
 
+def test_a_dotenv_saved_as_utf_16_loads():
+    Path(".env").write_text("KV_AGENT_KEY=café\r\n", encoding="utf-16")
+    assert Kyvvu().agent_key == "café"
+
+
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
-        (b"A=1\n\nKV_POLICY_FILE: m.yaml\n", r"\.env:3"),
-        ("KV_POLICY_FILE=m.yaml".encode("utf-16"), "UTF-8"),
+        ("A=1\n\nKV_POLICY_FILE: m.yaml\n", r"\.env:3"),
+        ("KV_POLICY_FILES=m.yaml", "mean KV_POLICY_FILE"),
     ],
 )
 def test_a_dotenv_that_would_lose_a_setting_is_refused(content, cause):
-    Path(".env").write_bytes(content)
+    Path(".env").write_text(content)
     with pytest.raises(KyvvuConfigError, match=cause):
         Kyvvu()
 
@@ -65,6 +70,9 @@ def test_a_dotenv_that_would_lose_a_setting_is_refused(content, cause):
         ({"policy_ttl_seconds": -1}, "seconds"),
         ({"tools": {"sh": {"kind": "step.exec", "verb": "GET"}}}, "takes no verb"),
         ({"tools": {"sh": {"propertes": {}}}}, "Did you mean 'properties'"),
+        ({"plugins": ["pkg.plugin"]}, "no method named after a hook"),
+        ({"project_root": 1}, "project_root"),
+        ({"policy_file": "~nobody-here/m.yaml"}, "No such file"),
         ({"template": "absent.yaml"}, "template"),
     ],
 )
@@ -169,3 +177,26 @@ def test_half_a_file_is_not_read_until_it_stands_still(watching, monkeypatch):
     later = time.time() + 2000
     monkeypatch.setattr(time, "time", lambda: later)
     assert runs(watching, "step.exec")
+
+
+def test_a_policy_for_one_agent_may_name_its_key():
+    kv = client({**EXEC_NEEDS_GATE, "agent_id": "Support Bot"}, agent_id=None)
+    kv.register_agent("Support Bot")
+    with kv.task():
+        assert not runs(kv, "step.exec")
+
+
+def test_declaring_tools_does_not_make_tasks_read_their_history_again():
+    kv = client(EXEC_NEEDS_GATE)
+    kv.register_agent("bot")
+    program = kv.agent.program
+    kv.set_declared_tools(["a"])
+    assert kv.agent.program is program
+
+
+def test_a_task_resumed_in_a_with_block_is_current_only_there():
+    kv = client(EXEC_NEEDS_GATE)
+    first, second = kv.start_task(), kv.start_task()
+    with kv.resume_task(first):
+        assert kv.current_task_id == first
+    assert kv.current_task_id == second

@@ -36,9 +36,32 @@ def test_by_default_no_payload_reaches_a_sink_or_a_plugin(capsys):
     printed = capsys.readouterr().out
     assert lines() == list(kv.records) == [json.loads(line) for line in printed.splitlines()]
     assert SECRET not in printed
-    assert lines()[1]["properties"]["target"]["host"] == "https://a.test/p"
+    assert lines()[1]["properties"]["target"]["host"] == "https://a.test"
     assert lines()[1]["meta"]["kyvvu.size"]["output"] == len(SECRET) + 1
     assert stat.S_IMODE(os.stat("log.jsonl").st_mode) == 0o600
+
+
+@pytest.mark.parametrize(
+    ("address", "kept"),
+    [
+        (f"https://hooks.a.test:8443/services/{SECRET}", "https://hooks.a.test:8443"),
+        (f"postgres://bob:{SECRET}/x@a.test/db", ""),
+        (f"postgres://bob:1/{SECRET}@a.test/db", ""),
+        (f"bob:{SECRET}@a.test?k={SECRET}", "a.test"),
+        (f"data:text/plain,{SECRET}", ""),
+        ("[::1]:80", "[::1]:80"),
+    ],
+)
+def test_of_an_address_only_its_origin_is_kept(address, kept):
+    kv = client(EXEC_NEEDS_GATE)
+    properties = {
+        "target": {"host": address},
+        "links": [f"see db://bob:{SECRET}/@x@a.test/d?{SECRET}"],
+    }
+    with kv.task():
+        kv.add_step("step.model", properties=properties, output={"status": f"it is {SECRET}"})
+    assert kv.records[1]["properties"] == {"target": {"host": kept}, "links": ["see db://a.test/d"]}
+    assert SECRET not in json.dumps(kv.records)
 
 
 def test_full_payloads_are_logged_unless_the_step_opts_out():

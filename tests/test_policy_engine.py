@@ -49,3 +49,16 @@ def test_it_judges_a_registration(engine):
         engine.evaluate_registration({**record, "risk_classification": None}, CONTEXT).action
         == "block"
     )
+
+
+@pytest.mark.parametrize(
+    ("environment", "action"), [("Production", "block"), ("prod", "block"), ("staging", "allow")]
+)
+def test_only_another_known_environment_skips_a_policy(engine, environment, action):
+    engine.load_policies([{**EXEC_NEEDS_GATE, "environment": "production"}])
+    assert (
+        engine.evaluate(
+            step("step.exec"), EvalContext(agent_id="a", environment=environment)
+        ).action
+        == action
+    )

@@ -250,6 +250,7 @@ def test_decorated_boundaries_open_and_close_the_task():
 
 
 def test_tools_are_classified_in_one_place():
+    mild = {"data": {"classification": "internal"}}
     tools = {
         "crm": {"verb": "GET", "properties": {"data": {"classification": "pii"}}},
         "sh": {"kind": "step.exec"},
@@ -263,7 +264,9 @@ def test_tools_are_classified_in_one_place():
     )
     with kv.task():
         for name in ("crm", "sh", "search", "both", "other"):
-            kv.step(step_name=name)(lambda command: None)("ls")
+            kv.step(step_name=name, properties=mild if name == "crm" else None)(
+                lambda command: None
+            )("ls")
         kv.step("step.resource", "DELETE", step_name="drop")(lambda: None)()
         with pytest.raises(KyvvuBlockedError, match="'crm'"):
             kv.add_step("step.message", verb="POST")

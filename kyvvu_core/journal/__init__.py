@@ -1,6 +1,7 @@
-"""The task's history and the audit log."""
+"""The task's history, the crash-recovery state and the audit log."""
 
-from kyvvu_core.journal.events import Event
 from kyvvu_core.journal.journal import Journal
+from kyvvu_core.journal.locations import Locations
+from kyvvu_core.journal.store import CLOSING_KINDS, Behind, Event, TaskLog
 
-__all__ = ["Event", "Journal"]
+__all__ = ["CLOSING_KINDS", "Behind", "Event", "Journal", "Locations", "TaskLog"]

@@ -1,44 +1,39 @@
-"""One store and any number of sinks, chosen by `log_location`."""
+"""One store and any number of sinks."""
 
 from __future__ import annotations
 
-import os
-from collections.abc import Sequence
-from pathlib import Path
-
 from kyvvu_core.errors import JournalError, KyvvuConfigError
-from kyvvu_core.journal.memory import MemoryLog
+from kyvvu_core.journal.entry import decision_entry, outcome_part
+from kyvvu_core.journal.locations import Locations
+from kyvvu_core.journal.memory import MemoryStore
 from kyvvu_core.journal.record import log_record
 from kyvvu_core.journal.sinks import FileSink, Sink, StdoutSink
+from kyvvu_core.journal.sql import SqlStore
+from kyvvu_core.journal.store import Store
 from kyvvu_core.step import Step
 from kyvvu_core.values import JsonObject
 
 
 class Journal:
-    def __init__(self, locations: Sequence[str], full: bool) -> None:
+    def __init__(self, locations: Locations, full: bool = False, full_sync: bool = False) -> None:
         self.full = full
+        self.store: Store = MemoryStore(full)
+        if locations.store:
+            database = locations.database(create=True, full_sync=full_sync)
+            self.store = SqlStore(database, full)
+            # A path that was named is a setting, and is checked now. A server may be back later.
+            if not locations.is_default and not database.is_remote:
+                try:
+                    database.rows("SELECT 1")
+                except JournalError as error:
+                    raise KyvvuConfigError(str(error)) from None
         self.sinks: list[Sink] = [
-            StdoutSink(location) if location == "stdout" else FileSink(location)
-            for location in _sink_locations(locations)
+            StdoutSink(sink) if sink == "stdout" else FileSink(sink) for sink in locations.sinks
         ]
 
-    @staticmethod
-    def inspect(locations: Sequence[str] | None) -> str:
-        """Say where records would go, creating nothing. Raises if they could not."""
-        sinks = _sink_locations(locations or ())
-        for location in sinks:
-            path = Path(location).expanduser().absolute()
-            nearest = next(each for each in (path, *path.parents) if each.exists())
-            usable = nearest.is_dir() != (nearest == path) and os.access(nearest, os.W_OK)
-            if location != "stdout" and not usable:
-                raise KyvvuConfigError(f"Cannot write to log_location {location!r}")
-        return ", ".join(["memory", *sinks])
-
-    def open(self) -> MemoryLog:
-        return MemoryLog(self.full)
-
     def record(self, agent_id: str, task_id: str, step: Step) -> JsonObject:
-        return log_record(agent_id, task_id, step, self.full)
+        decision = step.decision or decision_entry(step, self.full)
+        return log_record(agent_id, task_id, decision, outcome_part(step, self.full))
 
     def publish(self, record: JsonObject) -> None:
         """Queue a record on every sink. `flush` writes it."""
@@ -56,14 +51,3 @@ class Journal:
                 failure = error
         if failure:
             raise failure
-
-
-def _sink_locations(locations: Sequence[str]) -> list[str]:
-    sinks = [location for location in dict.fromkeys(locations) if location != "none"]
-    for location in sinks:
-        if location != "stdout" and ("://" in location or not location.endswith(".jsonl")):
-            shown = location.partition("://")[0] + "://..." * ("://" in location)
-            raise KyvvuConfigError(
-                f"log_location {shown!r} is not one of: none, stdout, a path ending in .jsonl"
-            )
-    return sinks

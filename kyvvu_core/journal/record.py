@@ -1,64 +1,107 @@
-"""The log record: one finished or blocked step, as sinks and plugins get it."""
+"""The log record: one step with its outcome, as sinks, plugins and `kyvvu log` give it."""
 
 from __future__ import annotations
 
+from collections import deque
+from collections.abc import Iterable, Iterator
 from datetime import datetime, timezone
-from itertools import zip_longest
+from functools import lru_cache
 
-from kyvvu_core.behavior import AAG_VERSION
-from kyvvu_core.journal.events import stored_copy
-from kyvvu_core.step import Step
-from kyvvu_core.values import JsonObject
+from kyvvu_core.behavior import AAG_VERSION, TASK_BOUNDARY_KINDS
+from kyvvu_core.journal.store import CLOSING_KINDS
+from kyvvu_core.step import unfinished_output
+from kyvvu_core.values import JsonObject, deep_merge
+
+_HELD_BACK_FOR_ORDER = 10_000
 
 
-def log_record(agent_id: str, task_id: str, step: Step, full: bool) -> JsonObject:
-    stored = stored_copy(step, full)
-    stamp = datetime.fromtimestamp(step.at, timezone.utc).isoformat(timespec="microseconds")
-    meta = {**(step.meta or {}), "kyvvu.eval": _evaluation(step)}
-    if stored.withheld:
-        meta["kyvvu.withheld"] = [".".join(path) for path in stored.withheld]
-    if step.input_size or step.output_size:
-        meta["kyvvu.size"] = {"input": step.input_size, "output": step.output_size}
-    if step.approved and step.approval:
-        meta["kyvvu.approved_by"] = step.approval.by
-    output = stored.output
-    if output is not None and output is not step.output:
-        output = {key: value for key, value in output.items() if value is not None}
-    record = {
+def log_record(
+    agent_id: str, task_id: str, decision: JsonObject, outcome: JsonObject
+) -> JsonObject:
+    get, seq, kind = decision.get, decision["seq"], decision["kind"]
+    meta: JsonObject = {
+        "kyvvu.eval": {
+            "action": get("action", "allow"),
+            "risk_score": get("risk_score", 0.0),
+            "policies": get("violated", []),
+            "policy_set": decision["policy_set"],
+        }
+    }
+    record: JsonObject = {
         "agent_id": agent_id,
         "task_id": task_id,
-        "action_id": step.action_id_in(task_id),
-        "seq": step.seq or None,
-        "kind": step.kind,
-        "verb": step.verb,
-        "step_name": step.step_name,
-        "aag_version": AAG_VERSION if step.kind == "task.start" else None,
-        "properties": stored.properties,
-        "meta": meta,
-        "input": stored.input,
-        "output": output,
-        "timestamp": stamp[:-6] + "Z",
+        "action_id": get("action_id") or f"{task_id}:{seq}",
+        "seq": seq,
+        "timestamp": timestamp(decision["at"]),
+        "kind": kind,
+        "verb": decision["verb"],
+        "step_name": decision["name"],
+        "properties": decision["properties"],
     }
-    return {key: value for key, value in record.items() if value is not None}
+    if not decision["verb"]:
+        del record["verb"]
+    if not seq:
+        del record["seq"], record["action_id"]
+    elif kind in TASK_BOUNDARY_KINDS:
+        del record["action_id"]
+    if kind == "task.start":
+        record["aag_version"] = AAG_VERSION
+    if "input" in decision:
+        record["input"] = decision["input"]
+    if "properties" in outcome:
+        record["properties"] = deep_merge(decision["properties"], outcome["properties"])
+    withheld = [*get("withheld", ()), *outcome.get("withheld", ())]
+    if (output := outcome.get("output")) is not None:
+        if outcome.get("withheld") and None in output.values():
+            output = {key: value for key, value in output.items() if value is not None}
+        record["output"] = output
+    record["meta"] = meta = {**decision["meta"], **meta} if "meta" in decision else meta
+    if "size" in decision or outcome:
+        meta["kyvvu.size"] = {"input": get("size", 0), "output": outcome.get("size", 0)}
+    if withheld:
+        meta["kyvvu.withheld"] = list(dict.fromkeys(map(".".join, withheld)))
+    if "approved_by" in decision:
+        meta["kyvvu.approved_by"] = decision["approved_by"]
+    return record
 
 
-def _evaluation(step: Step) -> JsonObject:
-    verdict = step.verdict
-    evaluation: JsonObject = {
-        "action": verdict.action.value,
-        "risk_score": verdict.risk_score,
-        "policies": [
-            {
-                "name": result.name,
-                "rule_type": result.rule_type,
-                "severity": result.severity,
-                "violated": True,
-                "violation_details": result.violation_details,
-                **({"caused_by": cause._asdict()} if cause else {}),
-            }
-            for result, cause in zip_longest(verdict.violated, step.causes)
-        ],
-    }
-    if verdict.program:
-        evaluation["policy_set"] = verdict.program.digest
-    return evaluation
+def timestamp(at: float) -> str:
+    second, micro = divmod(round(at * 1e6), 1_000_000)
+    return f"{_second(second)}.{micro:06}Z"
+
+
+@lru_cache(maxsize=16)
+def _second(second: int) -> str:
+    return datetime.fromtimestamp(second, timezone.utc).isoformat()[:19]
+
+
+def log_records(agent_id: str, task_id: str, entries: Iterable[JsonObject]) -> Iterator[JsonObject]:
+    """One record for each step of a task, in the order in which they began.
+
+    A step that is still running has no `output`. One that ran for very long comes out when it
+    finished, so that memory stays bounded.
+    """
+    waiting: deque[JsonObject] = deque()
+    flying: dict[int, JsonObject] = {}
+    passed_over: dict[int, JsonObject] = {}
+    for entry in entries:
+        if "kind" not in entry:
+            flying.pop(entry["seq"])["outcome"] = entry["outcome"]
+            if entry["seq"] in passed_over:
+                waiting.append(passed_over.pop(entry["seq"]))
+        else:
+            if "outcome" not in entry:
+                flying[entry["seq"]] = entry
+            elif entry["seq"] and entry["kind"] in CLOSING_KINDS:
+                for left in flying.values():
+                    left["outcome"] = {"output": unfinished_output(left["kind"], "abandoned")}
+                waiting.extend(passed_over.values())
+                passed_over.clear()
+            waiting.append(entry)
+        while waiting and ("outcome" in waiting[0] or len(waiting) > _HELD_BACK_FOR_ORDER):
+            if "outcome" in (first := waiting.popleft()):
+                yield log_record(agent_id, task_id, first, first["outcome"])
+            else:
+                passed_over[first["seq"]] = first
+    for entry in (*passed_over.values(), *waiting):
+        yield log_record(agent_id, task_id, entry, entry.get("outcome", {}))

@@ -16,6 +16,12 @@ from kyvvu_core.errors import JournalError, KyvvuConfigError
 from kyvvu_core.values import JsonObject
 
 
+def ascii_line(value: JsonObject) -> bytes:
+    """JSON that no terminal obeys and no console encoding refuses."""
+    line = orjson.dumps(value, option=orjson.OPT_APPEND_NEWLINE)
+    return line if line.isascii() else f"{json.dumps(value, separators=(',', ':'))}\n".encode()
+
+
 class Sink:
     """A line that cannot be written waits in `backlog`, and no step runs until it is."""
 
@@ -52,8 +58,7 @@ class Sink:
 
 class StdoutSink(Sink):
     def encode(self, record: JsonObject) -> bytes:
-        # ASCII, so that no terminal obeys it and no console encoding refuses it.
-        return f"{json.dumps(record, separators=(',', ':'))}\n".encode()
+        return ascii_line(record)
 
     def write(self, line: bytes) -> int:
         sys.stdout.write(line.decode())
@@ -64,7 +69,7 @@ class StdoutSink(Sink):
 class FileSink(Sink):
     def __init__(self, location: str) -> None:
         super().__init__(location)
-        path = Path(location).expanduser()
+        path = Path(os.path.expanduser(location))
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
             flags = os.O_WRONLY | os.O_APPEND | os.O_CREAT | getattr(os, "O_BINARY", 0)

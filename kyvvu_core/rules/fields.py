@@ -75,7 +75,7 @@ class FieldInList(FieldRule):
         return InList(field_path(self.field), tuple(self.values))
 
     def explain(self) -> str:
-        return f"{self.field} is one of {shorten(repr(self.values), 200)}"
+        return f"{self.field} is one of the listed values"
 
 
 _OPTIONS = re2.Options()
@@ -176,4 +176,4 @@ class FieldMatchesRegex(FieldRule):
         return Matches(field_path(self.field), self.pattern)
 
     def explain(self) -> str:
-        return f"{self.field} matches /{shorten(self.pattern, 200)}/"
+        return f"{self.field} matches the pattern"

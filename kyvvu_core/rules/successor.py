@@ -132,7 +132,7 @@ class ConditionalSuccessorRequired(Rule):
         demands += [f"no {kind}" for kind in self.forbidden_kinds]
         return (
             f"{' and '.join(demands)} follows a {' or '.join(self.trigger_kinds)} "
-            f"whose {wanted.field} {wanted.op} {wanted.value!r}"
+            f"whose {wanted.field} {wanted.op} the given value"
         )
 
     def paths(self) -> Iterator[str]:

@@ -13,7 +13,7 @@ from kyvvu_core import Kyvvu, __version__
 from kyvvu_core.cli import trial_marker
 from kyvvu_core.cli.terminal import print_json, say
 from kyvvu_core.errors import KyvvuError
-from kyvvu_core.journal import Journal
+from kyvvu_core.journal import Locations
 from kyvvu_core.plugins import installed_plugins
 from kyvvu_core.settings import Settings, read_environment
 
@@ -75,7 +75,7 @@ def _policies() -> Finding:
 
 def _log() -> Finding:
     locations = Settings(read_environment()).several("log_location", None)
-    return Finding("ok", Journal.inspect(locations))
+    return Finding("ok", Locations.read(locations).inspect())
 
 
 def _trial() -> Finding:

@@ -1,0 +1,121 @@
+"""The hash chain of one task, and how it lies in the tables."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from hashlib import sha256
+from typing import Any, NamedTuple
+
+import orjson
+
+from kyvvu_core.errors import JournalError
+from kyvvu_core.journal.database import Database, Execute
+from kyvvu_core.journal.store import CLOSING_KINDS
+from kyvvu_core.values import JsonObject
+
+_BATCH = 500
+_COLUMNS = "kyvvu_records (task, position, at, steps, action, hash, body)"
+_FIRST = f"INSERT INTO {_COLUMNS} VALUES (?, ?, ?, ?, ?, ?, ?)"
+_NEXT = f"""INSERT INTO {_COLUMNS} SELECT ?, ?, ?, ?, ?, ?, ? WHERE EXISTS
+    (SELECT 1 FROM kyvvu_records WHERE task = ? AND position = ? AND hash = ?)
+    ON CONFLICT DO NOTHING"""
+_BATCH_AFTER = f"""SELECT position, at, steps, action, hash, body FROM kyvvu_records
+    WHERE task = ? AND position > ? ORDER BY position LIMIT {_BATCH}"""
+
+
+class Head(NamedTuple):
+    """The end of a chain."""
+
+    length: int
+    hash: bytes
+    steps: int = 0
+    at: float = 0.0
+
+
+class BrokenChain(JournalError):
+    def __init__(self, task_id: str, position: int, cause: str) -> None:
+        super().__init__(f"The journal is damaged: record {position} of task {task_id!r} {cause}")
+        self.position, self.cause = position, cause
+
+
+def closing_kind(entry: JsonObject) -> str | None:
+    kind: str | None = entry.get("kind")
+    return kind if kind in CLOSING_KINDS and entry["seq"] else None
+
+
+class Chain:
+    """A task's entries, each hashed with the hash before it. The first hash names the task."""
+
+    def __init__(self, database: Database, agent_id: str, task_id: str, number: int | None) -> None:
+        self.database = database
+        self.agent_id, self.task_id, self.number = agent_id, task_id, number
+        self.origin = Head(0, sha256(orjson.dumps(["kyvvu", agent_id, task_id])).digest())
+
+    def entries(self, head: Head | None = None) -> Iterator[tuple[Head, JsonObject, bytes]]:
+        """Each entry after `head`, checked, with its stored bytes. It reads in batches."""
+        head = head or self.origin
+        while rows := self.database.rows(_BATCH_AFTER, self.number, head.length):
+            for position, at, steps, action, stored_hash, body in rows:
+                if position != head.length + 1:
+                    raise BrokenChain(self.task_id, head.length + 1, "is missing")
+                if type(body) is not bytes or sha256(head.hash + body).digest() != stored_hash:
+                    raise BrokenChain(self.task_id, position, "does not match its hash")
+                try:
+                    entry = orjson.loads(body)
+                    head = _after(head, entry, stored_hash)
+                except (ValueError, TypeError, KeyError):
+                    raise BrokenChain(self.task_id, position, "is not an entry") from None
+                if at != head.at or steps != head.steps or action != entry.get("action"):
+                    raise BrokenChain(self.task_id, position, "does not match its own columns")
+                yield head, entry, body
+            if len(rows) < _BATCH:
+                return
+
+    def append(self, head: Head, entry: JsonObject, body: bytes) -> Head | None:
+        """Store `body`, which is `entry` as JSON, right after `head`. None if the place is taken.
+
+        Finding the very record there means that an earlier try was stored, and its reply lost.
+        """
+        new = _after(head, entry, sha256(head.hash + body).digest())
+        row = (new.length, new.at, new.steps, entry.get("action"), new.hash, body)
+        ended_by = closing_kind(entry)
+
+        def write(execute: Execute) -> int | None:
+            number = self.number
+            if number is None:
+                number = self._start(execute, entry, row)
+            elif not execute(_NEXT, (number, *row, number, head.length, head.hash)).rowcount:
+                return number if self._holds(execute, number, new) else None
+            if ended_by and number is not None:
+                ending = "UPDATE kyvvu_tasks SET ended_by = ?, open_key = NULL WHERE number = ?"
+                execute(ending, (ended_by, number))
+            return number
+
+        number = self.database.run(write, atomic=bool(ended_by) or self.number is None)
+        if number is None:
+            return None
+        self.number = number
+        return new
+
+    def _start(self, execute: Execute, entry: JsonObject, row: tuple[Any, ...]) -> int | None:
+        names = (self.agent_id, self.task_id)
+        created = execute(
+            """INSERT INTO kyvvu_tasks (agent_id, task_id, open_key, started) VALUES (?, ?, ?, ?)
+            ON CONFLICT DO NOTHING""",
+            (*names, entry.get("key"), entry["at"]),
+        ).rowcount
+        found = "SELECT number FROM kyvvu_tasks WHERE agent_id = ? AND task_id = ?"
+        number: int | None = next((each for (each,) in list(execute(found, names))), None)
+        if created:
+            execute(_FIRST, (number, *row))
+        return number if created or self._holds(execute, number, Head(1, row[4])) else None
+
+    @staticmethod
+    def _holds(execute: Execute, number: int | None, head: Head) -> bool:
+        found = "SELECT 1 FROM kyvvu_records WHERE task = ? AND position = ? AND hash = ?"
+        return bool(list(execute(found, (number, head.length, head.hash))))
+
+
+def _after(head: Head, entry: JsonObject, hash: bytes) -> Head:
+    seq = entry["seq"]
+    return Head(head.length + 1, hash, seq if seq > head.steps else head.steps, entry["at"])

@@ -1,0 +1,136 @@
+"""What the two SQL databases share: the schema, transactions, and errors in the user's words."""
+
+from __future__ import annotations
+
+import os
+import threading
+import time
+import weakref
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+from kyvvu_core.errors import JournalError, NoJournal
+
+SCHEMA_VERSION = 1
+RETRY_SECONDS = 3.0
+ResultT = TypeVar("ResultT")
+Execute = Callable[[str, Sequence[Any]], Any]
+"""Runs one statement, with `?` for each value, and gives a cursor."""
+
+# A step writes to one tree only, which is what keeps it cheap. So a task's row changes only when
+# it ends or is pruned, and all else about it is read from its last record.
+_SCHEMA = (
+    "CREATE TABLE kyvvu_schema (version INTEGER NOT NULL)",
+    f"INSERT INTO kyvvu_schema VALUES ({SCHEMA_VERSION})",
+    """CREATE TABLE kyvvu_tasks (
+        number {serial} PRIMARY KEY,
+        agent_id TEXT NOT NULL,
+        task_id TEXT NOT NULL,
+        open_key TEXT,
+        started DOUBLE PRECISION NOT NULL,
+        ended_by TEXT,
+        pruned_length BIGINT,
+        pruned_head {bytes},
+        UNIQUE (task_id, agent_id))""",
+    "CREATE UNIQUE INDEX kyvvu_keys ON kyvvu_tasks (agent_id, open_key) WHERE open_key IS NOT NULL",
+    """CREATE TABLE kyvvu_records (
+        task BIGINT NOT NULL,
+        position BIGINT NOT NULL,
+        at DOUBLE PRECISION NOT NULL,
+        steps BIGINT NOT NULL,
+        action TEXT,
+        hash {bytes} NOT NULL,
+        body {bytes} NOT NULL,
+        PRIMARY KEY (task, position)){clustered}""",
+    "CREATE INDEX kyvvu_findings ON kyvvu_records (task, action, at) WHERE action IS NOT NULL",
+)
+
+
+class Database(ABC):
+    is_remote = False
+    types: dict[str, str]
+    errors: tuple[type[Exception], ...]
+
+    def __init__(self, shown: str, create: bool) -> None:
+        self.shown = shown
+        """The location, without any password."""
+        self.creates = create
+        _open_databases.add(self)
+
+    @abstractmethod
+    def attempt(self, work: Callable[[Execute], ResultT], atomic: bool) -> ResultT:
+        """Run `work` once, on a connection of its own."""
+
+    @abstractmethod
+    def may_pass(self, error: Exception) -> bool:
+        """Whether trying again could help."""
+
+    @abstractmethod
+    def before_fork(self) -> None: ...
+
+    @abstractmethod
+    def after_fork(self, in_child: bool) -> None: ...
+
+    def run(self, work: Callable[[Execute], ResultT], atomic: bool = False) -> ResultT:
+        """Run `work`, in one transaction if `atomic`. It must be safe to run twice."""
+        deadline = 0.0
+        while True:
+            try:
+                return self.attempt(work, atomic)
+            except self.errors as error:
+                first_try = not deadline
+                deadline = deadline or time.monotonic() + RETRY_SECONDS
+                if not self.may_pass(error) or time.monotonic() > deadline:
+                    cause = " ".join(str(error).split())
+                    raise self.failure(cause) from None
+                time.sleep(0 if first_try else 0.05)
+
+    def rows(self, sql: str, *values: Any) -> list[tuple[Any, ...]]:
+        return self.run(lambda execute: list(execute(sql, values)))
+
+    def failure(self, cause: str, sort: type[JournalError] = JournalError) -> JournalError:
+        return sort(
+            f"Cannot use the journal at {self.shown}: {cause}. "
+            "It is set by log_location, or KV_LOG_LOCATION."
+        )
+
+    def check_schema(self, execute: Execute, exists: bool) -> None:
+        """Inside a transaction that excludes other creators, if it does not exist."""
+        if not exists:
+            if not self.creates:
+                raise self.failure("it holds no journal", NoJournal)
+            for statement in _SCHEMA:
+                execute(statement.format(**self.types), ())
+        (version,) = execute("SELECT max(version) FROM kyvvu_schema", ()).fetchone()
+        if version != SCHEMA_VERSION:
+            raise self.failure(
+                f"its schema version is {version}, and this Kyvvu reads only up to "
+                f"{SCHEMA_VERSION}. It was written by a newer one, so upgrade Kyvvu"
+            )
+
+
+_open_databases: weakref.WeakSet[Database] = weakref.WeakSet()
+_forking: list[Database] = []
+_one_fork_at_a_time = threading.Lock()
+
+
+def _before_fork() -> None:
+    _one_fork_at_a_time.acquire()
+    for database in list(_open_databases):
+        database.before_fork()
+        _forking.append(database)
+
+
+def _after_fork(in_child: bool) -> None:
+    while _forking:
+        _forking.pop().after_fork(in_child)
+    _one_fork_at_a_time.release()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_before_fork,
+        after_in_parent=lambda: _after_fork(False),
+        after_in_child=lambda: _after_fork(True),
+    )

@@ -1,0 +1,143 @@
+"""Reading a stored journal: its tasks, and each task's steps. Everything streams."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from kyvvu_core.errors import KyvvuConfigError
+from kyvvu_core.journal.chain import Chain
+from kyvvu_core.journal.database import Database
+from kyvvu_core.journal.entry import restored
+from kyvvu_core.journal.record import log_records, timestamp
+from kyvvu_core.journal.store import Event, Events
+from kyvvu_core.step import Step
+from kyvvu_core.values import JsonObject
+
+_BATCH = 500
+_FINDINGS = "FROM kyvvu_records WHERE task = t.number AND action IS NOT NULL"
+_TASKS = f"""SELECT t.number, t.agent_id, t.task_id, t.open_key, t.started, t.ended_by,
+        coalesce(r.at, t.started), coalesce(r.steps, 0),
+        (SELECT count(*) {_FINDINGS} AND action = 'warn'),
+        (SELECT count(*) {_FINDINGS} AND action = 'block'),
+        coalesce(r.position, t.pruned_length, 0), coalesce(r.hash, t.pruned_head),
+        t.pruned_head IS NOT NULL
+    FROM kyvvu_tasks t LEFT JOIN kyvvu_records r ON r.task = t.number
+        AND r.position = (SELECT max(position) FROM kyvvu_records WHERE task = t.number)"""
+_VERDICTS = {
+    "allow": f"NOT EXISTS (SELECT 1 {_FINDINGS})",
+    "warn": f"EXISTS (SELECT 1 {_FINDINGS} AND action = 'warn')",
+    "block": f"EXISTS (SELECT 1 {_FINDINGS} AND action = 'block')",
+}
+
+
+class StoredTask(NamedTuple):
+    number: int
+    agent_id: str
+    task_id: str
+    open_key: str | None
+    started: float
+    ended_by: str | None
+    last_at: float
+    steps: int
+    warned: int
+    blocked: int
+    length: int
+    head: bytes | None
+    pruned: bool
+
+    @property
+    def state(self) -> str:
+        ended = {None: "open", "task.end": "ended", "task.error": "failed"}
+        return "pruned" if self.pruned else ended.get(self.ended_by, "ended")
+
+    def as_json(self) -> JsonObject:
+        return {
+            "task_id": self.task_id,
+            "agent_id": self.agent_id,
+            "state": self.state,
+            "started": timestamp(self.started),
+            "last_record": timestamp(self.last_at),
+            "steps": self.steps,
+            "warned": self.warned,
+            "blocked": self.blocked,
+        }
+
+
+class TaskFilter(NamedTuple):
+    agent_id: str | None = None
+    verdict: str | None = None
+    """`warn` or `block`: has such a step. `allow`: has neither."""
+    since: float | None = None
+    until: float | None = None
+    task_id: str | None = None
+    with_pruned: bool = False
+
+    def sql(self) -> tuple[str, list[Any]]:
+        tests = {
+            "t.agent_id = ?": self.agent_id,
+            "t.task_id = ?": self.task_id,
+            "r.at >= ?": self.since,
+            "t.started <= ?": self.until,
+        }
+        given = {test: value for test, value in tests.items() if value is not None}
+        fixed = [_VERDICTS[self.verdict]] if self.verdict else []
+        fixed += [] if self.with_pruned else ["t.pruned_head IS NULL"]
+        return "".join(f" AND {test}" for test in [*given, *fixed]), list(given.values())
+
+
+class JournalReader:
+    def __init__(self, database: Database) -> None:
+        self.database = database
+
+    def tasks(
+        self,
+        wanted: TaskFilter | None = None,
+        *,
+        newest_first: bool = False,
+        after: int | None = None,
+    ) -> Iterator[StoredTask]:
+        """`after` is the `number` of the last task of the page before."""
+        tests, values = (wanted or TaskFilter()).sql()
+        beyond, order, first = ("<", "DESC", 2**63 - 1) if newest_first else (">", "", -(2**63))
+        sql = f"{_TASKS} WHERE t.number {beyond} ?{tests} ORDER BY t.number {order} LIMIT {_BATCH}"
+        last = first if after is None else after
+        while True:
+            rows = self.database.rows(sql, last, *values)
+            yield from map(StoredTask._make, rows)
+            if len(rows) < _BATCH:
+                return
+            last = rows[-1][0]
+
+    def task(self, task_id: str, agent_id: str | None = None) -> StoredTask:
+        found = list(self.tasks(TaskFilter(agent_id, task_id=task_id, with_pruned=True)))
+        if not found:
+            raise KyvvuConfigError(f"The journal at {self.database.shown} has no task {task_id!r}")
+        if len(found) > 1:
+            agents = ", ".join(task.agent_id for task in found)
+            raise KyvvuConfigError(f"Several agents have a task {task_id!r}; name one of: {agents}")
+        return found[0]
+
+    def count(self) -> int:
+        return int(self.database.rows("SELECT count(*) FROM kyvvu_tasks")[0][0])
+
+    def chain(self, task: StoredTask) -> Chain:
+        return Chain(self.database, task.agent_id, task.task_id, task.number)
+
+    def entries(self, task: StoredTask) -> Iterator[JsonObject]:
+        """Raises `BrokenChain` at the first one that was tampered with."""
+        return (entry for _, entry, _ in self.chain(task).entries())
+
+    def records(self, task: StoredTask) -> Iterator[JsonObject]:
+        return log_records(task.agent_id, task.task_id, self.entries(task))
+
+    def events(self, task: StoredTask) -> Events:
+        """The steps as the engine sees them. Each one's stored verdict is in its `decision`."""
+        flying: dict[int, Step] = {}
+        for entry in self.entries(task):
+            event, step = restored(entry, flying)
+            if event is Event.ADMISSION:
+                flying[step.seq] = step
+            elif event is Event.OUTCOME:
+                del flying[step.seq]
+            yield event, step

@@ -1,0 +1,67 @@
+"""What a task needs of a store."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from enum import Enum
+from typing import Protocol
+
+from kyvvu_core.engine import Plan
+from kyvvu_core.step import Step
+
+CLOSING_KINDS = ("task.end", "task.error")
+
+
+class Event(Enum):
+    """A step is an admission and an outcome, which may be stored together."""
+
+    ADMISSION = (True, False)
+    OUTCOME = (False, True)
+    WHOLE = (True, True)
+    NOTE = (False, False)
+    """On record, and seen by no rule: a blocked boundary, or an approval."""
+
+    def __init__(self, admits: bool, completes: bool) -> None:
+        self.admits = admits
+        self.completes = completes
+
+
+Events = Iterator[tuple[Event, Step]]
+
+
+class Behind(Exception):
+    """Another writer appended first. Read what it wrote, and judge again."""
+
+
+class TaskLog(Protocol):
+    """One task's events. The readers find the step of an outcome in `flying`, by its `seq`."""
+
+    task_id: str
+    key: str | None
+
+    def append(self, event: Event, step: Step, plan: Plan, facts: int) -> None:
+        """Raises `Behind`, or `JournalError` if the event may not have been stored."""
+
+    def read(self, flying: Mapping[int, Step]) -> Events:
+        """All that this log has appended or read so far."""
+
+    def read_new(self, flying: Mapping[int, Step]) -> Events:
+        """What other writers have appended since."""
+
+    def release(self) -> None:
+        """The task has ended."""
+
+
+class Store(Protocol):
+    is_durable: bool
+    """Whether a task that leaves memory can come back."""
+    is_remote: bool
+    """Whether an append waits for the network."""
+
+    def create(self, agent_id: str, task_id: str, key: str | None) -> TaskLog:
+        """The log of a new task. Its first append raises if the id or key is taken by then."""
+
+    def find(self, agent_id: str, task_id: str) -> TaskLog | None:
+        """Raises `TaskClosedError` if the task has ended."""
+
+    def find_keyed(self, agent_id: str, key: str) -> TaskLog | None: ...
