@@ -19,6 +19,8 @@ from kyvvu_core.validation import StrictModel
 from kyvvu_core.values import JsonObject, lookup, nested_values
 
 _NOTHING = Recall()
+_TOOL_CALL_KEYS = frozenset(("tool_args", "input"))
+"""Where the integrations put all of a tool's arguments."""
 
 
 def _dot_path(root: str) -> AfterValidator:
@@ -271,7 +273,7 @@ def _field(path: str) -> str:
 def _own_words(input: JsonObject) -> str:
     """A tool may be classified as a message, but a model wrote its arguments."""
     text = input.get("text")
-    return text if isinstance(text, str) and "tool_args" not in input else ""
+    return text if isinstance(text, str) and _TOOL_CALL_KEYS.isdisjoint(input) else ""
 
 
 def _status(step: Step) -> Any:
