@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import os
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, TypeVar
 
 from kyvvu_core.agent import Agent, registration_text
 from kyvvu_core.approval import Approval
+from kyvvu_core.asking import Approver, ApproverPlugin
 from kyvvu_core.behavior import (
     TASK_BOUNDARY_KINDS,
     Environment,
@@ -23,7 +23,7 @@ from kyvvu_core.behavior import (
 )
 from kyvvu_core.capture import captured, checked_object
 from kyvvu_core.decorator import DecoratorRunner, StepDecorator
-from kyvvu_core.describe import captured_step, error_properties
+from kyvvu_core.describe import captured_step
 from kyvvu_core.engine import REGISTRATION, EvalResult
 from kyvvu_core.errors import (
     JournalError,
@@ -38,16 +38,16 @@ from kyvvu_core.plugins import installed_plugins, plugin_manager, rule_types
 from kyvvu_core.policy_source import PolicyList, PolicySource, PolicyStatus
 from kyvvu_core.settings import Settings, absolute_path, one_of, read_environment
 from kyvvu_core.step import Context
-from kyvvu_core.task import Task
+from kyvvu_core.task_calls import TaskCalls
 from kyvvu_core.template import default_template, load_template
 from kyvvu_core.tools import UNCLASSIFIED, Tool, names
-from kyvvu_core.values import JsonObject, deep_merge
+from kyvvu_core.values import JsonObject
 
 FunctionT = TypeVar("FunctionT", bound=Callable[..., Any])
 Location = str | os.PathLike[str]
 
 
-class Kyvvu:
+class Kyvvu(TaskCalls):
     """One governed agent. A bad setting or manifest fails here, not in mid-run.
 
     With `isolated=True`, the environment, `.env` and installed plugins are all ignored.
@@ -76,6 +76,8 @@ class Kyvvu:
         log_sync: str | None = None,
         template: object = default_template,
         plugins: Iterable[object] = (),
+        approver: Approver | None = None,
+        approval_timeout_seconds: float | None = None,
         agent_version: str | None = None,
         framework: str | None = None,
         isolated: bool = False,
@@ -100,6 +102,13 @@ class Kyvvu:
         )
         self._declared = None if declared is None else names("declared_tools", declared)
         self.plugins = [*(() if isolated else installed_plugins()), *plugins]
+        if approver is not None:
+            if not callable(approver):
+                raise KyvvuConfigError(f"approver must be a function; got {approver!r}")
+            self.plugins.append(ApproverPlugin(approver))
+        self.approval_timeout = settings.seconds(
+            "approval_timeout_seconds", approval_timeout_seconds, 600.0
+        )
 
         files = settings.several("policy_file", policy_file)
         if files == [] and policies is None:
@@ -271,77 +280,6 @@ class Kyvvu:
         self.runner.note_decision(task, block.call, approval, "pass")
         task.approve(block.call, approval)
 
-    @contextmanager
-    def task(
-        self,
-        task_id: str | None = None,
-        *,
-        context: JsonObject | None = None,
-        properties: JsonObject | None = None,
-        meta: JsonObject | None = None,
-    ) -> Iterator[str]:
-        """Run a block as one task, and give its id. However the block is left, the task ends."""
-        task = self.runner.open_task(context or {}, task_id, properties=properties, meta=meta)
-        with self.runner.making_current(task):
-            try:
-                yield task.id
-            except BaseException as error:
-                self.runner.close_task(task, context or {}, error)
-                raise
-            self.runner.close_task(task, context or {})
-
-    def start_task(
-        self,
-        task_id: str | None = None,
-        *,
-        context: JsonObject | None = None,
-        properties: JsonObject | None = None,
-        meta: JsonObject | None = None,
-    ) -> str:
-        """Start a task, and make it the current one of this thread or coroutine."""
-        task = self.runner.open_task(context or {}, task_id, properties=properties, meta=meta)
-        self.agent.current.set(task)
-        return task.id
-
-    begin_task = start_task
-
-    def end_task(self, task_id: str | None = None, **details: JsonObject | None) -> None:
-        """Takes `context`, `properties` and `meta`. If it is blocked, the task stays open."""
-        self._cross("task.end", task_id, **details)
-
-    def error_task(
-        self,
-        task_id: str | None = None,
-        error: BaseException | str | None = None,
-        **details: JsonObject | None,
-    ) -> None:
-        if error is not None:
-            given = checked_object(details.get("properties") or {}, "properties")
-            details["properties"] = deep_merge(error_properties(error), given)
-        self._cross("task.error", task_id, **details)
-
-    def idle_task(self, task_id: str | None = None, **details: JsonObject | None) -> None:
-        self._cross("task.idle", task_id, **details)
-
-    def _cross(self, kind: str, task_id: str | None, **details: JsonObject | None) -> None:
-        task = self._task(task_id)
-        self.runner.record_boundary(task, self.runner.build_boundary(kind, **details))
-        if not task.is_open and self.agent.current.get() is task:
-            self.agent.current.set(None)
-
-    def resume_task(self, task_id: str) -> ExitStack:
-        """Make an open task the current one of this thread or coroutine.
-
-        Used in a `with`, it stays current only inside, as a pool's reused threads need.
-        """
-        current, leaving = self.agent.current, ExitStack()
-        leaving.callback(current.set, current.get())
-        current.set(self.agent.find_task(task_id))
-        return leaving
-
-    def _task(self, task_id: str | None) -> Task:
-        return self.runner.require_task() if task_id is None else self.agent.find_task(task_id)
-
     def flush(self, timeout: float | None = None) -> bool:
         """Whether every record is written. Records are written at once, so it rarely has work."""
         try:
@@ -377,17 +315,6 @@ class Kyvvu:
     @property
     def registration_result(self) -> EvalResult | None:
         return self.agent.registration
-
-    def get_current_task_id(self) -> str | None:
-        task = self.agent.current.get()
-        return task.id if task and task.is_open else None
-
-    current_task_id = property(get_current_task_id)
-
-    @property
-    def active_task_ids(self) -> list[str]:
-        """The open tasks that this client has in memory."""
-        return list(self.agent.tasks.by_id)
 
 
 def _setting(check: Callable[[str, Any], str], name: str, value: Any) -> str:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 from typing import Any
 
+from kyvvu_core.approval import Call
 from kyvvu_core.behavior import TASK_BOUNDARY_KINDS, Pair, checked_pair, repaired_text
 from kyvvu_core.capture import TooLarge, capture, captured
 from kyvvu_core.engine import Verdict
@@ -12,7 +13,7 @@ from kyvvu_core.errors import KyvvuConfigError
 from kyvvu_core.step import Step
 from kyvvu_core.template import BehaviorTemplate
 from kyvvu_core.tools import Tool, Toolbox
-from kyvvu_core.values import JsonObject, deep_merge
+from kyvvu_core.values import JsonObject, deep_merge, shorten
 
 
 def captured_step(pair: Pair, name: str, properties: JsonObject, input: Any) -> Step:
@@ -21,9 +22,26 @@ def captured_step(pair: Pair, name: str, properties: JsonObject, input: Any) -> 
     if input is not None:
         try:
             step.input, step.input_size = capture(input)
+            step.arguments = (input, step.input.copy())
         except TooLarge as error:
             _refuse(step, error)
     return step
+
+
+def refuse_if_arguments_changed(step: Step) -> None:
+    """The caller's objects may have changed while a person was asked, and they are what runs."""
+    if step.arguments is not None:
+        live, judged = step.arguments
+        if repr(captured_step(step.pair, step.step_name, {}, live).input) != repr(judged):
+            step.refusal = Verdict.refusal("arguments_changed", "they changed while it waited")
+
+
+def approval_note(name: str, call: Call, **answer: str | None) -> Step:
+    about = {"step_name": call.step_name, "policies": sorted(call.policies)}
+    said = {key: shorten(str(text), 500) for key, text in answer.items() if text}
+    return captured_step(
+        ("step.gate", None), name, captured({"kind": "human", "approval": about | said}), None
+    )
 
 
 def _refuse(step: Step, error: TooLarge) -> None:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import pluggy
 
 if TYPE_CHECKING:
+    from kyvvu_core.asking import ApprovalRequest, Decision
     from kyvvu_core.errors import KyvvuBlockedError
     from kyvvu_core.rules.base import Rule
     from kyvvu_core.values import JsonObject
@@ -33,6 +34,11 @@ def gate(
     task_id: str, name: str, decision: str, kind: str, properties: JsonObject
 ) -> JsonObject | None:
     """Properties to add to a gate, such as who decided. If this raises, the gate gives nothing."""
+
+
+@hookspec(firstresult=True)
+def ask(request: ApprovalRequest) -> bool | Decision | None:
+    """An approval would clear a block. The first answer wins, and none is a no. May be async."""
 
 
 @hookspec

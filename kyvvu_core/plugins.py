@@ -20,6 +20,7 @@ _HOOK_OF_METHOD = {
     "on_block": "on_block",
     "on_gate": "gate",
     "gate": "gate",
+    "ask": "ask",
     "on_record": "on_record",
     "rule_types": "rule_types",
 }
@@ -36,7 +37,8 @@ class _Manager(pluggy.PluginManager):
         options: Any = super().parse_hookimpl_opts(plugin, name)
         if options is None and name in _HOOK_OF_METHOD:
             options = {"specname": _HOOK_OF_METHOD[name]}
-        if options is not None and inspect.iscoroutinefunction(getattr(plugin, name)):
+        must_be_plain = options is not None and (options.get("specname") or name) != "ask"
+        if must_be_plain and inspect.iscoroutinefunction(getattr(plugin, name)):
             raise KyvvuConfigError(
                 f"Hook {name} of {plugin!r} is async, and would never be awaited"
             )

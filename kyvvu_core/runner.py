@@ -4,35 +4,31 @@ from __future__ import annotations
 
 import logging
 import time
-import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
-import orjson
-
 from kyvvu_core.approval import Approval, Call
+from kyvvu_core.asking import ApprovalRequest
 from kyvvu_core.behavior import ActionKind, Pair, checked_meta, checked_pair, checked_text
 from kyvvu_core.capture import captured, checked_object
 from kyvvu_core.describe import (
     apply_template,
     captured_output,
     captured_step,
-    error_details,
     error_properties,
 )
+from kyvvu_core.desk import Desk, running_time
 from kyvvu_core.errors import (
     JournalError,
     KyvvuBlockedError,
     KyvvuConfigError,
     KyvvuValidationError,
-    KyvvuWarning,
     TaskClosedError,
     TaskStateError,
 )
-from kyvvu_core.plugins import plugin_manager
-from kyvvu_core.step import Context, Step, unfinished_output
+from kyvvu_core.hooks import Hooks
+from kyvvu_core.step import Step
 from kyvvu_core.task import Task
 from kyvvu_core.template import BehaviorTemplate, bundled_template, default_template
 from kyvvu_core.tools import Tool, Toolbox
@@ -82,10 +78,10 @@ class KyvvuRunner:
         self.template = template
         self._agent = kyvvu.agent
         self._toolbox = Toolbox(kyvvu.tools, kyvvu.read_only_tools, self.tool_name)
-        self._contexts: tuple[Context | None, Context] = (None, self._agent.context)
-        self.hooks = plugin_manager([*kyvvu.plugins, self]).hook
-        self._builds_properties = bool(self.hooks.build_properties.get_hookimpls())
-        self._stored = self._on_stored if self.hooks.on_record.get_hookimpls() else None
+        self._hooks = Hooks([*kyvvu.plugins, self])
+        self._desk = Desk(self._agent, self._hooks, self.tool_name, kyvvu.approval_timeout)
+        self.may_wait = bool(self._desk.approvers) or self._agent.journal.store.is_remote
+        """Whether a step can wait for a person or a network, and so belongs off an event loop."""
 
     @_not_a_hook
     def build_properties(
@@ -101,6 +97,9 @@ class KyvvuRunner:
         self, task_id: str, name: str, decision: str, kind: str, properties: JsonObject
     ) -> JsonObject | None:
         return {}
+
+    @_not_a_hook
+    def ask(self, request: ApprovalRequest) -> Any: ...
 
     @_not_a_hook
     def on_record(self, record: JsonObject) -> None: ...
@@ -152,15 +151,25 @@ class KyvvuRunner:
             context[self.arguments_key] = step.input
         toolbox = self._toolbox if is_tool else None
         apply_template(step, context, self.template, self.unmatched_pair, toolbox, tool, properties)
-        if self._builds_properties:
-            self._add_properties(step, context, step_run_id)
+        if self._hooks.builds_properties:
+            self._hooks.add_properties(step, context, step_run_id)
         return step
 
     def begin_step(self, task: Task, step: Step) -> Step:
         """Judge and reserve. Unless this raises, run the action, then finish or fail the step."""
-        self._submit(task, step)
+        self._desk.submit(task, step)
         step.began = time.perf_counter()
         return step
+
+    async def begin_step_async(self, task: Task, step: Step) -> Step:
+        """`begin_step` that waits for a person or a database without holding up the event loop."""
+        await self._desk.submit_async(task, step)
+        step.began = time.perf_counter()
+        return step
+
+    async def off_loop(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        """Call something that writes to the journal, in a thread if that is across a network."""
+        return await self._desk.off_loop(function, *arguments)
 
     def finish_step(
         self,
@@ -171,41 +180,39 @@ class KyvvuRunner:
         decision: str = "pass",
     ) -> None:
         """The action returned. `properties` are those that only its outcome revealed."""
-        took = _running_time(step)
+        took = running_time(step)
         output = {"status": "success", "result": result, "execution_time_seconds": took}
         if step.kind == "step.gate":
             output["decision"] = decision
             try:
                 properties = deep_merge(
-                    properties or {}, self._gate_extras(step.task, step, decision)
+                    properties or {}, self._hooks.gate_properties(step.task.id, step, decision)
                 )
             except BaseException as error:
                 self.fail_step(step, error)
                 raise
         if properties:
             step.late_properties = captured(properties)
-        step.task.complete(step, captured_output(step, output, "result"), self._stored)
+        step.task.complete(step, captured_output(step, output, "result"), self._desk.stored)
 
     def fail_step(self, step: Step, error: BaseException | str) -> None:
         """The action raised."""
-        took = _running_time(step)
-        details = {**error_details(error), "execution_time_seconds": took}
-        step.task.complete(step, unfinished_output(step.kind, "failed", **details), self._stored)
+        self._desk.fail(step, error)
 
     def record_step(self, task: Task, step: Step, output: JsonObject | None = None) -> Step:
         """Judge and record, in one act, a step whose outcome is known."""
         output = {"status": "success"} if output is None else output
-        self._submit(task, step, captured_output(step, output))
+        self._desk.submit(task, step, captured_output(step, output))
         self._agent.journal.flush()
         return step
 
     def check_step(self, task: Task, step: Step) -> KyvvuBlockedError | None:
         """The block that `begin_step` would raise now. Records and reserves nothing."""
-        return task.check(step, self._context())
+        return task.check(step, self._desk.context())
 
     def record_boundary(self, task: Task, step: Step, *, force: bool = False) -> None:
         """Judge and record a boundary. With `force` it is recorded whatever its verdict."""
-        self._submit(task, step, force=force)
+        self._desk.submit(task, step, force=force)
 
     def open_task(
         self,
@@ -225,7 +232,7 @@ class KyvvuRunner:
             start.meta = {**(start.meta or {}), "kyvvu.registration": verdict}
         task = self._agent.new_task(task_id, key)
         try:
-            self._submit(task, start)
+            self._desk.submit(task, start)
             self._agent.journal.flush()
         except (JournalError, TaskStateError):
             self._agent.forget(task)
@@ -262,7 +269,7 @@ class KyvvuRunner:
         if error is not None:
             return self.abort_task(task, error, context)
         try:
-            self._submit(task, self.build_boundary("task.end", context))
+            self._desk.submit(task, self.build_boundary("task.end", context))
         except TaskClosedError:
             return
         except BaseException as stopped:
@@ -281,7 +288,7 @@ class KyvvuRunner:
             logger.exception("kyvvu: could not describe the end of task %s", task.id)
             step = captured_step(("task.error", None), "task.error", error_properties(error), None)
         try:
-            task.begin(step, self._context(), self._stored, force=True)
+            task.begin(step, self._desk.context(), self._desk.stored, force=True)
         except TaskClosedError:
             pass
         except Exception as failure:
@@ -308,102 +315,21 @@ class KyvvuRunner:
 
     def add_step(self, task: Task, step: Step, output: JsonObject | None) -> None:
         """`record_step` for a step that the caller described, with the hooks and gate checks."""
-        if self._builds_properties:
+        if self._hooks.builds_properties:
             context = {"kind": step.kind, "verb": step.verb, "name": step.step_name}
-            self._add_properties(step, {**context, self.arguments_key: step.input}, "")
+            self._hooks.add_properties(step, {**context, self.arguments_key: step.input}, "")
         if step.kind == "step.gate":
             output = {"decision": "deny", **({"status": "success"} if output is None else output)}
             step.properties = {"kind": "human", **step.properties}
             _check_choice("gate decision", output["decision"], ("pass", "deny"))
             _check_choice("gate kind", step.properties["kind"], ("human", "guardrail"))
-            extras = self._gate_extras(task, step, output["decision"])
+            extras = self._hooks.gate_properties(task.id, step, output["decision"])
             step.properties = deep_merge(step.properties, extras)
         self.record_step(task, step, output)
 
     def note_decision(self, task: Task, call: Call, approval: Approval, decision: str) -> None:
         """Put a person's answer about one call on record, as a gate that no rule sees."""
-        answer = {"step_name": call.step_name, "by": approval.by, "policies": sorted(call.policies)}
-        step = captured_step(
-            GATE, "approval", {"kind": "human", "approval": captured(answer)}, None
-        )
-        step.properties = deep_merge(step.properties, self._gate_extras(task, step, decision))
-        step.output = captured_output(step, {"decision": decision, "reason": approval.reason})
-        task.note(step, self._stored)
-
-    def _submit(
-        self, task: Task, step: Step, output: JsonObject | None = None, force: bool = False
-    ) -> None:
-        try:
-            task.begin(step, self._context(), self._stored, output=output, force=force)
-        except KyvvuBlockedError as block:
-            self._notify("on_block", task_id=task.id, exc=block)
-            raise
-        if step.verdict.risk_score and not step.verdict.blocks:
-            names = "; ".join([each.policy.name for each in step.verdict.violations])
-            text = f"Policy warning on {step.step_name!r}: risk_score={step.verdict.risk_score:.2f}"
-            try:
-                warnings.warn(f"{text} ({names})", KyvvuWarning, stacklevel=5)
-            except BaseException as error:
-                # A filter has made warnings errors, so the action will not run.
-                self.fail_step(step, error)
-                raise
-
-    def _context(self) -> Context:
-        agent = self._agent
-        if time.monotonic() >= agent.next_refresh:
-            agent.refresh()
-        source, spelled = self._contexts
-        if source is not agent.context:
-            source = agent.context
-            spelled = replace(source, tools=frozenset(map(self.tool_name, source.tools)))
-            self._contexts = source, spelled
-        return spelled
-
-    def _add_properties(self, step: Step, context: JsonObject, step_run_id: str) -> None:
-        matched = {
-            "kind": step.kind,
-            "verb": step.verb,
-            "step_name": step.step_name,
-            "properties": captured(step.properties),
-        }
-        added = self.hooks.build_properties(
-            matched=matched, context=context, step_run_id=step_run_id
-        )
-        step.properties = _merged(step.properties, added, "build_properties")
-
-    def _gate_extras(self, task: Task, step: Step, decision: str) -> JsonObject:
-        added = self.hooks.gate(
-            task_id=task.id,
-            name=step.step_name,
-            decision=decision,
-            kind=step.properties.get("kind"),
-            properties=captured(step.properties),
-        )
-        return _merged({}, added, "gate")
-
-    def _on_stored(self, step: Step) -> None:
-        record = self._agent.journal.record(step.task.agent_id, step.task.id, step)
-        # A copy, since the record shares its parts with the task's history.
-        self._notify("on_record", record=orjson.loads(orjson.dumps(record)))
-
-    def _notify(self, hook: str, **arguments: Any) -> None:
-        """Call each listener on its own, so that one that fails does not silence the rest."""
-        for listener in reversed(getattr(self.hooks, hook).get_hookimpls()):
-            try:
-                listener.function(*[arguments[name] for name in listener.argnames])
-            except Exception:
-                logger.exception("kyvvu: the %s hook of %s failed", hook, listener.plugin_name)
-
-
-def _running_time(step: Step) -> float:
-    """A step that began in another process has only its timestamp."""
-    return time.perf_counter() - step.began if step.began else max(time.time() - step.at, 0.0)
-
-
-def _merged(properties: JsonObject, results: list[Any], hook: str) -> JsonObject:
-    for result in reversed(results):
-        properties = deep_merge(properties, checked_object(result, f"the result of {hook}"))
-    return properties
+        self._desk.note_decision(task, call, approval, decision)
 
 
 def _check_choice(name: str, value: object, choices: tuple[str, ...]) -> None:

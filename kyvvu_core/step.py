@@ -46,6 +46,8 @@ class Step:
     refusal: Verdict | None = None
     """Set if the step cannot be judged, which blocks it."""
 
+    arguments: tuple[Any, JsonObject] | None = None
+    """The caller's own objects, and what they were captured as."""
     approval: Approval | None = None
     """A person's yes to this very call, for a caller that has it at hand."""
 

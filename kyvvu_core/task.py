@@ -32,6 +32,11 @@ Stored = Callable[[Step], None]
 """Is told of each finished or blocked step, after the lock is released."""
 
 
+class Unanswered(Exception):
+    def __init__(self, block: KyvvuBlockedError) -> None:
+        self.block = block
+
+
 class Governor(Protocol):
     """What a task needs of its agent. `program` and `refusal` may change between steps."""
 
@@ -71,17 +76,19 @@ class Task:
         *,
         output: JsonObject | None = None,
         force: bool = False,
+        hold: bool = False,
     ) -> None:
         """Judge a step and admit it, or record it as blocked and raise `KyvvuBlockedError`.
 
         A boundary, or a step with an `output`, is finished in the same act. With `force` a
-        boundary is recorded whatever its verdict.
+        boundary is recorded whatever its verdict. With `hold`, a block that an approval would
+        clear is not recorded, and raises `Unanswered`.
         """
         finished: list[Step] = []
         with self._lock:
             if self._journal.sinks:
                 self._journal.flush()
-            block = self._up_to_date(self._begin, step, context, output, force, finished)
+            block = self._up_to_date(self._begin, step, context, output, force, hold, finished)
         if finished:
             self._announce(finished, stored)
         if block and not force:
@@ -175,9 +182,19 @@ class Task:
         )
 
     def _begin(
-        self, step: Step, context: Context, output: JsonObject | None, force: bool, done: list[Step]
+        self,
+        step: Step,
+        context: Context,
+        output: JsonObject | None,
+        force: bool,
+        hold: bool,
+        done: list[Step],
     ) -> KyvvuBlockedError | None:
         plan, facts, block = self._judge(step, context)
+        if hold and block and block.approvable and self._catch_up():
+            plan, facts, block = self._judge(step, context)
+        if hold and block and block.approvable:
+            raise Unanswered(block)
         is_boundary = step.kind in TASK_BOUNDARY_KINDS
         state = self._state
         step.seq = 0 if is_boundary and block and not force else state.length + 1

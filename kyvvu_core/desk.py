@@ -1,0 +1,139 @@
+"""Handing a described step to its task, and telling people and plugins what came of it."""
+
+from __future__ import annotations
+
+import time
+import warnings
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import orjson
+
+from kyvvu_core.agent import Agent
+from kyvvu_core.approval import Approval, Call
+from kyvvu_core.asking import ApprovalRequest, Decision, ask, ask_async, is_asking
+from kyvvu_core.describe import approval_note, error_details, refuse_if_arguments_changed
+from kyvvu_core.errors import KyvvuBlockedError, KyvvuWarning
+from kyvvu_core.hooks import Hooks, notify
+from kyvvu_core.step import Context, Step, unfinished_output
+from kyvvu_core.task import Task, Unanswered
+from kyvvu_core.values import JsonObject, deep_merge
+
+
+class Desk:
+    """One runner's way in: it asks about what a person could clear, warns, and notifies."""
+
+    def __init__(
+        self, agent: Agent, hooks: Hooks, tool_name: Callable[[str], str], timeout: float
+    ) -> None:
+        self._agent, self._hooks, self._tool_name, self._timeout = agent, hooks, tool_name, timeout
+        self._contexts: tuple[Context | None, Context] = (None, agent.context)
+        self._block_listeners = hooks.listeners("on_block")
+        self._recorders = hooks.listeners("on_record")
+        self.approvers = hooks.listeners("ask")
+        self.stored = self._on_stored if self._recorders else None
+
+    def note_decision(self, task: Task, call: Call, approval: Approval, decision: str) -> None:
+        step = approval_note("approval", call, by=approval.by, reason=approval.reason)
+        step.properties = deep_merge(
+            step.properties, self._hooks.gate_properties(task.id, step, decision)
+        )
+        step.output = {"decision": decision}
+        task.note(step, self.stored)
+
+    def submit(
+        self, task: Task, step: Step, output: JsonObject | None = None, force: bool = False
+    ) -> None:
+        if self.approvers:
+            if not (request := self._submit_or_request(task, step, output, force)):
+                return
+            self._take_answer(task, step, request, ask(self.approvers, request))
+        self._record(task, step, output, force)
+
+    async def submit_async(self, task: Task, step: Step) -> None:
+        first_try = self._submit_or_request if self.approvers else self._record
+        if request := await self.off_loop(first_try, task, step):
+            answer = await ask_async(self.approvers, request)
+            await self.off_loop(self._take_answer, task, step, request, answer)
+            await self.off_loop(self._record, task, step)
+
+    async def off_loop(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        if not self._agent.journal.store.is_remote:
+            return function(*arguments)
+        import asyncio
+
+        return await asyncio.to_thread(function, *arguments)
+
+    def fail(self, step: Step, error: BaseException | str) -> None:
+        details = {**error_details(error), "execution_time_seconds": running_time(step)}
+        step.task.complete(step, unfinished_output(step.kind, "failed", **details), self.stored)
+
+    def _submit_or_request(
+        self, task: Task, step: Step, output: JsonObject | None = None, force: bool = False
+    ) -> ApprovalRequest | None:
+        """A call that a person could clear is not recorded yet, and reserves nothing meanwhile."""
+        try:
+            self._record(task, step, output, force, hold=not is_asking.get())
+        except Unanswered as held:
+            request = ApprovalRequest.about(held.block, task.agent_id, self._timeout)
+        else:
+            return None
+        note = approval_note("approval_request", request.call)
+        note.output = {"status": "pending"}
+        task.note(note, self.stored)
+        return request
+
+    def _take_answer(
+        self, task: Task, step: Step, request: ApprovalRequest, answer: Decision
+    ) -> None:
+        approval = Approval(str(answer.by), answer.reason, request.call.policies)
+        self.note_decision(task, request.call, approval, "pass" if answer.approved else "deny")
+        step.at = time.time()
+        if answer.approved:
+            step.approval = approval
+        refuse_if_arguments_changed(step)
+
+    def _record(
+        self,
+        task: Task,
+        step: Step,
+        output: JsonObject | None = None,
+        force: bool = False,
+        hold: bool = False,
+    ) -> None:
+        try:
+            task.begin(step, self.context(), self.stored, output=output, force=force, hold=hold)
+        except KyvvuBlockedError as block:
+            notify(self._block_listeners, task_id=task.id, exc=block)
+            raise
+        if step.verdict.risk_score and not step.verdict.blocks:
+            names = "; ".join([each.policy.name for each in step.verdict.violations])
+            text = f"Policy warning on {step.step_name!r}: risk_score={step.verdict.risk_score:.2f}"
+            try:
+                warnings.warn(f"{text} ({names})", KyvvuWarning, stacklevel=6)
+            except BaseException as error:
+                # A filter has made warnings errors, so the action will not run.
+                self.fail(step, error)
+                raise
+
+    def context(self) -> Context:
+        agent = self._agent
+        if time.monotonic() >= agent.next_refresh:
+            agent.refresh()
+        source, spelled = self._contexts
+        if source is not agent.context:
+            source = agent.context
+            spelled = replace(source, tools=frozenset(map(self._tool_name, source.tools)))
+            self._contexts = source, spelled
+        return spelled
+
+    def _on_stored(self, step: Step) -> None:
+        record = self._agent.journal.record(step.task.agent_id, step.task.id, step)
+        # A copy, since the record shares its parts with the task's history.
+        notify(self._recorders, record=orjson.loads(orjson.dumps(record)))
+
+
+def running_time(step: Step) -> float:
+    """A step that began in another process has only its timestamp."""
+    return time.perf_counter() - step.began if step.began else max(time.time() - step.at, 0.0)
