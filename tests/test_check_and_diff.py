@@ -276,3 +276,22 @@ def test_a_plugins_test_is_never_proved_silent():
 )
 def test_a_pattern_has_a_matching_sample(pattern):
     assert any(Matches(("input", "a"), pattern).holds(text) for text in samples(pattern))
+
+
+@pytest.mark.parametrize(
+    ("change", "expected"),
+    [
+        ({"sources": {}}, [("stricter", 2)]),
+        ({"allow": {"email": ["*@acme.test"]}}, [("looser", 1)]),
+        ({"untargeted": "violate"}, [("stricter", 2)]),
+        ({"secrets": {"profile": ["passport"]}}, [("stricter", 2)]),
+    ],
+)
+def test_diff_finds_a_change_of_provenance(change, expected):
+    params = {
+        "sinks": {"send": {"args": {"to": "email"}}},
+        "sources": {"contacts": {"email": "email"}},
+        "untrusted": ["inbox"],
+    }
+    old, new = (policy("argument_provenance", **each) for each in (params, {**params, **change}))
+    assert outline(diff([old], [new], "--seconds", 4)) == expected

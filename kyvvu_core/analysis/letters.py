@@ -8,7 +8,8 @@ from dataclasses import replace
 from itertools import product
 from typing import NamedTuple
 
-from kyvvu_core.analysis.values import DECLARED, Settings, Variable, Variables, step_with
+from kyvvu_core.analysis.probes import Settings, probes
+from kyvvu_core.analysis.values import DECLARED, Variable, Variables, step_with
 from kyvvu_core.behavior import TASK_BOUNDARY_KINDS, VERBS_BY_KIND, Pair
 from kyvvu_core.engine import Plan, Program
 from kyvvu_core.engine.formula import Formula
@@ -110,9 +111,9 @@ class Alphabet:
         watched = [formula.folded(true, false) for formula in self.watched]
         is_boundary = pair[0] in TASK_BOUNDARY_KINDS
         meters = [] if self.wide else plan.meters
-        probes = [[(), *group] for group in self.variables.probes(meter for _, meter in meters)]
+        extras = [[(), *group] for group in probes(meter for _, meter in meters)]
         for row in self._split((*asked, *watched), "boundary" if is_boundary else "step"):
-            for extra in product(*probes):
+            for extra in product(*extras):
                 self.deadline.check()
                 settings = sum(extra, row.settings)
                 step = step_with(pair, settings)

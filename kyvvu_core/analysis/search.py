@@ -18,6 +18,7 @@ from kyvvu_core.manifest import Policy
 from kyvvu_core.rules.conditions import Meter
 from kyvvu_core.rules.counts import WithinBudget
 from kyvvu_core.step import Context, Step
+from kyvvu_core.tools import UNCLASSIFIED
 
 MAX_STEPS = 5_000
 MAX_STATES = 2_000_000
@@ -158,7 +159,7 @@ class Graph:
                     if effect not in onward or (runs and onward[effect].is_blocked):
                         onward[effect] = Taken(letter, outcome, not runs)
         # Arguments read better on a tool call than on a model call.
-        last.sort(key=lambda each: each.step.kind == "step.model" and bool(each.step.input))
+        last.sort(key=lambda each: bool(each.step.input) and each.step.pair != UNCLASSIFIED)
         return Choices(last, sorted(onward.values(), key=lambda each: each.is_blocked), can_end)
 
     def walk(self, roots: Sequence[Node], came_by: Trail) -> Iterator[tuple[int, Node, Choices]]:

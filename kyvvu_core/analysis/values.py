@@ -10,20 +10,20 @@ one over narrow variables invents none.
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime, timezone
 from itertools import combinations, permutations
 from typing import Any, NamedTuple
 
 from kyvvu_core.analysis.patterns import samples
+from kyvvu_core.analysis.probes import Settings, amounts
 from kyvvu_core.behavior import checked_text
 from kyvvu_core.engine import Program
 from kyvvu_core.engine.formula import indexes
 from kyvvu_core.engine.reader import Reader
 from kyvvu_core.errors import KyvvuValidationError
 from kyvvu_core.rules.agent import ClassifiedAs, Declared, DuringHours
-from kyvvu_core.rules.conditions import Approved, Atom, Meter, ValueTest
+from kyvvu_core.rules.conditions import Approved, Atom, ValueTest
 from kyvvu_core.rules.counts import WithinBudget
 from kyvvu_core.rules.fields import InList, Matches, NotEmpty
 from kyvvu_core.rules.hosts import HostAllowed
@@ -32,9 +32,6 @@ from kyvvu_core.rules.paths import InsideRoot
 from kyvvu_core.rules.successor import Contains
 from kyvvu_core.step import Context, Step
 from kyvvu_core.values import JsonObject, Path
-
-Settings = tuple[tuple[Path, Any], ...]
-"""Values for paths of a step. A later one wins."""
 
 NAME, DECLARED, TIME = ("step_name",), ("declared",), ("at",)
 STATUS = ("output", "status")
@@ -84,18 +81,6 @@ def step_with(pair: tuple[str, str | None], settings: Settings) -> Step:
     step = Step(pair, name, given.get("properties", {}), given.get("input"), at)
     step.output = given.get("output")
     return step
-
-
-def above(budget: float) -> float:
-    return max(math.floor(budget) + 1, 1) if budget < 1e15 else math.nextafter(budget, math.inf)
-
-
-def amounts(budgets: Sequence[WithinBudget]) -> list[Settings]:
-    """Spending that meets each budget exactly, and that just exceeds it."""
-    limits = sorted({each.budget for each in budgets})
-    met = [int(each) if each < 1e15 and each % 1 == 0 else each for each in limits if each > 0]
-    path = ("properties", *budgets[0].path)
-    return [((path, amount),) for amount in dict.fromkeys([*met, *map(above, limits)])]
 
 
 class Variables:
@@ -199,12 +184,6 @@ class Variables:
             step = step_with(_ANY_STEP.pair, settings)
             true = sum(bit for meter, bit in group if meter.holds(0.0, step))
             yield Option(true, sum(bit for _, bit in group) & ~true)
-
-    def probes(self, meters: Iterable[Meter]) -> list[list[Settings]]:
-        """For each group of these meters, steps that move them."""
-        shown = list(meters)
-        groups = [[meter for meter, _ in group] for group in self.budgets.values()]
-        return [amounts(group) for group in groups if group[0] in shown]
 
 
 _ANY_STEP = Step(("step.model", None), DEFAULT_NAME, {}, None, NOON)
