@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Container, Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -82,9 +82,13 @@ class Step:
 
     def knows(self, path: Path) -> bool:
         """False if the value at `path`, or a part of it, is withheld."""
-        if path[0] == "output" and self.output and path[1] in self.output:
-            return True
-        return not any(path[: len(held)] == held[: len(path)] for held in self.withheld)
+        return is_known(path, self.withheld, self.output or ())
+
+
+def is_known(path: Path, withheld: Iterable[Path], kept_output: Container[str]) -> bool:
+    if path[0] == "output" and path[1] in kept_output:
+        return True
+    return not any(path[: len(held)] == held[: len(path)] for held in withheld)
 
 
 @dataclass(frozen=True)

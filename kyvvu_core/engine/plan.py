@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from kyvvu_core.behavior import Pair
@@ -19,7 +20,8 @@ from kyvvu_core.rules.conditions import (
     Overlap,
     ValueTest,
 )
-from kyvvu_core.step import Context, Step
+from kyvvu_core.step import Context, Step, is_known
+from kyvvu_core.values import Path
 
 if TYPE_CHECKING:
     from kyvvu_core.engine.program import Program
@@ -131,6 +133,7 @@ class Plan:
         self.verdict_key = program.all_bands(self.evaluated)
         self.completion_key = program.all_bands(watched | fixed)
         self.admission_key = self.completion_key & ~program.all_bands(self.outcome)
+        self._hidden = lru_cache(maxsize=256)(self._find_hidden)
         self.verdicts = Memo(self._verdict)
         self.admissions = Memo(lambda facts: self.moves(facts, admitting=True))
         self.completions = Memo(self.moves)
@@ -181,23 +184,35 @@ class Plan:
 
     def _withholding(self, step: Step, facts: int, among: int) -> int:
         """A test on a withheld value has the answer that was recorded for it, or is unknown."""
-        for index, test in self.program.each(ValueTest, among):
-            if not step.knows(test.path):
-                bit = 1 << index
-                answer = (step.answers or {}).get(test.digest)
-                facts &= ~self.program.all_bands(bit)
-                facts |= self.program.unknown(bit) if answer is None else bit * answer
-        return facts
+        hidden, tests = self._hidden(among, step.withheld, tuple(step.output or ()))
+        if not hidden:
+            return facts
+        facts &= ~self.program.all_bands(hidden)
+        for digest, answer in (step.answers or {}).items():
+            bit = tests.get(digest, 0)
+            facts, hidden = facts | bit * answer, hidden & ~bit
+        return facts | self.program.unknown(hidden)
 
-    def answers(self, stored: Step, facts: int, finished: bool) -> dict[str, bool]:
-        """What history tests answered on the values that `stored` withholds."""
-        true, _, unknown = self.program.truth(facts)
-        among = self.watched & ~unknown & ~(0 if finished else self.outcome)
-        return {
-            test.digest: bool(true >> index & 1)
+    def answers(
+        self, facts: int, withheld: tuple[Path, ...], kept_output: tuple[str, ...] | None
+    ) -> dict[str, bool]:
+        """What history tests answered on the `withheld` values. With no output, it has not run."""
+        among = self.watched & ~self.outcome if kept_output is None else self.watched
+        hidden, tests = self._hidden(among, withheld, kept_output or ())
+        if not hidden:
+            return {}
+        unknown = facts >> self.program.width
+        return {digest: bool(facts & bit) for digest, bit in tests.items() if not unknown & bit}
+
+    def _find_hidden(
+        self, among: int, withheld: tuple[Path, ...], kept_output: tuple[str, ...]
+    ) -> tuple[int, dict[str, int]]:
+        tests = {
+            test.digest: 1 << index
             for index, test in self.program.each(ValueTest, among)
-            if not stored.knows(test.path)
+            if not is_known(test.path, withheld, kept_output)
         }
+        return sum(tests.values()), tests
 
     def _verdict(self, facts: int) -> Verdict:
         program = self.program

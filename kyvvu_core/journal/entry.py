@@ -7,7 +7,6 @@ It may be both. With no `seq` it is a note, which no rule sees. Keys with no val
 from __future__ import annotations
 
 from collections.abc import Mapping
-from functools import lru_cache
 from itertools import zip_longest
 
 from kyvvu_core.engine import Plan
@@ -88,24 +87,15 @@ def stored_entry(event: Event, step: Step, plan: Plan, facts: int, full: bool) -
     else:
         entry = decision_entry(step, full)
         withheld = tuple(entry.get("withheld", ()))
-        if answers := _answers(plan, facts & plan.admission_key, withheld, None):
+        if answers := plan.answers(facts, withheld, None):
             entry["answers"] = answers
     if event is not Event.ADMISSION:
         part = entry["outcome"] = outcome_part(step, full)
         withheld += tuple(part.get("withheld", ()))
         kept = tuple(part.get("output", ())) if ("output",) in withheld else ()
-        if answers := _answers(plan, facts & plan.completion_key, withheld, kept):
+        if answers := plan.answers(facts, withheld, kept):
             part["answers"] = answers
     return entry
-
-
-@lru_cache(maxsize=4096)
-def _answers(
-    plan: Plan, facts: int, withheld: tuple[Path, ...], kept_output: tuple[str, ...] | None
-) -> dict[str, bool]:
-    stored = Step(("step.unknown", None), "", {}, None, 0.0)
-    stored.withheld, stored.output = withheld, dict.fromkeys(kept_output or ())
-    return plan.answers(stored, facts, finished=kept_output is not None)
 
 
 def restored(entry: JsonObject, flying: Mapping[int, Step]) -> tuple[Event, Step]:

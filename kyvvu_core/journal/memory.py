@@ -64,7 +64,8 @@ class MemoryLog:
             if output is not None and not self._full:
                 step.output = outline(step.kind, output)
                 step.withheld += (("output",),)
-            step.answers = plan.answers(step, facts, event.completes)
+            kept = tuple(step.output or ())
+            step.answers = plan.answers(facts, step.withheld, kept if event.completes else None)
             yield event, step
 
     def read_new(self, flying: Mapping[int, Step]) -> Events:

@@ -44,19 +44,24 @@ def run(tools, blocked_error, calls):
 
 
 def measure(governed, history, timed, tasks, seed):
-    """In each task, the `timed` steps around step number `history` are timed."""
+    """In each task, the `timed` steps around step number `history` are timed.
+
+    If those are all of its steps, then so is writing its log, which the peer does at its end.
+    """
     kv, tools, blocked_error = governed
     seconds, verdicts = 0.0, []
     for task in range(tasks):
         calls = list(workload.calls(history + timed // 2, f"{seed} {task}"))
+        began = time.process_time()
         kv.start_task()
         run(tools, blocked_error, calls[:-timed])
         took, blocks = run(tools, blocked_error, calls[-timed:])
-        seconds += took
+        kv.end_task()
+        assert kv.flush(timeout=60)
+        seconds += time.process_time() - began if timed == len(calls) else took
         verdicts += [
             block and [each.name for each in block.policies if each.violated] for block in blocks
         ]
-        kv.end_task()
     return {"microseconds": seconds / (timed * tasks) * 1e6, "verdicts": verdicts}
 
 
