@@ -95,11 +95,11 @@ def _registration_changes(old: list[Policy], new: list[Policy]) -> list[tuple[st
 
 
 def _only_in(these: list[Policy], others: list[Policy]) -> list[Policy]:
-    kept = set(map(_meaning, others))
-    return [policy for policy in these if _meaning(policy) not in kept]
+    kept = set(map(meaning, others))
+    return [policy for policy in these if meaning(policy) not in kept]
 
 
-def _meaning(policy: Policy) -> Hashable:
+def meaning(policy: Policy) -> Hashable:
     """Equal for policies that always give the same action."""
     entry = policy.entry
     scope = (entry.risk_classification or "").lower(), entry.environment, entry.agent_id

@@ -15,10 +15,10 @@ from kyvvu_core.cli.terminal import say
 from kyvvu_core.trial.steps_file import TrialAgent
 from kyvvu_core.values import JsonObject, shorten
 
-CANNOT_RUN, UNKNOWN = 2, 3
+CANNOT_RUN = 2
+EXIT_CODES = {"same": 0, "passed": 0, "different": 1, "failed": 1, "unknown": 3}
 _MOST_LINES = 12
 
-AsJson = Annotated[bool, typer.Option("--json", help="Emit JSON instead of a report.")]
 Seconds = Annotated[float, typer.Option(min=0.001, help="The time limit of each search.")]
 SaveIn = Annotated[
     Path | None, typer.Option("--save", help="Write each path to this folder, for `kyvvu try`.")

@@ -10,13 +10,13 @@ from kyvvu_core.analysis.check import Breach, Checker, Finding, breaches
 from kyvvu_core.analysis.questions import SCOPE, SECONDS, Answer, blocks
 from kyvvu_core.cli.analysis_report import (
     CANNOT_RUN,
-    UNKNOWN,
-    AsJson,
+    EXIT_CODES,
     Paths,
     SaveIn,
     Seconds,
     steps_text,
 )
+from kyvvu_core.cli.journal_options import AsJson
 from kyvvu_core.cli.terminal import errors_as_exit, fail, print_json, say
 from kyvvu_core.engine import REGISTRATION
 from kyvvu_core.trial.loaded import Loaded
@@ -81,7 +81,7 @@ def check(
                 f"{len(skipped)}."
             )
             say(f"The engine has confirmed each path above. {SCOPE}")
-    raise typer.Exit({"passed": 0, "failed": 1, "unknown": UNKNOWN}[result])
+    raise typer.Exit(EXIT_CODES[result])
 
 
 def _print_finding(finding: Finding, paths: Paths) -> None:

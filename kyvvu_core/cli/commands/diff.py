@@ -8,7 +8,8 @@ import typer
 
 from kyvvu_core.analysis.diff import Comparison, compare, direction
 from kyvvu_core.analysis.questions import SCOPE, SECONDS
-from kyvvu_core.cli.analysis_report import CANNOT_RUN, UNKNOWN, AsJson, Paths, SaveIn, Seconds
+from kyvvu_core.cli.analysis_report import CANNOT_RUN, EXIT_CODES, Paths, SaveIn, Seconds
+from kyvvu_core.cli.journal_options import AsJson
 from kyvvu_core.cli.terminal import errors_as_exit, print_json, say
 from kyvvu_core.trial.loaded import Loaded
 from kyvvu_core.values import JsonObject
@@ -34,7 +35,7 @@ def diff(
             print_json(_as_json(comparison, Paths(save)))
         else:
             _print(comparison, Paths(save))
-    raise typer.Exit({"same": 0, "different": 1, "unknown": UNKNOWN}[comparison.result])
+    raise typer.Exit(EXIT_CODES[comparison.result])
 
 
 def _as_json(comparison: Comparison, paths: Paths) -> JsonObject:
