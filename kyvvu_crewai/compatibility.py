@@ -7,7 +7,7 @@ from pkgutil import resolve_name
 
 from kyvvu_core import KyvvuConfigError
 
-SUPPORTED = "crewai>=1.15.44,<2"
+SUPPORTED = "crewai>=1.15.19,<2"
 _POINTS = (
     "EXECUTION_START INPUT OUTPUT EXECUTION_END PRE_STEP "
     "PRE_MODEL_CALL POST_MODEL_CALL PRE_TOOL_CALL POST_TOOL_CALL"

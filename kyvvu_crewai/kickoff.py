@@ -47,11 +47,12 @@ def metadata(agent: Any = None, task: Any = None) -> dict[str, Any]:
     """What `properties.crewai` holds."""
     if agent is None and task is None:
         agent, task = speaker.get()
-    known = {
-        "agent_role": getattr(agent, "role", None),
-        "task_description": getattr(task, "description", None),
-    }
-    return {key: value for key, value in known.items() if value}
+    about = {}
+    if role := getattr(agent, "role", None):
+        about["agent_role"] = role
+    if description := getattr(task, "description", None):
+        about["task_description"] = description
+    return about
 
 
 class Kickoff:
@@ -226,6 +227,9 @@ class Kickoff:
         for run in self._own:
             if error or not self.paused:
                 run.close(error or self.stop)
+
+
+entered_kickoff = _current.get
 
 
 def current() -> Kickoff | None:

@@ -27,6 +27,7 @@ from kyvvu_crewai.errors import CrewAborted
 from kyvvu_crewai.kickoff import current, listeners, metadata
 from kyvvu_crewai.model_calls import wrap_models
 from kyvvu_crewai.outcome import Outcome, Outcomes
+from kyvvu_crewai.run import crewai_properties
 from kyvvu_crewai.stores import KNOWLEDGE_READ, KNOWLEDGE_WRITE
 from kyvvu_crewai.tool_calls import spelled
 from kyvvu_crewai.words import RecentAnswers
@@ -156,9 +157,11 @@ class KyvvuCrewAIListener(KyvvuRunner, BaseEventListener):
     def build_properties(
         self, matched: dict[str, Any], context: dict[str, Any], step_run_id: str
     ) -> dict[str, Any]:
-        """Add `properties.crewai`, before the step is judged."""
-        about = context.get("crewai_metadata")
-        return {"crewai": captured(about)} if about else {}
+        """`properties.crewai`. Override this to add properties before a step is judged."""
+        return crewai_properties(context)
+
+    # Steps get those directly, so the hook costs nothing until it is overridden.
+    build_properties.not_a_hook = True  # type: ignore[attr-defined]
 
     def on_block(self, task_id: str, exc: KyvvuBlockedError) -> None:
         """Keep the block for `blocked_exception`."""

@@ -11,6 +11,7 @@ from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from typing import Any
 
+from crewai.events.stream_context import add_stream_sink, reset_stream_sinks
 from crewai.events.types.llm_events import LLMCallCompletedEvent
 from crewai.hooks.dispatch import InterceptionPoint
 from crewai.hooks.llm_hooks import model_call_hooks_already_dispatched
@@ -20,7 +21,7 @@ from crewai.types.usage_metrics import UsageMetrics
 from kyvvu_crewai.kickoff import Admitted, Kickoff, current_or_adopted, join, metadata, setting
 from kyvvu_crewai.run import Action
 from kyvvu_crewai.tool_calls import running_unhooked, spelled, tool_action
-from kyvvu_crewai.wiring import Invocation, definer, hearing, hook, wrap
+from kyvvu_crewai.wiring import Invocation, definer, hook, wrap
 from kyvvu_crewai.words import prompt_text
 
 _announced: ContextVar[ModelCall | None] = ContextVar("kyvvu_announced_call", default=None)
@@ -116,7 +117,8 @@ def _model_method(made: Invocation) -> Iterator[None]:
             governed = {name: call.governed(name, each) for name, each in functions.items()}
             made.replace(3, "available_functions", governed)
         stack.enter_context(setting(_running, call))
-        stack.enter_context(hearing(call.on_event))
+        # A sink hears this context's events at once. The bus would pass them on too late.
+        stack.callback(reset_stream_sinks, add_stream_sink(call.on_event))
         call.start()
         try:
             yield

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from kyvvu_core import DeclaredStep, KyvvuBlockedError, Step, Task, TaskStateError
+from kyvvu_core import DeclaredStep, KyvvuBlockedError, Step, Task, TaskStateError, captured
 from kyvvu_crewai.errors import Stop, as_stop
 
 if TYPE_CHECKING:
@@ -24,6 +24,11 @@ class Action(NamedTuple):
     is_tool: bool = False
     body: object = None
     """The function that will run. If it is a `@kv.step`, this step stands for its own."""
+
+
+def crewai_properties(context: Mapping[str, Any]) -> dict[str, Any]:
+    about = context.get("crewai_metadata")
+    return {"crewai": captured(about)} if about else {}
 
 
 class Run:
@@ -71,14 +76,16 @@ class Run:
             "task_id": self.task.id,
             **action.context,
         }
-        declared = DeclaredStep.of(action.body, self.listener.kyvvu)
-        if declared is None:
-            return self.listener.build_step(context, action.input, is_tool=action.is_tool)
-        arguments = context["tool_args"]
-        context["name"] = self.listener.tool_name(declared.step_name or action.name)
-        tool = declared.as_tool(arguments)
-        step = self.listener.build_step(context, action.input, is_tool=True, tool=tool)
-        declared.stand_in(step, arguments)
+        listener, tool = self.listener, None
+        if declared := DeclaredStep.of(action.body, listener.kyvvu):
+            context["name"] = listener.tool_name(declared.step_name or action.name)
+            tool = declared.as_tool(context["tool_args"])
+        properties = crewai_properties(context)
+        step = listener.build_step(
+            context, action.input, properties=properties, is_tool=action.is_tool, tool=tool
+        )
+        if declared:
+            declared.stand_in(step, context["tool_args"])
         return step
 
     def close(self, error: BaseException | None) -> None:

@@ -9,6 +9,7 @@ from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from typing import Any
 
+from crewai.events.stream_context import add_stream_sink, reset_stream_sinks
 from crewai.events.types.tool_usage_events import ToolUsageErrorEvent
 from crewai.hooks.dispatch import InterceptionPoint
 from crewai.tools.base_tool import BaseTool, Tool
@@ -18,9 +19,18 @@ from crewai.utilities.string_utils import sanitize_tool_name
 
 from kyvvu_core import KyvvuBlockedError
 from kyvvu_crewai.errors import Stop, as_stop
-from kyvvu_crewai.kickoff import Admitted, Kickoff, current, join, metadata, setting, speaker
+from kyvvu_crewai.kickoff import (
+    Admitted,
+    Kickoff,
+    current,
+    entered_kickoff,
+    join,
+    metadata,
+    setting,
+    speaker,
+)
 from kyvvu_crewai.run import Action, Run
-from kyvvu_crewai.wiring import Invocation, around, hearing, hook
+from kyvvu_crewai.wiring import Invocation, around, hook
 
 Labels = tuple[str, str, str]
 """A step's event, and its default kind and verb."""
@@ -51,15 +61,16 @@ def tool_action(
 
 
 class ToolCall:
-    def __init__(self, kickoff: Kickoff, context: Any, stack: ExitStack) -> None:
+    def __init__(self, kickoff: Kickoff, context: Any, stack: ExitStack | None) -> None:
         self.kickoff, self.stack = kickoff, stack
         self.tool, self.tool_input = context.tool, context.tool_input
         # The second of two tools with one name is offered under another, which no policy names.
         self.name = spelled(getattr(self.tool, "name", None) or context.tool_name)
         self.about = metadata(context.agent, context.task)
-        original = getattr(self.tool, "_original_tool", None)
-        if mcp_tool := getattr(original, "original_tool_name", None):
-            self.about["mcp_tool"] = mcp_tool
+        # Pydantic is slow to find a private attribute, and slower to miss one.
+        original = (getattr(self.tool, "__pydantic_private__", None) or {}).get("_original_tool")
+        if original is not None and hasattr(type(original), "original_tool_name"):
+            self.about["mcp_tool"] = original.original_tool_name
         self.labels = _MEMORY_TOOLS.get(type(original), TOOL)
         self.body = _body(original or self.tool)
         # The words of a refusal must not become the crew's answer.
@@ -69,6 +80,12 @@ class ToolCall:
         self.refusal: Stop | None = None
         self.error: BaseException | str | None = None
         self.runs = 0
+
+    def enter(self, agent: Any, task: Any) -> None:
+        """Set by hand, and undone in `finish`: context managers cost too much on this path."""
+        self._outer = running_tool.get(), speaker.get(), add_stream_sink(self.on_event)
+        running_tool.set(self)
+        speaker.set((agent, task))
 
     def admit(self) -> None:
         action = tool_action(self.name, self.arguments, self.about, self.labels, self.body)
@@ -117,8 +134,12 @@ class ToolCall:
             self.error = self.error or result.message
         elif self.tool is None:
             self.error = "Tool not found"
-        with self.stack:
-            self.kickoff.finish(self.admitted, result, self.error)
+        self.kickoff.finish(self.admitted, result, self.error)
+        running_tool.set(self._outer[0])
+        speaker.set(self._outer[1])
+        reset_stream_sinks(self._outer[2])
+        if self.stack:
+            self.stack.close()
 
 
 def _body(tool: Any) -> object:
@@ -166,13 +187,13 @@ def _watch_body(tool: Any) -> None:
     tool.func = wrapper
 
 
-@around(BaseTool, "run", "arun")
-@around(Tool, "run", "arun")
+@around(BaseTool, "run", "arun", unless=running_tool.get)
+@around(Tool, "run", "arun", unless=running_tool.get)
 @contextmanager
 def _run_by_code(call: Invocation) -> Iterator[None]:
     """A flow's or a callback's own `tool.run()`. Inside another tool it is part of that one."""
     tool, kickoff = call.subject, current()
-    if not kickoff or running_tool.get() or running_unhooked.get():
+    if not kickoff or running_unhooked.get():
         yield
         return
     positional = dict(zip(tool.args_schema.model_fields, call.args, strict=False))
@@ -192,18 +213,16 @@ def _note_input(context: Any) -> None:
 @hook(InterceptionPoint.PRE_TOOL_CALL, "last")
 def _before_tool(context: Any) -> None:
     context.tool_input = getattr(context, "first_tool_input", context.tool_input)
-    stack = ExitStack()
-    if not (kickoff := join(stack, context.crew, context.tool)):
+    kickoff, stack = entered_kickoff(), None
+    if not (kickoff := kickoff or join(stack := ExitStack(), context.crew, context.tool)):
         return
     try:
         call = ToolCall(kickoff, context, stack)
         _watch_body(call.tool)
     except Exception as error:
-        with stack:
+        with stack or ExitStack():
             raise kickoff.runs[0].halt(error)  # noqa: B904 (halt sets the cause)
-    stack.enter_context(setting(running_tool, call))
-    stack.enter_context(setting(speaker, (context.agent, context.task)))
-    stack.enter_context(hearing(call.on_event))
+    call.enter(context.agent, context.task)
     call.admit()
 
 

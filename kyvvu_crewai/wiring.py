@@ -8,12 +8,11 @@ from __future__ import annotations
 import functools
 import inspect
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any, Literal, TypeVar
 
-from crewai.events.stream_context import add_stream_sink, reset_stream_sinks
 from crewai.hooks.dispatch import (
     InterceptionPoint,
     get_global_hook_list,
@@ -30,7 +29,7 @@ AroundT = TypeVar("AroundT", bound=Around)
 
 _global_hooks: list[tuple[InterceptionPoint, Hook, bool]] = []
 _last_hooks: dict[InterceptionPoint, Hook] = {}
-_wrapped: list[tuple[type, str, Around]] = []
+_wrapped: list[tuple[type, str, Around, Callable[[], object]]] = []
 _users: set[int] = set()
 _lock = threading.Lock()
 
@@ -93,27 +92,19 @@ def hooks_last() -> AbstractContextManager[object]:
     return scoped_hooks(scope)
 
 
-@contextmanager
-def hearing(sink: Callable[[Any, Any], None]) -> Iterator[None]:
-    """Pass this context's events to `sink` at once. The bus would pass them late, in any order."""
-    token = add_stream_sink(sink)
-    try:
-        yield
-    finally:
-        reset_stream_sinks(token)
-
-
-def around(owner: type, *methods: str) -> Callable[[AroundT], AroundT]:
+def around(
+    owner: type, *methods: str, unless: Callable[[], object] = bool
+) -> Callable[[AroundT], AroundT]:
     """Declare a context manager that runs around each of these methods."""
 
     def declare(manager: AroundT) -> AroundT:
-        _wrapped.extend((owner, name, manager) for name in methods)
+        _wrapped.extend((owner, name, manager, unless) for name in methods)
         return manager
 
     return declare
 
 
-def wrap(owner: type, name: str, manager: Around) -> None:
+def wrap(owner: type, name: str, manager: Around, unless: Callable[[], object] = bool) -> None:
     """Wrappers stay once set, since another library may have wrapped them in turn."""
     method = getattr(owner, name, None)
     if method is None:
@@ -123,7 +114,7 @@ def wrap(owner: type, name: str, manager: Around) -> None:
     owner = definer(owner, name)
 
     def call(subject: Any, /, *args: Any, **kwargs: Any) -> Any:
-        if not _users:
+        if not _users or unless():
             return method(subject, *args, **kwargs)
         made = Invocation(subject, name, list(args), kwargs, owner=owner)
         with manager(made):
@@ -131,7 +122,7 @@ def wrap(owner: type, name: str, manager: Around) -> None:
         return made.result
 
     async def call_async(subject: Any, /, *args: Any, **kwargs: Any) -> Any:
-        if not _users:
+        if not _users or unless():
             return await method(subject, *args, **kwargs)
         made = Invocation(subject, name, list(args), kwargs, owner=owner)
         with manager(made):
@@ -149,8 +140,8 @@ def definer(cls: type, name: str) -> type:
 
 def wrap_declared() -> None:
     with _lock:
-        for owner, name, manager in _wrapped:
-            wrap(owner, name, manager)
+        for declared in _wrapped:
+            wrap(*declared)
 
 
 def attach(user: object) -> None:

@@ -18,6 +18,9 @@ def crew_manifest(folder):
     for policy in manifest["policies"]:
         if policy["rule_type"] == "field_in_list":
             policy["params"]["values"] += ["crew", "user_input", "crew_output"]
+        if policy["rule_type"] == "domain_allowlist":
+            # The peer's listener cannot fill in a host, so it would refuse every tool.
+            policy["params"]["target_kinds"] = ["step.exec"]
     with open(path, "w") as file:
         yaml.safe_dump(manifest, file)
     return path

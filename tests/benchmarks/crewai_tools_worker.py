@@ -40,8 +40,9 @@ def timed_listener(engine, manifest):
     from kyvvu_crewai import KyvvuCrewAIListener
 
     os.environ["KV_POLICY_FILE"] = manifest
+    declared = [*TOOLS, "think", "user_input", "crew_output"]
     kv = import_module(engine).Kyvvu(
-        agent_id="bench", declared_tools=TOOLS, read_only_tools=TOOLS[:3], log_location="none"
+        agent_id="bench", declared_tools=declared, read_only_tools=TOOLS[:3], log_location="none"
     )
     bare = Tool.run
     inner = Tool.run = timed(bare, -1)

@@ -88,6 +88,7 @@ def test_a_call_with_no_kickoff_is_a_task_of_its_own(govern):
 
 
 def test_a_policy_named_rate_limit_is_not_retried(govern, mocker):
+    pytest.importorskip("crewai.llms.retry", reason="this CrewAI does not retry")
     govern({**NO_SECRET_SENT, "name": "rate limit"})
     delays = mocker.patch("crewai.llms.retry.get_retry_delay_seconds", return_value=0)
     with pytest.raises(KyvvuBlockedError):

@@ -16,7 +16,7 @@ from crew_support import (
     crew_of,
     task,
 )
-from crewai import Process
+from crewai import Agent, Process
 from crewai.flow import Flow, HumanFeedbackPending, human_feedback, listen, start
 from crewai.hooks import HookAborted
 from crewai.tools import tool
@@ -407,6 +407,7 @@ def test_a_blocked_step_of_the_clients_in_a_flow_is_the_kickoffs_block(govern):
     assert listener.is_blocked
 
 
+@pytest.mark.skipif(not hasattr(Agent, "as_flow"), reason="this CrewAI has no talking agents")
 @pytest.mark.parametrize("streams", [False, True])
 def test_a_turn_of_a_conversation_is_governed(streams, govern):
     listener = govern(NO_SECRET_OUT)
