@@ -108,7 +108,10 @@ class Kickoff:
         admitted: Admitted = []
         for run in self.runs:
             try:
-                admitted.append((run, run.listener.begin_step(run.task, run.describe(action))))
+                step = run.listener.begin_step(run.task, run.describe(action))
+                admitted.append((run, step))
+                if step.approved:
+                    self.check()  # The kickoff may have been stopped while a person decided.
             except Exception as error:
                 stop = self.refuse(run, error, may_go_on)
                 self.finish(admitted, error=stop)

@@ -150,6 +150,43 @@ def test_a_gate_that_is_blocked_inside_a_tool_ends_the_kickoff(govern):
         listener.kickoff(crew(Model(call("approve"), "Done."), [approve]))
 
 
+@pytest.mark.parametrize("is_async", [False, True])
+def test_an_approver_clears_one_call(is_async, govern, tools):
+    answers = [True, False]
+
+    async def approver(request):
+        return answers.pop(0)
+
+    listener = govern(TOOLS_NEED_GATE, settings={"approver": approver})
+    work = crew(Model(call("pay", amount=1), call("pay", amount=2)), tools)
+    with pytest.raises(KyvvuBlockedError):
+        asyncio.run(listener.akickoff(work)) if is_async else listener.kickoff(work)
+    assert (tools.paid, answers) == ([1], [])
+
+
+def test_a_call_approved_after_its_kickoff_was_stopped_does_not_run(govern, tools):
+    asked, stopped = threading.Event(), threading.Event()
+
+    def approver(request):
+        asked.set()
+        return stopped.wait(30)
+
+    @tool
+    def trip() -> str:
+        """Get the kickoff stopped."""
+        asked.wait(30)
+        with contextlib.suppress(KyvvuBlockedError):
+            listener.gate("forbidden", decision="pass")
+        stopped.set()
+
+    no_gates = forbid(rule("field_in_list", field="step_name", values=["forbidden"]))
+    settings = {"approver": approver, "tools": {"trip": {"kind": "step.exec"}}}
+    listener = govern(TOOLS_NEED_GATE, no_gates, settings=settings)
+    with pytest.raises(KyvvuBlockedError, match="forbidden"):
+        listener.kickoff(crew(Model([call("pay", amount=1), call("trip")]), [trip, *tools]))
+    assert tools.paid == []
+
+
 def test_a_block_can_be_pickled(govern, tools):
     with pytest.raises(KyvvuBlockedError) as caught:
         govern(NO_PAYING).kickoff(paying(tools))

@@ -20,9 +20,10 @@ from crewai import Agent, Process
 from crewai.flow import Flow, HumanFeedbackPending, human_feedback, listen, start
 from crewai.hooks import HookAborted
 from crewai.tools import tool
-from support import policy
+from support import client, policy
 
 from kyvvu_core import KyvvuBlockedError
+from kyvvu_crewai import KyvvuCrewAIListener
 
 CHUNKS = []
 
@@ -257,8 +258,10 @@ def test_acall_in_a_flow_is_judged_and_completed(govern):
     assert (done["output"]["result"], blocked["output"]["status"]) == ("Hello.", "blocked")
 
 
-def test_a_flow_that_pauses_for_a_person_keeps_its_history(govern, tools):
-    listener = govern(ONE_TOOL_CALL)
+@pytest.mark.parametrize("restarts", [False, True])
+def test_a_flow_that_pauses_for_a_person_keeps_its_history(restarts, govern, tools):
+    stored = {"log_location": "journal.db"}
+    listener = KyvvuCrewAIListener(client(ONE_TOOL_CALL, **stored))
 
     class Later:
         def request_feedback(self, context, flow):
@@ -275,8 +278,9 @@ def test_a_flow_that_pauses_for_a_person_keeps_its_history(govern, tools):
             return crew(Model(call("pay", amount=2), "Paid."), tools).kickoff().raw
 
     flow = Review()
-    pending = flow.kickoff()
-    assert len(listener.kyvvu.active_task_ids) == 1
+    with listener:
+        pending = flow.kickoff()
+    govern(ONE_TOOL_CALL, settings=stored, kv=None if restarts else listener.kyvvu)
     with pytest.raises(KyvvuBlockedError):
         Review.from_pending(pending.context.flow_id, flow.persistence).resume("Fine.")
     assert tools.paid == [1]
