@@ -18,6 +18,7 @@ from langchain_core.runnables import RunnableSequence
 from langchain_core.tools import BaseTool
 
 _MANAGER = "langchain_core.callbacks.manager"
+_TOOLS = BaseTool.__module__
 _ASYNC = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 _INVOKING = ("invoke", "ainvoke")
 _LASTING = {*_INVOKING, "generate", "agenerate", "_call_with_config", "_acall_with_config"}
@@ -39,11 +40,7 @@ class Caller:
         self._frame = frame
         self._method = frame.f_code.co_name if frame else ""
         self._module: str = frame.f_globals.get("__name__", "") if frame else ""
-
-    @property
-    def tool(self) -> BaseTool | None:
-        found = self._locals.get("self")
-        return found if isinstance(found, BaseTool) else None
+        self.tool: BaseTool | None = self._locals.get("self") if self._module == _TOOLS else None
 
     @property
     def tool_input(self) -> Any:

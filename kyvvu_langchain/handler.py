@@ -9,7 +9,6 @@ from functools import partial
 from typing import Any
 from uuid import UUID
 
-from langchain_core.messages import ToolMessage
 from langchain_core.outputs import LLMResult
 from langchain_core.tracers.context import register_configure_hook
 
@@ -260,12 +259,13 @@ class KyvvuLangChainHandler(KyvvuRunner, GraphCallbackHandler):
     def on_tool_end(self, output: Any, **event: Any) -> Work:
         if not (run := self._runs.take(event["run_id"])) or not (step := run.step):
             return
-        result = tools.result(run.tool_call[0], output) if run.tool_call else output
+        assert run.tool_call
+        result, has_failed = tools.outcome(run.tool_call[0], output)
         yield None
         with Ending(self._runs, run, result):
             if step.output is not None:
                 return  # The tool's own `@kv.step` has finished it.
-            if isinstance(output, ToolMessage) and output.status == "error":
+            if has_failed:
                 self.fail_step(step, str(result))
             else:
                 decision = gate_decision(result) if step.kind == "step.gate" else "pass"

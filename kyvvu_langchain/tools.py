@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from copy import deepcopy
-from functools import lru_cache
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -22,9 +21,9 @@ _JSON_TYPES: dict[str, TypeAdapter[Any]] = {
     "number": TypeAdapter(float),
     "boolean": TypeAdapter(bool),
 }
+_SCALARS = frozenset((str, int, float, bool, type(None)))
 _CLASSIFICATIONS_REMEMBERED = 1024
 _classifications: dict[str, tuple[Any, Tool]] = {}
-_injected_names: WeakKeyDictionary[Any, set[str]] = WeakKeyDictionary()
 
 
 def classification(name: str, metadata: Mapping[str, Any] | None) -> Tool | None:
@@ -61,47 +60,41 @@ def arguments(caller: Caller, given: dict[str, Any] | None, call_id: str | None)
     if tool is None or schema is None:
         return given or {}
     try:
-        names = _names(schema)
+        shape = _shapes.get(schema) or _shapes.setdefault(schema, _Shape(tool, schema))
         if isinstance(whole, str):
-            given = whole = {names[0]: whole}
-        return _validated(tool, schema, given or {}, whole, call_id)
+            given = whole = {shape.names[0]: whole}
+        return shape.validated(schema, given or {}, whole, call_id)
     except Exception:
         # The tool is about to refuse the same input, with its own error.
         return given or {}
 
 
-@lru_cache(maxsize=1024)
-def _names(schema: Any) -> list[str]:
-    return list(get_fields(schema))
-
-
-def _injected(tool: BaseTool, schema: Any) -> Collection[str]:
-    """The arguments that the framework fills in, and the model never sees."""
-    if schema not in _injected_names:
+class _Shape:
+    def __init__(self, tool: BaseTool, schema: Any) -> None:
         shown: Any = tool.tool_call_schema
-        _injected_names[schema] = set(_names(schema)).difference(get_fields(shown))
-    return _injected_names[schema]
+        self.injected = set(get_fields(schema)).difference(get_fields(shown))
+        """The arguments that the framework fills in, and the model never sees."""
+        self.names = [name for name in get_fields(schema) if name not in self.injected]
+
+    def validated(
+        self, schema: Any, given: dict[str, Any], whole: Any, call_id: str | None
+    ) -> dict[str, Any]:
+        values = dict.fromkeys(self.injected, call_id) | whole
+        unread = {}
+        for name, value in given.items():
+            if type(value) not in _SCALARS:
+                streams: list[Any] = []
+                values[name] = _disposable(value, streams)
+                if streams:
+                    unread[name] = value
+        parsed = schema(**values)
+        valid = {**vars(parsed), **(getattr(parsed, "__pydantic_extra__", None) or {}), **unread}
+        for name in self.injected:
+            del valid[name]
+        return valid
 
 
-def _validated(
-    tool: BaseTool, schema: Any, given: dict[str, Any], whole: Any, call_id: str | None
-) -> dict[str, Any]:
-    names, streams = _names(schema), []
-    values = {**whole}
-    for name, value in given.items():
-        if type(value) not in (str, int, float, bool):
-            found: list[Any] = []
-            values[name] = _disposable(value, found)
-            streams += [name] * bool(found)
-    injected: Collection[str] = ()
-    if not all(name in given for name in names):
-        injected = _injected(tool, schema)
-        values = {**dict.fromkeys(injected, call_id), **values}
-    parsed = schema(**values)
-    if not isinstance(parsed, BaseModel) or parsed.model_extra:
-        names = [name for name, _ in parsed]
-    valid = {name: getattr(parsed, name) for name in names if name not in injected}
-    return valid | {name: given[name] for name in streams}
+_shapes: WeakKeyDictionary[Any, _Shape] = WeakKeyDictionary()
 
 
 def _disposable(value: Any, streams: list[Any], parents: tuple[int, ...] = ()) -> Any:
@@ -137,8 +130,9 @@ def _typed(value: Any, schema: Any) -> Any:
     return value
 
 
-def result(caller: Caller, output: Any) -> Any:
-    """The tool's own return value, not the message that wraps it."""
-    if isinstance(output, ToolMessage) and caller.tool:
-        output = caller.tool_result(output)
-    return output.content if isinstance(output, ToolMessage) else output
+def outcome(caller: Caller, output: Any) -> tuple[Any, bool]:
+    """The tool's own return value, not the message that wraps it, and whether it failed."""
+    if type(output) in _SCALARS or not isinstance(output, ToolMessage):
+        return output, False
+    result = caller.tool_result(output) if caller.tool else output
+    return (output.content if result is output else result), output.status == "error"
