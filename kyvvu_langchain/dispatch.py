@@ -16,6 +16,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
 from functools import cache, wraps
+from itertools import islice
 from typing import Any
 
 from kyvvu_core import KyvvuError
@@ -25,20 +26,25 @@ Work = Iterator[Undo | None]
 """A start yields how to end its run, in case the caller is cancelled while it waits."""
 
 MAX_WAITING = 256
-_DONE: Any = object()
+_UNSET: Any = object()
 _collecting_in: int | None = None
 
 
 class callback:
+    may_be_collected = False
+
     def __init__(self, method: Callable[..., Work]) -> None:
         @wraps(method)
         def call(*args: Any, **kwargs: Any) -> None:
-            self.run(method(*args, **kwargs))
+            if _collecting_in and self.may_be_collected:
+                outside_collector(_finish, method(*args, **kwargs))
+            else:
+                _finish(method(*args, **kwargs))
 
         @wraps(method)
         async def call_async(*args: Any, **kwargs: Any) -> None:
             work = method(*args, **kwargs)
-            if (undo := _advance(work)) is not _DONE:
+            for undo in _finish(islice(work, 1)):
                 await _finish_in_thread(work, undo)
 
         self.call, self.call_async = call, call_async
@@ -48,18 +54,14 @@ class callback:
         is_awaited = sys._getframe(1).f_code.co_name == "_ahandle_event_for_handler"
         return (self.call_async if is_awaited else self.call).__get__(handler, owner)
 
-    def run(self, work: Work) -> None:
-        _finish(work)
-
 
 class ending(callback):
     """A callback that may also be fired by the garbage collector, for a stream that was dropped."""
 
-    def run(self, work: Work) -> None:
-        outside_collector(_finish, work)
+    may_be_collected = True
 
 
-def outside_collector(function: Callable[..., None], *arguments: Any) -> None:
+def outside_collector(function: Callable[..., object], *arguments: Any) -> None:
     """The collector may have interrupted this thread while it held a task's lock."""
     if _collecting_in == threading.get_ident():
         threading.Thread(target=function, args=arguments).start()
@@ -67,17 +69,12 @@ def outside_collector(function: Callable[..., None], *arguments: Any) -> None:
         function(*arguments)
 
 
-def _advance(work: Work) -> Any:
+def _finish(work: Work) -> list[Undo | None]:
     try:
-        return next(work, _DONE)
+        return list(work)
     except NotImplementedError as error:
         # LangChain takes this one error for a missing callback, and runs the action.
         raise KyvvuError("A rule, a plugin or the store raised NotImplementedError") from error
-
-
-def _finish(work: Work) -> None:
-    while _advance(work) is not _DONE:
-        pass
 
 
 async def _finish_in_thread(work: Work, undo: Undo | None) -> None:
@@ -91,7 +88,7 @@ async def _finish_in_thread(work: Work, undo: Undo | None) -> None:
             running.add_done_callback(lambda _: undo(cancelled))
         raise
     for variable, value in context.items():
-        if variable.get(_DONE) is not value:
+        if variable.get(_UNSET) is not value:
             variable.set(value)
 
 

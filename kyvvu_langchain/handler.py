@@ -58,6 +58,11 @@ class KyvvuLangChainHandler(KyvvuRunner, GraphCallbackHandler):
     def __init__(self, kv: Kyvvu, template: object = default_template) -> None:
         super().__init__(kv, template)
         self._runs = Runs.of(kv)
+        self._names_runs = bool(self.hooks.build_properties.get_hookimpls())
+
+    def __deepcopy__(self, memo: object) -> KyvvuLangChainHandler:
+        """A copy of a config is governed by the same client."""
+        return self
 
     def current_task(self) -> Task | None:
         return self.kyvvu.runner.current_task()
@@ -100,7 +105,7 @@ class KyvvuLangChainHandler(KyvvuRunner, GraphCallbackHandler):
         thread_id = caller.thread_id(metadata)
         if caller.is_graph and not run.graph:
             thread = str(thread_id) if thread_id is not None and caller.has_checkpoints else None
-            run.graph = GraphRun(turn, thread, inputs, "langgraph_node" in metadata)
+            run.graph = GraphRun(turn, thread, inputs, run.in_tool or "langgraph_node" in metadata)
             run.owns_graph = True
             caller.report_pauses_to(self)
         elif not (run.is_root or run.graph or turn.stopped):
@@ -313,11 +318,7 @@ class KyvvuLangChainHandler(KyvvuRunner, GraphCallbackHandler):
         properties: dict[str, Any] = {"tags": captured(sorted(tags, key=str))} if tags else {}
         if node := metadata.get("langgraph_node"):
             properties["langgraph"] = {"node_name": captured(node)}
+        run_id = str(run.id) if self._names_runs else ""
         return self.build_step(
-            context,
-            input,
-            properties=properties,
-            is_tool=is_tool,
-            tool=tool,
-            step_run_id=str(run.id),
+            context, input, properties=properties, is_tool=is_tool, tool=tool, step_run_id=run_id
         )

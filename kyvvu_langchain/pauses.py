@@ -27,13 +27,14 @@ _REVIEWER = "HumanInTheLoopMiddleware"
 class GraphRun:
     """The outermost graph of a run. Its subgraphs and nested agents are part of it."""
 
-    def __init__(self, turn: Turn, thread: str | None, inputs: Any, is_subgraph: bool) -> None:
+    def __init__(self, turn: Turn, thread: str | None, inputs: Any, is_inner: bool) -> None:
         self.turn, self.thread = turn, thread
         self.resumes = is_resuming(inputs)
         self.is_ready = False
         self.interrupts: list[Any] | None = None
         """Set once it has paused."""
-        self._is_subgraph = is_subgraph
+        self._is_inner = is_inner
+        """Whether a tool or an ungoverned graph runs it, so that it does not speak for a thread."""
         self._answer = inputs.resume if isinstance(inputs, Command) else None
         self._getting_ready = threading.Lock()
         self._reviews: dict[str, Any] = {}
@@ -46,8 +47,8 @@ class GraphRun:
             if self.is_ready:
                 return
             try:
-                if first_node and self._is_fresh(first_node):
-                    self.turn.forget_history(self.thread)
+                if first_node and self.thread is not None and not self._is_inner:
+                    self.turn.enter_thread(self.thread, self._is_fresh(first_node))
                 self._take_over()
                 self.turn.hear()
             except BaseException as error:
@@ -57,11 +58,9 @@ class GraphRun:
                 self.is_ready = True
 
     def _is_fresh(self, node: Mapping[str, Any]) -> bool:
-        if self.resumes or self._is_subgraph or self.thread is None:
-            return False
         # An entry point, or a branch from the start, runs one step before any other node.
         first = 0 if "__start__" in node.get("langgraph_triggers", ()) else 1
-        return node.get("langgraph_step") == first
+        return not self.resumes and node.get("langgraph_step") == first
 
     def _take_over(self) -> None:
         turn = self.turn

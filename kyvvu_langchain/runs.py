@@ -106,8 +106,10 @@ class Runs:
         return run if run and not run.has_ended else None
 
     def current_task(self) -> Task | None:
-        run = self.enclosing()
-        return run.turn.task if run else None
+        if not (run := self.enclosing()):
+            return None
+        run.turn.has_acted = True  # Whoever asks is about to record something.
+        return run.turn.task
 
     def live(self, run_id: UUID | None) -> Run | None:
         run = self.known.get(run_id)

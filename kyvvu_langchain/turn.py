@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
-from kyvvu_core import KyvvuBlockedError, KyvvuRunner, Step, Task, TaskClosedError, captured
+from kyvvu_core import KyvvuBlockedError, KyvvuConfigError, KyvvuRunner, Step, Task, TaskClosedError, captured
 from kyvvu_langchain.graph_api import Command
 from kyvvu_langchain.messages import answer_text, user_words
 
@@ -51,6 +51,7 @@ class Turn:
         self.thread: str | None = None
         """The thread whose task this is."""
         self.start_context: dict[str, Any] = {}
+        self._threads_begun: set[str] = set()
 
     def open(self, *, may_be_fresh: bool = False) -> None:
         """With `may_be_fresh`, a graph's first node will tell whether the thread's past counts."""
@@ -106,10 +107,18 @@ class Turn:
             self.thread_id, self.thread = thread_id, str(thread_id)
             self._start_again()
 
-    def forget_history(self, thread: str | None) -> None:
-        """The thread's checkpoints are gone, and with them all that its task was about."""
-        if self._has_history and thread == self.thread and not self.has_acted:
-            self._start_again()
+    def enter_thread(self, thread: str, is_fresh: bool) -> None:
+        """A graph is about to run. A fresh thread has no checkpoints, whatever its task holds."""
+        if thread == self.thread:
+            if is_fresh and self._has_history and not self.has_acted:
+                self._start_again()
+        elif is_fresh:
+            self._threads_begun.add(thread)
+        elif not self.joined and thread not in self._threads_begun:
+            raise KyvvuConfigError(
+                f"Thread {thread!r} has earlier turns, and the chain around its graph is already "
+                "at work in another task. Give thread_id to the outermost call."
+            )
 
     def _start_again(self) -> None:
         self._is_open = False

@@ -1,5 +1,7 @@
 """A thread is one task, through turns, blocks, pauses and people's decisions."""
 
+from copy import deepcopy
+
 import pytest
 from chain_support import NO_WRITE_AFTER_PII, WRITES_NEED_GATE, call, scripted
 from langchain.agents import create_agent
@@ -13,7 +15,7 @@ from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.types import Command, interrupt
 from support import deny_text, forbid, policy, rule
 
-from kyvvu_core import KyvvuBlockedError
+from kyvvu_core import KyvvuBlockedError, KyvvuConfigError
 from kyvvu_langchain import tool_replies
 
 HI = {"messages": [("user", "hi")]}
@@ -76,6 +78,28 @@ def test_a_thread_named_inside_a_chain_is_kept(govern, desk):
     with pytest.raises(KyvvuBlockedError):
         chat.invoke("hi", g.config())
     assert len(g.kv.active_task_ids) == 1
+
+
+def test_a_thread_that_is_named_too_late_does_not_lose_its_history(govern, desk):
+    g, bot = govern(NO_WRITE_AFTER_PII), agent(desk, call("read_crm"), "done", call("send_email"))
+
+    def chat(_):
+        g.kv.add_step("step.self", "note", verb="POST")
+        return bot.invoke(HI, {"configurable": {"thread_id": "t"}})
+
+    RunnableLambda(chat).invoke("hi", deepcopy(g.config()))
+    with pytest.raises(KyvvuConfigError, match="outermost call"):
+        RunnableLambda(chat).invoke("hi", g.config())
+    assert desk.ran == ["read_crm"]
+
+
+def test_a_refused_answer_leaves_the_review_open(govern, desk):
+    g, bot = govern(WRITES_NEED_GATE), reviewed(desk, call("pay", amount=1), "ok", mode="per_call")
+    bot.invoke(HI, g.config("t"))
+    with pytest.raises(ValueError, match="maybe"):
+        bot.invoke(Command(resume={"type": "maybe"}), g.config("t"))
+    bot.invoke(Command(resume=APPROVE), g.config("t"))
+    assert (desk.ran, decisions(g)) == (["pay 1"], ["pass"])
 
 
 def test_agents_do_not_share_threads(govern, desk):
