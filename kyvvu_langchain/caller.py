@@ -13,11 +13,11 @@ from collections.abc import Mapping
 from types import FrameType
 from typing import Any
 
-from langchain_core.callbacks import BaseCallbackHandler, BaseCallbackManager
+from langchain_core.callbacks import BaseCallbackHandler, BaseCallbackManager, manager
 from langchain_core.runnables import RunnableSequence
 from langchain_core.tools import BaseTool
 
-_MANAGER = "langchain_core.callbacks.manager"
+_MANAGER = vars(manager)
 _TOOLS = BaseTool.__module__
 _ASYNC = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 _INVOKING = ("invoke", "ainvoke")
@@ -29,10 +29,10 @@ class Caller:
 
     def __init__(self) -> None:
         frame: FrameType | None = sys._getframe(1)
-        while frame and frame.f_globals.get("__name__") != _MANAGER:
+        while frame and frame.f_globals is not _MANAGER:
             frame = frame.f_back
         self._firing = frame
-        while frame and frame.f_globals.get("__name__") == _MANAGER:
+        while frame and frame.f_globals is _MANAGER:
             self._firing, frame = frame, frame.f_back
         self._locals: Mapping[str, Any] = frame.f_locals if frame else {}
         if frame and frame.f_code.co_name == "<listcomp>" and (frame := frame.f_back):

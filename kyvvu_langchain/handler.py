@@ -314,7 +314,7 @@ class KyvvuLangChainHandler(KyvvuRunner, GraphCallbackHandler):
         is_tool: bool = False,
     ) -> Step:
         metadata, tags = event.get("metadata") or {}, event.get("tags") or []
-        context |= {"task_id": run.turn.task.id, "metadata": metadata, "tags": tags}
+        context["task_id"], context["metadata"], context["tags"] = run.turn.task.id, metadata, tags
         properties: dict[str, Any] = {"tags": captured(sorted(tags, key=str))} if tags else {}
         if node := metadata.get("langgraph_node"):
             properties["langgraph"] = {"node_name": captured(node)}

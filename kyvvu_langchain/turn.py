@@ -6,7 +6,15 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
-from kyvvu_core import KyvvuBlockedError, KyvvuConfigError, KyvvuRunner, Step, Task, TaskClosedError, captured
+from kyvvu_core import (
+    KyvvuBlockedError,
+    KyvvuConfigError,
+    KyvvuRunner,
+    Step,
+    Task,
+    TaskClosedError,
+    captured,
+)
 from kyvvu_langchain.graph_api import Command
 from kyvvu_langchain.messages import answer_text, user_words
 

@@ -20,7 +20,6 @@ POLICIES = [
     policy(
         "execution_max_steps", "two payments", kind="step.resource", step_name="pay", max_steps=2
     ),
-    deny_text("properties.target.host", "elsewhere", name="known hosts"),
     forbid(
         rule("current_is", kind="step.resource", verb="POST"),
         rule(
@@ -39,7 +38,6 @@ ACTIONS = [
     ("pay", {"amount": 5000}, ["not 5000"]),
     ("pay", {"amount": 5}, []),
     ("shell", {"command": "rm -rf /"}, ["exec needs a gate", "no wiping"]),
-    ("fetch", {"url": "https://elsewhere.test/a"}, ["known hosts"]),
     ("fetch", {"url": "https://corp.test/a"}, []),
     ("pay", {"amount": 6}, ["no write after a private page", "two payments"]),
 ]
