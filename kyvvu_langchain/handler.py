@@ -58,7 +58,6 @@ class KyvvuLangChainHandler(KyvvuRunner, GraphCallbackHandler):
     def __init__(self, kv: Kyvvu, template: object = default_template) -> None:
         super().__init__(kv, template)
         self._runs = Runs.of(kv)
-        self._names_runs = bool(self.hooks.build_properties.get_hookimpls())
 
     def __deepcopy__(self, memo: object) -> KyvvuLangChainHandler:
         """A copy of a config is governed by the same client."""
@@ -318,7 +317,7 @@ class KyvvuLangChainHandler(KyvvuRunner, GraphCallbackHandler):
         properties: dict[str, Any] = {"tags": captured(sorted(tags, key=str))} if tags else {}
         if node := metadata.get("langgraph_node"):
             properties["langgraph"] = {"node_name": captured(node)}
-        run_id = str(run.id) if self._names_runs else ""
+        run_id = str(run.id)
         return self.build_step(
             context, input, properties=properties, is_tool=is_tool, tool=tool, step_run_id=run_id
         )

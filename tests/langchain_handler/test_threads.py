@@ -358,3 +358,22 @@ def test_a_gate_recorded_during_a_pause_is_still_fresh(govern, desk):
         g.kv.gate("review", decision="pass")
         bot.invoke(None, g.config("t"))
     assert desk.ran == ["pay 1"]
+
+
+def test_another_client_of_the_store_takes_over_a_paused_thread(govern, desk):
+    def config():
+        return govern(WRITES_NEED_GATE, ONE_PAYMENT, log_location="journal.db").config("t")
+
+    @tool
+    def pay(amount: int) -> None:
+        """Pays, once confirmed."""
+        interrupt("sure?")
+        desk.ran.append(amount)
+
+    desk.tools = [pay]
+    bot = reviewed(desk, call("pay", amount="5"), "done", call("pay", amount=6))
+    for input in (HI, decide(APPROVE), Command(resume=True), HI):
+        bot.invoke(input, config())
+    with pytest.raises(KyvvuBlockedError, match="execution_max_steps"):
+        bot.invoke(decide(APPROVE), config())
+    assert desk.ran == [5]
