@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from functools import partial
-from typing import Any
+from typing import Any, cast
 from uuid import UUID
 
 from langchain_core.outputs import LLMResult
@@ -29,7 +29,7 @@ from kyvvu_langchain.dispatch import Work, callback, ending
 from kyvvu_langchain.graph_api import GraphCallbackHandler
 from kyvvu_langchain.messages import prompt_text, reply_text, usage_properties
 from kyvvu_langchain.pauses import GraphRun
-from kyvvu_langchain.runs import Ending, Run, Runs, Starting, working
+from kyvvu_langchain.runs import Ending, Run, Runs, Starting, WorkingHandler
 from kyvvu_langchain.streaming import UNSENT, Release, event_text, token_text
 from kyvvu_langchain.turn import END, ERROR, START, is_resuming, thread_key
 
@@ -38,6 +38,7 @@ Event = Mapping[str, Any]
 
 _governor: ContextVar[Any] = ContextVar("kyvvu_governor", default=None)
 register_configure_hook(_governor, inheritable=True)
+register_configure_hook(cast(Any, WorkingHandler()), inheritable=True)
 
 
 class KyvvuLangChainHandler(KyvvuRunner, GraphCallbackHandler):
@@ -90,7 +91,7 @@ class KyvvuLangChainHandler(KyvvuRunner, GraphCallbackHandler):
             return
         turn, metadata = run.turn, run.metadata or {}
         if run.graph and any(tag.startswith("graph:step:") for tag in event.get("tags") or ()):
-            working.set(run.id)
+            run.begin_work()
         if run.graph and run.graph.is_ready and not turn.stopped:
             return
         caller = Caller()
@@ -162,7 +163,7 @@ class KyvvuLangChainHandler(KyvvuRunner, GraphCallbackHandler):
         if run.is_root:
             self._runs.prepare_root(run, caller)
         run.in_tool = True
-        working.set(run.id)
+        run.begin_work()
         yield partial(self._runs.stop, run.id)
         with Starting(self._runs, run):
             tool, given, call_id = caller.tool, event.get("inputs"), event.get("tool_call_id")
@@ -192,7 +193,7 @@ class KyvvuLangChainHandler(KyvvuRunner, GraphCallbackHandler):
         if run.is_root:
             self._runs.prepare_root(run, Caller())
         run.in_tool = True
-        working.set(run.id)
+        run.begin_work()
         yield partial(self._runs.stop, run.id)
         with Starting(self._runs, run):
             context = {"event": "on_retriever_start", "kind": "step.resource", "verb": "GET"}

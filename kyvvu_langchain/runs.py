@@ -22,8 +22,27 @@ from kyvvu_langchain.turn import Turn
 
 _ENDED_RUNS_REMEMBERED = 10_000
 
-working: ContextVar[UUID | None] = ContextVar("kyvvu_working", default=None)
-"""The node, tool or retriever that began last here. It counts only until it ends."""
+_working: ContextVar[weakref.ref[Run] | None] = ContextVar("kyvvu_working", default=None)
+
+
+def working_run() -> Run | None:
+    """The node, tool or retriever whose code is calling.
+
+    An end callback may run in another context, so the variable is never reset.
+    """
+    last = _working.get()
+    run = last() if last else None
+    while run and run.has_ended:
+        run = run.outer
+    return run
+
+
+class WorkingHandler:
+    """Gives LangChain the handler for a call that a node or tool makes without passing it on."""
+
+    def get(self) -> KyvvuRunner | None:
+        run = working_run()
+        return run.turn.runner if run else None
 
 
 class Run:
@@ -43,6 +62,7 @@ class Run:
     releases: dict[str, Release] | None = None
     """For each way in which a model streams, unless its text is not sent."""
     pieces_heard = 0
+    outer: Run | None = None
 
     def __init__(self, run_id: UUID, turn: Turn, parent: Run | None) -> None:
         self.id, self.turn = run_id, turn
@@ -51,6 +71,10 @@ class Run:
         self.in_tool: bool = parent.in_tool if parent else False
         self.family: list[UUID] = parent.family if parent else []
         self.family.append(run_id)
+
+    def begin_work(self) -> None:
+        self.outer = working_run()
+        _working.set(weakref.ref(self))
 
     def start_chain(self, thread_id: Any) -> None:
         turn, graph = self.turn, self.graph
@@ -102,8 +126,10 @@ class Runs:
         config = var_child_runnable_config.get() or {}
         if run := self.known.get(getattr(config.get("callbacks"), "parent_run_id", None)):
             return run
-        run = self.known.get(working.get())
-        return run if run and not run.has_ended else None
+        run = working_run()
+        while run and self.known.get(run.id) is not run:  # It is another client's.
+            run = run.outer
+        return run
 
     def current_task(self) -> Task | None:
         if not (run := self.enclosing()):

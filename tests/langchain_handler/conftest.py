@@ -1,4 +1,5 @@
 import asyncio
+import sys
 
 import pytest
 from chain_support import Desk
@@ -60,3 +61,11 @@ WAYS = {
 def run(request):
     """Each way to run a runnable."""
     return WAYS[request.param]
+
+
+@pytest.fixture
+def run_pausing(run, request):
+    """The same, for a graph that calls `interrupt`."""
+    if sys.version_info < (3, 11) and request.node.callspec.params["run"].startswith("a"):
+        pytest.skip("LangGraph cannot interrupt an async node before Python 3.11")
+    return run

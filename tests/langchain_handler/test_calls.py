@@ -322,6 +322,20 @@ def test_governing_catches_calls_with_other_callbacks_or_none(govern, desk):
     assert (desk.ran, g.named("pay")) == (["read_crm", "pay 1"], [])
 
 
+def test_a_tool_cannot_drop_the_handler_for_the_calls_that_it_makes(govern, desk):
+    @tool
+    def errand() -> None:
+        """Reads, then sends."""
+        desk.read_crm.run({})
+        desk.send_email.invoke({}, {"callbacks": []})
+
+    g = govern(NO_WRITE_AFTER_PII)
+    with pytest.raises(KyvvuBlockedError):
+        errand.invoke({}, g.config())
+    desk.pay.invoke({"amount": 1})
+    assert (desk.ran, g.named("pay")) == (["read_crm", "pay 1"], [])
+
+
 def test_work_that_outlives_its_task_is_refused(govern, desk):
     g, later = govern(), []
     RunnableLambda(lambda _: later.append(contextvars.copy_context())).invoke("", g.config())

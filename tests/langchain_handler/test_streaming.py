@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import sys
 import threading
 
 import pytest
@@ -61,6 +62,8 @@ def by_events_v3(model, config, seen):
 
 @pytest.fixture(params=[by_model, by_chain, by_messages, by_events, by_events_v3])
 def stream(request):
+    if sys.version_info < (3, 11) and request.param in (by_events, by_events_v3):
+        pytest.skip("An async agent streams no tokens before Python 3.11")
     return request.param
 
 

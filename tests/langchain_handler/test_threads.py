@@ -204,12 +204,12 @@ def test_a_pause_keeps_the_history_and_is_no_answer(govern, desk, static, govern
     assert desk.ran == ["read_crm"]
 
 
-def test_a_gate_and_a_pause_in_the_first_node_survive_the_resume(govern, desk, run):
+def test_a_gate_and_a_pause_in_the_first_node_survive_the_resume(govern, desk, run_pausing):
     g = govern(WRITES_NEED_GATE)
     gates = [lambda: g.handler.gate("review", decision="pass"), list]
     bot = graph(doing(lambda: [gates.pop(0)(), interrupt("?"), desk.send_email.invoke({})]))
-    run(bot, HI, g.config("t"))
-    run(bot, Command(resume="yes"), g.config("t"))
+    run_pausing(bot, HI, g.config("t"))
+    run_pausing(bot, Command(resume="yes"), g.config("t"))
     assert (desk.ran, g.task_count()) == (["send_email"], 1)
 
 
@@ -286,11 +286,11 @@ def decisions(g):
     return [each["output"]["decision"] for each in g.named("approval")]
 
 
-def test_an_approval_clears_that_call_and_no_other(govern, desk, run):
+def test_an_approval_clears_that_call_and_no_other(govern, desk, run_pausing):
     g, bot = govern(WRITES_NEED_GATE), reviewed(desk, call("pay", amount=1), call("send_email"))
-    run(bot, HI, g.config("t"))
+    run_pausing(bot, HI, g.config("t"))
     with pytest.raises(KyvvuBlockedError, match="send_email"):
-        run(bot, decide({**APPROVE, "by": "ops"}), g.config("t"))
+        run_pausing(bot, decide({**APPROVE, "by": "ops"}), g.config("t"))
     assert (desk.ran, decisions(g)) == (["pay 1"], ["pass"])
     assert g.named("pay")[0]["meta"]["kyvvu.approved_by"] == "ops"
 
