@@ -132,6 +132,7 @@ def test_two_policies_together_keep_a_task_from_ending():
 def test_never_finds_what_gets_through_or_proves_that_nothing_does():
     (hole,) = check(EXEC_NEEDS_GATE, never=[NO_EXEC], exits=1)["never"]
     assert [step["kind"] for step in hole["path"]["steps"]] == ["step.gate", "step.exec"]
+    assert "2  allow  step.exec" in kyvvu("check", "manifest.yaml", "--never", "never.yaml").stdout
     for checked, never in [
         ([EXEC_NEEDS_GATE, NO_GATES], NO_EXEC),
         ([budget(100)], budget(200)),
@@ -295,3 +296,15 @@ def test_diff_finds_a_change_of_provenance(change, expected):
     }
     old, new = (policy("argument_provenance", **each) for each in (params, {**params, **change}))
     assert outline(diff([old], [new], "--seconds", 4)) == expected
+
+
+def test_many_patterns_on_many_fields_do_not_multiply():
+    def denying(count):
+        patterns = [
+            rule("field_matches_regex", field=f"input.f{n % 20}", pattern=f"bad{n}[a-z]+x")
+            for n in range(count)
+        ]
+        return [policy("not", condition=rule("any_of", conditions=patterns))]
+
+    report = diff(denying(100), denying(99))
+    assert (outline(report), report["unknown"]) == ([("looser", 1)], [])

@@ -12,6 +12,8 @@ from kyvvu_core.analysis.search import Roles
 from kyvvu_core.analysis.witness import Witness
 from kyvvu_core.manifest import Policy
 from kyvvu_core.trial.loaded import Loaded
+from kyvvu_core.trial.run import Trial
+from kyvvu_core.trial.steps_file import StepsFile
 
 _REMARK = 0.1
 """The share of the time limit that a search for a remark may take."""
@@ -117,9 +119,17 @@ def breaches(checked: Loaded, forbidden: list[Policy], seconds: float) -> Iterat
     ]
     analyst = Analyst(Loaded([*checked.policies, *watchers]))
     blockers = [policy for policy in checked.at() if blocks(policy)]
+
+    def ask(roles: Roles) -> Answer:
+        answer = analyst.ask(Question(roles, list(roles.firing)), seconds)
+        if not answer.witness:
+            return answer
+        # The verdicts to show are those of the checked manifests alone.
+        run = Trial(checked, StepsFile.model_validate(answer.witness.path)).decisions()
+        return replace(answer, witness=replace(answer.witness, runs=[run]))
+
     for policy, watcher in zip(forbidden, watchers, strict=True):
         roles = Roles([watcher], blockers, blockers, avoided=blockers)
-        answer = analyst.ask(Question(roles, [watcher]), seconds)
-        carrying_on = Question(roles._replace(avoided=()), [watcher])
-        later = analyst.ask(carrying_on, seconds) if answer.result == "never" else None
+        answer = ask(roles)
+        later = ask(roles._replace(avoided=())) if answer.result == "never" else None
         yield Breach(policy, answer, later)

@@ -170,7 +170,12 @@ class Alphabet:
             rows = [_Row(formulas, 0, ())]
             for variable in self.variables.each:
                 if (variable.root == "output") == (part == "output"):
-                    if part == "boundary" and variable.root == "input":
+                    # A boundary has no input, which is the first option that sets a value.
+                    if (
+                        part == "boundary"
+                        and variable.root == "input"
+                        and variable.options[0].settings
+                    ):
                         variable = variable._replace(options=variable.options[:1])
                     rows = list(self._branched(rows, variable))
             self._splits[formulas, part] = rows

@@ -119,16 +119,16 @@ class Variables:
 
         for path in sorted(by_path):
             self._add(path[0], by_path[path], self._options(path, by_path[path]))
+            if wide:
+                # At once, or the rows would differ in every path that is still undecided.
+                self._free(path[0], self.open & self.each[-1].bits)
         for hours in by_zone.values():
             self._add("at", hours, (self._at(time, hours) for time in _TIMES))
         if wide:
             for group in self.budgets.values():
                 self._add("properties", group, self._totals(group))
-            for index in indexes(self.open):
-                atom, bit = program.atoms[index], 1 << index
-                is_outcome = isinstance(atom, ValueTest) and atom.path[0] == "output"
-                options = [Option(0, bit), Option(bit, 0)]
-                self.each.append(Variable("output" if is_outcome else "", bit, options))
+            on_paths = sum(bit for tests in by_path.values() for _, bit in tests)
+            self._free("", self.open & ~on_paths)
 
         inside_another = any(path[:n] in by_path for path in by_path for n in range(1, len(path)))
         self.are_exact = not (self.open or self.budgets or len(by_zone) > 1 or inside_another)
@@ -139,6 +139,10 @@ class Variables:
         for option in options:
             distinct.setdefault(option[:2], option)
         self.each.append(Variable(root, sum(bit for _, bit in tests), list(distinct.values())))
+
+    def _free(self, root: str, atoms: int) -> None:
+        for bit in (1 << index for index in indexes(atoms)):
+            self.each.append(Variable(root, bit, [Option(0, bit), Option(bit, 0)]))
 
     def _options(self, path: Path, tests: list[tuple[Any, int]]) -> Iterator[Option]:
         on_value = [(test, bit) for test, bit in tests if isinstance(test, ValueTest)]
