@@ -1,6 +1,7 @@
 """The public names, which users import from `kyvvu_core`."""
 
 from kyvvu_core.approval import Approval, Call
+from kyvvu_core.asking import ApprovalRequest, Decision, Suspended
 from kyvvu_core.behavior import (
     AAG_VERSION,
     TASK_BOUNDARY_KINDS,
@@ -15,7 +16,6 @@ from kyvvu_core.behavior import (
 from kyvvu_core.capture import captured
 from kyvvu_core.client import Kyvvu
 from kyvvu_core.declared import DeclaredStep
-from kyvvu_core.decorator import gate_decision
 from kyvvu_core.draft import Draft
 from kyvvu_core.engine import Action, EvalResult, PolicyResult
 from kyvvu_core.errors import (
@@ -31,13 +31,15 @@ from kyvvu_core.errors import (
     TaskStateError,
     TemplateError,
 )
+from kyvvu_core.gate_answers import gate_decision
 from kyvvu_core.hookspecs import hookimpl
 from kyvvu_core.policy_engine import EvalContext, PolicyEngine
 from kyvvu_core.policy_source import PolicyStatus
-from kyvvu_core.runner import KyvvuRunner
+from kyvvu_core.runner import KyvvuRunner, not_a_hook
 from kyvvu_core.step import Step, StepRef
 from kyvvu_core.task import Task
 from kyvvu_core.template import BehaviorTemplate, default_template, load_template
+from kyvvu_core.terminal_approver import ask_at_terminal
 from kyvvu_core.tools import Tool
 from kyvvu_core.values import deep_merge
 
@@ -48,9 +50,11 @@ __all__ = [
     "Action",
     "ActionKind",
     "Approval",
+    "ApprovalRequest",
     "Behavior",
     "BehaviorTemplate",
     "Call",
+    "Decision",
     "DeclaredStep",
     "Draft",
     "Environment",
@@ -72,17 +76,20 @@ __all__ = [
     "RiskClassification",
     "Step",
     "StepRef",
+    "Suspended",
     "Task",
     "TaskClosedError",
     "TaskStateError",
     "TemplateError",
     "Tool",
     "Verb",
+    "ask_at_terminal",
     "captured",
     "deep_merge",
     "default_template",
     "gate_decision",
     "hookimpl",
     "load_template",
+    "not_a_hook",
     "repaired_text",
 ]

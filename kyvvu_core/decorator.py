@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from types import CoroutineType
 from typing import TYPE_CHECKING, Any
 
-from kyvvu_core.behavior import TASK_BOUNDARY_KINDS, ActionKind, Pair, checked_text
+from kyvvu_core.behavior import TASK_BOUNDARY_KINDS, ActionKind, Pair, checked_pair, checked_text
+from kyvvu_core.binding import binder
 from kyvvu_core.declared import DeclaredStep, standing_in
+from kyvvu_core.gate_answers import gate_decision
 from kyvvu_core.runner import KyvvuRunner
 from kyvvu_core.step import Step
 from kyvvu_core.task import Task
@@ -20,27 +23,12 @@ if TYPE_CHECKING:
     from kyvvu_core.client import Kyvvu
 
 Function = Callable[..., Any]
-Binder = Callable[[tuple[Any, ...], JsonObject], JsonObject]
 
 
 class DecoratorRunner(KyvvuRunner):
     boundary_contexts = {
         kind: ({"kind": kind.value},) for kind in ActionKind if kind in TASK_BOUNDARY_KINDS
     }
-    _finders: tuple[Callable[[], Task | None], ...] = ()
-
-    def find_tasks_with(self, finder: Callable[[], Task | None]) -> None:
-        """Ask `finder` for the caller's task when none is current.
-
-        For a framework that knows which run is calling, but has no place to make a task current.
-        """
-        self._finders = (*self._finders, finder)
-
-    def current_task(self) -> Task | None:
-        task = self._agent.current.get()
-        if task is None or task.closed_by:
-            return next(filter(None, (find() for find in self._finders)), task)
-        return task
 
 
 @dataclass(frozen=True)
@@ -79,16 +67,19 @@ class StepDecorator:
             context = {"kind": kind, "verb": verb, "name": name}
             return runner.build_step(context, arguments, properties=properties, is_tool=True)
 
+        if tool := self.kyvvu.tools.get(name):
+            checked_pair(*tool.over(self.pair))
         declared = DeclaredStep(self.kyvvu, self.step_name, describe, meta, private)
 
-        def begin(args: tuple[Any, ...], kwargs: JsonObject) -> Step:
+        def prepare(args: tuple[Any, ...], kwargs: JsonObject) -> tuple[Task | None, Step]:
+            """With no task, the step has begun: a framework judged this call as its tool."""
             arguments = bind(args, kwargs)
             if (offer := standing_in.get()) and (begun := offer.take(declared, arguments)):
-                return begun
+                return None, begun
             task = runner.require_task()
             step = describe(arguments)
             step.meta, step.private = meta, private
-            return runner.begin_step(task, step)
+            return task, step
 
         def fail(step: Step, error: BaseException) -> None:
             # Only a framework can tell its own pauses from failures.
@@ -102,23 +93,39 @@ class StepDecorator:
                 runner.finish_step(step, result)
             return result
 
+        async def finish_when_done(step: Step, run: Callable[[], Awaitable[Any]]) -> Any:
+            try:
+                result = await run()
+            except BaseException as error:
+                await runner.off_loop(fail, step, error)
+                raise
+            return (
+                await runner.off_loop(finish, step, result)
+                if runner.may_wait
+                else finish(step, result)
+            )
+
         def call(*args: Any, **kwargs: Any) -> Any:
-            step = begin(args, kwargs)
+            task, step = prepare(args, kwargs)
+            if task:
+                runner.begin_step(task, step)
             try:
                 result = function(*args, **kwargs)
             except BaseException as error:
                 fail(step, error)
                 raise
+            if type(result) is CoroutineType:
+                # An async function behind a plain wrapper: its body is still to run.
+                return finish_when_done(step, lambda: result)
             return finish(step, result)
 
         async def call_async(*args: Any, **kwargs: Any) -> Any:
-            step = begin(args, kwargs)
-            try:
-                result = await function(*args, **kwargs)
-            except BaseException as error:
-                fail(step, error)
-                raise
-            return finish(step, result)
+            task, step = prepare(args, kwargs)
+            if task and runner.may_wait:
+                await runner.begin_step_async(task, step)
+            elif task:
+                runner.begin_step(task, step)
+            return await finish_when_done(step, lambda: function(*args, **kwargs))
 
         return declared.mark(call_async if is_async else call)
 
@@ -161,50 +168,3 @@ class StepDecorator:
 def _body_of(function: Any) -> Function:
     body: Function = function.func if isinstance(function, functools.partial) else function.__call__
     return body
-
-
-def gate_decision(result: Any) -> str:
-    """A gate that returns nothing, or something true, passes. What may mean no is a denial."""
-    if result is None:
-        return "pass"
-    if isinstance(result, dict) and "decision" in result:
-        return "pass" if result["decision"] == "pass" else "deny"
-    if isinstance(result, tuple) and result and result[0] is False:
-        return "deny"
-    if inspect.isawaitable(result) or (isinstance(result, str) and result == "deny"):
-        return "deny"
-    try:
-        return "pass" if result else "deny"
-    except Exception:
-        return "deny"
-
-
-def binder(function: Function) -> Binder:
-    """Gives a call's arguments by parameter name, defaults included."""
-    signature = inspect.signature(function)
-    parameters = signature.parameters.values()
-    names = frozenset(signature.parameters)
-    positional = [each.name for each in parameters if each.kind is each.POSITIONAL_OR_KEYWORD]
-    defaults = {each.name: each.default for each in parameters if each.default is not each.empty}
-    rest = next((each.name for each in parameters if each.kind is each.VAR_KEYWORD), None)
-
-    def bind_fully(args: tuple[Any, ...], kwargs: JsonObject) -> JsonObject:
-        bound = signature.bind(*args, **kwargs)
-        bound.apply_defaults()
-        # Extra keywords are arguments like any other, so policies find them at `input.<name>`.
-        return {**bound.arguments[rest], **bound.arguments} if rest else dict(bound.arguments)
-
-    def bind(args: tuple[Any, ...], kwargs: JsonObject) -> JsonObject:
-        arguments = {}
-        if len(args) <= len(positional):
-            for index, value in enumerate(args):
-                arguments[positional[index]] = value
-            arguments |= kwargs
-            if len(arguments) == len(args) + len(kwargs) and names.issuperset(kwargs):
-                arguments = arguments if len(arguments) == len(names) else defaults | arguments
-                if len(arguments) == len(names):
-                    return arguments
-        return bind_fully(args, kwargs)
-
-    plain = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY)
-    return bind if all(each.kind in plain for each in parameters) else bind_fully

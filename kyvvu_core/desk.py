@@ -111,7 +111,7 @@ class Desk:
             names = "; ".join([each.policy.name for each in step.verdict.violations])
             text = f"Policy warning on {step.step_name!r}: risk_score={step.verdict.risk_score:.2f}"
             try:
-                warnings.warn(f"{text} ({names})", KyvvuWarning, stacklevel=6)
+                warnings.warn(f"{text} ({names})", KyvvuWarning, stacklevel=5)
             except BaseException as error:
                 # A filter has made warnings errors, so the action will not run.
                 self.fail(step, error)

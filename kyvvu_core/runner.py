@@ -43,7 +43,7 @@ MethodT = TypeVar("MethodT", bound=Callable[..., Any])
 GATE: Pair = ("step.gate", None)
 
 
-def _not_a_hook(method: MethodT) -> MethodT:
+def not_a_hook(method: MethodT) -> MethodT:
     """Keeps a default out of the hook calls, so that hooks cost nothing until one is written."""
     method.not_a_hook = True  # type: ignore[attr-defined]
     return method
@@ -83,25 +83,25 @@ class KyvvuRunner:
         self.may_wait = bool(self._desk.approvers) or self._agent.journal.store.is_remote
         """Whether a step can wait for a person or a network, and so belongs off an event loop."""
 
-    @_not_a_hook
+    @not_a_hook
     def build_properties(
         self, matched: JsonObject, context: JsonObject, step_run_id: str
     ) -> JsonObject | None:
         return {}
 
-    @_not_a_hook
+    @not_a_hook
     def on_block(self, task_id: str, exc: KyvvuBlockedError) -> None: ...
 
-    @_not_a_hook
+    @not_a_hook
     def on_gate(
         self, task_id: str, name: str, decision: str, kind: str, properties: JsonObject
     ) -> JsonObject | None:
         return {}
 
-    @_not_a_hook
+    @not_a_hook
     def ask(self, request: ApprovalRequest) -> Any: ...
 
-    @_not_a_hook
+    @not_a_hook
     def on_record(self, record: JsonObject) -> None: ...
 
     def tool_name(self, name: str) -> str:
@@ -110,7 +110,17 @@ class KyvvuRunner:
 
     def current_task(self) -> Task | None:
         """The task of the calling code."""
-        return self._agent.current.get()
+        task = self._agent.current.get()
+        if task is None or task.closed_by:
+            return next(filter(None, (find() for find in self.kyvvu.task_finders)), task)
+        return task
+
+    def find_tasks_with(self, finder: Callable[[], Task | None]) -> None:
+        """All of the client's runners ask `finder` for the caller's task when none is current.
+
+        For a framework that knows which run is calling, but has no place to make a task current.
+        """
+        self.kyvvu.task_finders = (*self.kyvvu.task_finders, finder)
 
     @contextmanager
     def making_current(self, task: Task | None) -> Iterator[None]:

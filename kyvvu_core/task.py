@@ -68,6 +68,11 @@ class Task:
     def is_open(self) -> bool:
         return self.closed_by is None
 
+    @property
+    def length(self) -> int:
+        """How many steps it has, `task.start` included."""
+        return self._state.length
+
     def begin(
         self,
         step: Step,

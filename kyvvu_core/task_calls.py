@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import cached_property
 
 from kyvvu_core.agent import Agent
 from kyvvu_core.capture import checked_object
 from kyvvu_core.decorator import DecoratorRunner
 from kyvvu_core.describe import error_properties
+from kyvvu_core.own_words import RecentAnswers
 from kyvvu_core.task import Task
 from kyvvu_core.values import JsonObject, deep_merge
 
@@ -16,6 +18,12 @@ from kyvvu_core.values import JsonObject, deep_merge
 class TaskCalls:
     agent: Agent
     runner: DecoratorRunner
+    task_finders: tuple[Callable[[], Task | None], ...] = ()
+
+    @cached_property
+    def recent_answers(self) -> RecentAnswers:
+        """Integrations add each answer, and keep these out of what counts as the user's words."""
+        return RecentAnswers()
 
     @contextmanager
     def task(
@@ -89,7 +97,7 @@ class TaskCalls:
         return self.runner.require_task() if task_id is None else self.agent.find_task(task_id)
 
     def get_current_task_id(self) -> str | None:
-        task = self.agent.current.get()
+        task = self.runner.current_task()
         return task.id if task and task.is_open else None
 
     current_task_id = property(get_current_task_id)

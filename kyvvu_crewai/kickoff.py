@@ -15,7 +15,7 @@ from kyvvu_core import KyvvuBlockedError, Step, TaskClosedError, gate_decision
 from kyvvu_crewai import wiring
 from kyvvu_crewai.errors import Stop, as_stop
 from kyvvu_crewai.run import Action, Run
-from kyvvu_crewai.words import answer_text
+from kyvvu_crewai.words import answer_text, texts
 
 if TYPE_CHECKING:
     from kyvvu_crewai.listener import KyvvuCrewAIListener
@@ -171,8 +171,8 @@ class Kickoff:
             listener, input = run.listener, {"inputs": inputs} if inputs else {}
             try:
                 # Later in a task, the inputs may be made of what a model or a tool gave.
-                is_first = run in self._own and listener.is_first_to_hear(run.task)
-                if is_first and (text := listener.answers.own_words(words)):
+                is_first = run in self._own and run.task.length == 1
+                if is_first and (text := listener.kyvvu.recent_answers.own_words(texts(words))):
                     input["text"] = text
                 action = Action("on_message_in", "step.message", "GET", "user_input", input)
                 listener.record_step(run.task, run.describe(action), {"status": "received"})
@@ -189,7 +189,8 @@ class Kickoff:
         action = Action("on_message_out", "step.message", "POST", "crew_output", {"outputs": text})
         self.finish(self.admit(action), text)
         for run in self.runs:
-            run.listener.answers.add(answer)
+            for part in (answer, *getattr(answer, "tasks_output", ())):
+                run.listener.kyvvu.recent_answers.add(answer_text(part))
 
     def wait_for_memory(self) -> None:
         """Saving calls a model in the background, which would make a fresh gate stale at random."""

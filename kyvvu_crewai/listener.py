@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any, Literal
-from weakref import WeakSet
 
 from crewai import Process
 from crewai.events.base_event_listener import BaseEventListener
@@ -16,9 +15,9 @@ from kyvvu_core import (
     KyvvuBlockedError,
     KyvvuConfigError,
     KyvvuRunner,
-    Task,
     captured,
     default_template,
+    not_a_hook,
 )
 from kyvvu_crewai import wiring
 from kyvvu_crewai.compatibility import require_crewai
@@ -30,7 +29,6 @@ from kyvvu_crewai.outcome import Outcome, Outcomes
 from kyvvu_crewai.run import crewai_properties
 from kyvvu_crewai.stores import KNOWLEDGE_READ, KNOWLEDGE_WRITE
 from kyvvu_crewai.tool_calls import spelled
-from kyvvu_crewai.words import RecentAnswers
 
 _REFUSALS_TOLD = {"stop": 0, "tell_agent": 3}
 
@@ -69,8 +67,6 @@ class KyvvuCrewAIListener(KyvvuRunner, BaseEventListener):
             )
         self.refusals_told = _REFUSALS_TOLD[on_blocked_tool]
         self.outcomes = Outcomes()
-        self.answers = RecentAnswers()
-        self._heard: WeakSet[Task] = WeakSet()
         KyvvuRunner.__init__(self, kyvvu, template)
         if extract_tools and crew is not None:
             declared = [*(kyvvu.declared_tools or ()), *map(spelled, _tools_of(crew))]
@@ -154,14 +150,12 @@ class KyvvuCrewAIListener(KyvvuRunner, BaseEventListener):
         except KyvvuBlockedError as block:
             raise run.halt(block) from block
 
+    @not_a_hook  # Steps get these directly, so the hook costs nothing until it is overridden.
     def build_properties(
         self, matched: dict[str, Any], context: dict[str, Any], step_run_id: str
     ) -> dict[str, Any]:
         """`properties.crewai`. Override this to add properties before a step is judged."""
         return crewai_properties(context)
-
-    # Steps get those directly, so the hook costs nothing until it is overridden.
-    build_properties.not_a_hook = True  # type: ignore[attr-defined]
 
     def on_block(self, task_id: str, exc: KyvvuBlockedError) -> None:
         """Keep the block for `blocked_exception`."""
@@ -196,12 +190,6 @@ class KyvvuCrewAIListener(KyvvuRunner, BaseEventListener):
     def tool_is_declared(self, name: str, declarations: frozenset[str]) -> bool:
         """Whether a declared tool has this name, once both are spelled as CrewAI does."""
         return spelled(name) in map(spelled, declarations)
-
-    def is_first_to_hear(self, task: Task) -> bool:
-        """True for the first kickoff in a task, unless a step of it started that kickoff."""
-        is_first = task not in self._heard and not task.in_flight
-        self._heard.add(task)
-        return is_first
 
 
 def _tools_of(crew: Any) -> Iterator[str]:

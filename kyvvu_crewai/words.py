@@ -2,16 +2,12 @@
 
 from __future__ import annotations
 
-from collections import deque
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 import orjson
 
 from kyvvu_core import captured
-
-_ANSWERS_REMEMBERED = 64
-_SHORTEST_QUOTE = 20
 
 
 def answer_text(answer: Any) -> str:
@@ -29,7 +25,7 @@ def prompt_text(messages: Any) -> str:
         else message
         for message in messages or ()
     ]
-    return "\n".join(_texts(captured(parts)))
+    return "\n".join(texts(captured(parts)))
 
 
 def said_by_user(messages: Any) -> Any:
@@ -43,7 +39,7 @@ def said_by_user(messages: Any) -> Any:
     ]
 
 
-def _texts(value: Any) -> Iterator[str]:
+def texts(value: Any) -> Iterator[str]:
     """The strings and numbers in plain containers. Objects, such as a `CrewOutput`, give none."""
     pending, seen = [value], set()
     while pending:
@@ -53,22 +49,3 @@ def _texts(value: Any) -> Iterator[str]:
         elif isinstance(value, (Mapping, list, tuple)) and id(value) not in seen:
             seen.add(id(value))
             pending += reversed(list(value.values() if isinstance(value, Mapping) else value))
-
-
-class RecentAnswers:
-    """The last answers given, so that one passed on as a string is not taken for the user's."""
-
-    def __init__(self) -> None:
-        self._answers: deque[str] = deque(maxlen=_ANSWERS_REMEMBERED)
-
-    def add(self, answer: Any) -> None:
-        parts = [answer, *getattr(answer, "tasks_output", ())]
-        self._answers.extend({answer_text(part).strip() for part in parts})
-
-    def own_words(self, inputs: Any) -> str:
-        answers = set(self._answers.copy())
-        text = "\n".join(each for each in _texts(inputs) if each.strip() not in answers)
-        for answer in sorted(answers, key=len, reverse=True):
-            if len(answer) >= _SHORTEST_QUOTE:
-                text = text.replace(answer, "\n")
-        return text

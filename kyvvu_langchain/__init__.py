@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING
 
 from kyvvu_core import __version__
 
-__all__ = ["UNSENT", "KyvvuLangChainHandler", "__version__", "tool_replies"]
+__all__ = ["UNSENT", "KyvvuLangChainHandler", "__version__", "ask_by_interrupt", "tool_replies"]
 
 if TYPE_CHECKING:
+    from kyvvu_langchain.approver import ask_by_interrupt
     from kyvvu_langchain.handler import KyvvuLangChainHandler
     from kyvvu_langchain.messages import tool_replies
     from kyvvu_langchain.streaming import UNSENT
@@ -19,6 +20,7 @@ else:
     _MODULES = {
         "KyvvuLangChainHandler": "handler",
         "UNSENT": "streaming",
+        "ask_by_interrupt": "approver",
         "tool_replies": "messages",
     }
 

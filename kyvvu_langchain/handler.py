@@ -64,9 +64,6 @@ class KyvvuLangChainHandler(KyvvuRunner, GraphCallbackHandler):
         """A copy of a config is governed by the same client."""
         return self
 
-    def current_task(self) -> Task | None:
-        return self.kyvvu.runner.current_task()
-
     @contextmanager
     def governing(self) -> Iterator[None]:
         """Govern every run that starts in this block, whatever callbacks it is given."""
@@ -181,7 +178,7 @@ class KyvvuLangChainHandler(KyvvuRunner, GraphCallbackHandler):
             if declared:
                 declared.stand_in(step, arguments)
             graph, task = run.graph, run.turn.task
-            run.step = graph.begin_tool(step, *call) if graph else self.begin_step(task, step)
+            run.step = graph.begin_tool(run, step, *call) if graph else self.begin_step(task, step)
             if declared and run.step is not step:
                 declared.stand_in(run.step, arguments)
             run.tool_call = caller, call

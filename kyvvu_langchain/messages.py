@@ -48,12 +48,8 @@ def prompt_text(content: Any) -> str:
     return content if isinstance(content, str) else ""
 
 
-def user_words(inputs: Any) -> str:
+def user_texts(inputs: Any) -> Iterator[str]:
     """What the user said in a run's input, and nothing that a model or a tool did."""
-    return "\n".join(filter(None, _user_texts(inputs)))
-
-
-def _user_texts(inputs: Any) -> Iterator[str]:
     if isinstance(inputs, Command):
         yield from [inputs.resume] if isinstance(inputs.resume, str) else ()
         inputs = inputs.update

@@ -10,17 +10,21 @@ import threading
 import time
 from collections.abc import Iterable, Iterator, Mapping
 from hashlib import sha256
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from uuid import uuid4
 
 import orjson
 
-from kyvvu_core import Approval, Call, Step, captured
-from kyvvu_langchain.graph_api import Command
+from kyvvu_core import Approval, Call, Decision, Step, captured
+from kyvvu_langchain.graph_api import Command, interrupt
 from kyvvu_langchain.turn import Turn, is_resuming
+
+if TYPE_CHECKING:
+    from kyvvu_langchain.runs import Run
 
 _PAUSE = "langgraph.pause"
 _DECISIONS = {"approve": "pass", "edit": "pass", "reject": "deny", "respond": "deny"}
+REQUEST_TYPE = "kyvvu_approval"
 _REVIEWER = "HumanInTheLoopMiddleware"
 
 
@@ -38,8 +42,8 @@ class GraphRun:
         self._answer = inputs.resume if isinstance(inputs, Command) else None
         self._getting_ready = threading.Lock()
         self._reviews: dict[str, Any] = {}
-        self._approved: dict[str, list[str]] = {}
-        self._paused: dict[str, list[int]] = {}
+        self._approved: dict[str, list[Any]] = {}
+        self._paused: dict[str, list[list[int]]] = {}
 
     def get_ready(self, first_node: Mapping[str, Any] | None) -> None:
         """Before any node runs. Only this run's own first nodes wait here for each other."""
@@ -82,10 +86,15 @@ class GraphRun:
             self._abandon_paused()
 
     def _read_answers(self) -> None:
-        if not self._reviews or not isinstance(answer := captured(self._answer), dict):
-            return
+        answer = captured(self._answer) if self._reviews else None
+        by_id, is_alone = answer if isinstance(answer, dict) else {}, len(self._reviews) == 1
         for interrupt_id, requests in list(self._reviews.items()):
-            given = answer.get(interrupt_id, answer if len(self._reviews) == 1 else None)
+            given = by_id.get(interrupt_id, answer if is_alone else None)
+            if "asked" in requests[0]:
+                if "approved" in given if isinstance(given, dict) else given is not None:
+                    del self._reviews[interrupt_id]
+                    self._approved.setdefault(requests[0]["asked"], []).append(_yes_or_no(given))
+                continue
             decisions = given.get("decisions", [given]) if isinstance(given, dict) else None
             if _answers(decisions, requests):
                 del self._reviews[interrupt_id]
@@ -104,12 +113,19 @@ class GraphRun:
         if verdict == "pass":
             self._approved.setdefault(digest, []).append(approval.by)
 
-    def begin_tool(self, step: Step, name: str, given: Any, call_id: str | None) -> Step:
+    def take_answer(self, asked: str) -> Decision | None:
+        """What the graph was resumed with, if it had paused to ask about this call."""
+        answer = _take(self._approved, asked)
+        return Decision(*answer) if answer else None
+
+    def begin_tool(self, run: Run, step: Step, name: str, given: Any, call_id: str | None) -> Step:
         """The step of a call that starts: its own again if it had paused, or else `step`."""
         task = self.turn.task
-        seq = self._paused and _take(self._paused, self._digest(name, given, call_id))
-        if seq and (paused := task.in_flight.get(seq)):
-            paused.began = time.perf_counter()
+        held = self._paused and _take(self._paused, self._digest(name, given, call_id))
+        if held and (paused := task.in_flight.get(held[0])):
+            paused.began, run.resumes_taken = time.perf_counter(), held[1]
+            for _ in range(run.resumes_taken):
+                interrupt(None)  # Or the tool would take its approval for its own answer.
             return paused
         digest = self._digest(name, given) if self._approved else ""
         if by := _take(self._approved, digest):
@@ -121,9 +137,9 @@ class GraphRun:
                 self._approved[digest].append(by)
             raise
 
-    def hold_tool(self, step: Step, name: str, given: Any, call_id: str | None) -> None:
+    def hold_tool(self, step: Step, taken: int, name: str, given: Any, call_id: str | None) -> None:
         """The tool has paused. Its step stays in flight, for its next start."""
-        self._paused.setdefault(self._digest(name, given, call_id), []).append(step.seq)
+        self._paused.setdefault(self._digest(name, given, call_id), []).append([step.seq, taken])
 
     def pause(self, interrupts: Iterable[Any]) -> None:
         self.interrupts = list(interrupts)
@@ -156,6 +172,8 @@ class GraphRun:
         """The calls that `HumanInTheLoopMiddleware` shows to a person, in either of its modes."""
         if not isinstance(value, dict):
             return
+        if value.get("type") == REQUEST_TYPE:
+            yield {"asked": value.get("id")}
         asked, configs = value.get("action_requests"), value.get("review_configs")
         if value.get("type") == "tool_approval":
             asked, configs = [value], [{}]
@@ -170,7 +188,7 @@ class GraphRun:
 
     def _abandon_paused(self) -> None:
         paused, self._paused = self._paused, {}
-        for seq in (seq for each in paused.values() for seq in each):
+        for seq in (seq for each in paused.values() for seq, _ in each):
             if step := self.turn.task.in_flight.get(seq):
                 self.turn.runner.fail_step(step, "The paused call was not resumed")
 
@@ -191,6 +209,16 @@ def _answers(decisions: Any, requests: list[dict[str, Any]]) -> bool:
         and (decision["type"] != "edit" or isinstance(decision.get("edited_action"), dict))
         for decision, request in zip(decisions, requests, strict=True)
     )
+
+
+def _yes_or_no(given: Any) -> list[Any]:
+    """Only `True`, or `{"approved": True}`, is a yes."""
+    said = given if isinstance(given, dict) else {"approved": given}
+    return [
+        said["approved"] is True,
+        said.get("by") or "whoever resumed the graph",
+        said.get("reason"),
+    ]
 
 
 def _take(held: dict[str, list[Any]], digest: str) -> Any:

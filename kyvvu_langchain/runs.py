@@ -62,6 +62,8 @@ class Run:
     releases: dict[str, Release] | None = None
     """For each way in which a model streams, unless its text is not sent."""
     pieces_heard = 0
+    resumes_taken = 0
+    """How many of its node's resume values were answers to an approver."""
     outer: Run | None = None
 
     def __init__(self, run_id: UUID, turn: Turn, parent: Run | None) -> None:
@@ -193,7 +195,7 @@ class Runs:
         is_control_flow = isinstance(error, GraphBubbleUp)
         try:
             if step and run.tool_call and graph and isinstance(error, GraphInterrupt):
-                graph.hold_tool(step, *run.tool_call[1])
+                graph.hold_tool(step, run.resumes_taken, *run.tool_call[1])
             elif step and isinstance(error, ParentCommand):
                 turn.runner.finish_step(step, error.args[0])
             elif step:

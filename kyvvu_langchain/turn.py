@@ -16,7 +16,7 @@ from kyvvu_core import (
     captured,
 )
 from kyvvu_langchain.graph_api import Command
-from kyvvu_langchain.messages import answer_text, user_words
+from kyvvu_langchain.messages import answer_text, user_texts
 
 START = {"event": "on_chain_start", "name": "chain"}
 END = {"event": "on_chain_end", "name": "chain"}
@@ -100,7 +100,7 @@ class Turn:
         if self._has_history and not self.resumes:
             # The last turn may never have ended: it was paused, dropped or killed.
             self._lapse("turn_start")
-        if not self.resumes or user_words(self.inputs) or getattr(self.inputs, "update", None):
+        if not self.resumes or any(user_texts(self.inputs)) or getattr(self.inputs, "update", None):
             self.runner.record_step(self.task, self._incoming())
 
     def hear_rest(self, inputs: Any) -> None:
@@ -140,7 +140,8 @@ class Turn:
         return self.runner.build_step({**context, "task_id": self.task.id, **given}, given)
 
     def _incoming(self) -> Step:
-        text = None if self.is_nested else user_words(self.inputs) or None
+        said = () if self.is_nested else user_texts(self.inputs)
+        text = self.runner.kyvvu.recent_answers.own_words(said) or None
         return self.step(
             "on_message_in", "step.message", "GET", "user_input", inputs=self.inputs, text=text
         )
@@ -157,6 +158,8 @@ class Turn:
         if self.speaks and not is_state and not self._has_answered(outputs):
             self.runner.record_step(self.task, self.outgoing(outputs))
             self._answered = (outputs,)
+            if text := answer_text(outputs):
+                self.runner.kyvvu.recent_answers.add(text)
 
     def _has_answered(self, outputs: Any) -> bool:
         """In a batch, the last step gives the answer before the root does."""

@@ -311,7 +311,7 @@ def execution_max_steps(p, world, step, doubt):
 
 def max_consecutive_same_type(p, world, step, doubt):
     marks = "".join("x" if entry.kind == p["kind"] else " " for entry in [*world.history, step])
-    return "x" * (p["max_consecutive"] + 1) not in marks
+    return "x" * (max(p["max_consecutive"], 0) + 1) not in marks
 
 
 def usage_budget(p, world, step, doubt):

@@ -143,10 +143,7 @@ def test_a_request_to_another_agent_is_not_the_users(office):
 
 @pytest.mark.parametrize("one_task", [True, False])
 @pytest.mark.parametrize("answer", [EVE, f"The next step is to write to {EVE} today."])
-def test_one_runs_answer_is_not_the_users_in_the_next(office, answer, one_task, request):
-    if isinstance(office, GraphOffice) or (answer == EVE and not one_task):
-        gap = "the integration takes this answer, quoted in a new input, for the user's words"
-        request.applymarker(pytest.mark.xfail(reason=gap, raises=AssertionError, strict=True))
+def test_one_runs_answer_is_not_the_users_in_the_next(office, answer, one_task):
     if one_task:
         office.kv.start_task()
     handed_on = office.run("Find out what to do.", [], answer)

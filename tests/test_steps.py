@@ -1,9 +1,11 @@
 """A step's lifecycle, through the client."""
 
 import asyncio
+import enum
 import functools
 import pickle
 import warnings
+from dataclasses import dataclass
 
 import pytest
 from support import EXEC_NEEDS_GATE, client, deny_text, forbid, policy, rule
@@ -119,17 +121,24 @@ def test_arguments_are_found_by_name_however_they_are_passed():
     ]
 
 
-async def unawaited():
-    return False
+@dataclass
+class Review:
+    decision: str
+
+
+Vote = enum.Enum("Vote", {"no": "deny"})
 
 
 @pytest.mark.parametrize(
     ("answer", "passes"),
     [
-        *[(yes, True) for yes in (None, True, "pass", {"decision": "pass"})],
+        *[
+            (yes, True)
+            for yes in (None, True, "pass", {"decision": "pass"}, "a draft", Review("pass"))
+        ],
         *[(no, False) for no in (False, 0, "deny", (False, "why"), {"decision": "deny"})],
+        *[(no, False) for no in ("No.", "DENIED", {"approved": False}, Review("deny"), Vote.no)],
         (GateDenied, False),
-        (unawaited, False),
     ],
 )
 def test_only_a_gate_function_that_says_yes_passes(answer, passes):
@@ -139,11 +148,11 @@ def test_only_a_gate_function_that_says_yes_passes(answer, passes):
     def review():
         if answer is GateDenied:
             raise GateDenied
-        return answer() if callable(answer) else answer
+        return answer
 
     kv.start_task()
     try:
-        getattr(review(), "close", int)()
+        review()
     except GateDenied:
         assert answer is GateDenied
     assert kv.records[-1]["output"]["decision"] == ("pass" if passes else "deny")
@@ -172,6 +181,8 @@ def test_mistakes_are_refused_when_decorating():
         kv.step("step.exec", "POST")
     with pytest.raises(KyvvuValidationError, match=r"properties\.when"):
         kv.step("step.exec", properties={"when": object()})
+    with pytest.raises(KyvvuValidationError, match="takes no verb"):
+        client(tools={"x": {"verb": "GET"}}).step("step.model", step_name="x")(lambda: None)
     with pytest.raises(TypeError, match="generator"):
         kv.step("step.exec")(lambda: (yield))
 
@@ -303,3 +314,31 @@ def test_usage_known_only_afterwards_counts_from_the_next_step():
             )
             runner.finish_step(step, properties={"usage": {"tokens": 60}})
     assert kv.records[1]["properties"]["usage"] == {"tokens": 60}
+
+
+def test_an_async_function_behind_a_plain_wrapper_completes_when_its_body_has_run():
+    kv = client(EXEC_NEEDS_GATE)
+
+    async def review(answer):
+        return answer
+
+    wrapped = kv.step("step.gate")(functools.wraps(review)(lambda answer: review(answer)))
+    with kv.task():
+        assert [asyncio.run(wrapped(answer)) for answer in (False, True)] == [False, True]
+    assert [each["output"]["decision"] for each in kv.records[1:3]] == ["deny", "pass"]
+
+
+def test_of_a_methods_object_only_the_plain_fields_are_seen():
+    kv = client(EXEC_NEEDS_GATE, log_payloads="full")
+
+    @dataclass
+    class Payment:
+        amount: int
+        cache: range
+
+        @kv.step("step.resource", "POST")
+        def send(self, to): ...
+
+    with kv.task():
+        Payment(5, range(10**9)).send("acme")
+    assert kv.records[1]["input"] == {"self": {"amount": 5}, "to": "acme"}

@@ -355,7 +355,7 @@ def test_10_000_kickoffs_of_hook_calls_leave_nothing_behind(tools):
     with KyvvuCrewAIListener(kv) as listener:
         warm = kickoffs(1500)
         assert kickoffs(10_000) - warm < 2000
-        assert listener.answers.own_words("text 9999") == ""
+        assert listener.kyvvu.recent_answers.own_words(["text 9999"]) == ""
     assert kv.active_task_ids == []
 
 
