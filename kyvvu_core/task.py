@@ -56,6 +56,7 @@ class Task:
         self.agent_id = agent_id
         self.closed_by: str | None = None
         self.in_flight: dict[int, Step] = {}
+        self.context_on_record: Context | None = None
         self._governor = governor
         self._journal = governor.journal
         self._log = log

@@ -109,3 +109,17 @@ def test_while_a_record_cannot_be_written_no_step_runs_and_none_is_lost(mocker):
     assert ran == [1, 3]
     assert kv.flush()
     assert [line["seq"] for line in lines()] == [1, 2, 3]
+
+
+def test_the_tools_are_on_record_at_the_start_and_when_they_change():
+    kv = client(EXEC_NEEDS_GATE, declared_tools=["a"])
+    with kv.task():
+        kv.add_step("step.model")
+        kv.set_declared_tools([])
+        kv.add_step("step.model")
+    assert [each["meta"].get("kyvvu.context") for each in kv.records] == [
+        {"declared_tools": ["a"]},
+        None,
+        {},
+        None,
+    ]
