@@ -2,28 +2,20 @@
 
 from __future__ import annotations
 
-import dataclasses
-import datetime
-import enum
 import math
-import os
 import re
 from collections import UserString
-from collections.abc import Mapping, Sequence, Set, ValuesView
-from decimal import Decimal
-from types import SimpleNamespace
+from collections.abc import Mapping, Sequence, Set
+from functools import lru_cache
 from typing import Any
-from uuid import UUID
 
-from pydantic import BaseModel, RootModel
-
+from kyvvu_core.conversions import MAX_INTEGER, conversion
 from kyvvu_core.errors import KyvvuValidationError
 from kyvvu_core.values import JsonObject, place_text, shorten
 
 MAX_DEPTH = 200
 MAX_VALUES = 2_000_000
 MAX_SIZE = 64 * 2**20
-MAX_INTEGER = 2**53 - 1
 _MANY_VALUES = 10_000
 CIRCULAR = "<circular reference>"
 
@@ -69,6 +61,11 @@ class _NotJson(Exception):
     def __init__(self, cause: str) -> None:
         super().__init__(cause)
         self.place: list[str | int] = []
+
+
+@lru_cache(maxsize=1024)
+def _has_length(sort: type) -> bool:
+    return issubclass(sort, (Mapping, Sequence, Set))
 
 
 def _replacement(match: re.Match[str]) -> str:
@@ -193,14 +190,14 @@ class _Capture:
     def convert(self, value: Any) -> Any:
         """One step from a foreign value towards JSON."""
         self.check_limits(0)
+        sort: Any = type(value)
         try:
-            if isinstance(value, (Mapping, Sequence, Set)):
+            if _has_length(sort) and len(value) > MAX_VALUES:
                 is_text = isinstance(value, (str, bytes, bytearray, memoryview, UserString))
-                if len(value) > (MAX_SIZE if is_text else MAX_VALUES):
+                if not is_text or len(value) > MAX_SIZE:
                     raise TooLarge(f"larger than the limits: it has {len(value):,} items")
-            plain = _plainer(value)
-            says_nothing = getattr(type(value), "__repr__") is object.__repr__  # noqa: B009
-            if says_nothing and type(plain) is str and not self.opened:
+            plain = conversion(sort)(value)
+            if type(plain) is str and sort.__repr__ is object.__repr__ and not self.opened:
                 return self.attributes(value) or plain
             return plain
         except (TooLarge, RecursionError):
@@ -209,42 +206,6 @@ class _Capture:
             raise TooLarge("larger than the limits") from None
         except Exception:
             return f"<unreadable {type(value).__name__}>"
-
-
-def _plainer(value: Any) -> Any:
-    if isinstance(value, enum.Enum):
-        return value.value
-    if isinstance(value, str):
-        return str.__str__(value)
-    if isinstance(value, int):
-        return int(value) if abs(value) <= MAX_INTEGER else int.__repr__(value)
-    if isinstance(value, float):
-        return float(value) if math.isfinite(value) else str(Decimal(value))
-    if isinstance(value, (bytes, bytearray, memoryview)):
-        return bytes(value).decode(errors="replace")
-    if isinstance(value, RootModel):
-        return value.root
-    if isinstance(value, (Mapping, BaseModel)):
-        return dict(value)
-    if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        return {field.name: getattr(value, field.name, None) for field in dataclasses.fields(value)}
-    if isinstance(value, (Decimal, UUID, UserString)):
-        return str(value)
-    if isinstance(value, Set):
-        numbers = all(isinstance(item, (int, float)) for item in value)
-        return sorted(value) if numbers else sorted(value, key=str)
-    if isinstance(value, (Sequence, ValuesView)):
-        return list(value)
-    if isinstance(value, (datetime.date, datetime.time)):
-        return value.isoformat()
-    if isinstance(value, os.PathLike):
-        return os.fspath(value)
-    if isinstance(value, SimpleNamespace):
-        return dict(vars(value))
-    shown = repr(value)
-    # A URL or address type shows itself as `URL('...')`, and stands for that text.
-    wraps_text = shown.endswith("')") and shown == f"{type(value).__name__}({str(value)!r})"
-    return str(value) if wraps_text else shown
 
 
 class _Check(_Capture):

@@ -6,6 +6,7 @@ file is read, and plain scalars such as `NO`, `12:30` and `0123` stay text.
 
 from __future__ import annotations
 
+import json
 import os
 import re
 from dataclasses import dataclass, field
@@ -31,6 +32,7 @@ _NUMBER = re.compile(
     r"(?P<integer>-?(?:0|[1-9][0-9]{0,99}))"
     r"|-?(?:(?:0|[1-9][0-9]*)(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][-+][0-9]+)?"
 )
+_ESCAPED_PAIR = re.compile(rb"(?<!\\)\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2}")
 _TEXT_TAGS = ("!", "tag:yaml.org,2002:str")
 _PLAIN_TAGS = {None, *(f"tag:yaml.org,2002:{tag}" for tag in "map seq int float bool null".split())}
 
@@ -76,6 +78,9 @@ def read_bytes(path: str | os.PathLike[str]) -> bytes:
 
 def parse(content: bytes, source: str) -> Document:
     """Raises `LoadError` with one problem, which names the file, the line and the cause."""
+    if content.startswith((b"{", b"[")):
+        # JSON escapes an emoji as two halves, which YAML refuses.
+        content = _ESCAPED_PAIR.sub(lambda pair: json.loads(b'"%b"' % pair[0]).encode(), content)
     builder = _Builder(content)
     try:
         if len(content) > MAX_BYTES:

@@ -10,7 +10,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any, Final
 
-from pydantic import Field, ValidationError
+from pydantic import ValidationError
 
 from kyvvu_core.behavior import VERBS_BY_KIND, ActionKind, Verb, checked_pair, checked_text
 from kyvvu_core.capture import checked_json
@@ -41,7 +41,7 @@ class _Behavior(StrictModel):
     kind: str
     verb: str | None = None
     step_name: str | None = None
-    properties: JsonObject = Field(default_factory=dict)
+    properties: JsonObject = {}
     output: Any = None
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from pydantic import Field, ValidationError, model_validator
+from pydantic import ValidationError, model_validator
 
 from kyvvu_core.behavior import TASK_BOUNDARY_KINDS, VERBS_BY_KIND, Pair, checked_pair
 from kyvvu_core.capture import checked_json
@@ -22,7 +22,7 @@ class Tool(StrictModel):
 
     kind: Kind | None = None
     verb: VerbName | None = None
-    properties: JsonObject = Field(default_factory=dict)
+    properties: JsonObject = {}
 
     @model_validator(mode="after")
     def _is_a_step(self) -> Tool:

@@ -56,7 +56,7 @@ def test_of_an_address_only_its_origin_is_kept(address, kept):
     kv = client(EXEC_NEEDS_GATE)
     properties = {
         "target": {"host": address},
-        "links": [f"see db://bob:{SECRET}/@x@a.test/d?{SECRET}"],
+        "links": [f"see db://bob:{SECRET}@x@a.test/d?{SECRET}"],
     }
     with kv.task():
         kv.add_step("step.model", properties=properties, output={"status": f"it is {SECRET}"})

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from functools import lru_cache
+from collections.abc import Callable, Iterable
+from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from kyvvu_core.behavior import Pair
@@ -133,6 +133,8 @@ class Plan:
         self.verdict_key = program.all_bands(self.evaluated)
         self.completion_key = program.all_bands(watched | fixed)
         self.admission_key = self.completion_key & ~program.all_bands(self.outcome)
+        self._unevaluated = program.unknown(program.every & ~self.evaluated)
+        self._last: tuple[int, dict[int, Violation]] = (-1, {})
         self._hidden = lru_cache(maxsize=256)(self._find_hidden)
         self.verdicts = Memo(self._verdict)
         self.admissions = Memo(lambda facts: self.moves(facts, admitting=True))
@@ -215,26 +217,42 @@ class Plan:
         return sum(tests.values()), tests
 
     def _verdict(self, facts: int) -> Verdict:
+        """Of many policies, only those on atoms that differ from the last time are judged again."""
         program = self.program
+        last_facts, found = self._last
+        changed = facts ^ last_facts
+        again: Iterable[int] = range(len(self.policies))
+        if last_facts >= 0 and not changed >> program.width:
+            again = {
+                number for index in indexes(changed) for number in self._policies_on.get(index, ())
+            }
         true, false, _ = program.truth(facts)
-        raised = facts >> 2 * program.width
-        violations = []
-        for policy, formula, atoms in self.policies:
+        raised, found = facts >> 2 * program.width, found.copy()
+        for number in again:
+            policy, formula, atoms = self.policies[number]
             if raised & atoms:
-                violations.append(Violation(policy, (), raised=True))
-            elif not formula.passes(true, false):
+                found[number] = Violation(policy, (), raised=True)
+            elif formula.passes(true, false):
+                found.pop(number, None)
+            else:
                 # What happened (a taint) explains a block better than what is missing (a gate).
                 culprits = formula.culprits(true, false)
                 ranked = (
                     *indexes(culprits & program.negated),
                     *indexes(culprits & ~program.negated),
                 )
-                violations.append(
-                    Violation(policy, tuple(i for i in ranked if i in program.watches))
-                )
-        return Verdict(
-            violations, program, facts | program.unknown(program.every & ~self.evaluated)
-        )
+                found[number] = Violation(policy, tuple(i for i in ranked if i in program.watches))
+        self._last = (facts, found)
+        violations = [found[number] for number in sorted(found)]
+        return Verdict(violations, program, facts | self._unevaluated)
+
+    @cached_property
+    def _policies_on(self) -> dict[int, list[int]]:
+        policies: dict[int, list[int]] = {}
+        for number, (_, formula, _) in enumerate(self.policies):
+            for index in indexes(formula.atoms()):
+                policies.setdefault(index, []).append(number)
+        return policies
 
     def moves(self, facts: int, admitting: bool = False, approval: bool = False) -> Moves:
         program = self.program

@@ -21,7 +21,7 @@ _PAYLOAD_PROPERTIES: frozenset[Path] = frozenset(
     }
 )
 _PAYLOAD_KEYS = {path[-1] for path in _PAYLOAD_PROPERTIES}
-_URL_SECRETS = re.compile(r"(?<=://)[^\s@]{0,2000}@(?:[^\s@/]{0,2000}@)*|[?#].*", re.DOTALL)
+_AFTER_SCHEME = re.compile(r"(?<=://)(?:[^\s/?#]*@)?(\S*)")
 _ORIGIN = re.compile(
     r"([a-zA-Z][a-zA-Z0-9+.-]{0,30}://|)(?:[^/?#]*@)?"
     r"((?:[\w.-]+|\[[0-9a-fA-F:.]+\])(?::[0-9]+)?)(?:\Z|[/?#](?![^@]*@))"
@@ -68,13 +68,7 @@ def without_payloads(
 
 def _without_url_secrets(value: Any, is_address: bool) -> Any:
     if type(value) is str:
-        return (
-            _origin(value)
-            if is_address
-            else _URL_SECRETS.sub("", value)
-            if "://" in value
-            else value
-        )
+        return _origin(value) if is_address else _AFTER_SCHEME.sub(_host_and_path, value)
     if type(value) is list:
         return [_without_url_secrets(item, is_address) for item in value]
     if type(value) is dict:
@@ -87,3 +81,8 @@ def _origin(address: str) -> str:
     a secret too, as a webhook's is."""
     found = _ORIGIN.match(address)
     return found[1] + found[2] if found else ""
+
+
+def _host_and_path(url: re.Match[str]) -> str:
+    # With another `@` it cannot be told where the password ends.
+    return "" if "@" in url[1] else re.split("[?#]", url[1], maxsplit=1)[0]

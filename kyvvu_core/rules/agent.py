@@ -37,7 +37,7 @@ class StepNameInAllowlist(TargetedRule):
 
     rule_type = "step_name_in_allowlist"
     agent_field: Literal["declared_tools"]
-    target_kinds: list[Kind] = Field(default_factory=list)
+    target_kinds: list[Kind] = []
 
     def requirement(self) -> Condition:
         return Declared()
@@ -65,7 +65,7 @@ class StepForbiddenForClassification(Rule):
     forbidden_kind: Kind
     agent_risk_classifications: list[RiskClass] = Field(min_length=1)
     forbidden_verb: VerbName | None = None
-    target_property_filter: PropertyFilter = Field(default_factory=dict)
+    target_property_filter: PropertyFilter = {}
 
     def passes(self) -> Condition:
         step = step_matching(

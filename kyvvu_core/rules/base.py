@@ -6,7 +6,7 @@ from abc import abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, NamedTuple
 
-from pydantic import AfterValidator, Field, ValidationInfo, model_validator
+from pydantic import AfterValidator, ConfigDict, Field, ValidationInfo, model_validator
 
 from kyvvu_core.behavior import VERBS_BY_KIND, ActionKind, Verb
 from kyvvu_core.capture import checked_json
@@ -112,6 +112,9 @@ OutputFilter = Annotated[JsonObject, _filter_on("output")]
 
 class Rule(StrictModel):
     """A rule type. Its fields are its params, and its docstring is its reference entry."""
+
+    # Every client loads a manifest, so validators are built with the import, not at first use.
+    model_config = ConfigDict(defer_build=False)
 
     rule_type: ClassVar[str]
     at_registration: ClassVar[bool] = False

@@ -19,7 +19,7 @@ class RuleUse(StrictModel):
     """A rule type with its params, which validation turns into a `Rule`."""
 
     rule_type: str
-    params: Any = Field(default_factory=dict, validate_default=True)
+    params: Any = Field(default={}, validate_default=True)
 
     @property
     def rule(self) -> Rule:

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from pydantic import Field
-
 from kyvvu_core.rules.base import (
     Compared,
     Kind,
@@ -53,8 +51,8 @@ class TaintedPathBlock(TargetedRule):
     rule_type = "tainted_path_block"
     taint_kind: Kind
     taint_verb: VerbName | None = None
-    taint_property_filter: PropertyFilter = Field(default_factory=dict)
-    taint_output_filter: OutputFilter = Field(default_factory=dict)
+    taint_property_filter: PropertyFilter = {}
+    taint_output_filter: OutputFilter = {}
     target_verb: VerbName | None = None
 
     def requirement(self) -> Condition:
@@ -115,8 +113,8 @@ class HistoryContains(Rule):
     kind: Kind
     count_attempts: bool
     verb: VerbName | None = None
-    property_filter: PropertyFilter = Field(default_factory=dict)
-    output_filter: OutputFilter = Field(default_factory=dict)
+    property_filter: PropertyFilter = {}
+    output_filter: OutputFilter = {}
 
     def passes(self) -> Condition:
         wanted = step_matching([self.kind], self.verb, self.property_filter, self.output_filter)
@@ -134,7 +132,7 @@ class CurrentIs(Rule):
     rule_type = "current_is"
     kind: Kind
     verb: VerbName | None = None
-    property_filter: PropertyFilter = Field(default_factory=dict)
+    property_filter: PropertyFilter = {}
 
     def passes(self) -> Condition:
         return step_matching([self.kind], self.verb, self.property_filter)

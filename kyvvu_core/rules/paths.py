@@ -6,7 +6,7 @@ import posixpath
 import re
 from dataclasses import dataclass
 
-from pydantic import Field, model_validator
+from pydantic import model_validator
 
 from kyvvu_core.rules.base import Compared, FieldName, Kind, TargetedRule, VerbName, field_path
 from kyvvu_core.rules.conditions import Condition, ContextTest
@@ -53,9 +53,9 @@ class PathWithinRoot(TargetedRule):
 
     rule_type = "path_within_root"
     field: FieldName = "properties.target.host"
-    target_kinds: list[Kind] = Field(default_factory=list)
+    target_kinds: list[Kind] = []
     target_verb: VerbName | None = None
-    target_verbs: list[VerbName] = Field(default_factory=list)
+    target_verbs: list[VerbName] = []
 
     @model_validator(mode="after")
     def _verbs_agree(self) -> PathWithinRoot:

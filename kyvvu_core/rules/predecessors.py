@@ -22,7 +22,7 @@ from kyvvu_core.rules.matching import (
 class PredecessorRule(TargetedRule):
     required_kind: Kind
     target_verb: VerbName | None = None
-    target_property_filter: PropertyFilter = Field(default_factory=dict)
+    target_property_filter: PropertyFilter = {}
 
     @property
     def needs_gate(self) -> bool:
@@ -64,7 +64,7 @@ class StepDirectlyPrecededBy(PredecessorRule):
     """
 
     rule_type = "step_directly_preceded_by"
-    target_kinds: list[Kind] = Field(default_factory=list)
+    target_kinds: list[Kind] = []
 
     def requirement(self) -> Condition:
         return LatestCompleted(self.qualifies(), off=COMPLETED)

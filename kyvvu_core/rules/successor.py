@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
 
-from pydantic import Field, model_validator
+from pydantic import model_validator
 
 from kyvvu_core.rules.base import FieldName, JsonValue, Kind, Kinds, Rule, field_path
 from kyvvu_core.rules.conditions import (
@@ -106,7 +106,7 @@ class ConditionalSuccessorRequired(Rule):
     trigger_kinds: Kinds
     trigger_condition: TriggerCondition
     required_kind: Kind | None = None
-    forbidden_kinds: list[Kind] = Field(default_factory=list)
+    forbidden_kinds: list[Kind] = []
 
     @model_validator(mode="after")
     def _can_fire(self) -> ConditionalSuccessorRequired:

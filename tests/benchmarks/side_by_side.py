@@ -43,18 +43,23 @@ def write_manifest(folder, count):
     return str(path)
 
 
+def bare_environment(folder):
+    """No setting or key of the user's."""
+    kept = {name: value for name, value in os.environ.items() if not name.startswith("KV_")}
+    return {**kept, "HOME": str(folder)}
+
+
 class Worker:
-    """A script that answers each JSON line with one. It sees no setting or key of the user's."""
+    """A script that answers each JSON line with one."""
 
     def __init__(self, python, script, engine, folder):
-        environment = {name: value for name, value in os.environ.items() if name[:3] != "KV_"}
         self.process = subprocess.Popen(
             [os.path.abspath(python), Path(__file__).with_name(script), engine],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             text=True,
             cwd=folder,
-            env={**environment, "HOME": str(folder)},
+            env=bare_environment(folder),
         )
 
     def __call__(self, **job):

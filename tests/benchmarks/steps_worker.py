@@ -14,7 +14,7 @@ import warnings
 import workload
 
 
-def governed_tools(engine, manifest, log_location="none"):
+def governed_tools(engine, manifest, log_location="none", echo=False):
     os.environ["KV_POLICY_FILE"] = manifest
     module = __import__(engine)
     kv = module.Kyvvu(
@@ -22,7 +22,7 @@ def governed_tools(engine, manifest, log_location="none"):
     )
 
     def body(text, url, region="eu"):
-        return None
+        return text if echo else None
 
     tools = {
         name: kv.step(kind, verb, step_name=name, properties=properties)(body)

@@ -1,0 +1,60 @@
+"""One step from a value of each Python type towards JSON."""
+
+from __future__ import annotations
+
+import dataclasses
+import datetime
+import enum
+import math
+import os
+from collections import UserString
+from collections.abc import Callable, Mapping, Sequence, Set, ValuesView
+from decimal import Decimal
+from functools import lru_cache
+from types import SimpleNamespace
+from typing import Any
+from uuid import UUID
+
+from pydantic import BaseModel, RootModel
+
+MAX_INTEGER = 2**53 - 1
+Conversion = Callable[[Any], Any]
+
+
+def _in_order(items: Set[Any]) -> list[Any]:
+    numbers = all(isinstance(item, (int, float)) for item in items)
+    return sorted(items) if numbers else sorted(items, key=str)
+
+
+def _shown(value: Any) -> str:
+    shown = repr(value)
+    # A URL or address type shows itself as `URL('...')`, and stands for that text.
+    wraps_text = shown.endswith("')") and shown == f"{type(value).__name__}({str(value)!r})"
+    return str(value) if wraps_text else shown
+
+
+# The first that fits wins.
+_CONVERSIONS: list[tuple[Any, Conversion]] = [
+    (enum.Enum, lambda member: member.value),
+    (str, str.__str__),
+    (int, lambda number: int(number) if abs(number) <= MAX_INTEGER else int.__repr__(number)),
+    (float, lambda number: float(number) if math.isfinite(number) else str(Decimal(number))),
+    ((bytes, bytearray, memoryview), lambda data: bytes(data).decode(errors="replace")),
+    (RootModel, lambda model: model.root),
+    (BaseModel, lambda model: {**vars(model), **(model.__pydantic_extra__ or {})}),
+    (Mapping, dict),
+    ((Decimal, UUID, UserString), str),
+    (Set, _in_order),
+    ((Sequence, ValuesView), list),
+    ((datetime.date, datetime.time), lambda moment: moment.isoformat()),
+    (os.PathLike, os.fspath),
+    (SimpleNamespace, lambda namespace: dict(vars(namespace))),
+]
+
+
+@lru_cache(maxsize=1024)
+def conversion(sort: type) -> Conversion:
+    if dataclasses.is_dataclass(sort) and not issubclass(sort, (enum.Enum, Mapping)):
+        names = [field.name for field in dataclasses.fields(sort)]
+        return lambda value: {name: getattr(value, name, None) for name in names}
+    return next((convert for fits, convert in _CONVERSIONS if issubclass(sort, fits)), _shown)
