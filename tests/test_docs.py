@@ -6,6 +6,7 @@ of the `sh` blocks runs. A line that ends in `# exits N` must exit with N. A blo
 `<!-- not run: why -->` is left out.
 """
 
+import importlib
 import os
 import re
 import subprocess
@@ -56,3 +57,12 @@ def test_an_example_script_runs(script):
 
 def test_the_rule_reference_is_what_the_declarations_give():
     assert (ROOT / "docs" / "rules.md").read_text(encoding="utf-8") == kyvvu("rules").stdout
+
+
+@pytest.mark.parametrize("package", ["kyvvu_core", "kyvvu_crewai", "kyvvu_langchain"])
+def test_the_api_page_lists_exactly_the_public_names(package):
+    section = (ROOT / "docs" / "api.md").read_text().split(f"## `{package}`")[1].split("\n## ")[0]
+    listed = re.findall(r"`(\w+)`", "".join(re.findall(r"^\|.*?\|", section, re.M)))
+    module = importlib.import_module(package)
+    assert sorted(listed) == sorted(set(module.__all__) - {"__version__"})
+    assert all(hasattr(module, name) for name in module.__all__)
