@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 import time
 import warnings
 from collections.abc import Callable
@@ -35,8 +36,12 @@ class Desk:
         self.approvers = hooks.listeners("ask")
         self.stored = self._on_stored if self._recorders else None
 
-    def note_decision(self, task: Task, call: Call, approval: Approval, decision: str) -> None:
-        step = approval_note("approval", call, by=approval.by, reason=approval.reason)
+    def note_decision(
+        self, task: Task, call: Call, approval: Approval, decision: str, request: str | None = None
+    ) -> None:
+        step = approval_note(
+            "approval", call, by=approval.by, reason=approval.reason, request=request
+        )
         step.properties = deep_merge(
             step.properties, self._hooks.gate_properties(task.id, step, decision)
         )
@@ -54,10 +59,42 @@ class Desk:
 
     async def submit_async(self, task: Task, step: Step) -> None:
         first_try = self._submit_or_request if self.approvers else self._record
-        if request := await self.off_loop(first_try, task, step):
+        if request := await self._admitting(first_try, task, step):
             answer = await ask_async(self.approvers, request)
             await self.off_loop(self._take_answer, task, step, request, answer)
-            await self.off_loop(self._record, task, step)
+            await self._admitting(self._record, task, step)
+        if self._agent.journal.store.is_remote:
+            # Other coroutines ran while it was stored, and may have changed the arguments.
+            again = Step(step.pair, step.step_name, step.properties, step.input, time.time())
+            again.arguments, again.private = step.arguments, step.private
+            refuse_if_arguments_changed(again)
+            if again.refusal:
+                await self.off_loop(self.fail, step, "Its arguments changed")
+                await self.off_loop(self._record, task, again)
+
+    async def _admitting(self, admit: Callable[[Task, Step], Any], task: Task, step: Step) -> Any:
+        if not self._agent.journal.store.is_remote:
+            return admit(task, step)
+        import asyncio
+
+        admitted, cancelled = threading.Event(), threading.Event()
+
+        def admit_or_undo() -> Any:
+            request = admit(task, step)
+            if request is None:
+                admitted.set()
+                if cancelled.is_set():
+                    self.fail(step, asyncio.CancelledError())
+            return request
+
+        try:
+            return await self.off_loop(admit_or_undo)
+        except asyncio.CancelledError as error:
+            # The thread cannot be stopped, and nothing else would ever finish its step.
+            cancelled.set()
+            if admitted.is_set():
+                await self.off_loop(self.fail, step, error)
+            raise
 
     async def off_loop(self, function: Callable[..., Any], *arguments: Any) -> Any:
         if not self._agent.journal.store.is_remote:
@@ -80,7 +117,7 @@ class Desk:
             request = ApprovalRequest.about(held.block, task.agent_id, self._timeout)
         else:
             return None
-        note = approval_note("approval_request", request.call)
+        note = approval_note("approval_request", request.call, request=request.id)
         note.output = {"status": "pending"}
         task.note(note, self.stored)
         return request
@@ -89,10 +126,11 @@ class Desk:
         self, task: Task, step: Step, request: ApprovalRequest, answer: Decision
     ) -> None:
         approval = Approval(str(answer.by), answer.reason, request.call.policies)
-        self.note_decision(task, request.call, approval, "pass" if answer.approved else "deny")
+        self.note_decision(
+            task, request.call, approval, "pass" if answer.approved else "deny", request.id
+        )
         step.at = time.time()
-        if answer.approved:
-            step.approval = approval
+        step.approval, step.denied = approval if answer.approved else None, not answer.approved
         refuse_if_arguments_changed(step)
 
     def _record(

@@ -32,7 +32,7 @@ _NUMBER = re.compile(
     r"(?P<integer>-?(?:0|[1-9][0-9]{0,99}))"
     r"|-?(?:(?:0|[1-9][0-9]*)(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][-+][0-9]+)?"
 )
-_ESCAPED_PAIR = re.compile(rb"(?<!\\)\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2}")
+_ESCAPED_PAIR = re.compile(rb"\\\\|\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2}")
 _TEXT_TAGS = ("!", "tag:yaml.org,2002:str")
 _PLAIN_TAGS = {None, *(f"tag:yaml.org,2002:{tag}" for tag in "map seq int float bool null".split())}
 
@@ -80,7 +80,7 @@ def parse(content: bytes, source: str) -> Document:
     """Raises `LoadError` with one problem, which names the file, the line and the cause."""
     if content.startswith((b"{", b"[")):
         # JSON escapes an emoji as two halves, which YAML refuses.
-        content = _ESCAPED_PAIR.sub(lambda pair: json.loads(b'"%b"' % pair[0]).encode(), content)
+        content = _ESCAPED_PAIR.sub(_unescaped_pair, content)
     builder = _Builder(content)
     try:
         if len(content) > MAX_BYTES:
@@ -97,6 +97,10 @@ def parse(content: bytes, source: str) -> Document:
         if b"\t" in b"".join(content.splitlines()[line - 1 : line]):
             cause += "; indent with spaces, not tabs"
     raise LoadError(f"Cannot read {source}", [printable(f"{cause}. [{source}:{line}]")])
+
+
+def _unescaped_pair(escape: re.Match[bytes]) -> bytes:
+    return escape[0] if len(escape[0]) == 2 else json.loads(b'"%b"' % escape[0]).encode()
 
 
 class _Refused(Exception):

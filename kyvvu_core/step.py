@@ -51,6 +51,9 @@ class Step:
     approval: Approval | None = None
     """A person's yes to this very call, for a caller that has it at hand."""
 
+    denied = False
+    """Whether a person was asked and did not say yes. Then it is blocked, whatever has changed."""
+
     # Set by the task.
     approved = False
     """Whether it was admitted only because of `approval`."""

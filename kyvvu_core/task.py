@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import logging
 import threading
+from collections import OrderedDict
 from collections.abc import Callable
 from typing import Any, Protocol, TypeVar
 
@@ -17,6 +18,7 @@ from kyvvu_core.engine import EvalResult, Plan, Program, State, Verdict
 from kyvvu_core.errors import (
     JournalError,
     KyvvuBlockedError,
+    KyvvuError,
     KyvvuValidationError,
     TaskClosedError,
     TaskStateError,
@@ -27,6 +29,8 @@ from kyvvu_core.values import JsonObject
 
 logger = logging.getLogger("kyvvu")
 
+ACTION_IDS_REMEMBERED = 10_000
+_NOT_APPROVED = Verdict.refusal("not_approved", "a person was asked, and did not approve it")
 ResultT = TypeVar("ResultT")
 Stored = Callable[[Step], None]
 """Is told of each finished or blocked step, after the lock is released."""
@@ -63,7 +67,8 @@ class Task:
         self._state = State(governor.program)
         self._lock = threading.Lock()
         self._approvals = Approvals(self.id)
-        self._action_ids: set[str] = set()
+        self._action_ids: OrderedDict[str | None, None] = OrderedDict()
+        self._was_interrupted = False
 
     @property
     def is_open(self) -> bool:
@@ -122,8 +127,8 @@ class Task:
     def check(self, step: Step, context: Context) -> KyvvuBlockedError | None:
         """The block that `begin` would raise now. Records and reserves nothing."""
         with self._lock:
-            self._catch_up()
-            return self._judge(step, context)[2]
+            self._up_to_date(self._catch_up)
+            return self._up_to_date(self._judge, step, context)[2]
 
     def note(self, step: Step, stored: Stored | None = None) -> None:
         """Put a step on record where no rule sees it."""
@@ -146,7 +151,7 @@ class Task:
     def catch_up(self) -> None:
         """Learn what other processes have recorded."""
         with self._lock:
-            self._catch_up()
+            self._up_to_date(self._catch_up)
 
     def check_open(self) -> None:
         if self.closed_by:
@@ -165,17 +170,33 @@ class Task:
         if self._lock.locked():
             # Another thread was halfway through an event, and does not exist here.
             self._lock = threading.Lock()
-            self.in_flight = {}
-            self._state = self._rebuilt(self.in_flight)
+            self._was_interrupted = True
 
     def _up_to_date(self, act: Callable[..., ResultT], *arguments: Any) -> ResultT:
         """Do `act`, which stores one event, again for as long as another process stores first."""
-        while True:
-            try:
-                return act(*arguments)
-            except Behind:
-                if not self._catch_up():
-                    self._explain_gap()
+        try:
+            if self._was_interrupted:
+                self._start_over()
+            while True:
+                try:
+                    return act(*arguments)
+                except Behind:
+                    if not self._catch_up():
+                        self._explain_gap()
+        except (KyvvuError, Unanswered):
+            raise
+        except BaseException:
+            # Ctrl-C or a time-out's signal may have come between an event and its effect.
+            self._was_interrupted = True
+            raise
+
+    def _start_over(self) -> None:
+        if self.is_open:
+            flying: dict[int, Step] = {}
+            self._state = self._rebuilt(flying)
+            self.in_flight = {seq: self.in_flight.get(seq, step) for seq, step in flying.items()}
+            self._approvals.waiting.clear()
+        self._was_interrupted = False
 
     def _explain_gap(self) -> None:
         try:
@@ -236,7 +257,9 @@ class Task:
 
     def _admitted(self, step: Step, spends: bool) -> None:
         if step.action_id:
-            self._action_ids.add(step.action_id)
+            self._action_ids[step.action_id] = None
+            if len(self._action_ids) > ACTION_IDS_REMEMBERED:
+                self._action_ids.popitem(last=False)
         if self._approvals.waiting:
             self._approvals.after(step, spends)
         if step.kind in CLOSING_KINDS:
@@ -257,6 +280,8 @@ class Task:
         is_boundary = step.kind in TASK_BOUNDARY_KINDS
         refusal = step.refusal or (None if is_boundary else self._governor.refusal)
         verdict = step.verdict = refusal or state.judge(plan, step, facts)
+        if step.denied and not verdict.blocks:
+            verdict = step.verdict = refusal = _NOT_APPROVED
         if not verdict.risk_score:
             return plan, facts, None
 
@@ -327,12 +352,11 @@ class Task:
         for event, step in self._log.read(flying):
             step.task = self
             _replay(state, flying, event, step)
+            if event.admits and step.kind in CLOSING_KINDS:
+                self.close(step.kind)
         return state
 
 
 def _replay(state: State, flying: dict[int, Step], event: Event, step: Step) -> None:
     state.replay(step, event.admits, event.completes)
-    if event is Event.ADMISSION:
-        flying[step.seq] = step
-    elif event is Event.OUTCOME:
-        del flying[step.seq]
+    event.track(step, flying)

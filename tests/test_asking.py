@@ -187,3 +187,10 @@ def test_the_terminal_shows_the_call_as_text_and_takes_only_a_yes(typed, output)
     os.close(ours)
     assert b'command = "ls\\u001b[2K"' in shown
     assert b"Code execution requires a preceding gate" in shown
+
+
+def test_a_no_stands_even_if_the_call_would_pass_by_then(till):
+    kv = till(lambda request: bool(kv.gate("another matter", decision="pass")))
+    assert not kv.pay(9000)
+    asked, _, answered, _ = (each["properties"].get("approval") for each in kv.records[1:])
+    assert asked["request"] == answered["request"]

@@ -123,3 +123,9 @@ def test_the_tools_are_on_record_at_the_start_and_when_they_change():
         {},
         None,
     ]
+
+
+def test_a_torn_line_does_not_spoil_the_next():
+    Path("log.jsonl").write_text('{"half')
+    client(EXEC_NEEDS_GATE, log_location="log.jsonl").start_task()
+    assert json.loads(Path("log.jsonl").read_text().splitlines()[1])["kind"] == "task.start"

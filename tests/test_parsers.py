@@ -76,9 +76,12 @@ def test_where_we_find_a_host_no_http_client_would_connect_to_another(before, af
 
 
 @many
-@given(made_of("u", "/", ":", "@", "?", "#", "1", most=4), made_of("/", ":", "1", "@", "?", most=3))
+@given(
+    made_of("u", "/", ":", "@", "?", "#", "1", most=4),
+    made_of("/", ":", "1", "@", "?", " ", most=3),
+)
 def test_no_password_is_logged_however_it_is_spelled(user, inside):
-    url = f"https://{user}:s3{inside}cr3t@a.test/p?k=cr3t"
+    url = f"{'https:' * (len(user) % 2)}//{user}:s3{inside}cr3t@a.test/p?k=cr3t"
     assert "cr3t" not in json.dumps(without_payloads({"target": {"host": url}, "link": url}, []))
 
 

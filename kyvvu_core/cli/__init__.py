@@ -11,6 +11,7 @@ from typer.core import TyperGroup
 
 from kyvvu_core import __version__
 from kyvvu_core.cli import commands
+from kyvvu_core.cli.terminal import errors_as_exit
 
 
 class _Commands(TyperGroup):
@@ -18,6 +19,10 @@ class _Commands(TyperGroup):
 
     def list_commands(self, ctx: Any) -> list[str]:
         return sorted(self.modules, key=lambda name: name != "try")
+
+    def invoke(self, ctx: Any) -> Any:
+        with errors_as_exit():
+            return super().invoke(ctx)
 
     def get_command(self, ctx: Any, cmd_name: str) -> Any:
         if cmd_name not in self.modules:

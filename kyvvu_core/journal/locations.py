@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -41,7 +42,7 @@ class Locations(NamedTuple):
             elif stores and stores[-1].startswith(_POSTGRES) and is_path:
                 stores[-1] += f",{part}"  # The comma was the URL's own, as between two hosts.
             else:
-                shown = part if is_path else f"{part.partition('://')[0]}://..."
+                shown = re.sub(r"(?s)([:=]).*", r"\1...", part)  # It may hold a password.
                 raise KyvvuConfigError(
                     f"log_location {shown!r} is not one of: a .db path, a postgresql:// URL, "
                     "none, stdout, a .jsonl path"

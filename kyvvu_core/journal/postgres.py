@@ -74,6 +74,7 @@ class PostgreSQL(Database):
         connection = psycopg.connect(autocommit=True, **self._options)
         execute = _executor(connection)
         try:
+            execute("SET lock_timeout = '10s'", ())
             with connection.transaction():
                 if not execute(_HAS_SCHEMA, ()).fetchone():
                     execute("SELECT pg_advisory_xact_lock(?)", (_SCHEMA_LOCK,))

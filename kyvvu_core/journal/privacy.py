@@ -22,6 +22,7 @@ _PAYLOAD_PROPERTIES: frozenset[Path] = frozenset(
 )
 _PAYLOAD_KEYS = {path[-1] for path in _PAYLOAD_PROPERTIES}
 _AFTER_SCHEME = re.compile(r"(?<=://)(?:[^\s/?#]*@)?(\S*)")
+_WHOLE_URL = re.compile(r"((?:[a-zA-Z][a-zA-Z0-9+.:-]*:)?//)(?:[^/?#]*@)?(.*)", re.DOTALL)
 _ORIGIN = re.compile(
     r"([a-zA-Z][a-zA-Z0-9+.-]{0,30}://|)(?:[^/?#]*@)?"
     r"((?:[\w.-]+|\[[0-9a-fA-F:.]+\])(?::[0-9]+)?)(?:\Z|[/?#](?![^@]*@))"
@@ -59,7 +60,7 @@ def without_payloads(
             withheld.append((*place, key))
         elif sort is dict:
             kept[key] = without_payloads(value, withheld, (*place, key))
-        elif sort is list or (sort is str and (key == "host" or "://" in value)):
+        elif sort is list or (sort is str and (key == "host" or "//" in value)):
             kept[key] = _without_url_secrets(value, key == "host")
             if kept[key] != value:
                 withheld.append((*place, key))
@@ -68,7 +69,11 @@ def without_payloads(
 
 def _without_url_secrets(value: Any, is_address: bool) -> Any:
     if type(value) is str:
-        return _origin(value) if is_address else _AFTER_SCHEME.sub(_host_and_path, value)
+        if is_address:
+            return _origin(value)
+        if url := _WHOLE_URL.match(value):
+            return url[1] + _host_and_path(url[2])
+        return _AFTER_SCHEME.sub(lambda found: _host_and_path(found[1]), value)
     if type(value) is list:
         return [_without_url_secrets(item, is_address) for item in value]
     if type(value) is dict:
@@ -83,6 +88,6 @@ def _origin(address: str) -> str:
     return found[1] + found[2] if found else ""
 
 
-def _host_and_path(url: re.Match[str]) -> str:
+def _host_and_path(rest: str) -> str:
     # With another `@` it cannot be told where the password ends.
-    return "" if "@" in url[1] else re.split("[?#]", url[1], maxsplit=1)[0]
+    return "" if "@" in rest else re.split("[?#]", rest, maxsplit=1)[0]

@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from kyvvu_core.errors import KyvvuConfigError
-from kyvvu_core.journal.chain import Chain
+from kyvvu_core.journal.chain import BrokenChain, Chain, closing_kind
 from kyvvu_core.journal.database import Database
 from kyvvu_core.journal.entry import restored
 from kyvvu_core.journal.record import log_records, timestamp
-from kyvvu_core.journal.store import Event, Events
+from kyvvu_core.journal.store import Events
 from kyvvu_core.step import Step
 from kyvvu_core.values import JsonObject
 
@@ -45,6 +45,20 @@ class StoredTask(NamedTuple):
     length: int
     head: bytes | None
     pruned: bool
+
+    def checked(self) -> StoredTask:
+        """SQLite lets any value into any column."""
+        times = (self.started, self.last_at)
+        if not (
+            all(isinstance(at, float) and 0 <= at < 2.5e11 for at in times)
+            and isinstance(self.steps, int)
+            and isinstance(self.length, int)
+            and isinstance(self.head, (bytes, type(None)))
+            and isinstance(self.agent_id, str)
+            and isinstance(self.task_id, str)
+        ):
+            raise BrokenChain(self.task_id, self.length, "or its task's row has a damaged column")
+        return self
 
     @property
     def state(self) -> str:
@@ -104,7 +118,7 @@ class JournalReader:
         last = first if after is None else after
         while True:
             rows = self.database.rows(sql, last, *values)
-            yield from map(StoredTask._make, rows)
+            yield from (StoredTask._make(row).checked() for row in rows)
             if len(rows) < _BATCH:
                 return
             last = rows[-1][0]
@@ -126,7 +140,12 @@ class JournalReader:
 
     def entries(self, task: StoredTask) -> Iterator[JsonObject]:
         """Raises `BrokenChain` at the first one that was tampered with."""
-        return (entry for _, entry, _ in self.chain(task).entries())
+        length, ended_by = 0, None
+        for head, entry, _ in self.chain(task).entries():
+            length, ended_by = head.length, closing_kind(entry)
+            yield entry
+        if task.ended_by and not ended_by and not task.pruned:
+            raise BrokenChain(task.task_id, length + 1, "is missing")
 
     def records(self, task: StoredTask) -> Iterator[JsonObject]:
         return log_records(task.agent_id, task.task_id, self.entries(task))
@@ -136,8 +155,5 @@ class JournalReader:
         flying: dict[int, Step] = {}
         for entry in self.entries(task):
             event, step = restored(entry, flying)
-            if event is Event.ADMISSION:
-                flying[step.seq] = step
-            elif event is Event.OUTCOME:
-                del flying[step.seq]
+            event.track(step, flying)
             yield event, step

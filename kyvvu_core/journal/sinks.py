@@ -12,6 +12,7 @@ from pathlib import Path
 
 import orjson
 
+import kyvvu_core.forks as forks
 from kyvvu_core.errors import JournalError, KyvvuConfigError
 from kyvvu_core.values import JsonObject
 
@@ -29,6 +30,11 @@ class Sink:
         self.location = location
         self.backlog: deque[bytes] = deque()
         self._lock = threading.Lock()
+        forks.watch(self)
+
+    def after_fork(self) -> None:
+        """What was waiting is the parent's to write."""
+        self.backlog, self._lock = deque(), threading.Lock()
 
     def add(self, record: JsonObject) -> None:
         self.backlog.append(self.encode(record))
@@ -74,6 +80,11 @@ class FileSink(Sink):
             path.parent.mkdir(parents=True, exist_ok=True)
             flags = os.O_WRONLY | os.O_APPEND | os.O_CREAT | getattr(os, "O_BINARY", 0)
             self._descriptor = os.open(path, flags, 0o600)
+            if path.is_file() and path.stat().st_size and os.access(path, os.R_OK):
+                with open(path, "rb") as file:
+                    file.seek(-1, os.SEEK_END)
+                    if file.read(1) != b"\n":
+                        self.backlog.append(b"\n")  # A full disk tore the last line.
         except OSError as error:
             raise KyvvuConfigError(f"Cannot open log_location {location!r}: {error}") from error
         weakref.finalize(self, os.close, self._descriptor).atexit = False

@@ -50,8 +50,18 @@ class SQLite(Database):
                 os.close(os.open(self._path, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600))
         elif not self._path.exists():
             raise self.failure("there is no such file", NoJournal)
+        # An archive in a read-only folder has no writer, and no room for WAL's shared memory.
+        is_archive = not (
+            self.creates
+            or os.access(self._path.parent, os.W_OK)
+            or os.path.exists(f"{self._path}-wal")
+        )
         connection = sqlite3.connect(
-            self._path, timeout=BUSY_SECONDS, isolation_level=None, check_same_thread=False
+            self._path.as_uri() + "?immutable=1" * is_archive,
+            uri=True,
+            timeout=BUSY_SECONDS,
+            isolation_level=None,
+            check_same_thread=False,
         )
         try:
             self._prepare(connection)

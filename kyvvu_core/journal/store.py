@@ -25,6 +25,13 @@ class Event(Enum):
         self.admits = admits
         self.completes = completes
 
+    def track(self, step: Step, flying: dict[int, Step]) -> None:
+        """Keep `flying` to the steps that have no outcome yet."""
+        if self is Event.ADMISSION:
+            flying[step.seq] = step
+        elif self is Event.OUTCOME:
+            del flying[step.seq]
+
 
 Events = Iterator[tuple[Event, Step]]
 

@@ -183,3 +183,14 @@ def test_reading_creates_nothing():
     assert "no such file" in result.stderr
     Path("notes.db").write_text("not a database, " * 100)
     assert "not a database" in log("notes.db", "list", code=1).stderr
+
+
+@pytest.mark.parametrize(
+    "damage", ["SET at = 'x'", "SET hash = 'x'", "SET position = 0 WHERE position = 2"]
+)
+def test_no_command_passes_over_damage(damage):
+    with client(NO_EXEC, log_location="journal.db").task("t"):
+        pass
+    change("journal.db", f"UPDATE kyvvu_records {damage}")
+    for command in (["export"], ["show", "t"], ["verify"], ["prune", "--older-than", "0s"]):
+        assert "damaged" in log("journal.db", *command, code=1).stderr

@@ -1,6 +1,7 @@
 """Kills, forks and races between real processes."""
 
 import contextlib
+import json
 import multiprocessing
 import os
 import random
@@ -121,3 +122,18 @@ def test_an_approval_is_not_spent_again_by_a_fork():
     child.join()
     run("run")
     assert traces() == ["run"]
+
+
+def test_a_fork_inherits_neither_a_sinks_lock_nor_its_waiting_lines():
+    kv = client(LIMITS[0], log_location="log.jsonl")
+    [sink] = kv.agent.journal.sinks
+    sink.add({"kind": "the parent's"})
+    with sink._lock:
+        child = fork.Process(target=kv.start_task)
+        child.start()
+        child.join(60)
+    kv.flush()
+    assert [json.loads(line)["kind"] for line in Path("log.jsonl").read_text().splitlines()] == [
+        "task.start",
+        "the parent's",
+    ]

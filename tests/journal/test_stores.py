@@ -1,5 +1,6 @@
 """History that outlives its process, on both stores."""
 
+import asyncio
 import gc
 import gzip
 import os
@@ -25,6 +26,7 @@ from kyvvu_core import (
     TaskStateError,
     open_tasks,
 )
+from kyvvu_core.engine import State
 from kyvvu_core.journal import database as database_module
 
 SECRET = "s3cr3t"
@@ -279,6 +281,7 @@ def test_a_journal_of_version_1_opens_whole():
 @pytest.mark.parametrize(
     ("location", "message"),
     [
+        ("host=h password=pa55word", "not one of"),
         ("a.db, b.db", "more than one store"),
         ("mysql://u:pa55word@h/db", "not one of"),
         ("postgresql://u:pa55word@x@h/db", "percent-encode"),
@@ -290,3 +293,39 @@ def test_a_bad_location_fails_in_the_constructor_and_shows_no_password(location,
     with pytest.raises(KyvvuConfigError, match=message) as refused:
         Kyvvu(log_location=location)
     assert "pa55word" not in str(refused.value)
+
+
+@pytest.mark.parametrize("method", ["admit", "complete"])
+def test_an_interrupt_between_an_event_and_its_effect_loses_nothing(store, mocker, method):
+    first, second = (client(TWO_CALLS, log_location=store) for _ in range(2))
+    second.resume_task(first.start_task())
+    for kv in (first, second):
+        interrupt = mocker.patch.object(State, method, side_effect=KeyboardInterrupt)
+        with pytest.raises(KeyboardInterrupt):
+            think(kv)
+        mocker.stop(interrupt)
+    think(second)
+    for kv in (first, second):
+        with pytest.raises(KyvvuBlockedError):
+            think(kv)
+
+
+def test_while_an_async_step_is_being_stored_it_can_be_neither_changed_nor_lost(postgres):
+    kv, sent = client(TAINT, log_location=postgres.new_database()), []
+
+    @kv.step("step.model")
+    async def send(to):
+        sent.append(to)
+
+    async def main():
+        kv.start_task()
+        changed, cancelled = asyncio.create_task(send(to := ["a"])), asyncio.create_task(send([]))
+        await asyncio.sleep(0)
+        to.append("b")
+        cancelled.cancel()
+        with pytest.raises(KyvvuBlockedError, match="arguments_changed"):
+            await changed
+        return kv.current_task_id
+
+    kv.add_step("step.exec", task_id=asyncio.run(main()))
+    assert not sent

@@ -123,7 +123,9 @@ def _print_step(record: JsonObject, digits: int) -> None:
     if "kyvvu.approved_by" in record["meta"]:
         say(f"approved by {record['meta']['kyvvu.approved_by']}", indent + "- ")
     if "seq" not in record and isinstance(answer := record["properties"].get("approval"), dict):
-        say(f"{answer.get('by')} answered for {answer.get('step_name')}", indent + "- ")
+        who = f"{answer['by']} answered" if "by" in answer else "asked"
+        why = f": {answer['reason']}" if "reason" in answer else ""
+        say(f"{who} about {answer.get('step_name')}{why}", indent + "- ")
     for policy in verdict["policies"]:
         cause = policy.get("caused_by")
         because = f" Caused by step {cause['seq']} {cause['step_name']}." if cause else ""
