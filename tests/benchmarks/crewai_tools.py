@@ -35,12 +35,12 @@ def main():
         rounds = [[side(seed=seed, **job) for side in pair] for seed in range(options.rounds)]
     if any(ours["ran"] != peer["ran"] or not ours["ran"] for ours, peer in rounds):
         raise SystemExit("The two sides did not run the same tools")
-    ours, peer = (
-        median(each["microseconds"] for each in side) for side in zip(*rounds, strict=True)
-    )
-    print("| Policies | Tool calls in a kickoff | Kyvvu 0.23 | Ours | Ratio | Target |")
-    print("|--:|--:|--:|--:|--:|--:|")
-    print(f"| 100 | {CALLS} | {peer:,.0f} µs | {ours:.0f} µs | {peer / ours:.0f}x | {TARGET}x |")
+    print(f"100 policies, {CALLS} tool calls in a kickoff\n")
+    print("| Time in | Kyvvu 0.23 | Ours | Ratio | Target |")
+    print("|---|--:|--:|--:|--:|")
+    for part in ("hooks", "hooks and events"):
+        ours, peer = (median(each[part] for each in side) for side in zip(*rounds, strict=True))
+        print(f"| {part} | {peer:,.0f} µs | {ours:.0f} µs | {peer / ours:.1f}x | {TARGET}x |")
 
 
 if __name__ == "__main__":

@@ -1,7 +1,8 @@
 """Times one listener in real crews. It runs in that listener's own environment.
 
 Counted is the CPU time of the hooks before and after a tool, and of any wrapper around the
-tool's `run`. Handlers on CrewAI's event pool, which only the peer has, are left out.
+tool's `run`. Counted apart is the time spent on a tool's events: by the listener's handlers on
+CrewAI's event pool, and by sinks, which hear events inline.
 """
 
 import json
@@ -18,10 +19,10 @@ import workload
 sys.path.append(str(Path(__file__).parents[2] / "docs" / "examples"))
 scripted = import_module("crewai_offline").scripted
 TOOLS = ["search_docs", "read_crm", "fetch_page", "save_note", "update_ticket"]
-spent, ran = [0.0], []
+in_hooks, on_events, ran = [], [], []
 
 
-def timed(function, sign=1, counts=lambda *args: True):
+def timed(function, sign=1, counts=lambda *args: True, spent=in_hooks):
     def call(*args, **kwargs):
         if not counts(*args):
             return function(*args, **kwargs)
@@ -29,7 +30,7 @@ def timed(function, sign=1, counts=lambda *args: True):
         try:
             return function(*args, **kwargs)
         finally:
-            spent[0] += sign * (time.thread_time() - began)
+            spent.append(sign * (time.thread_time() - began))
 
     return call
 
@@ -50,6 +51,16 @@ def timed_listener(engine, manifest):
     Tool.run = bare if Tool.run is inner else timed(Tool.run)
     hooks = import_module("crewai.hooks.dispatch")
     hooks._invoke_hook = timed(hooks._invoke_hook, 1, lambda point, *_: "tool" in point.value)
+
+    def is_about_a_tool(source, event):
+        return type(event).__name__.startswith("Tool")
+
+    def is_the_listeners(handler, source, event, *_):
+        return handler.__module__.startswith("kyvvu") and is_about_a_tool(source, event)
+
+    bus = import_module("crewai.events.event_bus")
+    bus.is_call_handler_safe = timed(bus.is_call_handler_safe, 1, is_the_listeners, on_events)
+    bus.publish_stream_event = timed(bus.publish_stream_event, 1, is_about_a_tool, on_events)
     return listener
 
 
@@ -85,11 +96,15 @@ def main(engine):
         if listener is None:
             listener = timed_listener(engine, job["manifest"])
             listener.kickoff(crew(job["calls"], "warm-up"))
-        spent[0] = 0.0
-        ran.clear()
+        bus = import_module("crewai.events").crewai_event_bus
+        bus.flush()
+        for collected in (in_hooks, on_events, ran):
+            collected.clear()
         for kickoff in range(job["kickoffs"]):
             listener.kickoff(crew(job["calls"], f"{job['seed']} {kickoff}"))
-        result = {"microseconds": spent[0] / len(ran) * 1e6, "ran": ran}
+        bus.flush()
+        hooks, events = (sum(spent) / len(ran) * 1e6 for spent in (in_hooks, on_events))
+        result = {"hooks": hooks, "hooks and events": hooks + events, "ran": ran}
         print(json.dumps(result), file=results, flush=True)
 
 
