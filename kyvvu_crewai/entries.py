@@ -6,17 +6,20 @@ so the entry methods themselves are wrapped.
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
 from crewai import Agent, Crew, Task
 from crewai.flow import Flow, HumanFeedbackPending
 from crewai.hooks.dispatch import InterceptionPoint
 from crewai.lite_agent import LiteAgent
+from crewai.types.streaming import CrewStreamingOutput
 from crewai.utilities.agent_utils import is_inside_event_loop
 
-from kyvvu_crewai.kickoff import Kickoff, current, current_or_adopted, listeners, speaker
+from kyvvu_crewai import wiring
+from kyvvu_crewai.kickoff import Kickoff, current, current_or_adopted, listeners, setting, speaker
 from kyvvu_crewai.wiring import Invocation, around, hook
 from kyvvu_crewai.words import said_by_user
 
@@ -27,6 +30,10 @@ _KICKOFFS = ("kickoff", "kickoff_async", "akickoff")
 _STREAMS = ("stream_events", "astream", "stream_turn")
 _TURNS = ("handle_turn", "stream_turn")
 _RESUMES = ("resume", "resume_async")
+_open_at_request: ContextVar[Sequence[KyvvuCrewAIListener]] = ContextVar(
+    "kyvvu_stream_listeners", default=()
+)
+"""Those that were open when the stream being read was asked for. They may have closed since."""
 
 
 @around(Crew, *_KICKOFFS, "replay")
@@ -48,6 +55,19 @@ def entry(call: Invocation, listener: KyvvuCrewAIListener | None = None) -> Iter
         with _governed(call, listener) as kickoff:
             yield
             _settle(kickoff, call.result)
+
+
+@around(Crew, "kickoff_for_each_async", "akickoff_for_each")
+@contextmanager
+def _for_each(call: Invocation) -> Iterator[None]:
+    """Each input is a kickoff, but their common stream hears the models directly."""
+    yield
+    if isinstance(call.result, CrewStreamingOutput):
+        _hold_back(call.result, nullcontext)
+
+
+def _everyone() -> list[KyvvuCrewAIListener]:
+    return list(dict.fromkeys([*_open_at_request.get(), *listeners]))
 
 
 def _settle(kickoff: Kickoff | None, result: Any) -> None:
@@ -72,7 +92,7 @@ def _governed(call: Invocation, listener: KyvvuCrewAIListener | None) -> Iterato
             _note_speaker(call)
             yield None
         outer.check()
-    elif governors := [listener] if listener else list(listeners):
+    elif governors := [listener] if listener else _everyone():
         with Kickoff(subject, governors, _key(call), call.method in _RESUMES).running() as kickoff:
             _note_speaker(call)
             _hear_unless_hooked(kickoff, call)
@@ -125,17 +145,22 @@ def _hear_unless_hooked(kickoff: Kickoff, call: Invocation) -> None:
 
 def _hold_back(stream: Any, governed: Callable[[], AbstractContextManager[Kickoff | None]]) -> None:
     """A stream runs when it is iterated. Its chunks are released once the answer has passed."""
+    everyone = _everyone()
+
+    @contextmanager
+    def reading() -> Iterator[None]:
+        with wiring.attached(), setting(_open_at_request, everyone), governed() as kickoff:
+            yield
+            _settle(kickoff, stream._result)
 
     def held(chunks: Iterator[Any]) -> Iterator[Any]:
-        with governed() as kickoff:
+        with reading():
             passed = list(chunks)
-            _settle(kickoff, stream._result)
         yield from passed
 
     async def held_async(chunks: AsyncIterator[Any]) -> AsyncIterator[Any]:
-        with governed() as kickoff:
+        with reading():
             passed = [chunk async for chunk in chunks]
-            _settle(kickoff, stream._result)
         for chunk in passed:
             yield chunk
 

@@ -11,17 +11,17 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from crewai.execution import get_execution_uuid
 
-from kyvvu_core import KyvvuBlockedError, Step, TaskClosedError, gate_decision
+from kyvvu_core import KyvvuBlockedError, Step, TaskClosedError, captured, gate_decision
 from kyvvu_crewai import wiring
 from kyvvu_crewai.errors import Stop, as_stop
 from kyvvu_crewai.run import Action, Run
-from kyvvu_crewai.words import answer_text, texts
+from kyvvu_crewai.words import answer_text, escaped_in, texts
 
 if TYPE_CHECKING:
     from kyvvu_crewai.listener import KyvvuCrewAIListener
 
 ValueT = TypeVar("ValueT")
-Admitted = list[tuple[Run, Step]]
+Admitted = Sequence[tuple[Run, Step]]
 
 listeners: list[KyvvuCrewAIListener] = []
 """The open ones. They all govern a plain kickoff."""
@@ -43,16 +43,28 @@ def setting(variable: ContextVar[ValueT], value: ValueT) -> Iterator[None]:
         variable.set(outer)
 
 
-def metadata(agent: Any = None, task: Any = None) -> dict[str, Any]:
-    """What `properties.crewai` holds."""
+def metadata(agent: Any = None, task: Any = None) -> dict[str, str]:
+    """What `properties.crewai` holds, as I-JSON."""
     if agent is None and task is None:
         agent, task = speaker.get()
     about = {}
-    if role := getattr(agent, "role", None):
-        about["agent_role"] = role
+    if role := role_of(agent):
+        about["agent_role"] = role if role.isascii() else captured(role)
     if description := getattr(task, "description", None):
-        about["task_description"] = description
+        about["task_description"] = description if description.isascii() else captured(description)
     return about
+
+
+def role_of(agent: Any) -> str | None:
+    """The role as written. Filled in, it would put inputs on record, and let them choose a role."""
+    written: str | None = private(agent, "_original_role")
+    return written if written and "{" in written else getattr(agent, "role", None)
+
+
+def private(model: Any, name: str) -> Any:
+    """Pydantic is slow to find a private attribute, and slower to miss one."""
+    values = getattr(model, "__pydantic_private__", None)
+    return values.get(name) if values else None
 
 
 class Kickoff:
@@ -73,9 +85,13 @@ class Kickoff:
         self._own: list[Run] = []
         if outer:
             outer.check()
-        name = getattr(subject, "name", None) or getattr(subject, "role", None)
+        name = getattr(subject, "name", None) or role_of(subject)
         try:
             for listener in governors:
+                if twin := next((r for r in self.runs if r.listener.judges_like(listener)), None):
+                    twin.twins.append(listener)
+                    twin.outcome.followers.append(listener.outcomes.start())
+                    continue
                 run = outer and outer.run_of(listener)
                 if not run:
                     run = Run(listener, str(name or type(subject).__name__), key, resumes)
@@ -86,7 +102,7 @@ class Kickoff:
             raise
 
     def run_of(self, listener: KyvvuCrewAIListener) -> Run | None:
-        return next((run for run in self.runs if run.listener is listener), None)
+        return next((run for run in self.runs if listener in (run.listener, *run.twins)), None)
 
     @property
     def stop(self) -> Stop | None:
@@ -105,7 +121,7 @@ class Kickoff:
     def admit(self, action: Action, *, may_go_on: bool = False) -> Admitted:
         """Judge and reserve. With `may_go_on`, a listener may tell the agent of its block."""
         self.check()
-        admitted: Admitted = []
+        admitted: list[tuple[Run, Step]] = []
         for run in self.runs:
             try:
                 step = run.listener.begin_step(run.task, run.describe(action))
@@ -186,7 +202,8 @@ class Kickoff:
         if answer is None:
             return self.check()
         text = answer_text(answer)
-        action = Action("on_message_out", "step.message", "POST", "crew_output", {"outputs": text})
+        input = {"outputs": "\n".join([text, *escaped_in(text, answer)])}
+        action = Action("on_message_out", "step.message", "POST", "crew_output", input)
         self.finish(self.admit(action), text)
         for run in self.runs:
             for part in (answer, *getattr(answer, "tasks_output", ())):
@@ -211,9 +228,8 @@ class Kickoff:
     @contextmanager
     def running(self) -> Iterator[Kickoff]:
         """Enter it, and end it however the block is left. A swallowed block is raised here."""
-        wiring.attach(self)
         try:
-            with self.entered():
+            with wiring.attached(), self.entered():
                 yield self
         except BaseException as error:
             self.end(self.take_up(error) or self.stop or error)
@@ -221,8 +237,6 @@ class Kickoff:
                 raise
         else:
             self.end(self.stop)
-        finally:
-            wiring.detach(self)
         if stop := self.stop:
             raise stop
 

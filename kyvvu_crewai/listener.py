@@ -15,7 +15,6 @@ from kyvvu_core import (
     KyvvuBlockedError,
     KyvvuConfigError,
     KyvvuRunner,
-    captured,
     default_template,
     not_a_hook,
 )
@@ -31,6 +30,14 @@ from kyvvu_crewai.stores import KNOWLEDGE_READ, KNOWLEDGE_WRITE
 from kyvvu_crewai.tool_calls import spelled
 
 _REFUSALS_TOLD = {"stop": 0, "tell_agent": 3}
+_ADDED_TOOLS = {
+    ("memory",): ("search_memory", "save_to_memory"),
+    ("knowledge", "knowledge_sources"): (KNOWLEDGE_READ, KNOWLEDGE_WRITE),
+    ("skills",): ("load_skill",),
+    ("multimodal",): ("add_image_to_content",),
+    ("artifacts",): ("save_artifact",),
+    ("input_files",): ("read_file", "inspect_spreadsheet", "query_spreadsheet"),
+}
 
 
 class KyvvuCrewAIListener(KyvvuRunner, BaseEventListener):
@@ -80,12 +87,23 @@ class KyvvuCrewAIListener(KyvvuRunner, BaseEventListener):
         wiring.attach(self)
         if self not in listeners:
             listeners.append(self)
+        self.outcomes.is_closed = False
 
     def close(self) -> None:
         """Govern no new kickoff. One that is running stays governed to its end."""
         if self in listeners:
             listeners.remove(self)
+        self.outcomes.is_closed = True
         wiring.detach(self)
+
+    def judges_like(self, other: KyvvuCrewAIListener) -> bool:
+        """Whether the two would only repeat each other. A subclass may have state of its own."""
+        return (
+            type(self) is type(other) is KyvvuCrewAIListener
+            and self.kyvvu is other.kyvvu
+            and self.template is other.template
+            and self.refusals_told == other.refusals_told
+        )
 
     def __enter__(self) -> KyvvuCrewAIListener:
         return self
@@ -142,7 +160,7 @@ class KyvvuCrewAIListener(KyvvuRunner, BaseEventListener):
             )
         kickoff.wait_for_memory()
         kickoff.check()
-        if about := captured(metadata()):
+        if about := metadata():
             properties["crewai"] = about
         try:
             with self.making_current(run.task):
@@ -199,12 +217,12 @@ def _tools_of(crew: Any) -> Iterator[str]:
     owners = [crew, *filter(None, agents), *tasks]
 
     def any_has(*features: str) -> bool:
-        return any(getattr(owner, feature, None) for owner in owners for feature in features)
+        # Reading a deprecated field as an attribute would warn.
+        return any(vars(owner).get(feature) for owner in owners for feature in features)
 
     yield from (tool.name for owner in owners for tool in getattr(owner, "tools", None) or ())
     if any_has("allow_delegation") or getattr(crew, "process", None) == Process.hierarchical:
         yield from ("delegate_work_to_coworker", "ask_question_to_coworker")
-    if any_has("memory"):
-        yield from ("search_memory", "save_to_memory")
-    if any_has("knowledge", "knowledge_sources"):
-        yield from (KNOWLEDGE_READ, KNOWLEDGE_WRITE)
+    for features, names in _ADDED_TOOLS.items():
+        if any_has(*features):
+            yield from names

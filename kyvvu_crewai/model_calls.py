@@ -20,7 +20,7 @@ from crewai.types.usage_metrics import UsageMetrics
 
 from kyvvu_crewai.kickoff import Admitted, Kickoff, current_or_adopted, join, metadata, setting
 from kyvvu_crewai.run import Action
-from kyvvu_crewai.tool_calls import running_unhooked, spelled, tool_action
+from kyvvu_crewai.tool_calls import TOOL, running_unhooked, spelled
 from kyvvu_crewai.wiring import Invocation, definer, hook, wrap
 from kyvvu_crewai.words import prompt_text
 
@@ -40,8 +40,8 @@ class ModelCall:
 
     def admit(self, messages: Any) -> None:
         name = str(getattr(self.llm, "model", self.llm))
-        input, context = {"messages": prompt_text(messages)}, {"crewai_metadata": self.about}
-        action = Action("llm_call_started", "step.model", None, name, input, context)
+        input = {"messages": prompt_text(messages)}
+        action = Action("llm_call_started", "step.model", None, name, input, self.about)
         self.admitted = self.kickoff.admit(action)
 
     def start(self) -> None:
@@ -81,10 +81,12 @@ class ModelCall:
 
     def governed(self, name: str, function: Callable[..., Any]) -> Callable[..., Any]:
         """One of `available_functions`, which the model class runs with no hook."""
+        if getattr(function, "__module__", None) == "crewai.utilities.reasoning_handler":
+            return function  # It only hands an agent's plan back, as the model's reply.
 
         def call(**arguments: Any) -> Any:
             self.finish([{"name": name, "arguments": arguments}])
-            action = tool_action(spelled(name), arguments, self.about, body=function)
+            action = Action(*TOOL, spelled(name), arguments, self.about, True, function)
             result = None
             with (
                 self.kickoff.performing(action, lambda: result),

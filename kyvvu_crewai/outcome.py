@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
+from types import MappingProxyType
 
 from crewai.utilities.agent_utils import is_inside_event_loop
 
@@ -15,8 +16,8 @@ from kyvvu_core import KyvvuBlockedError
 class Outcome:
     blocked_exception: KyvvuBlockedError | None = None
 
-    def __init__(self, scope: Outcome | None = None) -> None:
-        self._scope = scope
+    def __init__(self) -> None:
+        self.followers: list[Outcome] = []
 
     @property
     def is_blocked(self) -> bool:
@@ -28,8 +29,14 @@ class Outcome:
 
     def keep(self, block: KyvvuBlockedError | None) -> None:
         self.blocked_exception = block
-        if self._scope:
-            self._scope.keep(block)
+        for follower in self.followers:
+            follower.keep(block)
+
+
+# One variable for all listeners: a context never lets go of a variable, or of what it holds.
+_of_coroutine: ContextVar[Mapping[Outcomes, Outcome]] = ContextVar(
+    "kyvvu_outcomes", default=MappingProxyType({})
+)
 
 
 class Outcomes:
@@ -37,17 +44,19 @@ class Outcomes:
 
     def __init__(self) -> None:
         self._of_scope: ContextVar[Outcome | None] = ContextVar("kyvvu_scope", default=None)
-        self._of_coroutine: ContextVar[Outcome | None] = ContextVar("kyvvu_outcome", default=None)
         self._of_thread = threading.local()
+        self.is_closed = False
 
     def latest(self) -> Outcome:
         # `asyncio.run` works in a copy of the context, so plain code goes by its thread.
-        own = self._of_coroutine.get() if is_inside_event_loop() else None
+        own = _of_coroutine.get().get(self) if is_inside_event_loop() else None
         found = own or self._of_scope.get() or getattr(self._of_thread, "outcome", None)
         return found or self.start()
 
     def start(self) -> Outcome:
-        outcome = Outcome(self._of_scope.get())
+        outcome = Outcome()
+        if scope := self._of_scope.get():
+            outcome.followers.append(scope)
         outcome.keep(None)
         self._claim(outcome)
         return outcome
@@ -64,5 +73,6 @@ class Outcomes:
             self._claim(outcome)
 
     def _claim(self, outcome: Outcome) -> None:
-        self._of_coroutine.set(outcome)
+        others = {each: last for each, last in _of_coroutine.get().items() if not each.is_closed}
+        _of_coroutine.set({**others, self: outcome})
         self._of_thread.outcome = outcome

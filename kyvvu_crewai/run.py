@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from kyvvu_core import DeclaredStep, KyvvuBlockedError, Step, Task, TaskStateError, captured
+from kyvvu_core import DeclaredStep, KyvvuBlockedError, Step, Task, TaskStateError
 from kyvvu_crewai.errors import Stop, as_stop
 
 if TYPE_CHECKING:
@@ -19,16 +19,18 @@ class Action(NamedTuple):
     kind: str
     verb: str | None
     name: str
-    input: Mapping[str, Any]
-    context: Mapping[str, Any] = {}
+    input: dict[str, Any]
+    about: dict[str, str] | None = None
+    """What `properties.crewai` holds."""
     is_tool: bool = False
+    """If so, `input` holds its arguments."""
     body: object = None
     """The function that will run. If it is a `@kv.step`, this step stands for its own."""
 
 
 def crewai_properties(context: Mapping[str, Any]) -> dict[str, Any]:
     about = context.get("crewai_metadata")
-    return {"crewai": captured(about)} if about else {}
+    return {"crewai": {**about}} if about else {}
 
 
 class Run:
@@ -36,6 +38,8 @@ class Run:
         self, listener: KyvvuCrewAIListener, name: str, key: str | None, resumes: bool
     ) -> None:
         self.listener = listener
+        self.twins: list[KyvvuCrewAIListener] = []
+        """Listeners that judge like it, and share this run so that nothing is counted twice."""
         self.name = name
         self.outcome = listener.outcomes.start()
         self.stop: Stop | None = None
@@ -68,24 +72,30 @@ class Run:
         return self.stop
 
     def describe(self, action: Action) -> Step:
-        context = {
-            "event": action.event,
-            "kind": action.kind,
-            "verb": action.verb,
-            "name": action.name,
+        event, kind, verb, name, input, about, is_tool, body = action
+        context: dict[str, Any] = {
+            "event": event,
+            "kind": kind,
+            "verb": verb,
+            "name": name,
             "task_id": self.task.id,
-            **action.context,
         }
-        listener, tool = self.listener, None
-        if declared := DeclaredStep.of(action.body, listener.kyvvu):
-            context["name"] = listener.tool_name(declared.step_name or action.name)
-            tool = declared.as_tool(context["tool_args"])
-        properties = crewai_properties(context)
+        listener, tool, properties = self.listener, None, None
+        if about is not None:
+            context["crewai_metadata"] = about
+            properties = crewai_properties(context)
+        if is_tool:
+            context["tool_args"] = input
+        if declared := DeclaredStep.of(body, listener.kyvvu):
+            context["name"] = listener.tool_name(declared.step_name or name)
+            tool = declared.as_tool(input)
         step = listener.build_step(
-            context, action.input, properties=properties, is_tool=action.is_tool, tool=tool
+            context, input, properties=properties, is_tool=is_tool, tool=tool
         )
+        if is_tool and step.input:
+            step.input["tool_args"] = step.input.copy()  # One capture serves both spellings.
         if declared:
-            declared.stand_in(step, context["tool_args"])
+            declared.stand_in(step, input)
         return step
 
     def close(self, error: BaseException | None) -> None:

@@ -10,14 +10,8 @@ from crewai.knowledge.knowledge import Knowledge
 from crewai.memory.unified_memory import Memory
 
 from kyvvu_crewai.kickoff import current, metadata
-from kyvvu_crewai.tool_calls import (
-    MEMORY_READ,
-    MEMORY_WRITE,
-    TOOL,
-    Labels,
-    running_tool,
-    tool_action,
-)
+from kyvvu_crewai.run import Action
+from kyvvu_crewai.tool_calls import MEMORY_READ, MEMORY_WRITE, TOOL, Labels, running_tool
 from kyvvu_crewai.wiring import Invocation, around
 
 # method: labels, step name, first parameter. The names are those of CrewAI's memory tools, so that
@@ -64,7 +58,7 @@ def _step(call: Invocation, labels: Labels, name: str, arguments: dict[str, Any]
     if not (kickoff := current()):
         yield
         return
-    action = tool_action(name, arguments, metadata(), labels)
+    action = Action(*labels, name, arguments, metadata(), True)
     with kickoff.performing(action, lambda: _without_vectors(call.result)):
         yield
 

@@ -13,12 +13,12 @@ from crewai.events.stream_context import add_stream_sink, reset_stream_sinks
 from crewai.events.types.tool_usage_events import ToolUsageErrorEvent
 from crewai.hooks.dispatch import InterceptionPoint
 from crewai.tools.base_tool import BaseTool, Tool
-from crewai.tools.memory_tools import RecallMemoryTool, RememberTool
+from crewai.tools.structured_tool import CrewStructuredTool
 from crewai.tools.tool_failure import ToolFailure
 from crewai.utilities.string_utils import sanitize_tool_name
 
-from kyvvu_core import KyvvuBlockedError
-from kyvvu_crewai.errors import Stop, as_stop
+from kyvvu_core import KyvvuBlockedError, captured
+from kyvvu_crewai.errors import Stop
 from kyvvu_crewai.kickoff import (
     Admitted,
     Kickoff,
@@ -26,6 +26,7 @@ from kyvvu_crewai.kickoff import (
     entered_kickoff,
     join,
     metadata,
+    private,
     setting,
     speaker,
 )
@@ -37,7 +38,12 @@ Labels = tuple[str, str, str]
 TOOL = ("tool_usage_started", "step.resource", "POST")
 MEMORY_READ = ("memory_query_started", "step.self", "GET")
 MEMORY_WRITE = ("memory_save_started", "step.self", "POST")
-_MEMORY_TOOLS: dict[type, Labels] = {RecallMemoryTool: MEMORY_READ, RememberTool: MEMORY_WRITE}
+# By name, since older versions lack the last. It pages through a long result of an earlier step.
+_CREWAI_TOOLS: dict[str, Labels] = {
+    "RecallMemoryTool": MEMORY_READ,
+    "RememberTool": MEMORY_WRITE,
+    "DeferredToolResultReader": ("result_read_started", "step.self", "GET"),
+}
 running_tool: ContextVar[ToolCall | None] = ContextVar("kyvvu_tool_call", default=None)
 running_unhooked = ContextVar("kyvvu_unhooked_tool", default=False)
 
@@ -48,48 +54,42 @@ def spelled(name: str) -> str:
     return sanitize_tool_name(name) or name
 
 
-def tool_action(
-    name: str,
-    arguments: dict[str, Any],
-    about: dict[str, Any],
-    labels: Labels = TOOL,
-    body: object = None,
-) -> Action:
-    input = {**arguments, "tool_args": arguments} if arguments else {}
-    context = {"crewai_metadata": about, "tool_args": arguments}
-    return Action(*labels, name, input, context, True, body)
+@functools.lru_cache(maxsize=256)
+def _traits(tool_class: type) -> tuple[Labels, bool]:
+    """Its labels, and whether it stands for a tool of an MCP server."""
+    is_crewais = tool_class.__module__.startswith("crewai.tools.")
+    labels = _CREWAI_TOOLS.get(tool_class.__name__, TOOL) if is_crewais else TOOL
+    return labels, hasattr(tool_class, "original_tool_name")
 
 
 class ToolCall:
+    admitted: Admitted = ()
+    refusal: Stop | None = None
+    error: BaseException | str | None = None
+    runs = 0
+
     def __init__(self, kickoff: Kickoff, context: Any, stack: ExitStack | None) -> None:
         self.kickoff, self.stack = kickoff, stack
-        self.tool, self.tool_input = context.tool, context.tool_input
+        self.tool = tool = context.tool
+        self.tool_input = context.tool_input
         # The second of two tools with one name is offered under another, which no policy names.
-        self.name = spelled(getattr(self.tool, "name", None) or context.tool_name)
+        self.name = spelled(getattr(tool, "name", None) or context.tool_name)
         self.about = metadata(context.agent, context.task)
-        # Pydantic is slow to find a private attribute, and slower to miss one.
-        original = (getattr(self.tool, "__pydantic_private__", None) or {}).get("_original_tool")
-        if original is not None and hasattr(type(original), "original_tool_name"):
-            self.about["mcp_tool"] = original.original_tool_name
-        self.labels = _MEMORY_TOOLS.get(type(original), TOOL)
-        self.body = _body(original or self.tool)
+        original = private(tool, "_original_tool") or tool
+        self.labels, is_mcp = _traits(original.__class__)
+        if is_mcp:
+            self.about["mcp_tool"] = captured(original.original_tool_name)
+        self.body = _body(original)
+        self.arguments = _as_validated(tool, self.tool_input)
         # The words of a refusal must not become the crew's answer.
-        self.may_go_on = not getattr(self.tool, "result_as_answer", False)
-        self.arguments = _as_validated(self.tool, self.tool_input)
-        self.admitted: Admitted = []
-        self.refusal: Stop | None = None
-        self.error: BaseException | str | None = None
-        self.runs = 0
-
-    def enter(self, agent: Any, task: Any) -> None:
-        """Set by hand, and undone in `finish`: context managers cost too much on this path."""
+        self.may_go_on = not getattr(tool, "result_as_answer", False)
+        # Set by hand, and undone in `finish`: context managers cost too much on this path.
         self._outer = running_tool.get(), speaker.get(), add_stream_sink(self.on_event)
         running_tool.set(self)
-        speaker.set((agent, task))
+        speaker.set((context.agent, context.task))
 
     def admit(self) -> None:
-        action = tool_action(self.name, self.arguments, self.about, self.labels, self.body)
-        self.admitted, self.error = [], None
+        action = Action(*self.labels, self.name, self.arguments, self.about, True, self.body)
         try:
             self.admitted = self.kickoff.admit(action, may_go_on=self.may_go_on)
         except Stop as refusal:
@@ -104,6 +104,7 @@ class ToolCall:
         judged, self.arguments = self.arguments, arguments
         if self.runs > 1 or (arguments != judged and self._is_worse_than(judged)):
             self.kickoff.finish(self.admitted, error=self.error or "superseded")
+            self.admitted, self.error = (), None
             self.admit()
 
     def _is_worse_than(self, judged: dict[str, Any]) -> bool:
@@ -117,7 +118,7 @@ class ToolCall:
         )
 
     def _blocking(self, run: Run, arguments: dict[str, Any]) -> frozenset[str]:
-        step = run.describe(tool_action(self.name, arguments, self.about, self.labels))
+        step = run.describe(Action(*self.labels, self.name, arguments, self.about, True))
         block = run.listener.check_step(run.task, step)
         return block.call.policies if block and block.call else frozenset()
 
@@ -130,7 +131,7 @@ class ToolCall:
         self.refusal = self.refusal or self.kickoff.take_up(error, self.may_go_on)
 
     def finish(self, result: Any) -> None:
-        if isinstance(result, ToolFailure):
+        if ToolFailure in type(result).__mro__:  # Pydantic makes `isinstance` slow.
             self.error = self.error or result.message
         elif self.tool is None:
             self.error = "Tool not found"
@@ -152,16 +153,20 @@ def _as_validated(tool: Any, arguments: dict[str, Any]) -> dict[str, Any]:
     if schema is None or not schema.__pydantic_fields__:
         return arguments
     try:
-        return dict(schema.model_validate(arguments).model_dump())
+        return {**schema.model_validate(arguments).model_dump()}
     except Exception:
         return arguments
 
 
-def _watch_body(tool: Any) -> None:
-    body: Callable[..., Any] | None = getattr(tool, "func", None)
-    if body is None or getattr(body, "watched_by_kyvvu", False):
-        return
+@around(CrewStructuredTool, "invoke", "ainvoke")
+@contextmanager
+def _run_in_text_mode(call: Invocation) -> Iterator[None]:
+    if not getattr(body := call.subject.func, "watched_by_kyvvu", False):
+        call.subject.func = _watched(call.subject, body)
+    yield
 
+
+def _watched(tool: Any, body: Callable[..., Any]) -> Callable[..., Any]:
     def own_call(arguments: dict[str, Any]) -> ToolCall | None:
         call = running_tool.get()
         if call is None or call.tool is not tool:
@@ -184,7 +189,7 @@ def _watch_body(tool: Any) -> None:
 
     wrapper = functools.wraps(body)(watched_async if inspect.iscoroutinefunction(body) else watched)
     wrapper.watched_by_kyvvu = True  # type: ignore[attr-defined]
-    tool.func = wrapper
+    return wrapper
 
 
 @around(BaseTool, "run", "arun", unless=running_tool.get)
@@ -199,7 +204,7 @@ def _run_by_code(call: Invocation) -> Iterator[None]:
     positional = dict(zip(tool.args_schema.model_fields, call.args, strict=False))
     # CrewAI validates only a call with no positional arguments.
     arguments = {**positional, **call.kwargs} if call.args else _as_validated(tool, call.kwargs)
-    action = tool_action(spelled(tool.name), arguments, metadata(), body=_body(tool))
+    action = Action(*TOOL, spelled(tool.name), arguments, metadata(), True, _body(tool))
     with kickoff.performing(action, lambda: call.result), setting(running_unhooked, True):
         yield
 
@@ -218,11 +223,9 @@ def _before_tool(context: Any) -> None:
         return
     try:
         call = ToolCall(kickoff, context, stack)
-        _watch_body(call.tool)
     except Exception as error:
         with stack or ExitStack():
             raise kickoff.runs[0].halt(error)  # noqa: B904 (halt sets the cause)
-    call.enter(context.agent, context.task)
     call.admit()
 
 
@@ -230,15 +233,15 @@ def _before_tool(context: Any) -> None:
 def _after_tool(context: Any) -> str | None:
     """CrewAI drops what the hook before a tool raises, so a block ends the crew from here."""
     call, kickoff = running_tool.get(), current()
+    refusal = None
     # If another hook refused this call before ours saw it, `call` is an enclosing one.
-    if call and not (call.tool is context.tool and call.tool_input == context.tool_input):
-        call = None
-    if call:
+    if call and call.tool is context.tool and call.tool_input == context.tool_input:
         call.finish(context.raw_tool_result)
+        refusal = call.refusal
     if kickoff and (stop := kickoff.stop):
         raise stop
-    if call and call.refusal:
-        if not isinstance(call.refusal, KyvvuBlockedError):
-            raise as_stop(call.refusal)
-        return f"{call.refusal} The tool did not run. Do not repeat this call; try another way."
+    if refusal:
+        if not isinstance(refusal, KyvvuBlockedError):
+            raise refusal
+        return f"{refusal} The tool did not run. Do not repeat this call; try another way."
     return None

@@ -8,8 +8,8 @@ from __future__ import annotations
 import functools
 import inspect
 import threading
-from collections.abc import Callable
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from typing import Any, Literal, TypeVar
 
@@ -161,3 +161,12 @@ def detach(user: object) -> None:
             for point, function, _ in _global_hooks:
                 if function in (hooks := get_global_hook_list(point)):
                     hooks.remove(function)
+
+
+@contextmanager
+def attached() -> Iterator[None]:
+    attach(mark := object())
+    try:
+        yield
+    finally:
+        detach(mark)

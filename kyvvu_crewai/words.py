@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -13,6 +14,18 @@ from kyvvu_core import captured
 def answer_text(answer: Any) -> str:
     raw = getattr(answer, "raw", answer)
     return raw if isinstance(raw, str) else orjson.dumps(captured(raw)).decode()
+
+
+def escaped_in(text: str, answer: Any) -> list[str]:
+    """The strings of a structured answer that its JSON `text` may spell otherwise.
+
+    A pattern would not find them there: `\\n` is no space, and joins the word after it.
+    """
+    if "\\" not in text or isinstance(answer, str):
+        return []
+    if hasattr(answer, "raw"):
+        answer = getattr(answer, "pydantic", None) or getattr(answer, "json_dict", None)
+    return [each for each in texts(captured(answer)) if json.dumps(each)[1:-1] != each]
 
 
 def prompt_text(messages: Any) -> str:

@@ -50,6 +50,13 @@ rules:
       verb: POST
       properties: {target: {resource_type: knowledge}}
 
+  - id: result-read
+    match: {event: result_read_started}
+    behavior:
+      kind: step.self
+      verb: GET
+      properties: {target: {resource_type: tool_result}}
+
   - id: tool
     match: {event: tool_usage_started}
     behavior:

@@ -8,11 +8,23 @@ import subprocess
 import sys
 import threading
 import warnings
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import pytest
-from crew_support import NO_PAYING, ONE_TOOL_CALL, TOOLS_NEED_GATE, Model, agent, call, crew
+from crew_support import (
+    NO_PAYING,
+    NO_SECRET_SENT,
+    ONE_TOOL_CALL,
+    TOOLS_NEED_GATE,
+    Model,
+    agent,
+    call,
+    crew,
+    crew_of,
+    task,
+)
 from crewai.flow import Flow, start
 from crewai.hooks import HookAborted, clear_all_hooks
 from crewai.hooks.contexts import InputContext
@@ -254,10 +266,51 @@ def test_a_listeners_kickoff_is_its_own_and_a_plain_one_is_everyones(govern, too
     assert (lenient.is_blocked, strict.is_blocked) == (False, True)
 
 
-def test_two_listeners_of_one_client_do_not_count_a_call_twice(govern, tools):
-    govern(kv=govern(ONE_TOOL_CALL).kyvvu)
-    paying(tools).kickoff()
-    assert tools.paid == [1]
+@pytest.mark.parametrize("in_a_task", [False, True])
+def test_two_listeners_of_one_client_do_not_count_a_call_twice(in_a_task, govern, tools):
+    listener = govern(kv=govern(ONE_TOOL_CALL).kyvvu)
+    with listener.kyvvu.task() if in_a_task else contextlib.nullcontext():
+        paying(tools).kickoff()
+    assert (tools.paid, len(listener.named("pay"))) == ([1], 1)
+
+
+def test_two_listeners_of_one_client_share_gates_and_blocks(govern, tools):
+    first = govern(TOOLS_NEED_GATE)
+    second = govern(kv=first.kyvvu)
+    work = paying(tools)
+    work.before_kickoff_callbacks.append(lambda _: second.gate("ok", decision="pass"))
+    work.kickoff()
+    with pytest.raises(KyvvuBlockedError):
+        paying(tools, 2).kickoff()
+    assert (tools.paid, first.is_blocked, second.is_blocked) == ([1], True, True)
+
+
+def test_a_second_listener_with_its_own_template_still_judges(govern, tools):
+    deletes = {"kind": "step.resource", "verb": "DELETE"}
+    rules = [{"id": "pay", "match": {"name": "pay"}, "behavior": deletes}]
+    template = kyvvu_core.BehaviorTemplate({"extends": "crewai", "rules": rules})
+    govern(kv=govern(forbid(rule("current_is", **deletes))).kyvvu, template=template)
+    with pytest.raises(KyvvuBlockedError):
+        paying(tools).kickoff()
+    assert tools.paid == []
+
+
+@pytest.mark.parametrize("in_a_coroutine", [False, True])
+def test_a_listener_for_each_request_leaves_nothing_behind(in_a_coroutine):
+    kv, used = client(NO_SECRET_SENT), []
+
+    def serve():
+        for _ in range(5):
+            with KyvvuCrewAIListener(kv) as listener, pytest.raises(KyvvuBlockedError):
+                Model("Hi.").llm.call("SECRET")
+            used.append(weakref.ref(listener))
+        gc.collect()
+        assert [each() for each in used[:-1]] == [None] * 4
+
+    async def serve_async():
+        serve()
+
+    asyncio.run(serve_async()) if in_a_coroutine else serve()
 
 
 def test_kickoffs_join_an_open_task_and_leave_it_open(govern, tools):
@@ -325,7 +378,10 @@ def test_only_the_users_own_words_are_the_incoming_text(govern):
 def test_the_default_record_holds_no_payload(govern, tools):
     listener = govern(settings={"log_payloads": "metadata_only"})
     model = Model(call("pay", amount=1, to="PRIVATE"), "PRIVATE")
-    listener.kickoff(crew(model, tools, "Pay {who}"), {"who": "PRIVATE"})
+    worker = agent(model, tools, role="Clerk of {who}")
+    listener.kickoff(crew_of(task(worker, "Pay {who}")), {"who": "PRIVATE"})
+    worker.kickoff("Again.")
+    assert listener.named("pay")[0]["properties"]["crewai"] == {"agent_role": "Clerk of {who}"}
     assert "PRIVATE" not in str(listener.records)
 
 

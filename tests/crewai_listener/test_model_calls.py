@@ -3,7 +3,17 @@
 import asyncio
 
 import pytest
-from crew_support import NO_PAYING, NO_SECRET_SENT, Model, agent, call, crew, crew_of, task
+from crew_support import (
+    ALLOWLIST,
+    NO_PAYING,
+    NO_SECRET_SENT,
+    Model,
+    agent,
+    call,
+    crew,
+    crew_of,
+    task,
+)
 from crewai import BaseLLM
 from crewai.hooks import InterceptionPoint
 from support import policy
@@ -127,6 +137,13 @@ def test_available_functions_are_governed(govern):
     assert ran == [1]
     assert listener.names()[1:3] == ["gpt-4o-mini", "quote"]
     assert listener.records[1]["properties"]["usage"]["total_tokens"] == 100
+
+
+def test_an_agents_plan_is_a_reply_and_no_tool_call(govern):
+    listener = govern(ALLOWLIST, settings={"declared_tools": ["pay"]})
+    model = Model(call("create_reasoning_plan", plan="Think.", steps=[], ready=True), "Done.")
+    assert listener.kickoff(crew_of(task(agent(model, reasoning=True)))).raw == "Done."
+    assert listener.kinds("step.resource") == []
 
 
 def test_another_prompt_sent_from_inside_a_call_is_judged_too(govern):

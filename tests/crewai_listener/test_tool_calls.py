@@ -26,6 +26,7 @@ from support import EXEC_NEEDS_GATE, client, deny_text, forbid, policy, rule
 from kyvvu_core import BehaviorTemplate, KyvvuBlockedError
 
 NOT_5000 = forbid(rule("field_in_list", field="input.amount", values=[5000]))
+READER = "read_a_deferred_tool_result"
 both_modes = pytest.mark.parametrize("native", [True, False], ids=["native", "text"])
 
 
@@ -189,6 +190,40 @@ def test_extract_tools_declares_those_of_agents_and_tasks(govern, tools):
     assert ran == ["File Report"]
     delegation = ["delegate_work_to_coworker", "ask_question_to_coworker"]
     assert kv.declared_tools == ["own", "pay", "file_report", *delegation]
+
+
+def test_extract_tools_declares_those_that_crewai_adds(govern):
+    model = Model(call("add_image_to_content", image_url="a.png"), "Done.")
+    model.llm.model = "sees-nothing"
+    work = crew_of(task(agent(model, multimodal=True)))
+    listener = govern(ALLOWLIST, extract_tools=True, crew=work)
+    listener.kickoff(work)
+    assert listener.named("add_image_to_content")[0]["output"]["status"] == "success"
+
+
+def test_reading_back_a_long_result_needs_no_declaration(govern):
+    pytest.importorskip("crewai.tools.agent_tools.deferred_tool_result_reader")
+
+    @tool
+    def export() -> str:
+        """Export."""
+        return "A row of the table.\n" * 10_000
+
+    work = crew(Model(call("export"), call(READER, file_path="any"), "Done."), [export])
+    listener = govern(ALLOWLIST, extract_tools=True, crew=work)
+    assert listener.kickoff(work).raw == "Done."
+    (read,) = listener.named(READER)
+    assert (read["kind"], read["verb"], read["output"]["status"]) == ("step.self", "GET", "success")
+
+
+def test_an_argument_named_tool_args_is_still_judged(govern):
+    @tool
+    def odd(tool_args: str) -> str:
+        """Do it."""
+
+    listener = govern(deny_text("input.tool_args.tool_args", "SECRET"))
+    with pytest.raises(KyvvuBlockedError):
+        listener.kickoff(crew(calling(True, "odd", tool_args="SECRET"), [odd]))
 
 
 def test_a_template_keeps_its_verb_and_reads_the_arguments(govern, tools):

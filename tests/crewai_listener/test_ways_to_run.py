@@ -20,7 +20,8 @@ from crewai import Agent, Process
 from crewai.flow import Flow, HumanFeedbackPending, human_feedback, listen, start
 from crewai.hooks import HookAborted
 from crewai.tools import tool
-from support import client, policy
+from pydantic import BaseModel
+from support import client, deny_text, policy
 
 from kyvvu_core import KyvvuBlockedError
 from kyvvu_crewai import KyvvuCrewAIListener
@@ -144,6 +145,49 @@ def test_a_blocked_answer_is_withheld(way, govern):
 def test_an_allowed_stream_gives_its_chunks(govern):
     stream = govern(NO_SECRET_OUT).kickoff(streaming(crew(Model("All is well."))))
     assert [chunk.content for chunk in stream] == ["All ", "is w", "ell."]
+
+
+def test_a_stream_that_is_read_after_its_listener_closed_is_governed(govern):
+    with govern(NO_SECRET_OUT):
+        stream = crew_of(task(agent(Model("A SECRET."))), stream=True).kickoff()
+    with pytest.raises(KyvvuBlockedError):
+        next(iter(stream))
+
+
+@pytest.mark.parametrize("closes", [False, True])
+@pytest.mark.parametrize("method", ["kickoff_for_each_async", "akickoff_for_each"])
+def test_the_common_stream_of_several_inputs_releases_nothing_blocked(method, closes, govern):
+    listener, got = govern(NO_SECRET_OUT), []
+
+    async def read(answer, closes=False):
+        work = crew_of(task(agent(Model(answer))), stream=True)
+        stream = await getattr(work, method)([{"n": 1}, {"n": 2}])
+        if closes:
+            listener.close()
+        async for chunk in stream:
+            got.append(chunk.content)
+        return [each.raw for each in stream.results]
+
+    assert asyncio.run(read("Fine")) == ["Fine", "Fine"]
+    assert (set(got), len(listener.kinds("task.end"))) == ({"Fine"}, 2)
+    with pytest.raises(KyvvuBlockedError):
+        asyncio.run(read("A SECRET.", closes))
+    assert set(got) == {"Fine"}
+
+
+@pytest.mark.parametrize("form", ["flow", "output_pydantic", "output_json"])
+def test_json_escapes_hide_nothing_in_a_structured_answer(form, govern):
+    class Note(BaseModel):
+        text: str
+
+    class Noting(Flow):
+        @start()
+        def note(self):
+            return {"text": "Card:\n4111"}
+
+    work = Noting() if form == "flow" else crew(Model(r'{"text": "Card:\n4111"}'), **{form: Note})
+    with pytest.raises(KyvvuBlockedError):
+        govern(deny_text("input.outputs", r"\b4111\b")).kickoff(work)
 
 
 def test_a_blocked_answer_does_not_reach_the_after_kickoff_callbacks(govern):
