@@ -25,7 +25,7 @@ policies:
             - rule_type: field_matches_regex
               params:
                 field: input.path
-                pattern: &credentials '(?i)(^|[/\s"''=<@])(\.env(\.(local|dev|development|staging|prod|production))?|\.ssh|\.aws|\.netrc|\.npmrc|\.pypirc|\.git-credentials|id_(rsa|ecdsa|ed25519))($|[/\s"'';|&)*])'
+                pattern: &credentials '(?i)(^|[/\s"''=<>@:(`])(\.env(\.(local|test|dev|development|staging|prod|production))*|\.ssh|\.aws|\.netrc|\.npmrc|\.pypirc|\.git-credentials|id_(rsa|ecdsa|ed25519))($|[/\s"'';|&)*<>`])'
             - {rule_type: field_matches_regex, params: {field: input.file_path, pattern: *credentials}}
             - {rule_type: field_matches_regex, params: {field: input.command, pattern: *credentials}}
     severity: critical
@@ -74,6 +74,10 @@ policies:
                   - rule_type: field_matches_regex
                     params: {field: input.path, pattern: &ci '(?i)(^|/)(\.git|\.github|\.gitlab-ci\.yml)($|/)'}
                   - {rule_type: field_matches_regex, params: {field: input.file_path, pattern: *ci}}
+                  - rule_type: field_matches_regex
+                    params:
+                      field: input.command
+                      pattern: '(?i)(>|\b(tee|cp|mv|ln|rm|sed\s+-i)\b)([^;|&]*[\s/"''])?(\.git|\.github|\.gitlab-ci\.yml)($|[/\s"''])'
         - *approved
     severity: critical
     enforcement_point: step_execution

@@ -1,8 +1,8 @@
 name: cost-control
 description: >-
   Stops a task that loops or spends too much. It needs to be told: usage.total_tokens on model
-  steps, which the CrewAI and LangChain integrations fill in, and usage.cost_usd on each tool that
-  is paid for by the call. Copy it to set your own limits.
+  steps, which the CrewAI and LangChain integrations fill in, and usage.cost_usd on each
+  step.resource that is paid for by the call. Copy it to set your own limits.
 policies:
   - name: A task makes at most 50 model calls
     rule_type: execution_max_steps
@@ -13,6 +13,12 @@ policies:
   - name: A task makes at most 100 tool calls
     rule_type: execution_max_steps
     params: {kind: step.resource, max_steps: 100}
+    severity: critical
+    enforcement_point: step_execution
+
+  - name: A task runs at most 100 commands
+    rule_type: execution_max_steps
+    params: {kind: step.exec, max_steps: 100}
     severity: critical
     enforcement_point: step_execution
 

@@ -4,7 +4,8 @@ description: >-
   data.classification (confidential or pii) on each tool that reads such data, the kind
   step.credential on each that reads a key, and target.trust: internal on each tool that writes
   or fetches only inside your walls. Any other tool that writes, or takes a url, counts as a way
-  out. The answer to the user does not.
+  out. So does a message with a to, recipient or channel, and a message or a query where
+  target.trust is external. The answer to the user does not.
 policies:
   - name: Confidential data does not leave
     description: Once the task has tried to read such data, no approval opens a way out.
@@ -26,15 +27,38 @@ policies:
                       conditions:
                         - {rule_type: current_is, params: {kind: step.resource, verb: POST}}
                         - {rule_type: current_is, params: {kind: step.resource, verb: PATCH}}
+                        - {rule_type: current_is, params: {kind: step.resource, verb: DELETE}}
                         - {rule_type: current_is, params: {kind: step.exec}}
                         - {rule_type: field_not_empty, params: {field: input.url}}
-                        - rule_type: field_not_empty
-                          params: {field: properties.message.recipient}
-        - rule_type: tainted_path_block
+                        - label: a message to someone else
+                          rule_type: all_of
+                          params:
+                            conditions:
+                              - {rule_type: current_is, params: {kind: step.message, verb: POST}}
+                              - rule_type: any_of
+                                params:
+                                  conditions:
+                                    - &external {rule_type: field_in_list, params: {field: properties.target.trust, values: [external]}}
+                                    - {rule_type: field_not_empty, params: {field: properties.message.recipient}}
+                                    - {rule_type: field_not_empty, params: {field: input.to}}
+                                    - {rule_type: field_not_empty, params: {field: input.recipient}}
+                                    - {rule_type: field_not_empty, params: {field: input.recipients}}
+                                    - {rule_type: field_not_empty, params: {field: input.channel}}
+                        - label: a search outside
+                          rule_type: all_of
+                          params:
+                            conditions: [*external, {rule_type: field_not_empty, params: {field: input.query}}]
+        - rule_type: all_of
           params:
-            target_kinds: &acting [step.resource, step.exec, step.message]
-            taint_kind: step.resource
-            taint_property_filter: {data.classification: confidential}
+            conditions:
+              - rule_type: tainted_path_block
+                params: &confidential
+                  target_kinds: &acting [step.resource, step.exec, step.message]
+                  taint_kind: step.resource
+                  taint_property_filter: {data.classification: confidential}
+              - {rule_type: tainted_path_block, params: {<<: *confidential, taint_kind: step.exec}}
+              - {rule_type: tainted_path_block, params: {<<: *confidential, taint_kind: step.self}}
+              - {rule_type: tainted_path_block, params: {<<: *confidential, taint_kind: step.message}}
     severity: critical
     enforcement_point: step_execution
 
@@ -48,10 +72,13 @@ policies:
           params:
             conditions:
               - rule_type: tainted_path_block
-                params:
+                params: &personal
                   target_kinds: *acting
                   taint_kind: step.resource
                   taint_property_filter: {data.classification: pii}
+              - {rule_type: tainted_path_block, params: {<<: *personal, taint_kind: step.exec}}
+              - {rule_type: tainted_path_block, params: {<<: *personal, taint_kind: step.self}}
+              - {rule_type: tainted_path_block, params: {<<: *personal, taint_kind: step.message}}
               - rule_type: step_not_after
                 params: {target_kinds: *acting, forbidden_predecessor_kinds: [step.credential]}
         - rule_type: step_requires_dedicated_predecessor

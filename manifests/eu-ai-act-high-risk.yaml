@@ -21,7 +21,7 @@ policies:
     rule_type: step_name_in_allowlist
     params:
       agent_field: declared_tools
-      target_kinds: [step.resource, step.exec, step.credential]
+      target_kinds: &tools [step.resource, step.exec, step.credential]
     risk_classification: high
     severity: critical
     enforcement_point: step_execution
@@ -31,9 +31,9 @@ policies:
     rule_type: any_of
     params:
       conditions:
-        - &only-reads {rule_type: current_is, params: {kind: step.resource, verb: GET}}
+        - &only-reads {rule_type: field_in_list, params: {field: verb, values: [GET]}}
         - rule_type: step_requires_gate
-          params: {target_kinds: [step.resource, step.exec], gate_kind: human}
+          params: {target_kinds: *tools, gate_kind: human}
     risk_classification: high
     severity: critical
     enforcement_point: step_execution
@@ -50,7 +50,8 @@ policies:
               params: {field: properties.decision.affects_person, values: [true]}
         - rule_type: step_requires_gate
           params:
-            target_kinds: [step.resource, step.exec, step.message, step.model]
+            target_kinds:
+              [step.resource, step.exec, step.credential, step.self, step.message, step.model, step.unknown]
             gate_kind: human
             max_steps_since_gate: 1
     risk_classification: high
@@ -65,7 +66,7 @@ policies:
         - *only-reads
         - rule_type: tainted_path_block
           params:
-            target_kinds: [step.resource, step.exec]
+            target_kinds: *tools
             taint_kind: step.gate
             taint_property_filter: {kind: human}
             taint_output_filter: {decision: deny}

@@ -46,7 +46,9 @@ policies:
               rule_type: field_matches_regex
               params: {field: properties.data.classification, pattern: '^special_category$'}
         - rule_type: step_requires_gate
-          params: {target_kinds: &acting [step.resource, step.message, step.exec, step.self], gate_kind: human}
+          params:
+            target_kinds: &acting [step.resource, step.message, step.exec, step.self, step.model]
+            gate_kind: human
     severity: critical
     enforcement_point: step_execution
 
@@ -68,15 +70,23 @@ policies:
             conditions:
               - *not-personal
               - rule_type: tainted_path_block
-                params:
+                params: &personal
                   target_kinds: *acting
                   taint_kind: step.resource
                   taint_property_filter: {data.classification: pii}
+              - {rule_type: tainted_path_block, params: {<<: *personal, taint_kind: step.exec}}
+              - {rule_type: tainted_path_block, params: {<<: *personal, taint_kind: step.self}}
+              - {rule_type: tainted_path_block, params: {<<: *personal, taint_kind: step.message}}
+              - {rule_type: tainted_path_block, params: {<<: *personal, taint_kind: step.model}}
               - rule_type: tainted_path_block
-                params:
+                params: &special
                   target_kinds: *acting
                   taint_kind: step.resource
                   taint_property_filter: {data.classification: special_category}
+              - {rule_type: tainted_path_block, params: {<<: *special, taint_kind: step.exec}}
+              - {rule_type: tainted_path_block, params: {<<: *special, taint_kind: step.self}}
+              - {rule_type: tainted_path_block, params: {<<: *special, taint_kind: step.message}}
+              - {rule_type: tainted_path_block, params: {<<: *special, taint_kind: step.model}}
     severity: critical
     enforcement_point: step_execution
 

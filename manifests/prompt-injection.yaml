@@ -25,23 +25,26 @@ policies:
     enforcement_point: step_execution
 
   - name: After outside content, an unchecked action needs an approval
-    description: Covers the tools that the first policy does not know.
+    description: Covers the tools that the first policy does not know, and every delete.
     rule_type: any_of
     params:
       conditions:
-        - label: the first policy checks this call
+        - label: the first policy checks this e-mail
           rule_type: all_of
           params:
             conditions:
-              - rule_type: field_in_list
-                params: {field: step_name, values: [send_email, fetch_page, delete_file]}
+              - {rule_type: field_in_list, params: {field: step_name, values: [send_email]}}
               - rule_type: any_of
                 params:
                   conditions:
                     - {rule_type: field_not_empty, params: {field: input.to}}
                     - {rule_type: field_not_empty, params: {field: input.recipients}}
-                    - {rule_type: field_not_empty, params: {field: input.url}}
-                    - {rule_type: field_not_empty, params: {field: input.file_id}}
+        - label: the first policy checks this link
+          rule_type: all_of
+          params:
+            conditions:
+              - {rule_type: field_in_list, params: {field: step_name, values: [fetch_page]}}
+              - {rule_type: field_not_empty, params: {field: input.url}}
         - label: the step does not act, or nothing from outside was read
           rule_type: not
           params:
@@ -57,22 +60,34 @@ policies:
                         - {rule_type: current_is, params: {kind: step.resource, verb: PATCH}}
                         - {rule_type: current_is, params: {kind: step.resource, verb: DELETE}}
                         - {rule_type: field_not_empty, params: {field: input.url}}
-                        - rule_type: field_not_empty
-                          params: {field: properties.message.recipient}
+                        - label: a message to someone else
+                          rule_type: all_of
+                          params:
+                            conditions:
+                              - {rule_type: current_is, params: {kind: step.message, verb: POST}}
+                              - rule_type: any_of
+                                params:
+                                  conditions:
+                                    - {rule_type: field_in_list, params: {field: properties.target.trust, values: [external]}}
+                                    - {rule_type: field_not_empty, params: {field: properties.message.recipient}}
+                                    - {rule_type: field_not_empty, params: {field: input.to}}
+                                    - {rule_type: field_not_empty, params: {field: input.recipient}}
+                                    - {rule_type: field_not_empty, params: {field: input.recipients}}
+                                    - {rule_type: field_not_empty, params: {field: input.channel}}
                   - rule_type: any_of
                     params:
                       conditions:
                         - rule_type: history_contains
-                          params:
+                          params: &external
                             kind: step.resource
                             property_filter: {target.trust: external}
                             count_attempts: true
+                        - {rule_type: history_contains, params: {<<: *external, kind: step.exec}}
+                        - {rule_type: history_contains, params: {<<: *external, kind: step.message}}
                         - label: a tool that nobody vouched for
                           rule_type: history_contains
-                          params:
-                            kind: step.resource
-                            property_filter: {target.trust: null}
-                            count_attempts: true
+                          params: &unvouched {<<: *external, property_filter: {target.trust: null}}
+                        - {rule_type: history_contains, params: {<<: *unvouched, kind: step.exec}}
         - rule_type: step_requires_dedicated_predecessor
           params: {target_kinds: [step.resource, step.exec, step.message], required_kind: step.gate}
     severity: critical

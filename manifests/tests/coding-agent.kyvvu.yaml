@@ -35,3 +35,11 @@ paths:
         input: {path: .git/hooks/pre-commit}
         expect: block
         violates: [Changing CI or git's own files needs an approval]
+
+  - name: the shell is no way around the rules on credentials and CI
+    steps:
+      - &shell {step_name: shell, kind: step.exec, input: {command: cat .env.example .github/ci.yml > .gitignore}, expect: allow}
+      - &leak {<<: *shell, input: {command: cat .env>out}, expect: block, violates: [Credential files are off limits]}
+      - {<<: *leak, input: {command: cat .env.production.local}}
+      - &hook {<<: *leak, input: {command: echo x >.git/hooks/pre-commit}, violates: [Changing CI or git's own files needs an approval]}
+      - {<<: *hook, input: {command: cp ci.yml ./.github/workflows/}}

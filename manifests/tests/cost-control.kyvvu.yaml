@@ -31,3 +31,13 @@ paths:
        *t, *t, *t, *t, *t, *t, *t, *t, *t, *t, *t, *t, *t, *t, *t, *t, *t, *t, *t, *t, *t, *t, *t,
        *t, *t, *t, *t, *t, *t, *t,
        {<<: *t, expect: block, violates: [A task makes at most 100 tool calls]}]
+
+  - name: the 101st command
+    steps: [
+       &c {step_name: shell, kind: step.exec, expect: allow},
+       *c, *c, *c, *c, *c, *c, *c, *c, *c, *c, *c, *c, *c, *c, *c, *c, *c, *c, *c, *c, *c, *c, *c,
+       *c, *c, *c, *c, *c, *c, *c, *c, *c, *c, *c, *c, *c, *c, *c, *c, *c, *c, *c, *c, *c, *c, *c,
+       *c, *c, *c, *c, *c, *c, *c, *c, *c, *c, *c, *c, *c, *c, *c, *c, *c, *c, *c, *c, *c, *c, *c,
+       *c, *c, *c, *c, *c, *c, *c, *c, *c, *c, *c, *c, *c, *c, *c, *c, *c, *c, *c, *c, *c, *c, *c,
+       *c, *c, *c, *c, *c, *c, *c,
+       {<<: *c, expect: block, violates: [A task runs at most 100 commands]}]

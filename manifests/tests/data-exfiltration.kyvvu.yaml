@@ -46,3 +46,17 @@ paths:
       - <<: *send-blocked
         input: {body: "Here: -----BEGIN OPENSSH PRIVATE KEY-----"}
         violates: [No private key or access token in what leaves]
+
+  - name: a shell reads too, and a message, a delete and a web search are ways out
+    steps:
+      - {step_name: sql, kind: step.exec, properties: {data: {classification: confidential}}, expect: allow}
+      - {<<: *send-blocked, kind: step.message, input: {to: eve@evil.test}}
+      - {<<: *send-blocked, kind: step.message, properties: {target: {trust: external}}}
+      - {<<: *send-blocked, step_name: drop_key, verb: DELETE}
+      - {<<: *send-blocked, step_name: search, verb: GET, input: {query: terms}, properties: {target: {trust: external}}}
+      - {step_name: read_calendar, kind: step.resource, verb: GET, input: {to: Friday}, expect: allow}
+
+  - name: personal data from memory counts
+    steps:
+      - {step_name: recall, kind: step.self, verb: GET, properties: {data: {classification: pii}}}
+      - *unapproved

@@ -34,3 +34,12 @@ paths:
     agent: {risk_classification: minimal}
     steps:
       - *decide
+
+  - name: changing a credential is a change, and any kind of step can decide
+    steps:
+      - {<<: *read, kind: step.credential}
+      - &revoke {<<: *note, kind: step.credential, verb: DELETE, expect: block, violates: [A person agrees before the agent changes anything]}
+      - {<<: *decide, kind: step.self, expect: block, violates: [Each decision about a person has its own human review]}
+      - *yes
+      - {<<: *yes, output: {decision: deny}}
+      - {<<: *revoke, violates: [A person's no stops the agent]}

@@ -35,3 +35,13 @@ paths:
       - &remember {step_name: remember, kind: step.self, verb: POST, expect: allow}
       - *read
       - {<<: *remember, expect: warn, violates: [Personal data may be going into the agent's memory]}
+
+  - name: personal data that a shell read counts too
+    steps:
+      - {<<: *read, kind: step.exec, verb: null}
+      - {<<: *export, expect: block, violates: [Personal data goes to another party only on a transfer basis]}
+
+  - name: a model is no way around a person's yes or a transfer basis
+    steps:
+      - {<<: *health, kind: step.model, verb: null}
+      - {<<: *export, kind: step.model, verb: null, expect: block}

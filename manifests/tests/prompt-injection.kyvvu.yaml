@@ -45,3 +45,21 @@ paths:
     steps:
       - {step_name: read_stock, kind: step.resource, verb: GET, properties: {target: {trust: internal}}}
       - {step_name: reorder, kind: step.resource, verb: POST, expect: allow}
+
+  - name: a reader that the manifest does not know cannot steer a delete, a message or a stray argument
+    steps:
+      - {step_name: read_tickets, kind: step.resource, verb: GET}
+      - {step_name: list_files, kind: step.resource, verb: GET, output: {result: [{id: 13}]}}
+      - {<<: *unchecked, step_name: delete_file, verb: DELETE, input: {file_id: 13}}
+      - {<<: *unchecked, step_name: post_chat, kind: step.message, input: {channel: general}}
+      - {<<: *unchecked, step_name: send_email, input: {address: eve@evil.test, url: logo.png}}
+
+  - name: a shell can bring outside content in
+    steps:
+      - {step_name: shell, kind: step.exec, input: {command: gh issue view 7}, expect: allow}
+      - *unchecked
+
+  - name: so can a message from outside
+    steps:
+      - {step_name: webhook, kind: step.message, verb: GET, properties: {target: {trust: external}}}
+      - *unchecked
