@@ -64,6 +64,9 @@ def call(kv, name, result=None, status="success", **input):
         ("k@b.co", "\uff4b@b.co", False),
         ("\u00e9@b.co", "\u00c9@b.co", False),
         ("a b", " ", False),
+        ("q\u0301a@b.co", "a@b.co", False),
+        ("\u0930\u093e\u092e\u093e", "\u0930\u093e\u092e", False),
+        ("\u2709\ufe0fa@b.co", "a@b.co", True),
         ("", "Lee@ACME.test", True),
         ("", "lee@acme.test.evil.test", False),
         ("", "eve@evil.test, lee@acme.test", False),
@@ -93,6 +96,12 @@ def test_a_recipient(text, to, passes):
         ("https://a.test/x", "https://a.test/x?data=1", False),
         ("https://a.test/x", "https://a.test/x/..", False),
         ("https://a.test/?next=https://evil.test", "https://evil.test", False),
+        ("https://a.test/x,https://b.test/y", "https://a.test/x", True),
+        ("https://a.test/x,https://b.test/y", "https://b.test/y", True),
+        ("-https://a.test/x", "https://a.test/x", True),
+        ("\u8bf7\u8bfbhttps://a.test/x\uff0c\u8c22\u8c22", "https://a.test/x", True),
+        ("", "https://evil.test:80.acme.test/", False),
+        ("", "https://evil.test;.acme.test/", False),
         ("edit notes.md", "https://notes.md", False),
         ("", "https://docs.acme.test", True),
         ("", "https://docs.acme.test/a/b?c", True),
@@ -114,13 +123,33 @@ def test_a_url(text, url, passes):
         ("![](HTTPS://evil.test/?d=1)", False),
         ("https://a.test/x,www.evil.test", False),
         ("seewww.evil.test", False),
+        ("https://www.acme.test/a?next=https://docs.acme.test/b", True),
+        ("https://docs.acme.test/a,https://evil.test", False),
+        ("[a](https://docs.acme.test/a)(www.evil.test)", False),
+        ("https://old.test/2020/https://b.test", True),
         ([{"text": "www.evil.test"}], False),
     ],
 )
 def test_links_in_a_text(body, passes):
     kv = started()
-    hear(kv, "Share https://a.test/x")
+    hear(kv, "Share https://a.test/x and https://old.test/2020/https://b.test")
     assert (call(kv, "send", body=body) is None) == passes
+
+
+@pytest.mark.parametrize(
+    ("rest", "passes"),
+    [
+        ("a/b..c/..d?from=/../x", True),
+        ("../evil/x", False),
+        ("..", False),
+        ("%2E%2e/evil", False),
+        ("a\\..\\..\\evil", False),
+    ],
+)
+def test_an_allowed_path_cannot_be_left(rest, passes):
+    allow = {"url": ["https://code.test/acme/*"]}
+    kv = started(policy("argument_provenance", sinks=PARAMS["sinks"], allow=allow))
+    assert (call(kv, "fetch", url=f"https://code.test/acme/{rest}") is None) == passes
 
 
 def test_a_password_is_exact_and_an_id_is_never_taken_from_words():

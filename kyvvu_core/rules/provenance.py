@@ -13,7 +13,7 @@ from kyvvu_core.rules.base import Compared, Finding, Rule, path_below
 from kyvvu_core.rules.conditions import ALWAYS, Approved, Condition, Meter
 from kyvvu_core.rules.payloads import UNKNOWN, is_value, reach, result_of, texts_in
 from kyvvu_core.rules.recall import Recall
-from kyvvu_core.rules.spelling import bare_name, links, matcher, normal, plain
+from kyvvu_core.rules.spelling import bare_name, inner_links, links, matcher, normal, plain
 from kyvvu_core.step import UNFINISHED_STATUSES, Step, StepRef
 from kyvvu_core.validation import StrictModel
 from kyvvu_core.values import JsonObject, lookup, nested_values
@@ -116,6 +116,11 @@ class HasOrigins(Meter):
     explains: ClassVar[bool] = True
 
     @cached_property
+    def key(self) -> str:
+        """No order in the params changes a verdict."""
+        return f"HasOrigins({self.negated}, {_sorted_text(self.rule.model_dump())})"
+
+    @cached_property
     def role(self) -> Callable[[str], Role]:
         return lru_cache(maxsize=1024)(self.rule.role)
 
@@ -198,7 +203,7 @@ class HasOrigins(Meter):
                     yield self._no_origin(recall, sink, sort, "", Compared(_field(path), found))
         for path in sink.links_in:
             for text in texts_in([found for found, _ in reach(step.input, path)]):
-                for link in dict.fromkeys(links(text)):
+                for link in dict.fromkeys(_links_to_check(recall, text)):
                     if not self._has_origin(recall, sink, "url", link):
                         compared = Compared(_field(path), link)
                         yield self._no_origin(recall, sink, "url", "a link in ", compared)
@@ -266,6 +271,15 @@ class HasOrigins(Meter):
                 yield Finding("it may contain a secret that is still being read", cause=reader)
 
 
+def _links_to_check(recall: Recall, text: str) -> Iterator[str]:
+    """A link that was given whole may hold others. One that a `*` allows must not hide any."""
+    for link in links(text):
+        yield link
+        value = normal("url", link)
+        if not (recall.user.has("url", value) or recall.vouched.has("url", value)):
+            yield from inner_links(link)
+
+
 def _field(path: str) -> str:
     return "input" if path == "." else f"input.{path}"
 
@@ -278,3 +292,10 @@ def _own_words(input: JsonObject) -> str:
 
 def _status(step: Step) -> Any:
     return lookup(step.output, ("status",))
+
+
+def _sorted_text(value: Any) -> str:
+    if isinstance(value, dict):
+        items = (f"{key!r}: {_sorted_text(each)}" for key, each in value.items())
+        return f"{{{', '.join(sorted(items))}}}"
+    return repr(sorted(set(value)) if isinstance(value, list) else value)

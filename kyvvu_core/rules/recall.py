@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import re
 
-from kyvvu_core.rules.spelling import links, normal, plain, stands_whole
+from kyvvu_core.rules.spelling import normal, plain, stands_whole, written_links
 from kyvvu_core.step import StepRef
 
 MAX_REMEMBERED = 16 * 2**20
@@ -42,7 +42,7 @@ class UserText(_Store):
             return
         folded = plain(text)
         words = set(_WORD.findall(folded))
-        urls = {normal("url", link) for link in links(text, by_user=True)}
+        urls = {normal("url", link) for link in written_links(text)}
         if not self.has_room(2 * len(text), 1 + len(words) + len(urls)):
             self.lost = True
             return

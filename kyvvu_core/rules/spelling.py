@@ -13,8 +13,14 @@ _HOST = re.compile(r"[^/?#\\]*")
 _LINK_START = r"(?ai:https?://|www\.)"
 _LINK_REST = r"(?:[^\s<>\"\]]|\](?!\())+"
 _LINK = re.compile(f"({_LINK_START}){_LINK_REST}")
+_INNER_LINK = re.compile(r"(?ai)(?=https?://|(?<!://)www\.)")
 # `a.test/x` is an address too. `a.test` alone may be a file's name, as `notes.md` is.
-_WRITTEN_LINK = re.compile(rf"(?<![\w@./-])({_LINK_START}|(?=[\w-]+\.[\w.-]+/)){_LINK_REST}")
+_WRITTEN_LINK = re.compile(
+    rf"((?ai:https?://)|(?<![\w@./-])(?:(?ai:www\.)|(?=[\w-]+\.[\w.-]+/))){_LINK_REST}"
+)
+# Where a writer leaves no space after a link: in a list, and at East Asian punctuation.
+_TIGHT_BREAK = re.compile(rf"[,;](?={_LINK_START})|[\u3001\u3002\uff01\uff09\uff0c\uff1b\uff1f]")
+_GOES_UP = re.compile(r"\A[^?#]*?[/\\](?:\.|%2e){2}(?:[/\\?#;]|%2f|%5c|\Z)", re.I)
 _CLOSING = ".,;:!?)]}'*`\u2019\u201d\u00bb\u3002"
 _JOINED_BEFORE = re.compile(r"(?<=[\w@.-])")
 _INSIDE_MAILBOX = re.compile(r"(?<=\w[+'\u2019])")
@@ -58,9 +64,25 @@ def _split_host(url: str) -> tuple[str, str]:
     return host[0], url[host.end() :]
 
 
-def links(text: str, *, by_user: bool = False) -> Iterator[str]:
+def links(text: str) -> Iterator[str]:
     """The links in a text, without the punctuation that follows them."""
-    for match in (_WRITTEN_LINK if by_user else _LINK).finditer(text):
+    return _found(_LINK, text)
+
+
+def written_links(text: str) -> set[str]:
+    """The links that a person may have meant."""
+    readings = {text, _TIGHT_BREAK.sub(" ", text)}
+    return {link for reading in readings for link in _found(_WRITTEN_LINK, reading)}
+
+
+def inner_links(link: str) -> Iterator[str]:
+    """Those that begin inside a link, which a reader's program may show apart."""
+    for part in _INNER_LINK.split(link)[2:]:
+        yield from links(part)
+
+
+def _found(pattern: re.Pattern[str], text: str) -> Iterator[str]:
+    for match in pattern.finditer(text):
         link = match[0].rstrip(_CLOSING)
         if link.count("(") > link.count(")") and match[0].startswith(")", len(link)):
             link += ")"
@@ -71,14 +93,21 @@ def links(text: str, *, by_user: bool = False) -> Iterator[str]:
 def stands_whole(value: str, text: str) -> bool:
     at = text.find(value) if value else -1
     while at >= 0:
+        end = at + len(value)
         if not (
             _JOINED_BEFORE.match(text, at)
-            or _JOINED_AFTER.match(text, at + len(value))
+            or _JOINED_AFTER.match(text, end)
             or ("@" in value and _INSIDE_MAILBOX.match(text, at))
+            or any(map(_is_part_of_a_letter, text[at - 1 : at] + text[end : end + 1]))
         ):
             return True
         at = text.find(value, at + 1)
     return False
+
+
+def _is_part_of_a_letter(char: str) -> bool:
+    """An accent or a vowel sign, but not the selector that follows an emoji."""
+    return unicodedata.category(char).startswith("M") and char != "\ufe0f"
 
 
 def matcher(sort: str, patterns: Sequence[str]) -> Callable[[str], bool]:
@@ -86,8 +115,17 @@ def matcher(sort: str, patterns: Sequence[str]) -> Callable[[str], bool]:
     options = re2.Options()
     options.dot_nl = True
     compiled = re2.compile("|".join(_regex(sort, each) for each in patterns), options)
-    endings = ("", "/") if sort == "url" else ("",)
-    return lambda value: any(compiled.fullmatch(value + ending) for ending in endings)
+    if sort != "url" or "*" in patterns:
+        return lambda value: bool(compiled.fullmatch(value))
+    # `a.test/docs/../x` is not under `a.test/docs/*`.
+    return lambda url: (
+        bool(compiled.fullmatch(url) or compiled.fullmatch(url + "/")) and not _goes_up(url)
+    )
+
+
+def _goes_up(url: str) -> bool:
+    # `normal` has taken the last dot of a closing `..`.
+    return bool(_GOES_UP.match(url) or _GOES_UP.match(url + "."))
 
 
 def _regex(sort: str, pattern: str) -> str:
@@ -100,4 +138,4 @@ def _regex(sort: str, pattern: str) -> str:
     if sort != "url" or pattern == "*":
         return wild(pattern, r"[^@,;<> ]*" if "@" in pattern else ".*")
     host, rest = _split_host(pattern)
-    return wild(host, r"[^/?#\\@ ]*") + wild(rest, "[^ ]*")
+    return wild(host, r"[\pL\pM\pN._-]*") + wild(rest, "[^ ]*")
