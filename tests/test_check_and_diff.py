@@ -75,6 +75,7 @@ def outline(report):
 def test_each_policy_of_a_bundled_manifest_fires_on_its_saved_path(name):
     result = kyvvu("check", name, "--json", "--save", "paths")
     assert result.exit_code == 0
+    assert not any(each["unknown"] for each in json.loads(result.stdout)["policies"])
     fired = set()
     for file in Path("paths").iterdir():
         last = try_json("-m", name, "--steps", file)["decisions"][-1]
@@ -308,3 +309,34 @@ def test_many_patterns_on_many_fields_do_not_multiply():
 
     report = diff(denying(100), denying(99))
     assert (outline(report), report["unknown"]) == ([("looser", 1)], [])
+
+
+def origins(sort="email", **params):
+    return policy("argument_provenance", **{"sinks": {"send": {"args": {"to": sort}}}, **params})
+
+
+@pytest.mark.parametrize(
+    "wrap", [dict, lambda each: forbid(rule(each["rule_type"], **each["params"]))]
+)
+def test_the_order_of_provenance_params_is_no_change(wrap):
+    old = origins(sinks={"a": {}, "b": {"args": {"x": "u", "y": "v"}}}, untrusted=["i", "j"])
+    new = origins(sinks={"b": {"args": {"y": "v", "x": "u"}}, "a": {}}, untrusted=["j", "i"])
+    assert diff([wrap(old)], [wrap(new)])["result"] == "same"
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        (hours(9, 17, "America/New_York"), hours(15, 23, "Europe/Paris")),
+        (origins(allow={"email": ["*@a.test"]}), origins(allow={"email": ["a@a.test"]})),
+        (origins(), origins("password")),
+    ],
+)
+def test_a_narrow_difference_is_found(old, new):
+    assert diff([old], [new])["result"] == "different"
+
+
+def test_strict_does_not_pass_a_remark_that_is_unknown():
+    spellings = [deny_text("input.a", pattern, name=pattern) for pattern in ("a|b", "b|a")]
+    assert check(*spellings)["result"] == "passed"
+    assert check(*spellings, options=["--strict"], exits=3)["result"] == "unknown"

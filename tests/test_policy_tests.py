@@ -160,3 +160,10 @@ def test_the_offline_client_records_a_path_to_assert_on(monkeypatch):
             wrong()
     assert not Path("log.jsonl").exists()
     assert not list(Path("home").iterdir())
+
+
+def test_a_path_that_expects_nothing_fails():
+    write_yaml("steps.yaml", "steps: [{step_name: run, kind: step.exec, expect: }]")
+    result = kyvvu("test", "steps.yaml")
+    assert result.exit_code == 1
+    assert "steps.yaml:1: steps.yaml: no step has `expect` or `violates`" in result.stdout

@@ -93,16 +93,33 @@ def test_an_unchanged_policy_keeps_its_recorded_answer():
     assert (result.exit_code, "settled nothing" in result.stderr) == (3, True)
 
 
-def test_tools_and_the_root_are_unknown_until_they_are_given():
+def test_the_tools_and_the_root_are_those_on_record_at_each_step():
     listed = policy(
         "step_name_in_allowlist", "p", agent_field="declared_tools", target_kinds=["step.exec"]
     )
     inside = policy("path_within_root", "p", field="properties.file")
-    record(recorder(ONE_MODEL), "t", ("step.exec", {"properties": {"file": "/srv/a"}}))
-    assert replay(listed) == replay(inside) == [("p", "allow", "unknown", 1)]
-    assert replay(listed, options=["--tools", "a, exec"]) == []
-    assert replay(inside, options=["--project-root", "/srv"]) == []
-    assert replay(inside, options=["--project-root", "/app"]) == [("p", "allow", "block", 1)]
+    run = ("step.exec", {"properties": {"file": "/srv/a"}})
+    kv = recorder(ONE_MODEL, declared_tools=["exec"], project_root="/srv")
+    record(kv, "a", run)
+    assert replay(listed) == replay(inside) == []
+    with kv.task("b"):
+        kv.add_step("step.exec", "exec")
+        kv.set_declared_tools(["other"])
+        kv.add_step("step.exec", "exec")
+        kv.add_step("step.exec", "exec")
+    assert replay(listed) == [("p", "allow", "block", 2)]
+    record(recorder(ONE_MODEL, project_root="/app"), "c", run)
+    record(recorder(ONE_MODEL), "d", run)
+    assert replay(inside) == [("p", "allow", "block", 2)]
+
+
+def test_a_block_for_a_link_on_disk_does_not_flip(tmp_path):
+    inside = policy("path_within_root", "p", field="properties.file")
+    (tmp_path / "out").symlink_to(tmp_path.parent)
+    kv = recorder(inside, project_root=str(tmp_path))
+    record(kv, "t", ("step.exec", {"properties": {"file": "out/a"}}))
+    assert replay(inside) == []
+    assert replay(ONE_MODEL) == [("p", "block", "allow", 1)]
 
 
 def test_the_class_and_environment_are_the_tasks_own():
@@ -189,7 +206,7 @@ def test_a_verdict_is_the_live_engines_or_unknown(payloads, monkeypatch):
             continue
         told.clear()
         reader = open_reader("j.db")
-        run = Replay(new, [Loaded(load_policies((), old))], ["run"])
+        run = Replay(new, [Loaded(load_policies((), old))])
         run.add_task("tester", task_id, reader.events(reader.task(task_id)))
         for seq, (before, after) in actions.items():
             assert told.get(seq, before) in (after, "unknown"), (seed, seq)

@@ -16,7 +16,7 @@ from kyvvu_core.analysis.search import Roles
 from kyvvu_core.analysis.witness import Witness
 from kyvvu_core.engine import REGISTRATION, Action
 from kyvvu_core.manifest import Policy
-from kyvvu_core.rules.conditions import AllOf, AnyOf, Condition
+from kyvvu_core.rules.conditions import AllOf, AnyOf, Atom, Condition
 from kyvvu_core.trial.loaded import Loaded
 
 _STERNNESS = list(Action)
@@ -109,4 +109,4 @@ def meaning(policy: Policy) -> Hashable:
 def _unordered(condition: Condition) -> Hashable:
     if isinstance(condition, (AllOf, AnyOf)):
         return type(condition), frozenset(map(_unordered, condition.parts))
-    return repr(condition)
+    return condition.key if isinstance(condition, Atom) else repr(condition)

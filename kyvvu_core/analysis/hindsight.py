@@ -8,6 +8,7 @@ that such an answer could have moved.
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterable
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from kyvvu_core.behavior import Pair
@@ -32,7 +33,13 @@ class KnownAgent(NamedTuple):
     context: Context
     has_scope: bool
     """The risk class and the environment."""
-    has_tools: bool
+
+
+class Reach(NamedTuple):
+    """What an agent may use. It can change within a task."""
+
+    tools: frozenset[str]
+    project_root: str | None
 
 
 class Judged(NamedTuple):
@@ -85,29 +92,23 @@ class PastPlan(Plan):
         changed: int = facts & masks[0] | masks[1]
         return changed
 
-    def about_the_agent(self, step: Step) -> tuple[int, int]:
+    def about_the_agent(self, step: Step, reach: Reach | None) -> tuple[int, int]:
         """The facts of the context tests, and the meters that this step leaves unknown."""
-        key = (step.step_name, step.at // 900, step.withheld)
+        key = (step.step_name, step.at // 900, step.withheld, reach)
         asked = self._asked.get(key)
         if asked is None:
-            shown = [each for each in self.context_tests if _is_shown(each[0], step)]
-            hidden = sum(bit for test, bit in self.context_tests if not _is_shown(test, step))
-            facts = self._answers(self.name_tests, step) | self.program.unknown(hidden)
+            context, has_scope = self.agent
+            if reach:
+                context = replace(context, **reach._asdict())
+            knows = {DuringHours: True, ClassifiedAs: has_scope, Declared: bool(reach)}
+            named = [each for each in self.name_tests if knows.get(type(each[0]))]
+            shown = [each for each in self.context_tests if reach and _is_shown(each[0], step)]
+            hidden = _bits(self.name_tests + self.context_tests) & ~_bits(named + shown)
+            facts = self._ask(named, step, context) | self.program.unknown(hidden)
             blinded = sum(1 << index for index, meter in self.meters if _blinds(step, meter))
-            asked = self._asked.keep(key, (facts, shown, blinded))
-        facts, shown, blinded = asked
-        return (facts | self._answers(shown, step) if shown else facts), blinded
-
-    def _answers(self, tests: list[tuple[ContextTest, int]], step: Step) -> int:
-        context, has_scope, has_tools = self.agent
-        knows = {DuringHours: True, ClassifiedAs: has_scope, Declared: has_tools}
-        facts = self._ask(tests, step, context)
-        for test, bit in tests:
-            # With no root, only a step that names no path passes, and it would under any root.
-            is_settled = type(test) is InsideRoot and (context.project_root or facts & bit)
-            if not (is_settled or knows.get(type(test))):
-                facts |= self.program.unknown(bit)
-        return facts
+            asked = self._asked.keep(key, (facts, shown, context, blinded))
+        facts, shown, context, blinded = asked
+        return (facts | self._ask(shown, step, context) if shown else facts), blinded
 
     def _ways(self, facts: int, admitting: bool) -> dict[int, list[Transitions | None] | None]:
         """For each machine that watches an unknown answer, its move under each of the answers.
@@ -148,6 +149,10 @@ class PastPlan(Plan):
         return found
 
 
+def _bits(tests: list[tuple[ContextTest, int]]) -> int:
+    return sum(bit for _, bit in tests)
+
+
 def _is_shown(test: ContextTest, step: Step) -> bool:
     return isinstance(test, InsideRoot) and step.knows(test.path)
 
@@ -161,6 +166,8 @@ def _blinds(step: Step, meter: Meter) -> bool:
 class PastState(State):
     def __init__(self, program: PastProgram) -> None:
         super().__init__(program)
+        self.reach: Reach | None = None
+        """As it was last recorded."""
         self.possible: dict[int, set[Any]] = {}
         """For each machine that may be in several states, those states."""
         self.lost = 0
@@ -169,7 +176,7 @@ class PastState(State):
         """For a step in flight, the machines that it may or may not put in doubt."""
 
     def judge_past(self, plan: PastPlan, step: Step, facts: int, approved: bool = False) -> Judged:
-        about, blinded = plan.about_the_agent(step)
+        about, blinded = plan.about_the_agent(step, self.reach)
         unknown = self.lost | blinded
         for index, states in self.possible.items():
             machine: Any = self.program.atoms[index]
@@ -186,7 +193,7 @@ class PastState(State):
         key = facts & plan.admission_key
         ways = plan.admission_ways[key]
         if plan.meters and step.withheld:
-            self.lost |= plan.about_the_agent(step)[1]
+            self.lost |= plan.about_the_agent(step, self.reach)[1]
         if not ways and not self.possible:
             return self.admit(plan, step, facts)
         before = self.values.copy()
@@ -200,7 +207,7 @@ class PastState(State):
         ways = plan.completion_ways[key]
         self.wavering.pop(step.seq, None)
         if plan.meters and step.withheld:
-            self.lost |= plan.about_the_agent(step)[1]
+            self.lost |= plan.about_the_agent(step, self.reach)[1]
         if not ways and not self.possible:
             return self.complete(plan, step, facts)
         before = self.values.copy()

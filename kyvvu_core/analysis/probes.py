@@ -49,8 +49,11 @@ def _calls(rule: ArgumentProvenance) -> Iterator[Settings]:
     for name, sink in rule.sinks.items():
         for path, sort in [*sink.args.items(), *((each, "url") for each in sink.links_in)]:
             sorts.add(sort)
-            allowed = [each.replace("*", "a") for each in rule.allow.get(sort, ())]
-            for value in (_stranger(sort), *allowed):
+            patterns = rule.allow.get(sort, ())
+            allowed = [each.replace("*", star) for each in patterns for star in ("a", "other")]
+            # A password alone keeps its case.
+            respelled = [_stranger(sort).upper()] * (sort == "password")
+            for value in (_stranger(sort), *allowed, *respelled):
                 yield _call(name, "input.value" if path == "." else f"input.{path}", value)
         yield _call(name)
         if rule.secrets:

@@ -101,6 +101,8 @@ class Analyst:
             stoppers = [p for p in roles.blockers if self.judges(p, ("task.start", None))]
             if missing := [policy for policy in stoppers if policy not in tracked]:
                 return missing
+        if question.dead_end and all(graph.can_always_end() for graph in wide):
+            return Answer("never")
         found = _shortest(question, wide, wide)
         if not found:
             return Answer("never")
@@ -117,7 +119,7 @@ class Analyst:
         self, question: Question, tracked: list[Policy], found: Found, least: int
     ) -> Answer | list[Policy]:
         roles = question.roles
-        reason = f"a path of {len(found.path):,} steps was found, but the engine did not confirm it"
+        reason = f"the engine did not confirm a path of length {len(found.path):,}"
         unconfirmed = Answer("unknown", reason=reason, was_refuted=True)
         written = self._writer.steps_file(found.graph.context, found.path)
         try:

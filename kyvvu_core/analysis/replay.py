@@ -4,11 +4,18 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from kyvvu_core.analysis.diff import meaning
-from kyvvu_core.analysis.hindsight import Judged, KnownAgent, PastPlan, PastProgram, PastState
+from kyvvu_core.analysis.hindsight import (
+    Judged,
+    KnownAgent,
+    PastPlan,
+    PastProgram,
+    PastState,
+    Reach,
+)
 from kyvvu_core.analysis.questions import blocks
 from kyvvu_core.behavior import Environment, RiskClassification
 from kyvvu_core.journal.store import Events
@@ -46,20 +53,12 @@ class Replay:
     A policy that is the same in `new` keeps its recorded answer, where it could not be asked again.
     """
 
-    def __init__(
-        self,
-        new: Loaded,
-        old: Iterable[Loaded] = (),
-        tools: Iterable[str] | None = None,
-        project_root: str | None = None,
-    ) -> None:
+    def __init__(self, new: Loaded, old: Iterable[Loaded] = ()) -> None:
         self.policies = new.policies
         self.tasks = self.steps = self.flipped = self.unknown = 0
         self.groups: dict[tuple[str, str, str], Group] = {}
         self.policy_sets: set[str] = set()
         """The digests of those under which the steps were recorded."""
-        self._has_tools = tools is not None
-        self._context = Context("", tools=frozenset(tools or ()), project_root=project_root)
         self._named = {policy.entry.agent_id for policy in self.policies}
         self._programs: dict[KnownAgent, PastProgram] = {}
         self._kept = {policies_digest(each.policies): _kept(each, new) for each in (*old, new)}
@@ -78,6 +77,9 @@ class Replay:
                 state = PastState(program)
             plan = program.plan(step.pair)
             if event.admits or not event.completes:
+                if step.meta and (known := step.meta.get("kyvvu.context")) is not None:
+                    tools = frozenset(known.get("declared_tools", ()))
+                    state.reach = Reach(tools, known.get("project_root"))
                 facts = plan.read(step, None)
                 assert step.decision
                 # An approval's note, or a step that could not be judged at all, has no policy set.
@@ -86,7 +88,7 @@ class Replay:
                     self.policy_sets.add(step.decision["policy_set"])
                     judged = _judge(state, plan, step, facts)
                     if judged.surely or judged.perhaps or "action" in step.decision:
-                        for key in set(self._changes(judged, step.decision)):
+                        for key in set(self._changes(judged, step.decision, step.approved)):
                             example = Example(task_id, agent_id, step.seq or None, step.step_name)
                             self._count(key, example, is_new_task=key not in counted)
                             counted.add(key)
@@ -101,25 +103,28 @@ class Replay:
             for key in ("risk_classification", "environment")
         )
         has_scope = risk in list(RiskClassification) and environment in list(Environment)
-        context = replace(
-            self._context,
+        context = Context(
             agent_id=agent_id if agent_id in self._named else "",
             # Every policy applies to an unclassified agent in qa.
             environment=str(environment) if has_scope else "qa",
             risk_classification=str(risk) if has_scope else "unclassified",
         )
-        agent = KnownAgent(context, has_scope, self._has_tools)
+        agent = KnownAgent(context, has_scope)
         if agent not in self._programs:
             self._programs[agent] = PastProgram(self.policies, agent)
         return self._programs[agent]
 
-    def _changes(self, judged: Judged, decision: JsonObject) -> list[tuple[str, str, str]]:
+    def _changes(
+        self, judged: Judged, decision: JsonObject, approved: bool
+    ) -> list[tuple[str, str, str]]:
         """For each policy that explains a change: its name, the old action and the new one."""
         old, recorded = decision.get("action", "allow"), decision.get("violated", ())
         surely, perhaps = judged
-        if perhaps and (kept := self._kept.get(decision["policy_set"])):
+        if (perhaps or recorded) and (kept := self._kept.get(decision["policy_set"])):
             names = [each["name"] for each in recorded]
-            surely |= {policy for policy in perhaps if kept.get(policy) in names}
+            # The live run saw more, such as links on disk. Only an approval may no longer apply.
+            same = perhaps if approved else kept
+            surely |= {policy for policy in same if kept.get(policy) in names}
             perhaps = perhaps.difference(kept)
         new = _action(surely)
         if perhaps and new != "block" and (new == "allow" or _action(perhaps) == "block"):

@@ -225,6 +225,11 @@ class Graph:
                 came_by[new] = (node, taken)
                 yield new
 
+    def can_always_end(self) -> bool:
+        """Whether some `task.end` is let through in every state."""
+        ends = (each for each in self.alphabet.letters if each.step.kind == "task.end")
+        return any(runs.passes(0, 0) for _, _, runs, _ in (each.formulas for each in ends))
+
     def can_end(self, node: Node) -> bool:
         """Whether any steps lead from this state to a `task.end` that is let through."""
         if node not in self._can_end:

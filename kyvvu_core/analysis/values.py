@@ -37,10 +37,11 @@ NAME, DECLARED, TIME = ("step_name",), ("declared",), ("at",)
 STATUS = ("output", "status")
 DEFAULT_NAME = "some_step"
 NOON = datetime(2030, 1, 7, 12, tzinfo=timezone.utc).timestamp()
-# A winter day and a summer day. Zones differ by quarters of an hour.
+# Winter, summer, and two days when only some countries have changed their clocks.
+# Zones differ by quarters of an hour.
 _TIMES = [
     NOON + day * 86_400 + quarter * 900
-    for day in (0, 182)
+    for day in (0, 182, 70, 295)
     for quarter in sorted(range(96), key=lambda each: each % 4 > 0)
 ]
 _CLOSED = (OneOf, InList, NotEmpty, HostAllowed)

@@ -71,6 +71,8 @@ class Suite:
             for index, each in enumerate(decisions)
             if (text := "; ".join(self._surprises(each)))
         ]
+        if all(step.expect is None and step.violates is None for step in case.path.steps):
+            failures = [self._failure(case, (), "no step has `expect` or `violates` to check")]
         return Outcome(failures, frozenset().union(*(each.violated for each in decisions)))
 
     def _failure(self, case: Case, place: Place, text: str) -> str:

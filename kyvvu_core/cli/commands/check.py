@@ -62,7 +62,11 @@ def check(
         remarks = sum(bool(f.stops_every) + bool(f.covered_by) + bool(f.dead_end) for f in findings)
         remarks += sum(bool(b.after_a_block and b.after_a_block.witness) for b in holes)
         failed = "never" in fired or "found" in breached or (strict and remarks)
-        result = "failed" if failed else "unknown" if "unknown" in fired + breached else "passed"
+        doubts = any(f.unsettled for f in findings) or any(
+            b.after_a_block and b.after_a_block.result == "unknown" for b in holes
+        )
+        is_open = "unknown" in fired + breached or (strict and doubts)
+        result = "failed" if failed else "unknown" if is_open else "passed"
         skipped = [policy.name for policy in loaded.at(REGISTRATION)]
         if as_json:
             print_json(

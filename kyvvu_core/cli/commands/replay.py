@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from typing import Annotated
 
 import typer
@@ -37,10 +36,6 @@ def replay(
         list[str] | None,
         typer.Option(help="The manifest that was in force (repeatable). It settles unknowns."),
     ] = None,
-    tools: Annotated[
-        str | None, typer.Option(help="The agent's declared tools, separated by commas.")
-    ] = None,
-    project_root: Annotated[str | None, typer.Option(help="The agent's project root.")] = None,
     agent: Agent = None,
     since: Since = None,
     until: Until = None,
@@ -53,9 +48,7 @@ def replay(
     """
     with errors_as_exit(CANNOT_RUN):
         in_force = Loaded.from_files(old or BASELINE)
-        declared = None if tools is None else [name.strip() for name in tools.split(",")]
-        root = project_root and os.path.abspath(os.path.expanduser(project_root))
-        run = Replay(Loaded.from_files(manifest), [in_force], declared, root)
+        run = Replay(Loaded.from_files(manifest), [in_force])
         reader = open_reader(log_location)
         wanted = TaskFilter(agent, None, since, until)
         total = reader.count() if wanted == TaskFilter() else None
@@ -92,6 +85,6 @@ def _print(run: Replay, groups: list[Group]) -> None:
     )
     if run.unknown:
         say(
-            "An unknown verdict needs something that the journal does not hold. --old, --tools "
-            'and --project-root may settle it, and log_payloads="full" stores the values.'
+            "An unknown verdict needs something that the journal does not hold. --old may "
+            'settle it, and log_payloads="full" stores the values.'
         )
