@@ -14,7 +14,6 @@ import orjson
 from kyvvu_core.agent import Agent
 from kyvvu_core.approval import Approval, Call
 from kyvvu_core.asking import ApprovalRequest, Decision, ask, ask_async, is_asking
-from kyvvu_core.capture import captured
 from kyvvu_core.describe import approval_note, error_details, refuse_if_arguments_changed
 from kyvvu_core.errors import KyvvuBlockedError, KyvvuWarning
 from kyvvu_core.hooks import Hooks, notify
@@ -141,20 +140,8 @@ class Desk:
         force: bool = False,
         hold: bool = False,
     ) -> None:
-        context, source = self.context(), self._agent.context
-        if task.context_on_record is not source:
-            # So that a replay knows what the rules knew.
-            known = {
-                "declared_tools": sorted(context.tools | source.tools),
-                "project_root": context.project_root,
-            }
-            step.meta = {
-                **(step.meta or {}),
-                "kyvvu.context": captured({key: value for key, value in known.items() if value}),
-            }
         try:
-            task.begin(step, context, self.stored, output=output, force=force, hold=hold)
-            task.context_on_record = source
+            task.begin(step, self.context(), self.stored, output=output, force=force, hold=hold)
         except KyvvuBlockedError as block:
             notify(self._block_listeners, task_id=task.id, exc=block)
             raise

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from kyvvu_core.behavior import Pair, RiskClassification
+from kyvvu_core.capture import captured
 from kyvvu_core.values import JsonObject, Path, deep_merge, lookup
 
 if TYPE_CHECKING:
@@ -105,6 +106,11 @@ class Context:
     project_root: str | None = None
     resolve_links: Callable[[str], str] | None = None
     """Follows links on disk. The engine itself does no I/O."""
+
+    def as_json(self) -> JsonObject:
+        """What a replay needs of it, and finds nowhere else on record."""
+        known = {"declared_tools": sorted(self.tools), "project_root": self.project_root}
+        return {key: captured(value) for key, value in known.items() if value}
 
 
 def risk_class(value: object) -> str:

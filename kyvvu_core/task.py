@@ -60,7 +60,7 @@ class Task:
         self.agent_id = agent_id
         self.closed_by: str | None = None
         self.in_flight: dict[int, Step] = {}
-        self.context_on_record: Context | None = None
+        self._context_on_record: Context | None = None
         self._governor = governor
         self._journal = governor.journal
         self._log = log
@@ -230,6 +230,8 @@ class Task:
             block.result.action_id = step.action_id or f"{self.id}:{step.seq}"
             output = blocked_output(step.kind, str(block))
         step.output = output
+        if context is not self._context_on_record and context != self._context_on_record:
+            step.meta = {**(step.meta or {}), "kyvvu.context": context.as_json()}
         if not step.seq:
             self._store(Event.NOTE, step, plan, facts)
             done.append(step)
@@ -251,6 +253,7 @@ class Task:
             done.append(step)
             for finished in done:
                 self._publish(finished)
+        self._context_on_record = context
         if is_boundary or step.action_id or self._approvals.waiting:
             self._admitted(step, spends=block is None)
         return block
@@ -342,6 +345,8 @@ class Task:
         found = False
         for event, step in self._log.read_new(self.in_flight):
             found, step.task = True, self
+            if step.meta and "kyvvu.context" in step.meta:
+                self._context_on_record = None
             _replay(self._state, self.in_flight, event, step)
             if event.admits:
                 self._admitted(step, spends=False)

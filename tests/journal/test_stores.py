@@ -329,3 +329,14 @@ def test_while_an_async_step_is_being_stored_it_can_be_neither_changed_nor_lost(
 
     kv.add_step("step.exec", task_id=asyncio.run(main()))
     assert not sent
+
+
+def test_clients_with_different_tools_each_put_their_own_on_record(store):
+    first, second = (client(TWO_CALLS, log_location=store, declared_tools=[name]) for name in "ab")
+    second.resume_task(first.start_task())
+    for kv in (second, first, first):
+        kv.add_step("step.exec")
+    found = [
+        each["meta"].get("kyvvu.context", {}).get("declared_tools") for each in exported(store)
+    ]
+    assert found == [["a"], ["b"], ["a"], None]
