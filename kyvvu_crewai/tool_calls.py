@@ -16,6 +16,7 @@ from crewai.tools.base_tool import BaseTool, Tool
 from crewai.tools.structured_tool import CrewStructuredTool
 from crewai.tools.tool_failure import ToolFailure
 from crewai.utilities.string_utils import sanitize_tool_name
+from pydantic import BaseModel
 
 from kyvvu_core import KyvvuBlockedError, captured
 from kyvvu_crewai.errors import Stop
@@ -31,7 +32,7 @@ from kyvvu_crewai.kickoff import (
     speaker,
 )
 from kyvvu_crewai.run import Action, Run
-from kyvvu_crewai.wiring import Invocation, around, hook
+from kyvvu_crewai.wiring import Invocation, around, definer, hook
 
 Labels = tuple[str, str, str]
 """A step's event, and its default kind and verb."""
@@ -149,13 +150,21 @@ def _body(tool: Any) -> object:
 
 def _as_validated(tool: Any, arguments: dict[str, Any]) -> dict[str, Any]:
     """Coerced, with defaults, without unknown keys. If that fails here, it fails in CrewAI."""
-    schema = getattr(tool, "args_schema", None)
-    if schema is None or not schema.__pydantic_fields__:
-        return arguments
     try:
-        return {**schema.model_validate(arguments).model_dump()}
+        validate, dump = _validation(tool.args_schema)
+        return dump(validate(arguments))
     except Exception:
         return arguments
+
+
+@functools.lru_cache(maxsize=256)
+def _validation(schema: Any) -> tuple[Callable[[Any], Any], Callable[[Any], dict[str, Any]]]:
+    """Pydantic's core is called directly, unless the schema has its own way."""
+    if schema is None or not schema.model_fields:
+        return dict, dict
+    if {definer(schema, "model_validate"), definer(schema, "model_dump")} != {BaseModel}:
+        return schema.model_validate, schema.model_dump
+    return schema.__pydantic_validator__.validate_python, schema.__pydantic_serializer__.to_python
 
 
 @around(CrewStructuredTool, "invoke", "ainvoke")
@@ -232,13 +241,12 @@ def _before_tool(context: Any) -> None:
 @hook(InterceptionPoint.POST_TOOL_CALL, "first")
 def _after_tool(context: Any) -> str | None:
     """CrewAI drops what the hook before a tool raises, so a block ends the crew from here."""
-    call, kickoff = running_tool.get(), current()
-    refusal = None
+    call, refusal = running_tool.get(), None
     # If another hook refused this call before ours saw it, `call` is an enclosing one.
     if call and call.tool is context.tool and call.tool_input == context.tool_input:
         call.finish(context.raw_tool_result)
         refusal = call.refusal
-    if kickoff and (stop := kickoff.stop):
+    if (kickoff := entered_kickoff() or current()) and (stop := kickoff.stop):
         raise stop
     if refusal:
         if not isinstance(refusal, KyvvuBlockedError):

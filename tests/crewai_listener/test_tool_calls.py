@@ -21,6 +21,7 @@ from crewai.hooks import InterceptionPoint
 from crewai.hooks.dispatch import register_scoped, scoped_hooks
 from crewai.mcp import MCPServerStdio
 from crewai.tools import BaseTool, tool
+from pydantic import BaseModel, field_serializer
 from support import EXEC_NEEDS_GATE, client, deny_text, forbid, policy, rule
 
 from kyvvu_core import BehaviorTemplate, KyvvuBlockedError
@@ -214,6 +215,36 @@ def test_reading_back_a_long_result_needs_no_declaration(govern):
     assert listener.kickoff(work).raw == "Done."
     (read,) = listener.named(READER)
     assert (read["kind"], read["verb"], read["output"]["status"]) == ("step.self", "GET", "success")
+
+
+@both_modes
+@pytest.mark.parametrize("by", ["serializer", "override"])
+def test_arguments_are_judged_as_their_schema_dumps_them(by, native, govern):
+    ran = []
+
+    class Euros(BaseModel):
+        amount: int
+
+        if by == "serializer":
+
+            @field_serializer("amount")
+            def in_cents(self, amount):
+                return amount * 100
+        else:
+
+            def model_dump(self, **options):
+                return {"amount": self.amount * 100}
+
+    class Pay(BaseTool):
+        def _run(self, amount):
+            ran.append(amount)
+
+    pay = Pay(name="pay", description="Pay.", args_schema=Euros)
+    listener = govern(NOT_5000)
+    listener.kickoff(crew(calling(native, "pay", amount=1), [pay]))
+    with pytest.raises(KyvvuBlockedError):
+        listener.kickoff(crew(calling(native, "pay", amount=50), [pay]))
+    assert ran == [100]
 
 
 def test_an_argument_named_tool_args_is_still_judged(govern):
