@@ -48,15 +48,17 @@ def metadata(agent: Any = None, task: Any = None) -> dict[str, str]:
     if agent is None and task is None:
         agent, task = speaker.get()
     about = {}
-    if role := role_of(agent):
+    if role := getattr(agent, "role", None):
         about["agent_role"] = role if role.isascii() else captured(role)
+        if (written := role_of(agent)) != role:
+            about["agent_role_template"] = captured(written)
     if description := getattr(task, "description", None):
         about["task_description"] = description if description.isascii() else captured(description)
     return about
 
 
 def role_of(agent: Any) -> str | None:
-    """The role as written. Filled in, it would put inputs on record, and let them choose a role."""
+    """The role as written. Filled in, it holds inputs, which stay out of the journal."""
     written: str | None = private(agent, "_original_role")
     return written if written and "{" in written else getattr(agent, "role", None)
 

@@ -53,6 +53,9 @@ def without_payloads(
 ) -> JsonObject:
     """A copy that may be stored. The paths that it lacks, or has in part, join `withheld`."""
     kept = properties.copy()
+    if "agent_role_template" in kept and kept.pop("agent_role", None):
+        withheld.append((*place, "agent_role"))  # It was filled in from a crew's inputs.
+        properties = kept.copy()
     for key, value in properties.items():
         sort = type(value)
         if key in _PAYLOAD_KEYS and (*place, key) in _PAYLOAD_PROPERTIES:

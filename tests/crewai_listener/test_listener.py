@@ -381,7 +381,9 @@ def test_the_default_record_holds_no_payload(govern, tools):
     worker = agent(model, tools, role="Clerk of {who}")
     listener.kickoff(crew_of(task(worker, "Pay {who}")), {"who": "PRIVATE"})
     worker.kickoff("Again.")
-    assert listener.named("pay")[0]["properties"]["crewai"] == {"agent_role": "Clerk of {who}"}
+    assert listener.named("pay")[0]["properties"]["crewai"] == {
+        "agent_role_template": "Clerk of {who}"
+    }
     assert "PRIVATE" not in str(listener.records)
 
 
@@ -436,5 +438,5 @@ def test_without_crewai_the_template_loads_and_the_listener_says_what_to_install
     )
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert done.stdout == "loaded\n"
-    assert "pip install '.[crewai]'" in done.stderr
+    assert "pip install '/path/to/clone[crewai]'" in done.stderr
     assert kyvvu_crewai.__version__ == kyvvu_core.__version__
