@@ -20,12 +20,14 @@ from itertools import islice
 from typing import Any
 
 from kyvvu_core import KyvvuError
+from kyvvu_langchain.caller import drop_unsent_events
 
 Undo = Callable[[BaseException], None]
 Work = Iterator[Undo | None]
 """A start yields how to end its run, in case the caller is cancelled while it waits."""
 
 MAX_WAITING = 256
+_AWAITER = "_ahandle_event_for_handler"
 _UNSET: Any = object()
 _collecting_in: int | None = None
 
@@ -44,14 +46,19 @@ class callback:
         @wraps(method)
         async def call_async(*args: Any, **kwargs: Any) -> None:
             work = method(*args, **kwargs)
-            for undo in _finish(islice(work, 1)):
-                await _finish_in_thread(work, undo)
+            try:
+                for undo in _finish(islice(work, 1)):
+                    await _finish_in_thread(work, undo)
+            except BaseException:
+                drop_unsent_events()
+                raise
 
         self.call, self.call_async = call, call_async
 
     def __get__(self, handler: object, owner: type | None = None) -> Any:
         # Only this caller awaits a callback. Any other would drop a coroutine's exception.
-        is_awaited = sys._getframe(1).f_code.co_name == "_ahandle_event_for_handler"
+        # If LangChain renames it, callbacks still block, but they hold up the loop meanwhile.
+        is_awaited = asyncio._get_running_loop() and sys._getframe(1).f_code.co_name == _AWAITER
         return (self.call_async if is_awaited else self.call).__get__(handler, owner)
 
 

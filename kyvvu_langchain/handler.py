@@ -15,6 +15,7 @@ from langchain_core.tracers.context import register_configure_hook
 from kyvvu_core import (
     ActionKind,
     Kyvvu,
+    KyvvuConfigError,
     KyvvuRunner,
     Step,
     Task,
@@ -24,18 +25,20 @@ from kyvvu_core import (
     gate_decision,
 )
 from kyvvu_langchain import tools
-from kyvvu_langchain.caller import Caller
+from kyvvu_langchain.caller import Caller, ToolCaller, unreadable
 from kyvvu_langchain.dispatch import Work, callback, ending
 from kyvvu_langchain.graph_api import GraphCallbackHandler
 from kyvvu_langchain.messages import prompt_text, reply_text, usage_properties
 from kyvvu_langchain.pauses import GraphRun
 from kyvvu_langchain.runs import Ending, Run, Runs, Starting, WorkingHandler
 from kyvvu_langchain.streaming import UNSENT, Release, event_text, token_text
-from kyvvu_langchain.turn import END, ERROR, START, is_resuming, thread_key
+from kyvvu_langchain.threads import END, START, thread_key
+from kyvvu_langchain.turn import ERROR, is_resuming
 
 Event = Mapping[str, Any]
 """A callback's keyword arguments."""
 
+_TOOL_START = {"event": "on_tool_start", "kind": "step.resource", "verb": "POST"}
 _governor: ContextVar[Any] = ContextVar("kyvvu_governor", default=None)
 register_configure_hook(_governor, inheritable=True)
 register_configure_hook(cast(Any, WorkingHandler()), inheritable=True)
@@ -87,13 +90,24 @@ class KyvvuLangChainHandler(KyvvuRunner, GraphCallbackHandler):
         if not (run := self._runs.enter(self, event)):
             return
         turn, metadata = run.turn, run.metadata or {}
-        if run.graph and any(tag.startswith("graph:step:") for tag in event.get("tags") or ()):
+        is_node = any(tag.startswith("graph:step:") for tag in event.get("tags") or ())
+        if is_node and run.graph:
             run.begin_work()
+        elif is_node and run.parent and "langgraph_step" in metadata:
+            turn.stopped = unreadable("a graph's thread")
         if run.graph and run.graph.is_ready and not turn.stopped:
-            return
+            thread_id = metadata.get("thread_id")
+            if not is_node and thread_id is not None and str(thread_id) != run.graph.thread:
+                run.own_thread = str(thread_id) if Caller().has_checkpoints else None
+            if not (run.parent and run.parent.own_thread is not None):
+                return
         caller = Caller()
         if run.is_root:
-            turn.inputs, turn.is_streamed = caller.real_input(inputs), caller.is_streamed
+            try:
+                turn.inputs = caller.real_input(inputs)
+            except KyvvuConfigError as error:
+                turn.stopped = error
+            turn.is_streamed = caller.is_streamed or turn.inputs is not inputs
             turn.speaks = event.get("parent_run_id") not in self._runs.ended
             turn.resumes = is_resuming(inputs) and (caller.is_graph or inputs is not None)
             turn.start_context = {"serialized": serialized}
@@ -102,7 +116,7 @@ class KyvvuLangChainHandler(KyvvuRunner, GraphCallbackHandler):
         thread_id = caller.thread_id(metadata)
         if caller.is_graph and not run.graph:
             thread = str(thread_id) if thread_id is not None and caller.has_checkpoints else None
-            run.graph = GraphRun(turn, thread, inputs, run.in_tool or "langgraph_node" in metadata)
+            run.graph = GraphRun(turn, thread, inputs, "langgraph_node" in metadata)
             run.owns_graph = True
             caller.report_pauses_to(self)
         elif not (run.is_root or run.graph or turn.stopped):
@@ -156,23 +170,24 @@ class KyvvuLangChainHandler(KyvvuRunner, GraphCallbackHandler):
     def on_tool_start(self, serialized: Any, input_str: str, **event: Any) -> Work:
         if not (run := self._runs.enter(self, event)):
             return
-        caller = Caller()
+        name = (serialized or {}).get("name") or event.get("name") or "tool"
+        caller = ToolCaller(name)
         if run.is_root:
-            self._runs.prepare_root(run, caller)
+            self._runs.prepare_root(run, Caller())
         run.in_tool = True
         run.begin_work()
         yield partial(self._runs.stop, run.id)
         with Starting(self._runs, run):
             tool, given, call_id = caller.tool, event.get("inputs"), event.get("tool_call_id")
-            name = (serialized or {}).get("name") or event.get("name") or "tool"
+            if caller.is_unreadable:
+                raise unreadable("a tool's arguments")
             call = (name, input_str if given is None else given, call_id)
             arguments = tools.arguments(caller, given, call_id)
             own = tools.classification(name, tool.metadata if tool else run.metadata)
             declared = tool and tools.declaration(tool, self.kyvvu, caller.is_async)
             if declared:
                 name, own = declared.step_name or name, declared.as_tool(arguments, own)
-            context = {"event": "on_tool_start", "kind": "step.resource", "verb": "POST"}
-            context |= {"name": name, "serialized": serialized}
+            context = {**_TOOL_START, "name": name, "serialized": serialized}
             input = {**arguments, "input": input_str}
             step = self._describe(run, event, context, input, own, is_tool=True)
             if declared:
@@ -315,7 +330,7 @@ class KyvvuLangChainHandler(KyvvuRunner, GraphCallbackHandler):
         properties: dict[str, Any] = {"tags": captured(sorted(tags, key=str))} if tags else {}
         if node := metadata.get("langgraph_node"):
             properties["langgraph"] = {"node_name": captured(node)}
-        run_id = str(run.id)
+        run_id = str(run.id) if self._hooks.builds_properties else ""
         return self.build_step(
             context, input, properties=properties, is_tool=is_tool, tool=tool, step_run_id=run_id
         )

@@ -17,6 +17,7 @@ import orjson
 
 from kyvvu_core import Approval, Call, Decision, Step, captured
 from kyvvu_langchain.graph_api import Command, interrupt
+from kyvvu_langchain.threads import is_fresh
 from kyvvu_langchain.turn import Turn, is_resuming
 
 if TYPE_CHECKING:
@@ -38,7 +39,7 @@ class GraphRun:
         self.interrupts: list[Any] | None = None
         """Set once it has paused."""
         self._is_inner = is_inner
-        """Whether a tool or an ungoverned graph runs it, so that it does not speak for a thread."""
+        """Whether it is in a node of an ungoverned graph, and so does not speak for a thread."""
         self._answer = inputs.resume if isinstance(inputs, Command) else None
         self._getting_ready = threading.Lock()
         self._reviews: dict[str, Any] = {}
@@ -51,8 +52,8 @@ class GraphRun:
             if self.is_ready:
                 return
             try:
-                if first_node and self.thread is not None and not self._is_inner:
-                    self.turn.enter_thread(self.thread, self._is_fresh(first_node))
+                if (first_node or self.resumes) and self.thread is not None and not self._is_inner:
+                    self.turn.enter_thread(self.thread, not self.resumes and is_fresh(first_node))
                 self._take_over()
                 self.turn.hear()
             except BaseException as error:
@@ -60,11 +61,6 @@ class GraphRun:
                 raise
             finally:
                 self.is_ready = True
-
-    def _is_fresh(self, node: Mapping[str, Any]) -> bool:
-        # An entry point, or a branch from the start, runs one step before any other node.
-        first = 0 if "__start__" in node.get("langgraph_triggers", ()) else 1
-        return not self.resumes and node.get("langgraph_step") == first
 
     def _take_over(self) -> None:
         turn = self.turn

@@ -13,11 +13,12 @@ from uuid import UUID
 from langchain_core.runnables.config import var_child_runnable_config
 
 from kyvvu_core import Kyvvu, KyvvuRunner, Step, Task, TaskClosedError
-from kyvvu_langchain.caller import Caller
+from kyvvu_langchain.caller import Caller, ToolCaller
 from kyvvu_langchain.dispatch import outside_collector
 from kyvvu_langchain.graph_api import GraphBubbleUp, GraphInterrupt, ParentCommand
 from kyvvu_langchain.pauses import GraphRun
 from kyvvu_langchain.streaming import Release
+from kyvvu_langchain.threads import bind, is_fresh
 from kyvvu_langchain.turn import Turn
 
 _ENDED_RUNS_REMEMBERED = 10_000
@@ -58,17 +59,19 @@ class Run:
     last_step_tag: str | None = None
     last_event: object = None
     finalizer: weakref.finalize[..., Any] | None = None
-    tool_call: tuple[Caller, tuple[str, Any, str | None]] | None = None
+    tool_call: tuple[ToolCaller, tuple[str, Any, str | None]] | None = None
     releases: dict[str, Release] | None = None
     """For each way in which a model streams, unless its text is not sent."""
     pieces_heard = 0
     resumes_taken = 0
     """How many of its node's resume values were answers to an approver."""
     outer: Run | None = None
+    own_thread: str | None = None
+    """Of a graph inside another, if it keeps its checkpoints in a thread of its own."""
 
     def __init__(self, run_id: UUID, turn: Turn, parent: Run | None) -> None:
         self.id, self.turn = run_id, turn
-        self.is_root = parent is None
+        self.parent, self.is_root = parent, parent is None
         self.graph: GraphRun | None = parent.graph if parent else None
         self.in_tool: bool = parent.in_tool if parent else False
         self.family: list[UUID] = parent.family if parent else []
@@ -87,6 +90,10 @@ class Run:
         elif graph and not turn.stopped:
             if not self.owns_graph:
                 graph.get_ready(self.metadata)
+                # A subgraph's checkpoints are apart from those of the thread that it names.
+                is_subgraph = "|" in (self.metadata or {}).get("langgraph_checkpoint_ns", "")
+                if self.parent and (thread := self.parent.own_thread) and not is_subgraph:
+                    bind(turn.runner, thread, turn.task, is_fresh(self.metadata))
             elif graph.thread is not None:
                 turn.move_to(thread_id)
         if turn.stopped:
@@ -134,10 +141,8 @@ class Runs:
         return run
 
     def current_task(self) -> Task | None:
-        if not (run := self.enclosing()):
-            return None
-        run.turn.has_acted = True  # Whoever asks is about to record something.
-        return run.turn.task
+        run = self.enclosing()
+        return run.turn.act() if run else None  # Whoever asks is about to record something.
 
     def live(self, run_id: UUID | None) -> Run | None:
         run = self.known.get(run_id)
@@ -246,10 +251,10 @@ class Starting:
                 turn.open()
             if turn.stopped:
                 raise turn.stopped
+            turn.act()
         except BaseException as error:
             self.runs.stop(self.run.id, error)
             raise
-        turn.has_acted = True
 
     def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
         if error:

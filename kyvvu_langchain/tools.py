@@ -14,7 +14,7 @@ from langchain_core.utils.pydantic import get_fields
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
 from kyvvu_core import DeclaredStep, Kyvvu, Tool
-from kyvvu_langchain.caller import Caller
+from kyvvu_langchain.caller import ToolCaller
 
 _JSON_TYPES: dict[str, TypeAdapter[Any]] = {
     "integer": TypeAdapter(int),
@@ -50,7 +50,9 @@ def declaration(tool: BaseTool, kyvvu: Kyvvu, is_async: bool) -> DeclaredStep | 
     return DeclaredStep.of(tool._arun if overridden else tool._run, kyvvu)
 
 
-def arguments(caller: Caller, given: dict[str, Any] | None, call_id: str | None) -> dict[str, Any]:
+def arguments(
+    caller: ToolCaller, given: dict[str, Any] | None, call_id: str | None
+) -> dict[str, Any]:
     """Converted and completed by the tool's schema. What does not fit it stays as it was given."""
     tool, whole = caller.tool, caller.tool_input
     schema = tool.args_schema if tool else None
@@ -130,9 +132,9 @@ def _typed(value: Any, schema: Any) -> Any:
     return value
 
 
-def outcome(caller: Caller, output: Any) -> tuple[Any, bool]:
+def outcome(caller: ToolCaller, output: Any) -> tuple[Any, bool]:
     """The tool's own return value, not the message that wraps it, and whether it failed."""
     if type(output) in _SCALARS or not isinstance(output, ToolMessage):
         return output, False
-    result = caller.tool_result(output) if caller.tool else output
+    result = caller.tool_result(output)
     return (output.content if result is output else result), output.status == "error"

@@ -8,24 +8,19 @@ from typing import Any
 
 from kyvvu_core import (
     KyvvuBlockedError,
-    KyvvuConfigError,
     KyvvuRunner,
     Step,
     Task,
     TaskClosedError,
     captured,
 )
+from kyvvu_langchain import threads
 from kyvvu_langchain.graph_api import Command
 from kyvvu_langchain.messages import answer_text, user_texts
+from kyvvu_langchain.threads import END, START, thread_key
 
-START = {"event": "on_chain_start", "name": "chain"}
-END = {"event": "on_chain_end", "name": "chain"}
 ERROR = {"event": "on_chain_error", "name": "chain"}
 _TURN_END = {"task": {"reason": "turn_end"}}
-
-
-def thread_key(thread: str) -> str:
-    return f"langgraph:{thread}"
 
 
 def is_resuming(inputs: Any) -> bool:
@@ -59,7 +54,6 @@ class Turn:
         self.thread: str | None = None
         """The thread whose task this is."""
         self.start_context: dict[str, Any] = {}
-        self._threads_begun: set[str] = set()
 
     def open(self, *, may_be_fresh: bool = False) -> None:
         """With `may_be_fresh`, a graph's first node will tell whether the thread's past counts."""
@@ -117,16 +111,27 @@ class Turn:
 
     def enter_thread(self, thread: str, is_fresh: bool) -> None:
         """A graph is about to run. A fresh thread has no checkpoints, whatever its task holds."""
-        if thread == self.thread:
-            if is_fresh and self._has_history and not self.has_acted:
-                self._start_again()
-        elif is_fresh:
-            self._threads_begun.add(thread)
-        elif not self.joined and thread not in self._threads_begun:
-            raise KyvvuConfigError(
-                f"Thread {thread!r} has earlier turns, and the chain around its graph is already "
-                "at work in another task. Give thread_id to the outermost call."
-            )
+        if self.joined or thread != self.thread:
+            threads.bind(self.runner, thread, self.task, is_fresh)
+            return
+        if is_fresh and self._has_history and not self.has_acted:
+            self._start_again()
+        self._follow_link()
+
+    def act(self) -> Task:
+        """The task for a step that is about to be recorded."""
+        if not self.has_acted:
+            self._follow_link()
+            self.has_acted = True
+        return self.task
+
+    def _follow_link(self) -> None:
+        if self.thread is None or self.joined:
+            return
+        task = threads.holder(self.runner, self.thread, self.task)
+        if task is not self.task:
+            self.task, self.has_acted, self._has_heard = task, True, False
+            self.hear()
 
     def _start_again(self) -> None:
         self._is_open = False

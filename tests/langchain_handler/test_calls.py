@@ -11,7 +11,7 @@ import pytest
 from chain_support import NO_WRITE_AFTER_PII, WRITES_NEED_GATE, call, scripted
 from langchain.agents import create_agent
 from langchain.agents.middleware import ToolRetryMiddleware
-from langchain_core.callbacks import dispatch_custom_event
+from langchain_core.callbacks import BaseCallbackHandler, dispatch_custom_event
 from langchain_core.documents import Document
 from langchain_core.language_models import FakeListLLM
 from langchain_core.output_parsers import StrOutputParser
@@ -99,6 +99,15 @@ def test_a_direct_call_is_its_own_task(govern, desk, run, what, blocked):
     assert g.records[-1]["kind"] == ("task.error" if blocked else "task.end")
     assert g.task_count() == 1
     assert not g.kv.active_task_ids
+
+
+def test_a_blocked_model_leaves_no_event_unawaited(govern, run, recwarn):
+    config = govern(NO_MODELS).config()
+    config["callbacks"].append(BaseCallbackHandler())
+    with pytest.raises(KyvvuBlockedError):
+        run(scripted("hello"), "hi", config)
+    collect_and_wait()
+    assert not [each for each in recwarn if each.category is RuntimeWarning]
 
 
 def test_text_models_retrievers_and_custom_events_are_steps(govern):
@@ -220,16 +229,8 @@ def test_input_that_arrives_in_pieces_is_judged_whole(govern):
         list(RunnableLambda(len).transform(iter(["jail", "break"]), g.config()))
 
 
-@pytest.mark.parametrize(
-    ("word", "is_async"),
-    [
-        ("asked", False),
-        ("prompted", False),
-        ("answered", False),
-        ("asked", True),
-        ("prompted", True),
-    ],
-)
+@pytest.mark.parametrize("is_async", [False, True])
+@pytest.mark.parametrize("word", ["asked", "prompted", "answered"])
 def test_a_block_fails_only_its_item_of_a_batch(govern, word, is_async):
     def deny(kind, verb, field, pattern):
         matches = rule("field_matches_regex", field=field, pattern=pattern)

@@ -140,6 +140,7 @@ def test_a_plain_approver_works_through_the_handler(run):
     assert desk.ran == ["pay 1"]
 
 
+@pytest.mark.filterwarnings("ignore::DeprecationWarning:crewai")
 def test_a_crew_started_by_a_tool_joins_the_graphs_task():
     kv, desk, tools = (
         client(NO_WRITE_AFTER_PII, read_only_tools=["delegate"]),

@@ -15,6 +15,8 @@ from support import forbid, policy, rule
 from kyvvu_core import KyvvuBlockedError, draft
 from kyvvu_langchain import UNSENT
 
+pytestmark = pytest.mark.filterwarnings(r"ignore:`astream_events\(version=.v3.\)` is deprecated")
+
 HI = {"messages": [("user", "hi")]}
 OUTGOING = rule("current_is", kind="step.message", verb="POST")
 DISCLOSE = policy("step_requires_gate", target_kinds=["step.message"], target_verb="POST")
