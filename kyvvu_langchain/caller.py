@@ -27,6 +27,8 @@ _ASYNC = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 _INVOKING = ("invoke", "ainvoke")
 _LASTING = {*_INVOKING, "generate", "agenerate", "_call_with_config", "_acall_with_config"}
 _GRAPHS = "langgraph.pregel.main"
+_USUAL_TOOL_DEPTH = 5
+"""Only a first guess, since each frame that is walked through has to be built."""
 _PLACEHOLDER = {"input": ""}
 _last_steps: WeakKeyDictionary[Any, str | None] = WeakKeyDictionary()
 """By the callback manager of each item in an `abatch`."""
@@ -49,9 +51,15 @@ class ToolCaller:
     _frame: FrameType | None = None
 
     def __init__(self, name: str) -> None:
-        frame: FrameType | None = sys._getframe(3)
-        while frame and frame.f_globals is not _TOOLS:
-            frame = frame.f_back
+        frame: FrameType | None
+        try:
+            frame = sys._getframe(_USUAL_TOOL_DEPTH)
+        except ValueError:
+            frame = None
+        if frame is None or frame.f_globals is not _TOOLS:
+            frame = sys._getframe()
+            while frame and frame.f_globals is not _TOOLS:
+                frame = frame.f_back
         if frame is None:
             self.is_unreadable = Caller().module.startswith(("langchain_core.", "asyncio."))
             return

@@ -24,7 +24,7 @@ from kyvvu_langchain.caller import drop_unsent_events
 
 Undo = Callable[[BaseException], None]
 Work = Iterator[Undo | None]
-"""A start yields how to end its run, in case the caller is cancelled while it waits."""
+"""A start yields how to end its run: LangChain sends no end if it raises or is cancelled."""
 
 MAX_WAITING = 256
 _AWAITER = "_ahandle_event_for_handler"
@@ -47,7 +47,9 @@ class callback:
         async def call_async(*args: Any, **kwargs: Any) -> None:
             work = method(*args, **kwargs)
             try:
-                for undo in _finish(islice(work, 1)):
+                quick: list[Undo | None] = []
+                _finish(map(quick.append, islice(work, 1)))
+                for undo in quick:
                     await _finish_in_thread(work, undo)
             except BaseException:
                 drop_unsent_events()
@@ -76,17 +78,22 @@ def outside_collector(function: Callable[..., object], *arguments: Any) -> None:
         function(*arguments)
 
 
-def _finish(work: Work) -> list[Undo | None]:
+def _finish(work: Work, undo: Undo | None = None) -> None:
     try:
-        return list(work)
-    except NotImplementedError as error:
-        # LangChain takes this one error for a missing callback, and runs the action.
-        raise KyvvuError("A rule, a plugin or the store raised NotImplementedError") from error
+        for yielded in work:
+            undo = yielded
+    except BaseException as error:
+        if undo:
+            undo(error)
+        if isinstance(error, NotImplementedError):
+            # LangChain takes this one error for a missing callback, and runs the action.
+            raise KyvvuError("A rule, a plugin or the store raised NotImplementedError") from error
+        raise
 
 
 async def _finish_in_thread(work: Work, undo: Undo | None) -> None:
     context = copy_context()
-    running = _workers().submit(context.run, _finish, work)
+    running = _workers().submit(context.run, _finish, work, undo)
     try:
         await asyncio.shield(asyncio.wrap_future(running))
     except asyncio.CancelledError as error:

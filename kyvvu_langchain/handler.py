@@ -30,7 +30,7 @@ from kyvvu_langchain.dispatch import Work, callback, ending
 from kyvvu_langchain.graph_api import GraphCallbackHandler
 from kyvvu_langchain.messages import prompt_text, reply_text, usage_properties
 from kyvvu_langchain.pauses import GraphRun
-from kyvvu_langchain.runs import Ending, Run, Runs, Starting, WorkingHandler
+from kyvvu_langchain.runs import Ending, Run, Runs, WorkingHandler
 from kyvvu_langchain.streaming import UNSENT, Release, event_text, token_text
 from kyvvu_langchain.threads import END, START, thread_key
 from kyvvu_langchain.turn import ERROR, is_resuming
@@ -128,7 +128,6 @@ class KyvvuLangChainHandler(KyvvuRunner, GraphCallbackHandler):
             run.start_chain(thread_id)
         except Exception as error:
             if not is_batched:
-                self._runs.stop(run.id, error)
                 raise
             # Raised by the item's first step instead, where it fails that item alone.
             turn.stopped = error
@@ -152,19 +151,19 @@ class KyvvuLangChainHandler(KyvvuRunner, GraphCallbackHandler):
             turn.inputs, turn.speaks = sent, not (turn.joined or turn.is_nested)
         run.releases = None if UNSENT in (event.get("tags") or ()) else {}
         yield partial(self._runs.stop, run.id)
-        with Starting(self._runs, run):
-            about, metadata = serialized or {}, run.metadata or {}
-            name = about.get("name") or (about.get("id") or ["model"])[-1]
-            settings = event.get("invocation_params") or {}
-            model = settings.get("model") or settings.get("model_name") or name
-            context = {"event": "on_llm_start", "kind": "step.model", "name": name}
-            context |= {
-                "serialized": serialized,
-                "model": metadata.get("ls_model_name") or model,
-                "provider": metadata.get("ls_provider"),
-            }
-            step = self._describe(run, event, context, {"prompts": prompts})
-            run.step = self.begin_step(run.turn.task, step)
+        run.start_step()
+        about, metadata = serialized or {}, run.metadata or {}
+        name = about.get("name") or (about.get("id") or ["model"])[-1]
+        settings = event.get("invocation_params") or {}
+        model = settings.get("model") or settings.get("model_name") or name
+        context = {"event": "on_llm_start", "kind": "step.model", "name": name}
+        context |= {
+            "serialized": serialized,
+            "model": metadata.get("ls_model_name") or model,
+            "provider": metadata.get("ls_provider"),
+        }
+        step = self._describe(run, event, context, {"prompts": prompts})
+        run.step = self.begin_step(run.turn.task, step)
 
     @callback
     def on_tool_start(self, serialized: Any, input_str: str, **event: Any) -> Work:
@@ -177,26 +176,26 @@ class KyvvuLangChainHandler(KyvvuRunner, GraphCallbackHandler):
         run.in_tool = True
         run.begin_work()
         yield partial(self._runs.stop, run.id)
-        with Starting(self._runs, run):
-            tool, given, call_id = caller.tool, event.get("inputs"), event.get("tool_call_id")
-            if caller.is_unreadable:
-                raise unreadable("a tool's arguments")
-            call = (name, input_str if given is None else given, call_id)
-            arguments = tools.arguments(caller, given, call_id)
-            own = tools.classification(name, tool.metadata if tool else run.metadata)
-            declared = tool and tools.declaration(tool, self.kyvvu, caller.is_async)
-            if declared:
-                name, own = declared.step_name or name, declared.as_tool(arguments, own)
-            context = {**_TOOL_START, "name": name, "serialized": serialized}
-            input = {**arguments, "input": input_str}
-            step = self._describe(run, event, context, input, own, is_tool=True)
-            if declared:
-                declared.stand_in(step, arguments)
-            graph, task = run.graph, run.turn.task
-            run.step = graph.begin_tool(run, step, *call) if graph else self.begin_step(task, step)
-            if declared and run.step is not step:
-                declared.stand_in(run.step, arguments)
-            run.tool_call = caller, call
+        run.start_step()
+        tool, given, call_id = caller.tool, event.get("inputs"), event.get("tool_call_id")
+        if caller.is_unreadable:
+            raise unreadable("a tool's arguments")
+        call = (name, input_str if given is None else given, call_id)
+        arguments = tools.arguments(caller, given, call_id)
+        own = tools.classification(name, tool.metadata if tool else run.metadata)
+        declared = tool and tools.declaration(tool, self.kyvvu, caller.is_async)
+        if declared:
+            name, own = declared.step_name or name, declared.as_tool(arguments, own)
+        context = {**_TOOL_START, "name": name, "serialized": serialized}
+        input = {**arguments, "input": input_str}
+        step = self._describe(run, event, context, input, own, is_tool=True)
+        if declared:
+            declared.stand_in(step, arguments)
+        graph, task = run.graph, run.turn.task
+        run.step = graph.begin_tool(run, step, *call) if graph else self.begin_step(task, step)
+        if declared and run.step is not step:
+            declared.stand_in(run.step, arguments)
+        run.tool_call = caller, call
 
     @callback
     def on_retriever_start(self, serialized: Any, query: str, **event: Any) -> Work:
@@ -207,12 +206,12 @@ class KyvvuLangChainHandler(KyvvuRunner, GraphCallbackHandler):
         run.in_tool = True
         run.begin_work()
         yield partial(self._runs.stop, run.id)
-        with Starting(self._runs, run):
-            context = {"event": "on_retriever_start", "kind": "step.resource", "verb": "GET"}
-            context |= {"name": "retriever", "retriever": event.get("name") or "retriever"}
-            own = tools.classification(context["retriever"], run.metadata)
-            step = self._describe(run, event, context, {"query": query}, own, is_tool=True)
-            run.step = self.begin_step(run.turn.task, step)
+        run.start_step()
+        context = {"event": "on_retriever_start", "kind": "step.resource", "verb": "GET"}
+        context |= {"name": "retriever", "retriever": event.get("name") or "retriever"}
+        own = tools.classification(context["retriever"], run.metadata)
+        step = self._describe(run, event, context, {"query": query}, own, is_tool=True)
+        run.step = self.begin_step(run.turn.task, step)
 
     @callback
     def on_custom_event(self, name: str, data: Any, **event: Any) -> Work:

@@ -103,7 +103,9 @@ class GraphRun:
             name = str(decision["edited_action"].get("name"))
             digest = self._digest(name, decision["edited_action"].get("args"))
         task, verdict = self.turn.task, _DECISIONS[decision["type"]]
-        approval = Approval(str(decision.get("by") or _REVIEWER), decision.get("message"))
+        # The message of a `respond` is the tool's result, which is a payload and not a reason.
+        reason = None if decision["type"] == "respond" else decision.get("message")
+        approval = Approval(str(decision.get("by") or _REVIEWER), reason)
         call = Call(task.id, "step.resource", None, name, None, {})
         self.turn.runner.note_decision(task, call, approval, verdict)
         if verdict == "pass":

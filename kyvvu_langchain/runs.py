@@ -81,6 +81,15 @@ class Run:
         self.outer = working_run()
         _working.set(weakref.ref(self))
 
+    def start_step(self) -> None:
+        turn = self.turn
+        if self.is_root:
+            turn.open()
+        if turn.stopped:
+            raise turn.stopped
+        if not turn.has_acted:
+            turn.act()
+
     def start_chain(self, thread_id: Any) -> None:
         turn, graph = self.turn, self.graph
         if self.is_root:
@@ -150,8 +159,10 @@ class Runs:
 
     def take(self, run_id: UUID) -> Run | None:
         """The run that is ending, the first time that it is asked for."""
-        if run := self.live(run_id):
-            run.has_ended = True
+        run = self.known.get(run_id)
+        if run is None or run.has_ended:
+            return None
+        run.has_ended = True
         return run
 
     def enter(self, runner: KyvvuRunner, event: Mapping[str, Any]) -> Run | None:
@@ -163,7 +174,8 @@ class Runs:
             return None
         if parent := self.known.get(parent_id) or self.enclosing():
             run = Run(run_id, parent.turn, parent)
-            run.gives_answer = parent.last_step_tag in (event.get("tags") or ())
+            if parent.last_step_tag:
+                run.gives_answer = parent.last_step_tag in (event.get("tags") or ())
         else:
             run = Run(run_id, self._new_turn(runner, parent_id), None)
         run.metadata = metadata
@@ -236,29 +248,6 @@ class Runs:
         was_running, member.has_ended = not member.has_ended, True
         if was_running and (step := member.step):
             turn.runner.fail_step(step, "The run ended before this step did")
-
-
-class Starting:
-    """Around the start of a step. LangChain sends no end to a run whose start raised."""
-
-    def __init__(self, runs: Runs, run: Run) -> None:
-        self.runs, self.run = runs, run
-
-    def __enter__(self) -> None:
-        turn = self.run.turn
-        try:
-            if self.run.is_root:
-                turn.open()
-            if turn.stopped:
-                raise turn.stopped
-            turn.act()
-        except BaseException as error:
-            self.runs.stop(self.run.id, error)
-            raise
-
-    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
-        if error:
-            self.runs.stop(self.run.id, error)
 
 
 class Ending:

@@ -22,6 +22,8 @@ _JSON_TYPES: dict[str, TypeAdapter[Any]] = {
     "boolean": TypeAdapter(bool),
 }
 _SCALARS = frozenset((str, int, float, bool, type(None)))
+_BARE = [{"type": name} for name in ("str", "int", "float", "bool")]
+_HARMLESS = {"title", "extra_fields_behavior"}
 _CLASSIFICATIONS_REMEMBERED = 1024
 _classifications: dict[str, tuple[Any, Tool]] = {}
 
@@ -42,8 +44,8 @@ def classification(name: str, metadata: Mapping[str, Any] | None) -> Tool | None
 
 def declaration(tool: BaseTool, kyvvu: Kyvvu, is_async: bool) -> DeclaredStep | None:
     """What `@kv.step` says about the function that this call will run."""
-    own = vars(tool)
-    function = (own.get("coroutine") if is_async else None) or own.get("func")
+    own = tool.__dict__
+    function = (is_async and own.get("coroutine")) or own.get("func")
     if function:
         return DeclaredStep.of(function, kyvvu)
     overridden = is_async and type(tool)._arun is not BaseTool._arun
@@ -65,6 +67,8 @@ def arguments(
         shape = _shapes.get(schema) or _shapes.setdefault(schema, _Shape(tool, schema))
         if isinstance(whole, str):
             given = whole = {shape.names[0]: whole}
+        if given and shape.takes_as_is(given):
+            return shape.defaults | given
         return shape.validated(schema, given or {}, whole, call_id)
     except Exception:
         # The tool is about to refuse the same input, with its own error.
@@ -74,9 +78,30 @@ def arguments(
 class _Shape:
     def __init__(self, tool: BaseTool, schema: Any) -> None:
         shown: Any = tool.tool_call_schema
-        self.injected = set(get_fields(schema)).difference(get_fields(shown))
+        # LangChain also leaves out some fields that have an alias, though the caller gives them.
+        self.injected = {
+            name
+            for name, field in get_fields(schema).items()
+            if name not in get_fields(shown) and not getattr(field, "validation_alias", None)
+        }
         """The arguments that the framework fills in, and the model never sees."""
         self.names = [name for name in get_fields(schema) if name not in self.injected]
+        self.plain_types: dict[str, type] = {}
+        self.defaults: dict[str, Any] = {}
+        if _only_checks_types(schema):
+            for name in self.names:
+                field = schema.model_fields[name]
+                self.plain_types[name] = field.annotation
+                if not field.is_required():
+                    self.defaults[name] = field.default
+
+    def takes_as_is(self, given: dict[str, Any]) -> bool:
+        """Whether validating would only add the defaults, as it does for most calls."""
+        types = self.plain_types
+        for name, value in given.items():  # noqa: SIM110 (a generator costs more)
+            if type(value) is not types.get(name):
+                return False
+        return True
 
     def validated(
         self, schema: Any, given: dict[str, Any], whole: Any, call_id: str | None
@@ -97,6 +122,22 @@ class _Shape:
 
 
 _shapes: WeakKeyDictionary[Any, _Shape] = WeakKeyDictionary()
+
+
+def _only_checks_types(schema: Any) -> bool:
+    """Whether its fields are bare scalars, with no validator, alias or setting to change one."""
+    model = getattr(schema, "__pydantic_core_schema__", {})
+    if model.get("type") != "model" or model["schema"]["type"] != "model-fields":
+        return False
+    if model.get("custom_init") or model.get("post_init") or model["config"].keys() - _HARMLESS:
+        return False
+    for field in model["schema"]["fields"].values():
+        value = field["schema"]
+        if value.keys() == {"type", "schema", "default"} and type(value["default"]) in _SCALARS:
+            value = value["schema"]
+        if "validation_alias" in field or value not in _BARE:
+            return False
+    return True
 
 
 def _disposable(value: Any, streams: list[Any], parents: tuple[int, ...] = ()) -> Any:

@@ -377,3 +377,12 @@ def test_another_client_of_the_store_takes_over_a_paused_thread(govern, desk):
     with pytest.raises(KyvvuBlockedError, match="execution_max_steps"):
         bot.invoke(decide(APPROVE), config())
     assert desk.ran == [5]
+
+
+@pytest.mark.parametrize("kind", ["reject", "respond"])
+def test_a_reason_is_on_record_but_a_reply_in_the_tools_place_is_not(govern, desk, kind):
+    g, bot = govern(WRITES_NEED_GATE), reviewed(desk, call("pay", amount=1), "done")
+    bot.invoke(HI, g.config("t"))
+    bot.invoke(decide({"type": kind, "message": "ask Finance"}), g.config("t"))
+    assert decisions(g) == ["deny"]
+    assert ("ask Finance" in str(g.named("approval"))) == (kind == "reject")

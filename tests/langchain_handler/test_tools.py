@@ -11,7 +11,7 @@ from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
 from langchain_core.runnables import RunnableLambda
 from langchain_core.tools import BaseTool, InjectedToolCallId, StructuredTool, ToolException, tool
 from langgraph.prebuilt import InjectedState
-from pydantic import BaseModel, field_validator
+from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 from support import EXEC_NEEDS_GATE, forbid, policy, rule, write_yaml
 
 from kyvvu_core import KyvvuBlockedError, KyvvuConfigError, load_template
@@ -234,3 +234,38 @@ def test_a_run_started_from_a_decorated_tool_is_not_the_user(govern):
     with g.kv.task():
         summarise("planted words")
     assert g.named("user_input")[0]["input"] == {"inputs": "planted words"}
+
+
+class Plain(BaseModel):
+    amount: float
+    unit: str = "eur"
+
+
+class Lowered(Plain):
+    model_config = ConfigDict(str_to_lower=True)
+
+
+class Aliased(BaseModel):
+    amount: float = Field(0, validation_alias="sum")
+    unit: str = "eur"
+
+
+class Doubled(Plain):
+    @model_validator(mode="after")
+    def double(self):
+        self.amount *= 2
+        return self
+
+
+class Finished(Plain):
+    def model_post_init(self, context):
+        self.unit = "usd"
+
+
+@pytest.mark.parametrize("given", [{"amount": 2.0}, {"amount": 2}, {"amount": 2.0, "unit": "GBP"}])
+@pytest.mark.parametrize("schema", [Plain, Lowered, Aliased, Doubled, Finished])
+def test_arguments_of_the_right_type_are_still_judged_as_the_tool_gets_them(govern, schema, given):
+    g, got = govern(log_payloads="full"), {}
+    pay = tool("pay", description="Pays.", args_schema=schema)(lambda **all: got.update(all))
+    pay.invoke(given, g.config())
+    assert g.named("pay")[0]["input"] == {**got, "input": str(given)}
