@@ -26,10 +26,12 @@ from kyvvu_core.errors import (
     KyvvuError,
     KyvvuValidationError,
     KyvvuWarning,
+    MissingExtra,
     PolicyLoadError,
     TaskClosedError,
     TaskStateError,
     TemplateError,
+    missing_extra,
 )
 from kyvvu_core.gate_answers import gate_decision
 from kyvvu_core.hookspecs import hookimpl
@@ -69,6 +71,7 @@ __all__ = [
     "KyvvuRunner",
     "KyvvuValidationError",
     "KyvvuWarning",
+    "MissingExtra",
     "PolicyEngine",
     "PolicyLoadError",
     "PolicyResult",
@@ -90,6 +93,7 @@ __all__ = [
     "gate_decision",
     "hookimpl",
     "load_template",
+    "missing_extra",
     "not_a_hook",
     "repaired_text",
 ]

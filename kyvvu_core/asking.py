@@ -64,7 +64,10 @@ class ApprovalRequest:
 
     @property
     def arguments(self) -> JsonObject:
-        return self.call.input or {}
+        """The call's input, without the key under which CrewAI's has it a second time."""
+        given = self.call.input or {}
+        own = {name: value for name, value in given.items() if name != "tool_args"}
+        return own if given.get("tool_args") == own else given
 
     @property
     def earlier_steps(self) -> list[StepRef]:

@@ -4,7 +4,9 @@ KyvvuError
 ├── KyvvuBlockedError
 ├── KyvvuValidationError      also a ValueError
 ├── JournalError
+│   └── NoJournal
 └── KyvvuConfigError
+    ├── MissingExtra          also an ImportError
     ├── TaskStateError
     │   └── TaskClosedError
     └── LoadError             also a ValueError
@@ -94,9 +96,13 @@ class KyvvuBlockedError(KyvvuError):
         return type(self), (self.result, self.step_name, self.call)
 
 
-def missing_extra(needed_by: str, extra: str) -> KyvvuConfigError:
-    return KyvvuConfigError(
-        f"{needed_by} needs the `{extra}` extra: pip install '/path/to/kyvvu-suite[{extra}]', "
+class MissingExtra(KyvvuConfigError, ImportError):
+    """A framework or driver is not installed, or not in a version that works."""
+
+
+def missing_extra(needed_by: str, extra: str) -> MissingExtra:
+    return MissingExtra(
+        f"{needed_by} needs the `{extra}` extra: pip install '/path/to/clone[{extra}]', "
         f"or pip install 'kyvvu-suite[{extra}] @ git+<url>'"
     )
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from importlib.util import find_spec
 from pkgutil import resolve_name
 
-from kyvvu_core import KyvvuConfigError
+from kyvvu_core import MissingExtra, missing_extra
 
 SUPPORTED = "crewai>=1.15.19,<2"
 _POINTS = (
@@ -26,16 +26,9 @@ _NEEDED = [
 ]
 
 
-class UnsupportedCrewAI(KyvvuConfigError, ImportError):
-    """CrewAI is missing, or is a version that we cannot govern."""
-
-
 def require_crewai() -> None:
     if find_spec("crewai") is None:
-        raise UnsupportedCrewAI(
-            "kyvvu_crewai needs CrewAI. In a checkout of Kyvvu, run: pip install '.[crewai]'\n"
-            "Or from its git URL: pip install 'kyvvu-suite[crewai] @ git+URL'"
-        )
+        raise missing_extra("kyvvu_crewai", "crewai")
     for name in _NEEDED:
         try:
             resolve_name(name)
@@ -43,10 +36,10 @@ def require_crewai() -> None:
             raise lacking(name.replace(":", ".")) from error
 
 
-def lacking(name: str) -> UnsupportedCrewAI:
+def lacking(name: str) -> MissingExtra:
     import crewai
 
-    return UnsupportedCrewAI(
+    return MissingExtra(
         f"CrewAI {crewai.__version__} has no {name}, which Kyvvu needs to stop actions. "
         f"Run: pip install '{SUPPORTED}'"
     )

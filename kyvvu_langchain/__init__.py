@@ -7,6 +7,7 @@ from importlib import import_module
 from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
+import kyvvu_core
 from kyvvu_core import __version__
 
 __all__ = ["UNSENT", "KyvvuLangChainHandler", "__version__", "ask_by_interrupt", "tool_replies"]
@@ -28,9 +29,5 @@ else:
         if name not in _MODULES:
             raise AttributeError(f"module 'kyvvu_langchain' has no attribute {name!r}")
         if find_spec("langchain_core") is None:
-            raise ModuleNotFoundError(
-                "kyvvu_langchain needs langchain-core. In a checkout of Kyvvu, run: "
-                "pip install '.[langchain]'",
-                name="langchain_core",
-            )
+            raise kyvvu_core.missing_extra("kyvvu_langchain", "langchain")
         return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)

@@ -167,6 +167,7 @@ def test_an_approver_clears_one_call(is_async, govern, tools):
     answers = [True, False]
 
     async def approver(request):
+        assert set(request.arguments) == {"amount", "to"}
         return answers.pop(0)
 
     listener = govern(TOOLS_NEED_GATE, settings={"approver": approver})

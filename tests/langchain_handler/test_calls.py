@@ -453,7 +453,10 @@ RunnableLambda(len).invoke("hi", {{"callbacks": [KyvvuLangChainHandler(kv)]}})
 
 @pytest.mark.parametrize(
     ("hidden", "said"),
-    [(["langgraph", "langchain"], "task.end"), (["langchain_core"], "pip install '.[langchain]'")],
+    [
+        (["langgraph", "langchain"], "task.end"),
+        (["langchain_core"], "pip install '/path/to/clone[langchain]'"),
+    ],
 )
 def test_only_langchain_core_is_needed(hidden, said):
     script = [sys.executable, "-c", WITHOUT.format(hidden=hidden)]
