@@ -66,9 +66,9 @@ class Agent:
             else:
                 self.register(context, {**self.record, "declared_tools": list(tools)})
 
-    def refresh(self) -> None:
+    def refresh(self, wait: bool = False) -> None:
         """Pick up changed policies. Other threads go on with the old ones meanwhile."""
-        if not self._lock.acquire(blocking=False):
+        if not self._lock.acquire(blocking=wait):
             return
         try:
             self.next_refresh = math.inf
@@ -82,6 +82,13 @@ class Agent:
             self._lock.release()
         if self.registration and self.registration is not before and self.registration.violated:
             logger.warning("kyvvu: %s", registration_text(self.registration))
+
+    def after_fork(self) -> None:
+        if self._lock.acquire(blocking=False):
+            return self._lock.release()
+        # Another thread was halfway through a refresh, and does not exist here.
+        self._lock, self.next_refresh = threading.RLock(), 0.0
+        self.source.forget_seen()
 
     def _compile(self) -> None:
         policies = self.source.policies or []

@@ -6,7 +6,7 @@ import os
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 from kyvvu_core.agent import Agent, registration_text
 from kyvvu_core.approval import Approval
@@ -43,6 +43,9 @@ from kyvvu_core.template import default_template, load_template
 from kyvvu_core.tools import UNCLASSIFIED, Tool, names
 from kyvvu_core.values import JsonObject
 
+if TYPE_CHECKING:
+    from kyvvu_core.remote.link import Link
+
 FunctionT = TypeVar("FunctionT", bound=Callable[..., Any])
 Location = str | os.PathLike[str]
 
@@ -76,15 +79,14 @@ class Kyvvu(TaskCalls):
         log_sync: str | None = None,
         template: object = default_template,
         plugins: Iterable[object] = (),
-        approver: Approver | None = None,
+        approver: Approver | Literal["inbox"] | None = None,
         approval_timeout_seconds: float | None = None,
         agent_version: str | None = None,
         framework: str | None = None,
         isolated: bool = False,
     ) -> None:
-        if api_url:
-            raise KyvvuConfigError("api_url is not supported: pass policy_file or policies")
         settings = Settings({} if isolated else read_environment())
+        self._link = link = _link(settings.get("api_url", api_url), settings, api_key)
         self.agent_key: str | None = settings.get("agent_key", agent_key)
         self.environment = settings.choice("environment", environment, Environment, "production")
         risk = "minimal" if risk_classification is None else risk_classification
@@ -102,23 +104,31 @@ class Kyvvu(TaskCalls):
         )
         self._declared = None if declared is None else names("declared_tools", declared)
         self.plugins = [*(() if isolated else installed_plugins()), *plugins]
+        if approver == "inbox":
+            if link is None:
+                raise KyvvuConfigError('approver="inbox" needs an api_url')
+            approver = link.inbox
         if approver is not None:
             if not callable(approver):
-                raise KyvvuConfigError(f"approver must be a function; got {approver!r}")
+                raise KyvvuConfigError(f'approver must be a function or "inbox"; got {approver!r}')
             self.plugins.append(ApproverPlugin(approver))
         self.approval_timeout = settings.seconds(
             "approval_timeout_seconds", approval_timeout_seconds, 600.0
         )
 
         files = settings.several("policy_file", policy_file)
-        if files == [] and policies is None:
+        if files == [] and policies is None and link is None:
             raise KyvvuConfigError(
                 "policy_file names no file. To enforce nothing, pass policies=[]"
             )
         if files is None:
-            files = list(BASELINE) if policies is None else []
+            files = list(BASELINE) if policies is None and link is None else []
         known_rules = rule_types(plugin_manager(self.plugins))
-        source = PolicySource(files, () if policies is None else policies, known_rules)
+        if link:
+            link.greet(self.agent_key, self._given_id)
+            self.agent_key = self.agent_key or link.feed.agent_key
+        served = link.served if link else None
+        source = PolicySource(files, () if policies is None else policies, known_rules, served)
 
         settings.choice("log_format", log_format, ("kv", "json"), "json")
         payloads = settings.choice(
@@ -127,6 +137,8 @@ class Kyvvu(TaskCalls):
         locations = Locations.read(settings.several("log_location", log_location))
         sync = settings.choice("log_sync", log_sync, ("normal", "full"), "normal")
         journal = Journal(locations, payloads == "full", sync == "full")
+        if link:
+            link.take_over(journal, locations)
 
         root = settings.get("project_root", project_root)
         if not isinstance(root, (str, os.PathLike, type(None))):
@@ -139,7 +151,7 @@ class Kyvvu(TaskCalls):
             None if root is None else absolute_path(root),
             os.path.realpath,
         )
-        ttl = settings.seconds("policy_ttl_seconds", policy_ttl_seconds, 1.0)
+        ttl = settings.seconds("policy_ttl_seconds", policy_ttl_seconds, 5.0 if link else 1.0)
         self.agent = Agent(context, source, journal, ttl)
 
         if template is default_template:
@@ -151,6 +163,8 @@ class Kyvvu(TaskCalls):
                 raise KyvvuConfigError(f"Cannot read the template: {error}") from error
         settings.refuse_misspelt()
         self.runner = DecoratorRunner(self, template)
+        if link:
+            link.start(self.agent, ttl)
 
     def register_agent(
         self,
@@ -187,6 +201,8 @@ class Kyvvu(TaskCalls):
         }
         tools = frozenset(self._declared or ())
         context = replace(self.agent.context, agent_id=agent_id, tools=tools)
+        if self._link:
+            self._link.stores_metadata = store_metadata
         self._report(self.agent.register(context, captured(record)))
         return {field: value for field, value in record.items() if value is not None}
 
@@ -281,12 +297,15 @@ class Kyvvu(TaskCalls):
         task.approve(block.call, approval)
 
     def flush(self, timeout: float | None = None) -> bool:
-        """Whether every record is written. Records are written at once, so it rarely has work."""
+        """Whether every record is written and, with an `api_url`, has reached the server.
+
+        It tries for `timeout` seconds, or with none, once.
+        """
         try:
             self.agent.journal.flush()
         except JournalError:
             return False
-        return True
+        return self._link is None or self._link.flush(timeout)
 
     def start_properties(self, framework: str | None) -> JsonObject:
         agent = {
@@ -315,6 +334,18 @@ class Kyvvu(TaskCalls):
     @property
     def registration_result(self) -> EvalResult | None:
         return self.agent.registration
+
+
+def _link(url: str | None, settings: Settings, api_key: str | None) -> Link | None:
+    key = settings.get("api_key", api_key)
+    if not url:
+        # The variable alone may be another product's, or left from a hosted account.
+        if api_key and url is None:
+            raise KyvvuConfigError("api_key needs an api_url: the address of your `kyvvu serve`")
+        return None
+    from kyvvu_core.remote.link import Link
+
+    return Link(url, key)
 
 
 def _setting(check: Callable[[str, Any], str], name: str, value: Any) -> str:

@@ -7,7 +7,7 @@ import os
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from kyvvu_core.errors import PolicyLoadError
 from kyvvu_core.manifest import ManifestText, Policy, load_policies, manifest_path, read_manifest
@@ -37,10 +37,20 @@ class PolicyStatus:
         return self.load_state == "stale_cache"
 
 
+class Fetched(NamedTuple):
+    """What is known of a server's manifests."""
+
+    url: str
+    manifests: tuple[ManifestText, ...] | None
+    """None if the agent may not run: nothing was ever fetched, or its key was refused."""
+    failure: str | None = None
+
+
 class PolicySource:
-    """Manifest files, and a list of policies or a function that fetches one.
+    """Manifest files, a list of policies or a function that fetches one, and a server's manifests.
 
     A bad file or list raises here. A function that fails never does: it may be an outage.
+    `served` must answer at once.
     """
 
     def __init__(
@@ -48,7 +58,9 @@ class PolicySource:
         files: Sequence[str | os.PathLike[str]],
         listed: PolicyList | Callable[[], PolicyList],
         rule_types: Mapping[str, type[Rule]],
+        served: Callable[[], Fetched] | None = None,
     ) -> None:
+        self._served = served
         self._files = [(os.fspath(source), manifest_path(source)) for source in files]
         self._fetch = listed if callable(listed) else None
         self._rule_types = rule_types
@@ -58,20 +70,30 @@ class PolicySource:
         self._seen: object = None
         self.failure: str | None = None
         self.policies: list[Policy] | None = load_policies(self._texts, self._listed, rule_types)
+        self.manifests = self._texts
+        """Those that `policies` came from."""
+        self._load_error: Exception | None = None
         self.is_settling = False
-        if self._fetch:
+        if not self._fetch:
+            self._listed = [each.written for each in self.policies if each.manifest_name is None]
+        if self._fetch or served:
             self.policies = None
             self.reload()
         else:
-            self._listed = [each.written for each in self.policies if each.manifest_name is None]
             self._seen = (self._texts, None)
 
     def describe(self) -> str:
-        return ", ".join([source for source, _ in self._files] or ["policies"])
+        sources = [self._served().url] if self._served else []
+        return ", ".join([*sources, *(source for source, _ in self._files)] or ["policies"])
 
     def reload(self) -> bool:
         """Look again, and say whether `policies` changed. A failure keeps the last good set."""
         self.is_settling = False
+        served = self._served() if self._served else Fetched("", ())
+        if served.manifests is None:
+            had_policies, self.policies, self._seen = self.policies is not None, None, None
+            self._failed(served.failure)
+            return had_policies
         try:
             texts = self._read_files()
             if texts != self._texts and not self._has_settled(texts):
@@ -81,20 +103,28 @@ class PolicySource:
         except Exception as error:
             self._seen = None
             return self._failed(error)
-        seen = (texts, repr(listed) if self._fetch else None)
-        if seen == self._seen:
-            return False
-        self._texts, self._seen = texts, seen
-        try:
-            self.policies = load_policies(texts, listed, self._rule_types)
-        except Exception as error:
-            return self._failed(error)
-        self.failure = None
-        return True
+        own = [text.content for text in texts]
+        manifests = [*texts, *(each for each in served.manifests if each.content not in own)]
+        seen = (manifests, repr(listed) if self._fetch else None)
+        changed = False
+        if seen != self._seen:
+            self._texts, self._seen, self._load_error = texts, seen, None
+            try:
+                self.policies = load_policies(manifests, listed, self._rule_types)
+                self.manifests, changed = manifests, True
+            except Exception as error:
+                self._load_error = error
+        self._failed(self._load_error or served.failure)
+        return changed
 
-    def _failed(self, error: Exception) -> bool:
-        cause = str(error) if isinstance(error, PolicyLoadError) else repr(error)
-        if cause != self.failure:
+    def forget_seen(self) -> None:
+        """The next `reload` loads everything again."""
+        self._seen = None
+
+    def _failed(self, error: Exception | str | None) -> bool:
+        is_sentence = isinstance(error, (str, PolicyLoadError))
+        cause = None if error is None else str(error) if is_sentence else repr(error)
+        if cause and cause != self.failure:
             effect = (
                 "every step is blocked" if self.policies is None else "the last good set enforces"
             )

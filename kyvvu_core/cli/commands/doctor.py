@@ -64,10 +64,28 @@ def _plugins() -> Finding:
     return Finding("ok", ", ".join(names)) if names else Finding("info", "none installed")
 
 
+def _server() -> Finding:
+    settings = Settings(read_environment())
+    if not (url := settings.get("api_url", None)):
+        return Finding("info", "none: KV_API_URL is not set")
+    from kyvvu_core.remote.link import Link
+
+    link = Link(url, settings.get("api_key", None))
+    link.greet(settings.get("agent_key", None))
+    if failure := link.served().failure:
+        return Finding("fail", failure, "Start `kyvvu serve`, or correct KV_API_URL.")
+    return Finding("ok", f"{link.served().url} knows the key as that of {link.feed.agent_key!r}")
+
+
 def _policies() -> Finding:
     status = Kyvvu(log_location="none").policy_status()
     counts = f"{status.policies_offered} offered, {status.policy_count} enforcing"
     detail = f"{status.source}: {counts} (state={status.load_state})"
+    if status.stale_cause:
+        effect = "A cached set enforces." if status.loaded else "Every step would be blocked."
+        return Finding(
+            "warn" if status.loaded else "fail", detail, f"{effect} {status.stale_cause}"
+        )
     if not status.policy_count:
         return Finding("fail", detail, "Nothing is enforced. Point KV_POLICY_FILE at a manifest.")
     return Finding("ok", detail)
@@ -88,6 +106,7 @@ _CHECKS: Mapping[str, Callable[[], Finding]] = {
     "Versions": _versions,
     ".env": _dotenv,
     "Plugins": _plugins,
+    "Server": _server,
     "Policies": _policies,
     "Trace sink": _log,
     "Local trial": _trial,
@@ -105,7 +124,7 @@ def _run(check: Callable[[], Finding]) -> Finding:
 def doctor(
     as_json: Annotated[bool, typer.Option("--json", help="Emit JSON instead of a report.")] = False,
 ) -> None:
-    """Check the installation, settings, policies and log. Exits 1 if a check fails."""
+    """Check the installation, settings, server, policies and log. Exits 1 if a check fails."""
     findings = {name: _run(check) for name, check in _CHECKS.items()}
     statuses = [finding.status for finding in findings.values()]
     if as_json:

@@ -1,0 +1,116 @@
+"""`kyvvu serve`."""
+
+from __future__ import annotations
+
+import socket
+import ssl
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from kyvvu_core.cli.journal_options import LogLocation, locations
+from kyvvu_core.cli.terminal import errors_as_exit, fail, warn
+from kyvvu_core.errors import missing_extra
+from kyvvu_core.manifest import BASELINE
+from kyvvu_core.plugins import installed_plugins, plugin_manager, rule_types
+from kyvvu_core.policy_source import PolicySource
+from kyvvu_core.settings import Settings, read_environment
+from kyvvu_core.values import printable
+
+if TYPE_CHECKING:
+    from kyvvu_core.server.service import Service
+
+app = typer.Typer(add_completion=False)
+
+
+@app.command()
+def serve(
+    manifest: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--manifest",
+            "-m",
+            "--policy-file",
+            help="Manifest to enforce (repeatable). Default: KV_POLICY_FILE, or the baseline.",
+        ),
+    ] = None,
+    baseline: Annotated[bool, typer.Option("--baseline", help="Add the baseline.")] = False,
+    host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
+    port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes a free one.")] = 8080,
+    log_location: LogLocation = None,
+    tls_cert: Annotated[str | None, typer.Option(metavar="PEM", help="Serve HTTPS.")] = None,
+    tls_key: Annotated[str | None, typer.Option(metavar="PEM", help="Its private key.")] = None,
+    allow_ungoverned: Annotated[
+        bool, typer.Option("--allow-ungoverned", help="Start even if no policy is in effect.")
+    ] = False,
+) -> None:
+    """Serve policies, decisions over REST, the pages and the approvals inbox."""
+    with errors_as_exit():
+        try:
+            from kyvvu_core.remote.connection import is_loopback
+            from kyvvu_core.server.app import run
+            from kyvvu_core.server.service import Service
+        except ImportError as error:
+            raise missing_extra("kyvvu serve", "server") from error
+
+        settings = Settings(read_environment())
+        files = settings.several("policy_file", manifest) or list(BASELINE)
+        files = list(dict.fromkeys([*files, *(BASELINE if baseline else ())]))
+        source = PolicySource(files, (), rule_types(plugin_manager(installed_plugins())))
+        payloads = settings.choice("log_payloads", None, ("metadata_only", "full"), "metadata_only")
+        sync = settings.choice("log_sync", None, ("normal", "full"), "normal")
+        settings.get("log_location", None)
+        settings.refuse_misspelt()
+        service = Service(source, locations(log_location), payloads == "full", sync == "full")
+        if not service.status().policy_count and not allow_ungoverned:
+            fail("No policy is in effect. To serve all the same, pass --allow-ungoverned.")
+        _check_certificate(tls_cert, tls_key)
+        listener = _listen(host, port)
+        if not tls_cert and not is_loopback(host):
+            warn(
+                "Keys would cross the network in clear. Pass --tls-cert, or put a TLS proxy first."
+            )
+        place = f"[{host}]" if ":" in host else host
+        url = f"{'https' if tls_cert else 'http'}://{place}:{listener.getsockname()[1]}"
+        run(service, listener, tls_cert, tls_key, lambda: _greet(service, url, bool(log_location)))
+
+
+def _check_certificate(certificate: str | None, key: str | None) -> None:
+    if key and not certificate:
+        fail("--tls-key needs --tls-cert.")
+    try:
+        if certificate:
+            ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(certificate, key)
+    except OSError as error:
+        fail(f"Cannot use the certificate {certificate} with {key or 'no --tls-key'}: {error}")
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    try:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        listener = socket.create_server((host, port), family=family, backlog=2048)
+    except OSError as error:
+        fail(f"Cannot listen on {host}:{port}: {error.strerror}")
+    # Connections inherit it. Without it, each reply can wait 40 ms for an acknowledgement.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
+
+
+def _greet(service: Service, url: str, names_journal: bool) -> None:
+    status = service.status()
+    lines = [
+        f"Kyvvu is serving on {url}",
+        f"  Policies: {status.policy_count}, from {status.source}",
+        f"  Journal:  {service.database.shown}",
+    ]
+    if not any(key.role != "agent" and key.revoked is None for key in service.keys.all()):
+        lines += [
+            "",
+            f"To sign in, make yourself a key in another terminal, and paste it at {url}",
+            "  kyvvu keys create YOUR_NAME --role approver",
+            "Each agent needs one too, as its api_key:",
+            "  kyvvu keys create AGENT_KEY --role agent",
+            *["Give both the same --log-location as this server."] * names_journal,
+        ]
+    # On stderr, since stdout may be a sink.
+    typer.echo("\n".join(map(printable, lines)), err=True)

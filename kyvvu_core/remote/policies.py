@@ -1,0 +1,77 @@
+"""The server's manifests: fetched, and cached for the next outage."""
+
+from __future__ import annotations
+
+import logging
+import os
+import tempfile
+from base64 import b64decode
+from contextlib import suppress
+from hashlib import sha256
+from typing import Any
+
+import orjson
+
+from kyvvu_core.manifest import ManifestText
+from kyvvu_core.policy_source import Fetched
+from kyvvu_core.remote.connection import Connection, Refused, Unreachable
+from kyvvu_core.settings import home_folder
+
+logger = logging.getLogger("kyvvu")
+_MALFORMED = (ValueError, TypeError, KeyError)
+
+
+class PolicyFeed:
+    """`latest` is always at hand. Only `fetch` waits for the network."""
+
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+        name = sha256(f"{connection.url} {connection.key}".encode()).hexdigest()[:32]
+        self._cache = home_folder() / "policies" / f"{name}.json"
+        self._version = ""
+        self.agent_key: str | None = None
+        """Whose key it is."""
+        self.key_refused = False
+        self.latest = Fetched(connection.url, None)
+        with suppress(OSError, *_MALFORMED):
+            self._take(orjson.loads(self._cache.read_bytes()))
+
+    def fetch(self, seconds: float) -> None:
+        url = self._connection.url
+        try:
+            answer = self._connection.call(f"/policies?have={self._version}", seconds=seconds)
+            if self._version and answer["version"] == self._version:
+                self.latest = self.latest._replace(failure=None)
+            else:
+                self._take(answer)
+                self._save(answer)
+            self.key_refused = False
+        except (Refused, Unreachable) as error:
+            if isinstance(error, Refused) and error.is_about_key:
+                # Not an outage: the agent has lost its right to run, after a restart too.
+                self.key_refused, self._version = True, ""
+                self.latest = Fetched(url, None, str(error))
+                with suppress(OSError):
+                    self._cache.unlink()
+            else:
+                self.latest = self.latest._replace(failure=str(error))
+        except _MALFORMED:
+            self.latest = self.latest._replace(failure=f"{url} did not answer with policies")
+
+    def _take(self, answer: Any) -> None:
+        manifests = tuple(
+            ManifestText(str(each["source"]), b64decode(each["base64"], validate=True))
+            for each in answer["manifests"]
+        )
+        self._version, self.agent_key = bytes.fromhex(answer["version"]).hex(), answer["agent_key"]
+        self.latest = Fetched(self._connection.url, manifests)
+
+    def _save(self, answer: Any) -> None:
+        try:
+            for folder in (home_folder(), self._cache.parent):
+                folder.mkdir(mode=0o700, exist_ok=True)
+            with tempfile.NamedTemporaryFile(dir=self._cache.parent, delete=False) as file:
+                file.write(orjson.dumps(answer))
+            os.replace(file.name, self._cache)
+        except OSError as error:
+            logger.warning("kyvvu: the server's policies could not be cached. %s", error)

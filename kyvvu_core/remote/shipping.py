@@ -1,0 +1,98 @@
+"""Sending the outbox. The server stores a record once, however often it is sent."""
+
+from __future__ import annotations
+
+import logging
+from collections import deque
+
+from kyvvu_core.journal.chain import BrokenChain
+from kyvvu_core.remote.connection import Connection, Refused
+from kyvvu_core.remote.outbox import Outbox, Waiting
+from kyvvu_core.remote.tables import head_at
+from kyvvu_core.values import JsonObject, printable
+
+logger = logging.getLogger("kyvvu")
+
+BATCH_BYTES = 512 * 2**10
+BATCH_TASKS = 200
+
+
+class Shipper:
+    def __init__(self, connection: Connection, outbox: Outbox) -> None:
+        self._connection, self._outbox = connection, outbox
+        self._refused: set[str] = set()
+
+    def send(self, agent_id: str, everything: bool) -> bool:
+        """Send what waits now. False if some of it can never arrive. An outage raises."""
+        waiting = self._outbox.waiting(agent_id, everything)
+        queue = deque(task for task in waiting if task.task_id not in self._refused)
+        while queue:
+            batch = self._next_batch(agent_id, queue)
+            arrived = self._deliver(agent_id, batch) if batch else {}
+            self._outbox.mark(agent_id, arrived)
+            unfinished = [
+                task._replace(sent=sent) for task, sent in arrived.items() if sent < task.length
+            ]
+            queue.extendleft(reversed(unfinished))
+        return not self._refused and not self._outbox.left_behind
+
+    def _next_batch(self, agent_id: str, queue: deque[Waiting]) -> dict[Waiting, JsonObject]:
+        batch: dict[Waiting, JsonObject] = {}
+        room = BATCH_BYTES
+        while queue and room > 0 and len(batch) < BATCH_TASKS:
+            task = queue.popleft()
+            if task.pruned_length is not None:
+                if task.sent < task.pruned_length:
+                    logger.warning("kyvvu: task %r was pruned before it was sent", task.task_id)
+                self._outbox.mark(agent_id, {task: task.length})
+                continue
+            chain = self._outbox.chain(agent_id, task)
+            start = end = head_at(chain, task.sent)
+            records = []
+            try:
+                for end, _, body in chain.entries(start):  # noqa: B007
+                    records.append(body.decode())
+                    if (room := room - len(body)) <= 0:
+                        break
+            except BrokenChain as error:
+                self._give_up(task, str(error))
+                continue
+            if not records and start.length < task.length:
+                continue  # It was pruned just now.
+            batch[task] = {
+                "task_id": task.task_id,
+                "after": start.length,
+                "records": records,
+                "head": end.hash.hex(),
+            }
+        return batch
+
+    def _deliver(self, agent_id: str, batch: dict[Waiting, JsonObject]) -> dict[Waiting, int]:
+        """How many records of each task the server now has."""
+        try:
+            body = {"agent_id": agent_id, "tasks": list(batch.values())}
+            receipts = self._connection.call("/records", body)["tasks"]
+        except Refused as error:
+            if error.status != 413:
+                raise
+            if len(batch) == 1:
+                self._give_up(next(iter(batch)), str(error))
+                return {}
+            # One task's record is too large, and must not hold up the others.
+            alone = (self._deliver(agent_id, {task: part}) for task, part in batch.items())
+            return {task: sent for arrived in alone for task, sent in arrived.items()}
+        arrived = {}
+        for task, receipt in zip(batch, receipts, strict=True):
+            if receipt["refused"]:
+                self._give_up(task, receipt["refused"])
+            else:
+                arrived[task] = int(receipt["length"])
+        return arrived
+
+    def _give_up(self, task: Waiting, cause: str) -> None:
+        self._refused.add(task.task_id)
+        logger.error(
+            "kyvvu: the records of task %r stay in the local journal. %s",
+            task.task_id,
+            printable(cause),
+        )

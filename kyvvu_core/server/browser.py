@@ -1,0 +1,136 @@
+"""What every page shares: sessions, forms that another site cannot send, and rendering."""
+
+from __future__ import annotations
+
+import hmac
+import json
+import time
+from base64 import b64encode
+from hashlib import sha256
+from pathlib import Path
+from typing import Any
+from urllib.parse import parse_qsl, urlencode, urlsplit
+
+import jinja2
+import yaml
+from fastapi import HTTPException, Request, Response
+from fastapi.responses import HTMLResponse
+
+from kyvvu_core.journal.record import timestamp
+from kyvvu_core.server.access import GuardedRoute, bearer_key, off_loop, service_of
+from kyvvu_core.server.keys import Key
+from kyvvu_core.values import printable, shorten
+
+COOKIE = "kyvvu_session"
+_FOLDER = Path(__file__).with_name("templates")
+_STYLE = (_FOLDER / "style.css").read_text(encoding="utf-8")
+_STYLE_HASH = b64encode(sha256(_STYLE.encode()).digest()).decode()
+_HEADERS = {
+    "Content-Security-Policy": (
+        f"default-src 'none'; style-src 'sha256-{_STYLE_HASH}'; img-src data:; "
+        "form-action 'self'; frame-ancestors 'none'; base-uri 'none'"
+    ),
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "same-origin",
+    "Cache-Control": "no-store",
+}
+
+
+class PageRoute(GuardedRoute):
+    """Takes a session too. The REST routes do not, so no cookie can be used against them."""
+
+    async def identify(self, request: Request) -> Key | None:
+        request.state.is_page = True
+        if "authorization" in request.headers:
+            return await bearer_key(request)
+        if not (token := request.cookies.get(COOKIE)):
+            return None
+        request.state.session = token
+        return await off_loop(service_of(request).keys.find_session, token)
+
+
+def wants_page(request: Request) -> bool:
+    is_browser = "text/html" in request.headers.get("accept", "") and "route" not in request.scope
+    return is_browser or getattr(request.state, "is_page", False)
+
+
+def _form_token(request: Request) -> str:
+    session = getattr(request.state, "session", "")
+    return session and hmac.new(session.encode(errors="replace"), b"form", sha256).hexdigest()
+
+
+def checked_form(request: Request, body: bytes) -> dict[str, str]:
+    """The fields of a form that one of this server's own pages sent."""
+    site, origin = request.headers.get("sec-fetch-site"), request.headers.get("origin")
+    if site:
+        is_foreign = site not in ("same-origin", "none")
+    else:
+        is_foreign = bool(origin and origin.partition("://")[2] != request.headers.get("host"))
+    fields = dict(parse_qsl(body.decode(errors="replace")))
+    token = _form_token(request).encode()
+    if is_foreign or (token and not hmac.compare_digest(token, fields.get("token", "").encode())):
+        raise HTTPException(403, "This form did not come from this site. Open the page again.")
+    return fields
+
+
+def local_path(target: str) -> str:
+    """Where to go after signing in: never another site."""
+    is_local = target.startswith("/") and target[1:2] not in ("/", "\\")
+    return target if is_local and target.isascii() and target.isprintable() else "/"
+
+
+def _shown(value: Any) -> Any:
+    """Characters that hide or reorder text are spelled out. Jinja then escapes the markup."""
+    if type(value) is not str or value.isprintable():
+        return value
+    return "\n".join(map(printable, value.replace("\r\n", "\n").split("\n")))
+
+
+def _span(seconds: float) -> str:
+    for unit, size in (("d", 86400), ("h", 3600), ("min", 60)):
+        if seconds >= size * (1 if unit == "min" else 2):
+            return f"{round(seconds / size)} {unit}"
+    return f"{max(int(seconds), 0)} s"
+
+
+def _link(path: str, **query: object) -> str:
+    given = {name: value for name, value in query.items() if value}
+    return f"{path}?{urlencode(given, errors='replace')}" if given else path
+
+
+_templates = jinja2.Environment(
+    loader=jinja2.FileSystemLoader(_FOLDER),
+    autoescape=True,
+    auto_reload=False,
+    finalize=_shown,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+_templates.globals.update(link=_link, style=_STYLE)
+_templates.filters.update(
+    number="{:,}".format,
+    moment=lambda at: timestamp(at)[:19].replace("T", " "),
+    ago=lambda at: f"{_span(time.time() - at)} ago",
+    until=lambda at: _span(at - time.time()),
+    json=lambda value: json.dumps(value, indent=2, ensure_ascii=False, default=str),
+    yaml=lambda value: yaml.safe_dump(value, sort_keys=False, allow_unicode=True),
+    cut=lambda value, width=200: shorten(str(value), width),
+)
+
+
+def page(request: Request, name: str, status: int = 200, **values: Any) -> Response:
+    key = getattr(request.state, "key", None)
+    html = _templates.get_template(f"{name}.html").render(
+        key=key, token=_form_token(request), page=name, **values
+    )
+    return HTMLResponse(html.encode(errors="replace"), status, _HEADERS)
+
+
+def problem_page(request: Request, status: int, detail: Any) -> Response:
+    if status == 401:
+        wanted = urlsplit(str(request.url))
+        target = f"{wanted.path}?{wanted.query}".rstrip("?") if request.method == "GET" else "/"
+        return page(request, "signin", 401, next=local_path(target))
+    if isinstance(detail, list):
+        detail = "; ".join(f"{each['loc'][-1]}: {each['msg']}" for each in detail)
+    return page(request, "problem", status, detail=detail, code=status)

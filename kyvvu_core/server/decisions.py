@@ -1,0 +1,254 @@
+"""REST calls, translated into the step lifecycle: `evaluate` reserves, and `record` completes."""
+
+from __future__ import annotations
+
+import os
+from contextlib import suppress
+from functools import lru_cache
+
+import orjson
+
+from kyvvu_core.approval import Approval, Call
+from kyvvu_core.asking import ApprovalRequest
+from kyvvu_core.behavior import TASK_BOUNDARY_KINDS, Behavior, checked_pair
+from kyvvu_core.capture import captured
+from kyvvu_core.describe import approval_note, captured_output, captured_step, error_properties
+from kyvvu_core.engine import EvalResult, PolicyResult, Verdict
+from kyvvu_core.errors import (
+    JournalError,
+    KyvvuBlockedError,
+    KyvvuValidationError,
+    TaskClosedError,
+    TaskStateError,
+)
+from kyvvu_core.journal.database import Database
+from kyvvu_core.server.agents import ServedAgent
+from kyvvu_core.server.inbox import Conflict, Inbox
+from kyvvu_core.server.models import EvaluateRequest, PolicyVerdict, Question, RecordRequest
+from kyvvu_core.server.tables import change
+from kyvvu_core.step import Context, Step
+from kyvvu_core.task import Task, Unanswered
+from kyvvu_core.validation import not_one_of
+from kyvvu_core.values import JsonObject, deep_merge
+
+
+class Decisions:
+    def __init__(self, database: Database, inbox: Inbox) -> None:
+        self._database, self._inbox = database, inbox
+
+    def evaluate(self, agent: ServedAgent, request: EvaluateRequest) -> JsonObject:
+        task_id, step = request.intended.task_id, _step(request.intended)
+        with agent.serving(task_id, request.context) as context:
+            if step.kind == "task.start":
+                return _evaluate_start(agent, task_id, step, context)
+            task = agent.tasks.find(agent.id, task_id)
+            try:
+                if step.kind in TASK_BOUNDARY_KINDS:
+                    # A boundary is crossed by /record. Only its block goes on record here.
+                    if task.check(step, context):
+                        task.begin(step, context)
+                    return _allowed(step)
+                step.action_id = step.action_id or os.urandom(16).hex()
+                if request.approval_id:
+                    self._take_answer(task, step, request.approval_id)
+                task.begin(step, context, hold=request.ask and not request.approval_id)
+            except KyvvuBlockedError as block:
+                return verdict_json(block.result)
+            except Unanswered as held:
+                return self._ask(task, held.block, request.timeout_seconds)
+            return _allowed(step)
+
+    def _ask(self, task: Task, block: KyvvuBlockedError, seconds: float) -> JsonObject:
+        request = ApprovalRequest.about(block, task.agent_id, seconds)
+        note = approval_note("approval_request", request.call)
+        note.output = {"status": "pending"}
+        task.note(note)
+        self._inbox.post(Question(**request.as_json(), timeout_seconds=seconds), request.call)
+        return {**verdict_json(block.result), "approval_id": request.id}
+
+    def _take_answer(self, task: Task, step: Step, approval_id: str) -> None:
+        answer = self._inbox.find(approval_id)
+        if answer is None or answer.agent_id != task.agent_id:
+            raise Conflict("The agent has no request with that approval_id")
+        if answer.state == "pending":
+            raise Conflict("Nobody has answered that request yet")
+        if not (call := self._inbox.use(approval_id, Call.of(task.id, step))):
+            raise Conflict("That answer is about another call, or was used, or has lapsed")
+        by, is_yes = answer.by or "nobody", answer.state == "approved"
+        reason = "nobody answered in the inbox in time" if answer.by is None else answer.reason
+        note = approval_note("approval", call, by=by, reason=reason)
+        note.output = {"decision": "pass" if is_yes else "deny"}
+        task.note(note)
+        if is_yes:
+            step.approval = Approval(by, reason, call.policies)
+
+    def record(self, agent: ServedAgent, request: RecordRequest) -> JsonObject:
+        given, step = request.step, _step(request.step)
+        output = _output(given, step)
+        with agent.serving(given.task_id, request.context) as context:
+            try:
+                if step.kind == "task.start":
+                    _start(agent, given.task_id, step, context)
+                    return {"seq": step.seq, "task_id": given.task_id, "blocked": False}
+                task = agent.tasks.find(agent.id, given.task_id)
+                if output is not None and (reserved := _reserved(task, step)):
+                    step = _complete(task, reserved, given, output)
+                else:
+                    whole = None if output is None else captured_output(step, output)
+                    task.begin(step, context, output=whole)
+                    if step.kind == "task.idle" and _ends_turn(step):
+                        self._inbox.lapse(agent.id, task.id)
+            except KyvvuBlockedError:
+                return {"seq": step.seq or None, "task_id": given.task_id, "blocked": True}
+        return {"seq": step.seq, "task_id": given.task_id, "blocked": False}
+
+    def end_task(self, agent: ServedAgent, task_id: str) -> None:
+        """Close it if `task.end` was not recorded, whatever the verdict on that."""
+        with agent.serving(task_id, None) as context, suppress(TaskClosedError):
+            end = captured_step(("task.end", None), "task.end", {}, None)
+            agent.tasks.find(agent.id, task_id).begin(end, context, force=True)
+        releasing = """INSERT INTO kyvvu_released SELECT number FROM kyvvu_tasks
+            WHERE agent_id = ? AND task_id = ? ON CONFLICT DO NOTHING"""
+        if not change(self._database, releasing, agent.id, task_id):
+            raise TaskClosedError(f"Task {task_id!r} has ended")
+
+
+def _step(behavior: Behavior) -> Step:
+    pair, properties = checked_pair(behavior.kind, behavior.verb), behavior.properties
+    if pair[0] == "step.gate":
+        properties = {"kind": "human", **properties}
+        _check_choice("gate kind", properties["kind"], ("human", "guardrail"))
+    step = captured_step(pair, behavior.step_name, properties, behavior.input)
+    step.meta, step.action_id = behavior.meta, behavior.action_id
+    return step
+
+
+def _output(given: Behavior, step: Step) -> JsonObject | None:
+    if step.kind in TASK_BOUNDARY_KINDS:
+        return None
+    if given.output is None:
+        raise KyvvuValidationError(f"A {step.kind} is recorded with its output")
+    if step.kind != "step.gate":
+        return given.output
+    output = {"decision": "deny", **given.output}
+    _check_choice("gate decision", output["decision"], ("pass", "deny"))
+    return output
+
+
+def _check_choice(name: str, value: object, choices: tuple[str, ...]) -> None:
+    if value not in choices:
+        raise KyvvuValidationError(not_one_of(name, value, choices))
+
+
+def _ends_turn(step: Step) -> bool:
+    return bool(step.value(("properties", "task", "reason")) == "turn_end")
+
+
+def _evaluate_start(agent: ServedAgent, task_id: str, step: Step, context: Context) -> JsonObject:
+    """Opens nothing, unless it is blocked: then the attempt goes on record."""
+    store = agent.journal.store
+    if store.find(agent.id, task_id):
+        raise TaskStateError(f"Task {task_id!r} is already open")
+    _describe_agent(step, context)
+    if Task(store.create(agent.id, task_id, None), agent.id, agent.governor).check(step, context):
+        try:
+            _start(agent, task_id, step, context)
+        except KyvvuBlockedError as block:
+            return verdict_json(block.result)
+    return _allowed(step)
+
+
+def _describe_agent(step: Step, context: Context) -> None:
+    about = {"risk_classification": context.risk_classification, "environment": context.environment}
+    step.properties = deep_merge({"agent": about}, step.properties)
+
+
+def _start(agent: ServedAgent, task_id: str, step: Step, context: Context) -> None:
+    _describe_agent(step, context)
+    with agent.tasks.starting(task_id):
+        task = agent.tasks.new(agent.id, task_id, None)
+        try:
+            task.begin(step, context)
+        except KyvvuBlockedError as block:
+            error = captured_step(("task.error", None), "task.error", error_properties(block), None)
+            try:
+                task.begin(error, context, force=True)
+            finally:
+                task.close("task.error")
+            raise
+        except BaseException:
+            agent.forget(task)
+            raise
+
+
+def _reserved(task: Task, step: Step) -> Step | None:
+    """The evaluated step that this one completes. With no `action_id`, the oldest of its name."""
+    flying = list(task.in_flight.values())
+    for running in reversed(flying) if step.action_id else flying:
+        is_alike = (running.pair, running.step_name) == (step.pair, step.step_name)
+        if step.action_id is None and is_alike:
+            return running
+        if step.action_id is not None and running.action_id == step.action_id:
+            if not is_alike:
+                raise KyvvuValidationError(
+                    f"action_id {step.action_id!r} is that of {running.kind} {running.step_name!r}"
+                )
+            return running
+    return None
+
+
+def _complete(task: Task, step: Step, given: Behavior, output: JsonObject) -> Step:
+    late = _added(given.properties, step.properties)
+    step.late_properties = late or None
+    done: list[Step] = []
+    task.complete(step, captured_output(step, output), done.append)
+    if not done:
+        task.check_open()
+        if step.seq in task.in_flight:
+            raise JournalError("The outcome could not be stored")
+        raise KyvvuValidationError(f"action_id {step.action_id!r} is already recorded")
+    return step
+
+
+def _added(given: JsonObject, known: JsonObject) -> JsonObject:
+    """The properties that the outcome adds or corrects."""
+    return {key: value for key, value in given.items() if key not in known or known[key] != value}
+
+
+def _allowed(step: Step) -> JsonObject:
+    return verdict_json(EvalResult(step.verdict, step, step.causes, action_id=step.action_id))
+
+
+def verdict_json(result: EvalResult) -> JsonObject:
+    verdict = result._verdict
+    policies: object
+    if verdict.risk_score:
+        listed = [*map(_policy_json, result.violated), *_passed(verdict)[0]]
+        policies = sorted(listed, key=lambda policy: policy["name"])
+    else:
+        policies = _passed(verdict)[1]
+    return {
+        "action": result.action.value,
+        "risk_score": result.risk_score,
+        "policies": policies,
+        "action_id": result.action_id,
+        "blocked": verdict.blocks,
+        "recorded_seq": result.recorded_seq,
+        "approvable": result.approvable,
+        "approval_id": None,
+    }
+
+
+@lru_cache(maxsize=256)
+def _passed(verdict: Verdict) -> tuple[list[JsonObject], orjson.Fragment]:
+    """Steps share their verdicts, so the long list of policies that passed is written once."""
+    listed = [_policy_json(policy) for policy in verdict.passed()]
+    return listed, orjson.Fragment(orjson.dumps(listed))
+
+
+def _policy_json(policy: PolicyResult) -> JsonObject:
+    fields = {name: getattr(policy, name) for name in PolicyVerdict.model_fields}
+    checked: JsonObject = captured(
+        {**fields, "caused_by": policy.caused_by and policy.caused_by._asdict()}
+    )
+    return checked

@@ -1,0 +1,157 @@
+"""The calls that wait for a person. Their arguments are kept until the answer, and no longer."""
+
+from __future__ import annotations
+
+import time
+from dataclasses import replace
+from typing import Any
+
+import orjson
+
+from kyvvu_core.approval import Call
+from kyvvu_core.errors import KyvvuError
+from kyvvu_core.journal.database import Database, Execute
+from kyvvu_core.server.models import LONGEST_WAIT_SECONDS, ApprovalState, Question
+
+MAX_PENDING = 1000
+"""For each agent."""
+USE_WITHIN_SECONDS = 60
+"""How long after its time-out an answer can still be used."""
+KEPT_SECONDS = 30 * 86400
+_FIELDS = "id agent_id task_id step_name asked expires state by reason question".split()
+_SELECT = """SELECT id, agent_id, task_id, step_name, asked, expires, state, answered_by, reason,
+    {} FROM kyvvu_approvals"""
+_PENDING = "state = 'pending' AND expires > ?"
+
+
+class Conflict(KyvvuError):
+    """The request does not fit what the server knows."""
+
+
+class InboxFull(KyvvuError):
+    pass
+
+
+class Inbox:
+    def __init__(self, database: Database, reader: Database) -> None:
+        self._database, self._reader = database, reader
+        self._has_erased = False
+
+    def post(self, question: Question, call: Call | None = None) -> ApprovalState:
+        """Posting it again changes nothing. With `call`, the answer can be spent by `use`."""
+        fingerprint = call and orjson.dumps([call.fingerprint, sorted(call.policies)]).decode()
+        now, agent_id = time.time(), question.agent_id
+        if not (known := self.find(question.id)):
+            if self.count(agent_id) >= MAX_PENDING:
+                raise InboxFull(f"The agent already has {MAX_PENDING:,} requests in the inbox")
+            self._change(
+                """INSERT INTO kyvvu_approvals
+                VALUES (?, ?, ?, ?, ?, ?, 'pending', NULL, NULL, ?, ?) ON CONFLICT DO NOTHING""",
+                *(question.id, agent_id, question.task_id, question.step_name, now),
+                now + min(question.timeout_seconds, LONGEST_WAIT_SECONDS),
+                fingerprint,
+                orjson.dumps(question.model_dump()),
+            )
+            known = self.find(question.id)
+        if known is None or (known.agent_id, known.task_id) != (agent_id, question.task_id):
+            raise Conflict("Another request has that id")
+        return known
+
+    def find(self, id: str) -> ApprovalState | None:
+        return next(iter(self._select("WHERE id = ?", id)), None)
+
+    def count(self, agent_id: str | None = None) -> int:
+        sql = f"SELECT count(*) FROM kyvvu_approvals WHERE {_PENDING}"
+        whose = [] if agent_id is None else [agent_id]
+        return int(
+            self._reader.rows(sql + " AND agent_id = ?" * len(whose), time.time(), *whose)[0][0]
+        )
+
+    def pending(self, limit: int, skip: int, with_questions: bool) -> list[ApprovalState]:
+        """Oldest first, so that a new request moves no button under a person's finger."""
+        order = f"WHERE {_PENDING} ORDER BY asked LIMIT ? OFFSET ?"
+        return self._select(order, time.time(), limit, skip, with_questions=with_questions)
+
+    def settled(self, limit: int) -> list[ApprovalState]:
+        order = f"WHERE NOT ({_PENDING}) ORDER BY asked DESC LIMIT ?"
+        return self._select(order, time.time(), limit)
+
+    def answer(self, id: str, approved: bool, by: str, reason: str | None) -> ApprovalState | None:
+        """The first answer stands. None if there is no such request."""
+        state = "approved" if approved else "denied"
+        self._erase(
+            f"""UPDATE kyvvu_approvals SET state = ?, answered_by = ?, reason = ?, question = NULL
+            WHERE id = ? AND {_PENDING}""",
+            *(state, by, reason or None, id, time.time()),
+        )
+        found = self.find(id)
+        if found and (found.state, found.by) != (state, by):
+            was = f"was already {found.state} by {found.by}" if found.by else "has expired"
+            raise Conflict(f"The request for {found.step_name} {was}")
+        return found
+
+    def use(self, id: str, call: Call) -> Call | None:
+        """Spend the answer on the very call that it is about. Only one caller can.
+
+        Gives the call with the policies that the person was shown, since it clears no others.
+        """
+        found = "SELECT fingerprint FROM kyvvu_approvals WHERE id = ? AND fingerprint IS NOT NULL"
+        using = """UPDATE kyvvu_approvals SET fingerprint = NULL
+            WHERE id = ? AND fingerprint = ? AND (state <> 'approved' OR expires > ?)"""
+        for (stored,) in self._reader.rows(found, id):
+            fingerprint, shown = orjson.loads(stored)
+            in_time = time.time() - USE_WITHIN_SECONDS
+            if fingerprint == call.fingerprint and self._change(using, id, stored, in_time):
+                return replace(call, policies=frozenset(shown))
+        return None
+
+    def lapse(self, agent_id: str, task_id: str) -> None:
+        """The turn has ended, and its approvals with it."""
+        self._change(
+            """UPDATE kyvvu_approvals SET fingerprint = NULL
+            WHERE fingerprint IS NOT NULL AND agent_id = ? AND task_id = ?""",
+            agent_id,
+            task_id,
+        )
+
+    def tidy(self, spare: Database) -> None:
+        """Erase what has expired. `spare` is a connection that no request waits for."""
+        now = time.time()
+        for changing, test, moment in (
+            ("SET state = 'expired', question = NULL", "state = 'pending' AND expires <= ?", now),
+            ("SET fingerprint = NULL", "fingerprint IS NOT NULL AND expires < ?", now - 86400),
+            (None, "asked < ?", now - KEPT_SECONDS),
+        ):
+            if spare.rows(f"SELECT 1 FROM kyvvu_approvals WHERE {test} LIMIT 1", moment):
+                verb = "UPDATE" if changing else "DELETE FROM"
+                self._erase(f"{verb} kyvvu_approvals {changing or ''} WHERE {test}", moment)
+        if self._has_erased and not spare.is_remote:
+            # The write-ahead log still holds the old pages. Writers wait while it is emptied,
+            # so it gives way to a reader quickly, and is tried again.
+            self._has_erased = False
+            spare.rows("PRAGMA busy_timeout = 50")
+            [(was_busy, *_)] = spare.rows("PRAGMA wal_checkpoint(TRUNCATE)")
+            self._has_erased |= bool(was_busy)
+
+    def _erase(self, sql: str, *values: Any) -> None:
+        if self._change(sql, *values):
+            self._has_erased = True
+
+    def _change(self, sql: str, *values: Any) -> int:
+        def write(execute: Execute) -> int:
+            if not self._database.is_remote:
+                list(execute("PRAGMA secure_delete = ON", ()))
+            return int(execute(sql, values).rowcount)
+
+        return self._database.run(write)
+
+    def _select(self, rest: str, *values: Any, with_questions: bool = False) -> list[ApprovalState]:
+        sql = f"{_SELECT.format('question' if with_questions else 'NULL')} {rest}"
+        found = []
+        for row in self._reader.rows(sql, *values):
+            fields = dict(zip(_FIELDS, row, strict=True))
+            if fields["state"] == "pending" and fields["expires"] <= time.time():
+                fields.update(state="expired", question=None)
+            fields["question"] = fields["question"] and orjson.loads(fields["question"])
+            found.append(ApprovalState(**fields))
+        return found

@@ -1,0 +1,195 @@
+"""Records that Python clients send. They are outside input, so each is checked first."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from hashlib import sha256
+from typing import Annotated, Any, Literal, cast
+
+import orjson
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from kyvvu_core.behavior import TASK_BOUNDARY_KINDS, checked_pair, checked_text
+from kyvvu_core.errors import JournalError
+from kyvvu_core.journal.chain import BrokenChain, Chain, Head, closing_kind
+from kyvvu_core.journal.database import Database, Execute, ResultT
+from kyvvu_core.remote.tables import LENGTH, head_at, head_before
+from kyvvu_core.server.models import Cause, Receipt, TaskRecords
+from kyvvu_core.validation import problems
+from kyvvu_core.values import JsonObject
+
+_YEAR_3000 = 32_503_680_000
+_Paths = list[Annotated[list[str], Field(min_length=1)]]
+_Count = Annotated[int, Field(ge=0, le=2**53)]
+_TASK = f"""SELECT number, {LENGTH}, ended_by, pruned_length FROM kyvvu_tasks t
+    WHERE agent_id = ? AND task_id = ?"""
+_ANOTHER = "The server has other records for a task of that id"
+
+
+class _Part(BaseModel):
+    """A key with a default may be left out, but may not be null."""
+
+    model_config = ConfigDict(strict=True)
+
+
+class _Outcome(_Part):
+    output: JsonObject
+    withheld: _Paths
+    size: _Count = 0
+    properties: JsonObject = {}
+    answers: dict[str, bool] = {}
+
+
+class _Violated(_Part):
+    name: str
+    rule_type: str
+    severity: str
+    violation_details: str | None
+    caused_by: Cause | None = None
+
+
+class _Entry(_Part):
+    seq: _Count
+    at: float = Field(ge=0, le=_YEAR_3000)
+
+
+class _Completion(_Entry):
+    outcome: _Outcome
+    action: None = None
+
+
+class _Decision(_Entry):
+    kind: str
+    verb: str | None
+    name: str
+    properties: JsonObject
+    policy_set: str | None
+    input: JsonObject = {}
+    size: _Count = 0
+    withheld: _Paths = []
+    action: Literal["warn", "block"] = "warn"
+    risk_score: float = Field(0, ge=0, le=1)
+    violated: list[_Violated] = []
+    meta: JsonObject = {}
+    action_id: str = ""
+    approved_by: str = ""
+    answers: dict[str, bool] = {}
+    key: str = Field("", pattern="^[0-9a-f]{64}$")
+
+
+class _Unfit(Exception):
+    pass
+
+
+def receive(database: Database, agent_id: str, part: TaskRecords) -> Receipt:
+    """Store the records that are new, all or none. Sending them again changes nothing."""
+    try:
+        for _ in range(5):
+            if receipt := _receive(database, agent_id, part):
+                return receipt
+    except (_Unfit, BrokenChain) as error:
+        return Receipt(length=0, refused=str(error))
+    raise JournalError(f"Others keep writing to task {part.task_id!r}")
+
+
+def _receive(database: Database, agent_id: str, part: TaskRecords) -> Receipt | None:
+    """None if another writer came between."""
+    rows = database.rows(_TASK, agent_id, part.task_id)
+    number, length, ended_by, pruned_length = rows[0] if rows else (None, 0, None, None)
+    end = part.after + len(part.records)
+    if pruned_length is not None:
+        if end > pruned_length:
+            raise _Unfit("The task was pruned on the server")
+        return Receipt(length=end)
+    if part.after > length:
+        return Receipt(length=length)
+    chain = Chain(database, agent_id, part.task_id, number)
+    head = head_at(chain, min(length, end))
+    try:
+        bodies = [record.encode() for record in part.records[head.length - part.after :]]
+    except ValueError:
+        raise _Unfit("A record is not UTF-8") from None
+    last = head.hash
+    for body in bodies:
+        last = sha256(last + body).digest()
+    if last.hex() != part.head:
+        raise _Unfit(_ANOTHER if length else "The records do not match their hash")
+    if not bodies:
+        return Receipt(length=end)
+    entries = [_checked(body, position) for position, body in enumerate(bodies, length + 1)]
+    _check_order(chain, head, entries, bool(ended_by))
+
+    def append(execute: Execute) -> bool:
+        inside = Chain(cast(Database, _Transaction(execute)), agent_id, part.task_id, number)
+        last: Head | None = head
+        for entry, body in zip(entries, bodies, strict=True):
+            assert last
+            new = inside.append(last, entry, body)
+            if new is None and "key" in entry and not last.length:
+                # Two machines can each have an open task for one conversation. Both are kept.
+                new = inside.append(last, {**entry, "key": None}, body)
+            if not (last := new):
+                return False
+        return True
+
+    return Receipt(length=end) if database.run(append, atomic=True) else None
+
+
+def _checked(body: bytes, position: int) -> JsonObject:
+    try:
+        entry: JsonObject = orjson.loads(body)
+        # A reader puts its parts a few levels deeper, and must be able to write them again.
+        orjson.dumps([[[[entry]]]])
+        if not isinstance(entry, dict) or "kind" not in entry:
+            _Completion.model_validate(entry)
+            return entry
+        _Decision.model_validate(entry)
+        checked_pair(entry["kind"], entry["verb"])
+        checked_text("step_name", entry["name"])
+        if entry.get("outcome", {}) != {}:
+            _Outcome.model_validate(entry["outcome"])
+        return entry
+    except ValidationError as error:
+        raise _Unfit(f"Record {position} is not an entry: {problems(error)[0].text}") from None
+    except (ValueError, TypeError) as error:
+        raise _Unfit(f"Record {position} is not an entry: {error}") from None
+
+
+def _check_order(chain: Chain, head: Head, entries: list[JsonObject], ended: bool) -> None:
+    """Steps are numbered in order, an outcome finishes a running step, and an end is the end."""
+    flying: set[int] = set()
+
+    def follow(entry: JsonObject) -> None:
+        if "kind" not in entry:
+            flying.discard(entry["seq"])
+        elif "outcome" not in entry:
+            flying.add(entry["seq"])
+
+    steps = head.steps
+    oldest = min((entry["seq"] for entry in entries if "kind" not in entry), default=steps + 1)
+    if oldest <= steps:
+        for stored, entry, _ in chain.entries(head_before(chain, oldest, head.length)):
+            if stored.length <= head.length:
+                follow(entry)
+    for position, entry in enumerate(entries, head.length + 1):
+        seq = entry["seq"]
+        if "kind" not in entry:
+            fits = seq in flying
+        elif "outcome" in entry:
+            fits = seq in (0, steps + 1)
+        else:
+            fits = seq == steps + 1 and entry["kind"] not in TASK_BOUNDARY_KINDS
+        if ended or not fits:
+            raise _Unfit(f"Record {position} cannot follow the one before it")
+        follow(entry)
+        steps, ended = max(steps, seq), bool(closing_kind(entry))
+
+
+class _Transaction:
+    """Stands in for a database, so that many appends share one commit."""
+
+    def __init__(self, execute: Execute) -> None:
+        self._execute = execute
+
+    def run(self, work: Callable[[Execute], ResultT], **_: Any) -> ResultT:
+        return work(self._execute)

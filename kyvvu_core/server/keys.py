@@ -1,0 +1,99 @@
+"""Keys and browser sessions. Both are long random texts, so one SHA-256 is hash enough."""
+
+from __future__ import annotations
+
+import secrets
+import time
+from hashlib import sha256
+from typing import NamedTuple
+
+from kyvvu_core.behavior import TextEnum, repaired_text
+from kyvvu_core.errors import KyvvuConfigError
+from kyvvu_core.journal.database import Database
+from kyvvu_core.server.tables import change
+from kyvvu_core.validation import did_you_mean
+
+SESSION_SECONDS = 12 * 3600
+_SELECT = """SELECT k.id, k.name, k.role, k.agent_id, k.created, k.revoked, a.digest
+    FROM kyvvu_api_keys k LEFT JOIN kyvvu_agents a ON a.agent_id = k.agent_id"""
+
+
+class Role(TextEnum):
+    agent = "agent"
+    viewer = "viewer"
+    approver = "approver"
+
+
+class Key(NamedTuple):
+    id: str
+    name: str
+    role: str
+    agent_id: str | None
+    created: float
+    revoked: float | None
+    registration: str | None
+    """The digest of its agent's registration, which another server process may have changed."""
+
+
+def _hash(secret: str) -> str:
+    return sha256(secret.encode(errors="replace")).hexdigest()
+
+
+class Keys:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def create(self, name: str, role: Role) -> str:
+        """The key itself, which is stored nowhere."""
+        if not 0 < len(name) <= 255 or not name.isprintable() or name != name.strip():
+            raise KyvvuConfigError(
+                "A key's name must be 1-255 printable characters, with no space at either end"
+            )
+        key_id = secrets.token_hex(4)
+        secret = f"KvKey-{key_id}{secrets.token_hex(24)}"
+        agent_id = repaired_text("agent_id", name) if role == Role.agent else None
+        change(
+            self._database,
+            "INSERT INTO kyvvu_api_keys VALUES (?, ?, ?, ?, ?, ?, NULL)",
+            *(key_id, name, role.value, agent_id, _hash(secret), time.time()),
+        )
+        return secret
+
+    def all(self) -> list[Key]:
+        return list(map(Key._make, self._database.rows(f"{_SELECT} ORDER BY k.created")))
+
+    def revoke(self, which: str) -> list[Key]:
+        """The key with that id, or every key of that name."""
+        active = [key for key in self.all() if key.revoked is None]
+        if which.startswith("KvKey-"):
+            which = which.removeprefix("KvKey-")[:8]
+        found = [key for key in active if key.id == which]
+        if not (found := found or [key for key in active if key.name == which]):
+            hint = did_you_mean(which, [key.name for key in active])
+            raise KyvvuConfigError(f"No active key has the name or id {which!r}.{hint}")
+        for key in found:
+            revoking = "UPDATE kyvvu_api_keys SET revoked = ? WHERE id = ?"
+            change(self._database, revoking, time.time(), key.id)
+        return found
+
+    def find(self, secret: str) -> Key | None:
+        return self._active("k.hash = ?", _hash(secret))
+
+    def sign_in(self, key: Key) -> str:
+        """A session's token. The browser keeps this, and not the key."""
+        token, now = secrets.token_urlsafe(32), time.time()
+        change(self._database, "DELETE FROM kyvvu_sessions WHERE expires < ?", now)
+        opening = "INSERT INTO kyvvu_sessions VALUES (?, ?, ?) ON CONFLICT DO NOTHING"
+        change(self._database, opening, _hash(token), key.id, now + SESSION_SECONDS)
+        return token
+
+    def sign_out(self, token: str) -> None:
+        change(self._database, "DELETE FROM kyvvu_sessions WHERE hash = ?", _hash(token))
+
+    def find_session(self, token: str) -> Key | None:
+        test = "k.id = (SELECT key_id FROM kyvvu_sessions WHERE hash = ? AND expires > ?)"
+        return self._active(test, _hash(token), time.time())
+
+    def _active(self, test: str, *values: object) -> Key | None:
+        rows = self._database.rows(f"{_SELECT} WHERE k.revoked IS NULL AND {test}", *values)
+        return Key(*rows[0]) if rows else None

@@ -1,0 +1,166 @@
+"""The pages. Those that are plain functions run in FastAPI's threads, apart from decisions."""
+
+from __future__ import annotations
+
+import time
+from itertools import groupby, islice
+from typing import Annotated, Any, Literal
+
+from fastapi import APIRouter, HTTPException, Query, Request, Response
+from fastapi.responses import RedirectResponse
+
+from kyvvu_core.journal.reading import TaskFilter
+from kyvvu_core.remote.tables import head_at, head_before
+from kyvvu_core.server.access import MAX_FORM, key_of, off_loop, only, read_body, service_of
+from kyvvu_core.server.agents import registrations
+from kyvvu_core.server.browser import COOKIE, PageRoute, checked_form, local_path, page
+from kyvvu_core.server.keys import SESSION_SECONDS, Role
+from kyvvu_core.server.models import ApprovalId
+from kyvvu_core.server.overview import PERIODS, overview
+from kyvvu_core.server.timeline import STEPS_A_PAGE, timeline
+
+TASKS_A_PAGE = 50
+REQUESTS_A_PAGE = 20
+_AGES = {"1h": 3600, "24h": 86400, "7d": 7 * 86400, "30d": 30 * 86400}
+Name = Annotated[str, Query(max_length=300, pattern=r"^[^\x00]*$")]
+Position = Annotated[int, Query(ge=0, le=2**53)]
+
+
+def _router(*roles: Role) -> APIRouter:
+    route_class = only(*roles, limit=MAX_FORM, base=PageRoute)
+    return APIRouter(route_class=route_class, include_in_schema=False)
+
+
+people, approvers = _router(Role.viewer, Role.approver), _router(Role.approver)
+door = APIRouter(include_in_schema=False)
+ROUTERS = (people, approvers, door)
+
+
+def _page(request: Request, name: str, **values: Any) -> Response:
+    return page(request, name, waiting=service_of(request).inbox.count(), **values)
+
+
+@people.get("/")
+def overview_page(
+    request: Request, period: Literal["24h", "7d", "30d"] = "24h", agent: Name = ""
+) -> Response:
+    service = service_of(request)
+    is_counted = service.tally.catch_up(0.3)
+    figures = overview(service.reader.database, period, agent)
+    return _page(
+        request,
+        "overview",
+        figures=figures,
+        is_counted=is_counted,
+        period=period,
+        periods=PERIODS,
+        agent=agent,
+    )
+
+
+@people.get("/tasks")
+def tasks_page(
+    request: Request,
+    agent: Name = "",
+    verdict: Literal["", "allow", "warn", "block"] = "",
+    since: Literal["", "1h", "24h", "7d", "30d"] = "",
+    id: Name = "",
+    after: Position = 0,
+) -> Response:
+    wanted = TaskFilter(
+        agent.strip() or None,
+        verdict or None,
+        time.time() - _AGES[since] if since else None,
+        task_id=id.strip() or None,
+    )
+    service = service_of(request)
+    found = service.reader.tasks(wanted, newest_first=True, after=after or None)
+    tasks = list(islice(found, TASKS_A_PAGE + 1))
+    return _page(
+        request,
+        "tasks",
+        tasks=tasks[:TASKS_A_PAGE],
+        has_more=len(tasks) > TASKS_A_PAGE,
+        filters={"agent": agent, "verdict": verdict, "since": since, "id": id},
+        agents=sorted({key.agent_id for key in service.keys.all() if key.agent_id}),
+    )
+
+
+@people.get("/task")
+def task_page(
+    request: Request, agent: Name, id: Name, step: Position = 0, after: Position = 0
+) -> Response:
+    reader = service_of(request).reader
+    if not (task := next(reader.tasks(TaskFilter(agent, task_id=id, with_pruned=True)), None)):
+        raise HTTPException(404, "The server has no such task. Its records may be on their way.")
+    chain = reader.chain(task)
+    if step > STEPS_A_PAGE // 2 and not task.pruned:
+        start = head_before(chain, min(step, task.steps), task.length)
+    else:
+        start = head_at(chain, after)
+    earlier = start.length and max(start.steps + 1 - STEPS_A_PAGE, 1)
+    return _page(request, "task", task=task, timeline=timeline(chain, start), earlier=earlier)
+
+
+@people.get("/in-force")
+def policies_page(request: Request) -> Response:
+    service = service_of(request)
+    policies = service.source.policies or []
+    manifests = [(name, list(each)) for name, each in groupby(policies, lambda p: p.manifest_name)]
+    return _page(request, "policies", status_now=service.status(), manifests=manifests)
+
+
+@people.get("/agents")
+def agents_page(request: Request) -> Response:
+    return _page(request, "agents", agents=registrations(service_of(request).reader.database))
+
+
+@people.get("/inbox")
+def inbox_page(request: Request, skip: Position = 0) -> Response:
+    inbox, may_answer = service_of(request).inbox, key_of(request).role == Role.approver
+    pending = inbox.pending(REQUESTS_A_PAGE, skip, may_answer)
+    return _page(request, "inbox", pending=pending, skip=skip, settled=inbox.settled(20))
+
+
+@approvers.post("/inbox/{id}")
+async def answer(id: ApprovalId, request: Request) -> Response:
+    form = checked_form(request, await request.body())
+    if form.get("answer") not in ("approve", "deny"):
+        raise HTTPException(422, "The answer must be approve or deny")
+    reason = form.get("reason", "").replace("\0", "").strip()[:500]
+    inbox, name = service_of(request).inbox, key_of(request).name
+    if not await off_loop(inbox.answer, id, form["answer"] == "approve", name, reason):
+        raise HTTPException(404, "There is no such request")
+    return RedirectResponse("/inbox", 303)
+
+
+@door.post("/signin")
+async def sign_in(request: Request) -> Response:
+    request.state.is_page = True
+    form, keys = checked_form(request, await read_body(request, MAX_FORM)), service_of(request).keys
+    target = local_path(form.get("next", "/"))
+    key = await off_loop(keys.find, form.get("key", "").strip())
+    if key is None:
+        return page(request, "signin", 401, next=target, error="That key is unknown or revoked.")
+    if key.role == Role.agent:
+        return page(request, "signin", 403, next=target, error="An agent's key cannot sign in.")
+    response = RedirectResponse(target, 303)
+    response.set_cookie(
+        COOKIE,
+        await off_loop(keys.sign_in, key),
+        max_age=SESSION_SECONDS,
+        httponly=True,
+        samesite="lax",
+        # Behind a proxy that ends TLS, only the browser knows the scheme.
+        secure=request.headers.get("origin", request.url.scheme).startswith("https"),
+    )
+    return response
+
+
+@people.post("/signout")
+async def sign_out(request: Request) -> Response:
+    checked_form(request, await request.body())
+    await off_loop(service_of(request).keys.sign_out, request.cookies.get(COOKIE, ""))
+    response = RedirectResponse("/", 303)
+    response.delete_cookie(COOKIE)
+    return response

@@ -1,0 +1,186 @@
+"""The REST routes."""
+
+from __future__ import annotations
+
+import asyncio
+import time
+from typing import Annotated, Any
+
+import orjson
+from fastapi import APIRouter, HTTPException, Query, Request, Response
+
+from kyvvu_core.behavior import repaired_text
+from kyvvu_core.server import intake, models
+from kyvvu_core.server.access import MAX_UPLOAD, bearer_key, key_of, off_loop, only, service_of
+from kyvvu_core.server.decisions import verdict_json
+from kyvvu_core.server.inbox import Conflict
+from kyvvu_core.server.keys import Key, Role
+
+_ANSWER_CHECK_SECONDS = 0.2
+_PROBLEMS = {
+    400: "The body is not JSON.",
+    401: "No key, or a revoked one.",
+    403: "The key's role may not do this.",
+    404: "No such approval request.",
+    409: "The task or request is in another state, or is another agent's.",
+    413: "The body is too large.",
+    422: "A field is missing or wrong.",
+    429: "The agent has too many requests in the inbox.",
+    503: "The journal cannot be used, so the step must not run.",
+}
+
+
+def _router(*roles: Role, **limit: Any) -> APIRouter:
+    return APIRouter(
+        route_class=only(*roles, **limit),
+        tags=[f"role: {', '.join(roles)}"],
+        responses={
+            status: {"model": models.Problem, "description": text}
+            for status, text in _PROBLEMS.items()
+        },
+    )
+
+
+anyone = APIRouter(tags=["no key"])
+agents = _router(Role.agent)
+uploads = _router(Role.agent, limit=MAX_UPLOAD)
+people = _router(Role.viewer, Role.approver)
+approvers = _router(Role.approver)
+every_role = _router(*Role)
+ROUTERS = (agents, uploads, people, approvers, every_role, anyone)
+
+
+def json_response(value: object, status: int = 200) -> Response:
+    return Response(orjson.dumps(value), status, media_type="application/json")
+
+
+def _own_key(request: Request, *named: str | None) -> Key:
+    """The caller's key, if every agent that the body names is the key's."""
+    key = key_of(request)
+    for name in named:
+        if name not in (None, key.agent_id, key.name):
+            raise Conflict(f"The key is that of the agent {key.agent_id!r}, and no other")
+    return key
+
+
+@agents.post("/evaluate", response_model=models.Verdict)
+async def evaluate(body: models.EvaluateRequest, request: Request) -> Response:
+    """Judge a step before it runs. An allowed step is reserved, and a blocked one is recorded."""
+    service = service_of(request)
+    key = _own_key(request, body.intended.agent_id, body.context.agent_id)
+    return json_response(
+        await off_loop(lambda: service.decisions.evaluate(service.agents.of(key), body))
+    )
+
+
+@agents.post("/record", response_model=models.Recorded)
+async def record(body: models.RecordRequest, request: Request) -> Response:
+    """Complete an evaluated step. A boundary, or any other step, is judged and recorded at once."""
+    service = service_of(request)
+    key = _own_key(request, body.step.agent_id, body.context.agent_id if body.context else None)
+    return json_response(
+        await off_loop(lambda: service.decisions.record(service.agents.of(key), body))
+    )
+
+
+@agents.post("/end_task")
+async def end_task(body: models.EndTaskRequest, request: Request) -> models.Ended:
+    """Be done with a task. If it is still open, it is closed with `task.end`."""
+    service, key = service_of(request), _own_key(request, body.agent_id)
+    await off_loop(lambda: service.decisions.end_task(service.agents.of(key), body.task_id))
+    return models.Ended(status="ok", task_id=body.task_id)
+
+
+@agents.post("/register_agent", response_model=models.Verdict)
+async def register_agent(body: models.RegisterRequest, request: Request) -> Response:
+    """Judge and store the agent record. After a block, every step is blocked until one passes."""
+    key, register = _own_key(request, body.context.agent_id), service_of(request).agents.register
+    return json_response(verdict_json(await off_loop(register, key, body.agent_data, body.context)))
+
+
+@agents.get("/policies", response_model=models.ServedPolicies)
+async def policies(request: Request, have: str = "") -> Response:
+    """The manifests in force, for a client that decides by itself."""
+    version, manifests = service_of(request).served_manifests()
+    listed = None if have == version else manifests
+    return json_response(
+        {"agent_key": key_of(request).name, "version": version, "manifests": listed}
+    )
+
+
+@uploads.post("/records")
+async def records(body: models.Upload, request: Request) -> models.Receipts:
+    """Take records from a Python client's journal. Each is stored once, however often it comes."""
+    database, agent_id = service_of(request).database, _own_key(request, body.agent_id).agent_id
+    if body.agent_id != agent_id:
+        raise Conflict(f"Records are hashed with the agent's id, which is {agent_id!r}")
+    return models.Receipts(
+        tasks=await off_loop(
+            lambda: [intake.receive(database, body.agent_id, part) for part in body.tasks]
+        )
+    )
+
+
+@agents.post("/approvals")
+async def ask(body: models.Question, request: Request) -> models.ApprovalState:
+    """For a client that decides by itself. Others pass `ask` to /evaluate."""
+    body.agent_id = repaired_text("agent_id", _own_key(request, body.agent_id).name)
+    return await off_loop(service_of(request).inbox.post, body)
+
+
+@people.get("/approvals")
+async def pending_approvals(
+    request: Request, skip: Annotated[int, Query(ge=0, le=10**9)] = 0
+) -> models.Approvals:
+    """The 50 oldest requests that wait."""
+    inbox, may_answer = service_of(request).inbox, key_of(request).role == Role.approver
+    return models.Approvals(pending=await off_loop(inbox.pending, 50, skip, may_answer))
+
+
+@every_role.get("/approvals/{id}")
+async def approval(
+    id: models.ApprovalId, request: Request, wait: Annotated[float, Query(ge=0, le=60)] = 0
+) -> models.ApprovalState:
+    """How a request stands. While it is pending, the reply takes up to `wait` seconds."""
+    service, key, deadline = service_of(request), key_of(request), time.monotonic() + wait
+    while True:
+        found = await off_loop(service.inbox.find, id)
+        if found is None or key.agent_id not in (None, found.agent_id):
+            raise HTTPException(404, "There is no such request")
+        if found.state != "pending" or time.monotonic() >= deadline or service.is_stopping:
+            return found
+        await asyncio.sleep(_ANSWER_CHECK_SECONDS)
+
+
+@approvers.post("/approvals/{id}/answer")
+async def answer(
+    id: models.ApprovalId, body: models.Answer, request: Request
+) -> models.ApprovalState:
+    """Approve or deny one call. The key's name goes on record, and the arguments are erased."""
+    inbox, name = service_of(request).inbox, key_of(request).name
+    if not (answered := await off_loop(inbox.answer, id, body.approved, name, body.reason)):
+        raise HTTPException(404, "There is no such request")
+    return answered
+
+
+@every_role.get("/openapi.json", include_in_schema=False)
+async def openapi(request: Request) -> Response:
+    return json_response(request.app.openapi())
+
+
+@anyone.get("/health", openapi_extra={"security": []})
+async def health(request: Request) -> models.Health:
+    """Whether policies are in force. It names no file and no policy."""
+    service, key = service_of(request), await bearer_key(request)
+    agent = await off_loop(service.agents.of, key) if key and key.agent_id else None
+    status = service.status()
+    return models.Health(
+        loaded=status.loaded,
+        load_state=status.load_state,
+        source="local",
+        policy_count=status.policy_count,
+        policies_offered=status.policies_offered,
+        stale=status.stale,
+        governed=status.policy_count > 0,
+        registration_blocked=bool(agent and agent.refusal),
+    )

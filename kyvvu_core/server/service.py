@@ -1,0 +1,103 @@
+"""All that one server process holds, and the work that it does between requests."""
+
+from __future__ import annotations
+
+import logging
+import threading
+from base64 import b64encode
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from hashlib import sha256
+from pathlib import PurePath
+
+import orjson
+
+from kyvvu_core.errors import KyvvuError
+from kyvvu_core.journal import Journal, Locations
+from kyvvu_core.journal.reading import JournalReader
+from kyvvu_core.journal.sql import SqlStore
+from kyvvu_core.policy_source import PolicySource, PolicyStatus
+from kyvvu_core.server.agents import Agents
+from kyvvu_core.server.decisions import Decisions
+from kyvvu_core.server.inbox import Inbox
+from kyvvu_core.server.keys import Keys
+from kyvvu_core.server.tables import open_database
+from kyvvu_core.server.tally import Tally
+from kyvvu_core.values import JsonObject, printable
+
+logger = logging.getLogger("kyvvu")
+
+
+class Service:
+    def __init__(
+        self, source: PolicySource, locations: Locations, full: bool = False, sync: bool = False
+    ) -> None:
+        self.source = source
+        # Each sort of work has a connection of its own, so a slow page holds up no decision.
+        self.keys = Keys(open_database(locations, sync))
+        self.reader = JournalReader(open_database(locations))
+        self.tally = Tally(open_database(locations))
+        self._spare = open_database(locations)
+        journal = Journal(locations, full, sync)
+        assert isinstance(journal.store, SqlStore)
+        self.database = journal.store.database
+        self.inbox = Inbox(self.database, open_database(locations))
+        self.agents = Agents(self.database, source, journal)
+        self.decisions = Decisions(self.database, self.inbox)
+        self.is_stopping = False
+        self._served: tuple[object, str, list[JsonObject]] = (None, "", [])
+
+    def status(self) -> PolicyStatus:
+        offered = self.source.policies or []
+        count = sum(policy.entry.enabled for policy in offered)
+        state = "stale_cache" if self.source.failure else "enforcing"
+        state = state if count else "none_configured"
+        return PolicyStatus(state, count, len(offered), self.source.describe(), self.source.failure)
+
+    def served_manifests(self) -> tuple[str, list[JsonObject]]:
+        """The last good manifests, byte for byte, and a digest of them."""
+        if (manifests := self.source.manifests) is not self._served[0]:
+            listed = [
+                {
+                    "source": printable(PurePath(each.source).name),
+                    "base64": b64encode(each.content).decode(),
+                }
+                for each in manifests
+            ]
+            self._served = (manifests, sha256(orjson.dumps(listed)).hexdigest()[:32], listed)
+        return self._served[1:]
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        stop = threading.Event()
+
+        def repeat(work: Callable[[], float]) -> None:
+            """`work` says how long to rest."""
+            pause, complaint = 0.0, None
+            while not stop.wait(pause):
+                try:
+                    pause, complaint = work(), None
+                except Exception as error:
+                    if str(error) != complaint:
+                        logger.error("kyvvu: %s", error, exc_info=not isinstance(error, KyvvuError))
+                    pause, complaint = 1.0, str(error)
+
+        for work in (self._reload, self._tidy, self._count):
+            threading.Thread(target=repeat, args=(work,), daemon=True).start()
+        try:
+            yield
+        finally:
+            stop.set()
+
+    def _reload(self) -> float:
+        if self.source.reload():
+            status = self.status()
+            logger.warning("kyvvu: the manifests changed: %d policies", status.policy_count)
+        return 0.1 if self.source.is_settling else 0.5
+
+    def _tidy(self) -> float:
+        self.inbox.tidy(self._spare)
+        return 1.0
+
+    def _count(self) -> float:
+        return 5.0 if self.tally.catch_up(0.1) else 0.02

@@ -1,0 +1,81 @@
+"""The server's tables, which lie beside the journal's in the same database."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from kyvvu_core.errors import KyvvuConfigError
+from kyvvu_core.journal import Locations
+from kyvvu_core.journal.database import Database
+from kyvvu_core.remote.tables import ensure_tables
+
+VERSION = 1
+_SCHEMA = (
+    """CREATE TABLE kyvvu_api_keys (
+        id TEXT PRIMARY KEY,
+        name TEXT NOT NULL,
+        role TEXT NOT NULL,
+        agent_id TEXT,
+        hash TEXT NOT NULL UNIQUE,
+        created DOUBLE PRECISION NOT NULL,
+        revoked DOUBLE PRECISION)""",
+    """CREATE TABLE kyvvu_sessions (
+        hash TEXT PRIMARY KEY,
+        key_id TEXT NOT NULL,
+        expires DOUBLE PRECISION NOT NULL)""",
+    """CREATE TABLE kyvvu_agents (
+        agent_id TEXT PRIMARY KEY,
+        digest TEXT NOT NULL,
+        registered DOUBLE PRECISION NOT NULL,
+        action TEXT NOT NULL,
+        registration {bytes} NOT NULL)""",
+    # The tasks for which /end_task was called.
+    "CREATE TABLE kyvvu_released (task BIGINT PRIMARY KEY){clustered}",
+    # `question` holds the arguments, and is erased by the answer. `fingerprint` names the call
+    # of a REST client, and is erased when the answer is used.
+    """CREATE TABLE kyvvu_approvals (
+        id TEXT PRIMARY KEY,
+        agent_id TEXT NOT NULL,
+        task_id TEXT NOT NULL,
+        step_name TEXT NOT NULL,
+        asked DOUBLE PRECISION NOT NULL,
+        expires DOUBLE PRECISION NOT NULL,
+        state TEXT NOT NULL,
+        answered_by TEXT,
+        reason TEXT,
+        fingerprint TEXT,
+        question {bytes})""",
+    "CREATE INDEX kyvvu_pending ON kyvvu_approvals (agent_id, expires) WHERE state = 'pending'",
+    "CREATE INDEX kyvvu_unused ON kyvvu_approvals (expires) WHERE fingerprint IS NOT NULL",
+    "CREATE INDEX kyvvu_asked ON kyvvu_approvals (asked)",
+    # Decisions by the hour. The rows with no policy count each decision once.
+    """CREATE TABLE kyvvu_tally (
+        hour BIGINT NOT NULL,
+        agent_id TEXT NOT NULL,
+        policy TEXT NOT NULL,
+        action TEXT NOT NULL,
+        count BIGINT NOT NULL,
+        PRIMARY KEY (hour, agent_id, policy, action)){clustered}""",
+    """CREATE TABLE kyvvu_tallied (
+        task BIGINT PRIMARY KEY,
+        position BIGINT NOT NULL,
+        steps BIGINT NOT NULL,
+        done INTEGER NOT NULL){clustered}""",
+    "CREATE INDEX kyvvu_untallied ON kyvvu_tallied (task) WHERE done = 0",
+)
+
+
+def open_database(locations: Locations, full_sync: bool = False) -> Database:
+    if locations.store is None:
+        raise KyvvuConfigError(
+            "The server keeps its keys in the journal, so log_location must name a store: "
+            "a .db path or a postgresql:// URL"
+        )
+    database = locations.database(create=True, full_sync=full_sync)
+    ensure_tables(database, "server", VERSION, _SCHEMA)
+    return database
+
+
+def change(database: Database, sql: str, *values: Any) -> int:
+    """Run one statement, and say how many rows it changed."""
+    return int(database.run(lambda execute: execute(sql, values).rowcount))

@@ -1,0 +1,121 @@
+"""Decisions counted by the hour. It follows the journal, so it counts whoever wrote there."""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections import Counter
+from typing import Any, NamedTuple
+
+import orjson
+
+from kyvvu_core.journal.database import Database, Execute
+from kyvvu_core.remote.tables import LENGTH
+from kyvvu_core.server.tables import change
+from kyvvu_core.values import printable, shorten
+
+_RECORDS_A_ROUND = 5000
+_TASKS_A_ROUND = 200
+_LATE_COMMITS = 1000
+"""In PostgreSQL a task can appear after some that have higher numbers."""
+_UNSEEN = """FROM kyvvu_tasks t WHERE number > ?
+    AND NOT EXISTS (SELECT 1 FROM kyvvu_tallied WHERE task = t.number)"""
+_BEHIND = f"""SELECT c.task, c.position, c.steps, t.agent_id, t.ended_by IS NOT NULL
+    FROM kyvvu_tallied c JOIN kyvvu_tasks t ON t.number = c.task
+    WHERE c.done = 0 AND c.task > ? AND (t.ended_by IS NOT NULL OR c.position < {LENGTH})
+    ORDER BY c.task LIMIT {_TASKS_A_ROUND}"""
+_RECORDS = f"""SELECT position, at, steps, action, CASE WHEN action IS NOT NULL THEN body END
+    FROM kyvvu_records WHERE task = ? AND position > ? ORDER BY position LIMIT {_RECORDS_A_ROUND}"""
+_MOVE = "UPDATE kyvvu_tallied SET position = ?, steps = ?, done = ? WHERE task = ? AND position = ?"
+_ADD = """INSERT INTO kyvvu_tally VALUES (?, ?, ?, ?, ?)
+    ON CONFLICT (hour, agent_id, policy, action)
+    DO UPDATE SET count = kyvvu_tally.count + excluded.count"""
+Counts = Counter[tuple[int, str, str, str]]
+
+
+class _Counted(NamedTuple):
+    position: int
+    steps: int
+    done: int
+    task: int
+    began_at: int
+    counts: Counts
+
+
+class Tally:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._lock = threading.Lock()
+        self._seen = 0
+
+    def catch_up(self, seconds: float) -> bool:
+        """Count for about that long at most. Whether all is counted."""
+        deadline = time.monotonic() + seconds
+        if not self._lock.acquire(timeout=seconds):
+            return False
+        try:
+            self._find_new_tasks()
+            after = 0
+            while tasks := self._database.rows(_BEHIND, after):
+                after = self._count(tasks)
+                if time.monotonic() > deadline:
+                    return not self._database.rows(_BEHIND, after)
+            return True
+        finally:
+            self._lock.release()
+
+    def _find_new_tasks(self) -> None:
+        database, after = self._database, self._seen - _LATE_COMMITS
+        [(newest,)] = database.rows("SELECT coalesce(max(number), 0) FROM kyvvu_tasks")
+        # In parts, so that the first count of a large journal holds up no step.
+        while numbers := database.rows(f"SELECT number {_UNSEEN} ORDER BY 1 LIMIT 5000", after):
+            adding = f"INSERT INTO kyvvu_tallied SELECT number, 0, 0, 0 {_UNSEEN} AND number <= ?"
+            change(database, f"{adding} ON CONFLICT DO NOTHING", after, numbers[-1][0])
+            after = numbers[-1][0]
+        self._seen = newest
+
+    def _count(self, tasks: list[tuple[Any, ...]]) -> int:
+        """One round. Gives the number after which the next one goes on."""
+        counted: list[_Counted] = []
+        room, after = _RECORDS_A_ROUND, 0
+        for number, began_at, steps, agent_id, ended in tasks:
+            counts: Counts = Counter()
+            position, rows = began_at, self._database.rows(_RECORDS, number, began_at)
+            for position, at, steps_now, action, body in rows:  # noqa: B007
+                if action or steps_now > steps:
+                    hour, steps = int(at // 3600), steps_now
+                    counts[hour, agent_id, "", action or "allow"] += 1
+                    for policy, effect in _violated(body) if body else ():
+                        counts[hour, agent_id, policy, effect] += 1
+            is_all = len(rows) < _RECORDS_A_ROUND
+            counted.append(
+                _Counted(position, steps, int(ended and is_all), number, began_at, counts)
+            )
+            after = number if is_all else number - 1
+            if (room := room - len(rows)) <= 0:
+                break
+
+        def write(execute: Execute) -> None:
+            total: Counts = Counter()
+            for each in counted:
+                # Another server process may have counted the same records.
+                if execute(_MOVE, each[:5]).rowcount:
+                    total.update(each.counts)
+            for row, count in sorted(total.items()):
+                execute(_ADD, (*row, count))
+
+        self._database.run(write, atomic=True)
+        return after
+
+
+def _violated(body: bytes) -> set[tuple[str, str]]:
+    try:
+        return {
+            (
+                shorten(printable(each["name"]), 300) or "?",
+                "block" if each["severity"] == "critical" else "warn",
+            )
+            for each in orjson.loads(body)["violated"]
+        }
+    except (ValueError, TypeError, KeyError, AttributeError):
+        return set()  # A damaged record, which its task's page and `kyvvu log verify` report.

@@ -1,0 +1,165 @@
+import gzip
+import json
+import re
+import sqlite3
+from pathlib import Path
+
+import pytest
+from journal_support import change, log
+from server_support import serving
+from support import kyvvu, write_manifest
+
+from kyvvu_core.server import pages, rest
+
+AGENT, PEOPLE, APPROVER = {"agent"}, {"viewer", "approver"}, {"approver"}
+ROLES = {
+    "POST /evaluate": AGENT,
+    "POST /record": AGENT,
+    "POST /end_task": AGENT,
+    "POST /register_agent": AGENT,
+    "GET /policies": AGENT,
+    "POST /records": AGENT,
+    "POST /approvals": AGENT,
+    "GET /approvals": PEOPLE,
+    "GET /approvals/{id}": AGENT | PEOPLE,
+    "POST /approvals/{id}/answer": APPROVER,
+    "GET /openapi.json": AGENT | PEOPLE,
+    "GET /": PEOPLE,
+    "GET /tasks": PEOPLE,
+    "GET /task": PEOPLE,
+    "GET /agents": PEOPLE,
+    "GET /in-force": PEOPLE,
+    "GET /inbox": PEOPLE,
+    "POST /inbox/{id}": APPROVER,
+    "POST /signout": PEOPLE,
+}
+
+
+def test_the_table_has_every_route():
+    routes = [route for router in (*rest.ROUTERS, *pages.ROUTERS) for route in router.routes]
+    found = {f"{method} {route.path}" for route in routes for method in route.methods}
+    assert found == {*ROLES, "GET /health", "POST /signin"}
+
+
+def test_each_role_against_each_route(sqlite_server, name):
+    server = sqlite_server
+    callers = {role: server.caller(f"{name}-{role}", role) for role in AGENT | PEOPLE}
+    strangers = [server.caller(), server.caller(key="KvKey-wrong"), server.caller(name, "approver")]
+    server.keys.revoke(name)
+    for route, roles in ROLES.items():
+        method, path = route.format(id="abcdefgh").split()
+        for role, caller in callers.items():
+            status = caller.request(method, path, content=b"{").status_code
+            assert status not in (401, 403, 500) if role in roles else status == 403, (route, role)
+        for caller in strangers:
+            assert caller.request(method, path, content=b"{").status_code == 401, route
+    assert {caller.get("/health").status_code for caller in (*callers.values(), *strangers)} == {
+        200
+    }
+    assert {strangers[0].get(path).status_code for path in ("/docs", "/redoc")} == {404}
+    signing_in = {role: caller.key for role, caller in callers.items()} | {"gone": strangers[2].key}
+    statuses = {
+        role: server.caller().post("/signin", data={"key": key}).status_code
+        for role, key in signing_in.items()
+    }
+    assert statuses == {"agent": 403, "viewer": 303, "approver": 303, "gone": 401}
+
+
+def test_a_session_answers_only_through_this_sites_own_form(sqlite_server, name):
+    server = sqlite_server
+    bot, browser = server.caller(name), server.caller()
+    pay = bot.step(bot.start("t"), "step.resource", "pay", verb="POST")
+    id = bot.evaluate(pay, ask=True)["approval_id"]
+    key = {"key": server.key(f"{name}-ann", "approver"), "next": "//elsewhere.test"}
+    foreign = [{"Origin": "http://elsewhere.test"}, {"Sec-Fetch-Site": "same-site"}]
+    assert browser.post("/signin", data=key, headers=foreign[0]).status_code == 403
+    signed_in = browser.post("/signin", data=key)
+    assert signed_in.headers["location"] == "/"
+    assert "HttpOnly" in signed_in.headers["set-cookie"]
+    assert key["key"] not in signed_in.headers["set-cookie"]
+    token = re.search(r'name="token" value="(\w+)"', browser.get("/inbox").text)[1]
+    form = {"answer": "approve", "token": token}
+    refused = [browser.post(f"/inbox/{id}", data=form, headers=each) for each in foreign]
+    refused += [browser.post(f"/inbox/{id}", data={**form, "token": bad}) for bad in ("", "é")]
+    assert [response.status_code for response in refused] == [403] * 4
+    browser.answer(id, status=401)
+    assert bot.get(f"/approvals/{id}").json()["state"] == "pending"
+    assert browser.post(f"/inbox/{id}", data=form).status_code == 303
+    assert bot.get(f"/approvals/{id}").json()["by"] == f"{name}-ann"
+
+    cookies = dict(browser.cookies)
+    browser.post("/signout", data=form)
+    browser.cookies = cookies
+    assert browser.get("/").status_code == 401
+    browser.cookies.clear()
+    browser.post("/signin", data=key)
+    assert browser.get("/").status_code == 200
+    server.keys.revoke(f"{name}-ann")
+    assert browser.get("/").status_code == 401
+
+
+def test_keys_are_printed_once_listed_and_revoked(store):
+    def keys(*arguments):
+        return kyvvu("keys", *arguments, "--log-location", store)
+
+    first, second = (keys("create", "Zoë", "--role", "approver").stdout for _ in range(2))
+    assert re.fullmatch(r"KvKey-\w+\n", first)
+    assert keys("revoke", first[6:14]).exit_code == 0
+    listed = json.loads(keys("list", "--json").stdout)
+    assert [(key["name"], bool(key["revoked"])) for key in listed] == [
+        ("Zoë", True),
+        ("Zoë", False),
+    ]
+    assert "Did you mean 'Zoë'" in keys("revoke", "Zoe").stderr
+    assert second[6:14] in keys("revoke", "Zoë").stdout
+    assert keys("list").stdout.count("revoked") == 2
+    assert keys("create", "a\x1b", "--role", "agent").exit_code == 1
+    assert not any(first[14:-1].encode() in path.read_bytes() for path in Path().glob("journal*"))
+
+
+def test_the_first_start_serves_the_baseline_and_says_how_to_sign_in(tmp_path):
+    with serving(tmp_path / "journal.db") as server:
+        assert server.url.startswith("http://127.0.0.1:")
+        assert "kyvvu keys create YOUR_NAME --role approver" in server.said
+        assert "owasp-agentic-default" in server.said
+        health = server.caller().get("/health").json()
+        assert (health["load_state"], health["governed"]) == ("enforcing", True)
+        assert "Cannot listen" in kyvvu("serve", "--port", server.port).stderr
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        (["-m", "absent.yaml"], "cannot read the file"),
+        (["-m", "manifest.yaml"], "--allow-ungoverned"),
+        (["--log-location", "none"], "must name a store"),
+        (["--tls-cert", "manifest.yaml"], "Cannot use the certificate"),
+    ],
+)
+def test_it_does_not_start_on_a_bad_setting(options, cause):
+    write_manifest()
+    result = kyvvu("serve", *options)
+    assert (result.exit_code, cause in result.stderr) == (1, True)
+
+
+def test_a_database_of_version_1_is_read_and_a_newer_one_refused(manifest, tmp_path):
+    """`python tests/server/make_stored.py` made it."""
+    store = tmp_path / "stored.db"
+    store.write_bytes(gzip.decompress(Path(__file__).with_name("version-1.db.gz").read_bytes()))
+    with serving(store, "-m", manifest) as server:
+        bot = server.caller("bot", key="KvKey-stored-agent")
+        person = server.caller("ann", key="KvKey-stored-approver")
+        assert "Stored Bot" in person.get("/agents").text
+        assert bot.evaluate(bot.step("open", "step.exec"))["blocked"]
+        bot.call("/end_task", {"task_id": "ended", "agent_id": "bot"}, 409)
+        assert bot.get("/approvals/stored-request").json()["by"] == "ann"
+        assert person.get("/task?agent=bot&id=open").status_code == 200
+        assert person.get("/").status_code == 200
+    log(store, "verify")
+    with sqlite3.connect(store) as stored:
+        assert (
+            stored.execute("SELECT sum(count) FROM kyvvu_tally WHERE policy = ''").fetchone()[0]
+            == 6
+        )
+    change(str(store), "UPDATE kyvvu_server_schema SET version = 2")
+    assert "upgrade Kyvvu" in kyvvu("keys", "list", "--log-location", store).stderr

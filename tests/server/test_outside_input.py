@@ -1,0 +1,156 @@
+"""Whatever a caller sends, the server answers, and the pages and `kyvvu log` go on working."""
+
+import itertools
+import json
+from collections import Counter
+from hashlib import sha256
+
+import orjson
+import schemathesis
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from journal_support import database, log
+from server_support import serving
+from support import client
+
+from kyvvu_core import KyvvuBlockedError
+
+ODD = [None, True, -1, 0, 1, 3, 1.5, 1e300, 2**63, "", "\0<x>", "task.end", [], [[]], [1], {}]
+ODD += [{"approval": {"by": {}}}, {"status": [], "result": 1}, {"kyvvu.approved_by": [1]}]
+ODD += [json.loads('{"a":' * 253 + "1" + "}" * 253)]
+GONE = object()
+
+
+def upload(bot, task_id, entries):
+    records = [each if isinstance(each, str) else json.dumps(each) for each in entries]
+    head = sha256(orjson.dumps(["kyvvu", bot.name, task_id])).digest()
+    for record in records:
+        head = sha256(head + record.encode()).digest()
+    return {"task_id": task_id, "after": 0, "records": records, "head": head.hex()}
+
+
+def honest_entries(manifest):
+    kv = client(policy_file=manifest, log_location="local.db")
+    with kv.task():
+        kv.step("step.credential", "GET", meta={"a": 1})(lambda: None)()
+        for verb in ("DELETE", "POST"):
+            try:
+                kv.add_step("step.resource", verb=verb, input={"a": 1})
+            except KyvvuBlockedError as block:
+                if block.approvable:
+                    kv.approve(block, by="ann")
+    rows = database("local.db").rows("SELECT body FROM kyvvu_records ORDER BY position")
+    return [json.loads(body) for (body,) in rows]
+
+
+def variants(value):
+    """`value` with one of its parts, at any depth, replaced or left out."""
+    for key, part in value.items() if isinstance(value, dict) else enumerate(value):
+        inner = variants(part) if isinstance(part, (dict, list)) else ()
+        for odd in itertools.chain(ODD, [GONE], inner):
+            changed = value.copy()
+            changed[key] = odd
+            if odd is GONE:
+                del changed[key]
+            yield changed
+
+
+def test_no_upload_breaks_a_page_a_decision_or_the_log(manifest, store):
+    honest = honest_entries(manifest)[:-1]
+    every = list(variants(honest))
+    tasks = [
+        honest,
+        honest[::-1],
+        honest + honest[2:3],
+        ["{"],
+        *every[:: 7 if "://" in store else 2],
+    ]
+    with serving(store, "-m", manifest) as server:
+        bot, viewer = server.caller("bot"), server.caller("v", "viewer")
+        parts = [upload(bot, f"t{number}", entries) for number, entries in enumerate(tasks)]
+        receipts = []
+        for start in range(0, len(parts), 500):
+            body = {"agent_id": "bot", "tasks": parts[start : start + 500]}
+            receipts += bot.call("/records", body)["tasks"]
+        taken = [
+            part["task_id"] for part, r in zip(parts, receipts, strict=True) if not r["refused"]
+        ]
+        assert taken[0] == "t0"
+        assert not {"t1", "t2", "t3"} & set(taken)
+        assert len(parts) // 10 < len(taken) < len(parts) * 0.9
+        for task_id in taken:
+            assert viewer.get(f"/task?agent=bot&id={task_id}").status_code == 200
+            body = {"intended": bot.step(task_id, "step.exec"), "context": bot.context}
+            assert bot.post("/evaluate", json=body).status_code in (200, 409)
+        assert viewer.get("/").status_code == viewer.get("/tasks").status_code == 200
+    for task_id in taken[:: 5 if "://" in store else 1]:
+        log(store, "show", task_id)
+    for command in ("list", "export", "verify", "seal"):
+        log(store, command)
+
+
+def test_requests_made_from_the_openapi_document_never_give_a_500(server, bot):
+    person = server.caller("fuzzer", "approver")
+    schema = schemathesis.openapi.from_dict(bot.get("/openapi.json").json())
+    reached, numbers = Counter(), itertools.count()
+    bot.start("t")
+
+    def make_plausible(body):
+        """Random names would never get past the first checks."""
+        for part in (body, *body.values()):
+            if isinstance(part, dict) and "agent_id" in part:
+                part["agent_id"] = bot.name
+            if isinstance(part, dict) and "task_id" in part:
+                part["task_id"] = "t" if part is not body else bot.start(f"t{next(numbers)}")
+            if isinstance(part, dict) and "step_name" in part:
+                part["step_name"] = "step"
+            if isinstance(part, dict) and "kind" in part and part is not body:
+                part.update(
+                    kind="step.model", verb=None, action_id=None, aag_version=None, seq=None
+                )
+                part["output"] = part.get("output") or {}
+
+    for found in schema.get_all_operations():
+        operation = found.ok()
+        modes = [
+            operation.as_strategy(generation_mode=each) for each in schemathesis.GenerationMode
+        ]
+
+        @settings(max_examples=20)
+        @given(st.one_of(modes), st.booleans())
+        def check(case, plausible):
+            if plausible and isinstance(case.body, dict):
+                make_plausible(case.body)
+            if isinstance(case.query, dict):
+                case.query.pop("wait", None)
+            is_persons = case.path.endswith("answer") or case.operation.label == "GET /approvals"
+            headers = {"Authorization": (person if is_persons else bot).headers["Authorization"]}
+            status = case.call(base_url=server.url, headers=headers).status_code
+            assert status < 500
+            reached[case.operation.label] += status == 200
+
+        check()
+    assert {label for label, count in reached.items() if not count} <= {
+        "GET /approvals/{id}",
+        "POST /approvals/{id}/answer",
+    }
+    assert person.get("/inbox").status_code == person.get("/agents").status_code == 200
+    log(server.store, "export", "--agent", bot.name)
+
+
+def test_odd_addresses_and_forms_are_answered(server, bot):
+    person = server.caller("odd", "approver")
+    bot.start("t")
+    for path, field in [
+        *(("/", name) for name in ("agent", "period")),
+        *(("/tasks", name) for name in ("agent", "verdict", "since", "id", "after")),
+        *((f"/task?agent={bot.name}&id=t", name) for name in ("id", "step", "after")),
+        ("/inbox", "skip"),
+        ("/approvals/abcdefgh", "wait"),
+    ]:
+        for value in ("%00", "%ff", "%ED%A0%80", "-1", "9" * 15, "9" * 30, "nan", "'%22<", ""):
+            address = f"{path}{'&' if '?' in path else '?'}{field}={value}"
+            assert person.get(address).status_code < 500, address
+    for body in (b"\xff", b"key=%00&next=%0d%0a", b"answer=approve&reason=%00", b"x" * 20_000):
+        for path in ("/signin", "/inbox/abcdefgh", "/inbox/%00"):
+            assert person.post(path, content=body).status_code < 500

@@ -1,0 +1,176 @@
+"""The pages, in a real browser. With KYVVU_SCREENSHOTS set to a folder, each is saved there."""
+
+import os
+import re
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from journal_support import change
+from server_support import eventually, serving
+from support import client
+
+from kyvvu_core import Kyvvu, KyvvuBlockedError
+from kyvvu_core.journal import Locations
+from kyvvu_core.server.tables import open_database
+from kyvvu_core.server.tally import Tally
+
+MARKUP = '"><img src=x onerror=alert(1)>{{7*7}}'
+_QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
+
+
+@pytest.fixture(scope="module")
+def browser():
+    if not (chromium := shutil.which("chromium") or shutil.which("google-chrome")):
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("Chromium is not installed")
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium, args=_QUIET)
+
+
+@pytest.fixture
+def page(browser):
+    """It fails its test if anything is refused by the page's own policy, or fetched elsewhere."""
+    with browser.new_context(viewport={"width": 1160, "height": 640}) as context:
+        page, faults = context.new_page(), []
+        page.on("console", lambda line: "Policy" in line.text and faults.append(line.text))
+        page.on("request", lambda sent: "//127.0.0.1:" in sent.url or faults.append(sent.url))
+        yield page
+    assert faults == []
+
+
+def sign_in(page, server, path="/", name="on-call"):
+    page.goto(server.url + path)
+    look(page, "signin")
+    page.fill("[name=key]", server.key(name, "approver"))
+    page.click("text=Sign in >> nth=-1")
+    page.wait_for_selector("header nav")
+
+
+def look(page, name):
+    """Nothing runs off the side, on a desktop or a phone."""
+    for width in (360, 1160):
+        page.set_viewport_size({"width": width, "height": 640})
+        assert page.evaluate("document.documentElement.scrollWidth") <= width, name
+        if folder := os.environ.get("KYVVU_SCREENSHOTS"):
+            page.screenshot(path=f"{folder}/{name}-{width}.png", full_page=True)
+
+
+def test_a_crew_waits_on_each_payment_until_a_person_answers(page, manifest, tmp_path):
+    from crew_support import Model, Tools, call, crew
+
+    from kyvvu_crewai import KyvvuCrewAIListener
+
+    with serving(tmp_path / "server.db", "-m", manifest) as server, ThreadPoolExecutor() as pool:
+        kv = Kyvvu(
+            server.url, server.key("bot"), "bot", approver="inbox", approval_timeout_seconds=60
+        )
+        kv.register_agent(name="Accounts")
+        tools = Tools()
+        paying = crew(Model(call("pay", amount=120), call("pay", amount=120), "Done."), tools)
+        listener = KyvvuCrewAIListener(kv, extract_tools=True, crew=paying)
+        sign_in(page, server, "/inbox")
+        running = pool.submit(listener.kickoff, paying)
+
+        page.wait_for_selector(".request")
+        assert "bot wants to run pay" in page.inner_text(".request")
+        assert page.inner_text(".arguments").split() == ["amount", "120", "to", "acme"]
+        page.fill("[name=reason]", "Invoice 7")
+        page.press("[name=reason]", "Enter")
+        assert (tools.paid, len(server.caller("v", "viewer").pending())) == ([], 1)
+        page.click("text=Approve once")
+        eventually(lambda: tools.paid)
+
+        page.wait_for_selector("body:has(.request):has(.pill.approved)")
+        assert "by on-call: Invoice 7" in page.inner_text("main")
+        assert tools.paid == [120]
+        page.click("button:has-text('Deny')")
+        with pytest.raises(KyvvuBlockedError):
+            running.result()
+        assert tools.paid == [120]
+        assert "120" not in page.inner_text("main")
+        assert kv.flush()
+        page.click("text=bot · pay >> nth=0")
+        assert "approved by on-call" in page.inner_text(".steps")
+        look(page, "crew")
+
+
+def test_agents_text_stays_text_on_every_page(page, sqlite_server, name):
+    bot = sqlite_server.caller(name)
+    record = {"name": MARKUP, "purpose": MARKUP}
+    bot.call("/register_agent", {"agent_data": record, "context": bot.context})
+    arguments = {"to": f"{MARKUP}\u202egro.live", MARKUP: "W" * 400}
+    step = bot.step(bot.start("t"), "step.message", "send_email", verb="POST", input=arguments)
+    bot.run({**step, "step_name": MARKUP, "properties": {MARKUP: MARKUP}})
+    bot.evaluate(step, ask=True)
+    sign_in(page, sqlite_server)
+    for path in ("/agents", f"/task?agent={name}&id=t", f"/?agent={MARKUP}", "/inbox"):
+        page.goto(sqlite_server.url + path)
+        assert MARKUP in page.inner_text("main")
+        assert page.locator("img").count() == 0
+        look(page, "markup")
+    finding = page.inner_text(f".request:has(b:text-is('{name}')) .why li")
+    assert "\\u202egro.live" in finding
+    assert "input.to (email) has no origin" in finding
+    page.goto(f"{sqlite_server.url}/tasks?id={MARKUP}")
+    assert page.input_value("[name=id]") == MARKUP
+
+
+def test_from_the_overview_to_the_step_that_caused_a_block(page, server, bot):
+    bot.start("quiet")
+    bot.start("long")
+    read = bot.step("long", "step.resource", "read", verb="GET")
+    for number in range(2, 190):
+        secret = bot.step("long", "step.credential", "get_token", verb="GET")
+        bot.record(secret if number == 70 else read, output={"status": "success"})
+    bot.run(bot.step("long", "step.self", verb="GET"))
+    bot.run({**read, "verb": "DELETE"})
+    sign_in(page, server, f"/?agent={bot.name}")
+    eventually(lambda: page.reload() and "still being counted" not in page.inner_text("main"))
+    assert [page.inner_text(f"#{each}") for each in ("allow", "warn", "block")] == ["190", "1", "1"]
+    assert page.inner_text("tr:has-text('no deleting')").split()[-2:] == ["0", "1"]
+    page.click("text=Tasks with a block")
+    assert page.locator("td a").all_inner_texts() == ["long"]
+    page.select_option("[name=verdict]", "allow")
+    page.click("text=Filter")
+    page.wait_for_url("**verdict=allow**")
+    assert page.locator("td a").all_inner_texts() == ["quiet"]
+    page.go_back()
+    page.click("td a")
+    page.click("text=Later steps")
+    page.wait_for_selector("#step-101")
+    assert page.locator(".steps > li").count() == 91
+    page.click("#step-191 >> text=step 70, get_token")
+    assert "get_token" in page.inner_text("li:target")
+    page.click("nav >> text=Policies")
+    page.wait_for_url("**/in-force")
+    assert "no deleting after a secret" in page.inner_text("main")
+    for path in ("/in-force", "/", "/tasks", "/absent"):
+        page.goto(server.url + path)
+        look(page, path[1:] or "overview")
+
+
+def test_a_damaged_task_says_so(manifest, tmp_path):
+    with serving(tmp_path / "server.db", "-m", manifest) as server:
+        bot, viewer = server.caller("bot"), server.caller("v", "viewer")
+        bot.run(bot.step(bot.start("t"), "step.exec"))
+        change(server.store, "UPDATE kyvvu_records SET body = ? WHERE position = 2", b"[]")
+        assert re.search("record 2 .* match its hash", viewer.get("/task?agent=bot&id=t").text)
+        assert viewer.get("/").status_code == 200
+
+
+def test_each_decision_is_counted_once_by_any_number_of_servers(store, monkeypatch):
+    monkeypatch.setattr("kyvvu_core.server.tally._RECORDS_A_ROUND", 7)
+    databases = [open_database(Locations.read([store])) for _ in range(3)]
+    tallies, kv = list(map(Tally, databases)), client(log_location=store, policy_file=None)
+    with ThreadPoolExecutor() as pool:
+        for _ in range(5):
+            with kv.task():
+                for _ in range(6):
+                    with pytest.raises(KyvvuBlockedError):
+                        kv.add_step("step.exec")
+                    list(pool.map(Tally.catch_up, tallies, [0.001] * 3))
+    assert tallies[0].catch_up(60)
+    counted = "SELECT action, sum(count) FROM kyvvu_tally WHERE policy = '' GROUP BY 1 ORDER BY 1"
+    assert databases[0].rows(counted) == [("allow", 10), ("block", 30)]
