@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from contextvars import ContextVar
 from dataclasses import replace
 
+import kyvvu_core.forks as forks
 from kyvvu_core.behavior import checked_text
 from kyvvu_core.engine import REGISTRATION, EvalResult, Program, Verdict, judge_registration
 from kyvvu_core.errors import KyvvuConfigError
@@ -49,6 +50,7 @@ class Agent:
         self._compiled_from: object = None
         self._said_ungoverned = False
         self._compile()
+        forks.watch(self)
 
     def register(self, context: Context, record: JsonObject) -> EvalResult:
         """Judge the agent record. After a block, every step is blocked until one passes."""

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import os
 import threading
 import weakref
 from collections import OrderedDict
 from uuid import uuid4
 
+import kyvvu_core.forks as forks
 from kyvvu_core.behavior import checked_text
 from kyvvu_core.errors import TaskStateError
 from kyvvu_core.journal import TaskLog
@@ -26,7 +26,7 @@ class OpenTasks:
         self._recent: OrderedDict[str, Task] = OrderedDict()
         self._lock = threading.RLock()
         self._starting = [threading.RLock() for _ in range(64)]
-        _all.add(self)
+        forks.watch(self)
 
     def starting(self, key: str) -> threading.RLock:
         """Held while a keyed task starts, so that nobody finds it before its `task.start`."""
@@ -91,15 +91,3 @@ class OpenTasks:
         self._starting = [threading.RLock() for _ in self._starting]
         for task in list(self.by_id.values()):
             task.after_fork()
-
-
-_all: weakref.WeakSet[OpenTasks] = weakref.WeakSet()
-
-
-def _after_fork() -> None:
-    for tasks in list(_all):
-        tasks.after_fork()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_after_fork)

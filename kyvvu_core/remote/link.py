@@ -5,12 +5,12 @@ from __future__ import annotations
 import atexit
 import logging
 import math
-import os
 import threading
 import time
 import weakref
 from typing import TYPE_CHECKING
 
+import kyvvu_core.forks as forks
 from kyvvu_core.asking import ApprovalRequest, Decision
 from kyvvu_core.behavior import repaired_text
 from kyvvu_core.errors import KyvvuConfigError, KyvvuError
@@ -40,6 +40,7 @@ class Link:
     _asked: int
     """Flushes asked for so far. `_served` says how many a finished round of sending covers."""
     _is_complete: bool
+    _has_ended: bool
 
     def __init__(self, url: object, key: object) -> None:
         self._connection = Connection(url, key)
@@ -70,6 +71,7 @@ class Link:
         self._start_threads()
         weakref.finalize(agent, self._stop).atexit = False
         _links.add(self)
+        forks.watch(self)
 
     def served(self) -> Fetched:
         return self.feed.latest
@@ -97,7 +99,7 @@ class Link:
         self._progress, self._wake = threading.Condition(), threading.Event()
         self._asked = self._served = 0
         self._failure: str | None = None
-        self._is_complete = self._is_sending = False
+        self._is_complete = self._is_sending = self._has_swept = self._has_ended = False
         for work in (self._keep_fetching, self._keep_sending):
             threading.Thread(target=work, name=f"kyvvu{work.__name__}", daemon=True).start()
 
@@ -143,7 +145,7 @@ class Link:
                     logger.warning("kyvvu: records wait to be sent. %s", failure)
             with self._progress:
                 self._served, self._failure, self._is_complete = asked, failure, is_complete
-                self._is_sending = False
+                self._is_sending, self._has_swept, self._has_ended = False, True, is_last
                 self._progress.notify_all()
             if is_last:
                 return self._connection.close()
@@ -175,15 +177,15 @@ class Link:
         }
 
     def _before_exit(self, deadline: float) -> None:
-        if self._is_stopping and not (self._outbox.changed or self._is_sending):
+        has_work = self._outbox.changed or self._is_sending or self._failure
+        if self._has_ended or (self._has_swept and not has_work and not self._look_at_agent()[1]):
             return
         is_down = self._failure is not None
         if not self.flush(max(deadline - time.monotonic(), 0) / (8 if is_down else 1)):
             logger.warning("kyvvu: not every record has reached %s", self._connection.url)
 
-    def _after_fork(self) -> None:
-        if agent := self._agent():
-            agent.after_fork()
+    def after_fork(self) -> None:
+        if not self._is_stopping:
             self._connection.open()
             self._start_threads()
 
@@ -196,12 +198,3 @@ def _before_exit() -> None:
     deadline = time.monotonic() + EXIT_SECONDS
     for link in list(_links):
         link._before_exit(deadline)
-
-
-def _after_fork() -> None:
-    for link in list(_links):
-        link._after_fork()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_after_fork)

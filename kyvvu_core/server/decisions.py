@@ -60,7 +60,7 @@ class Decisions:
 
     def _ask(self, task: Task, block: KyvvuBlockedError, seconds: float) -> JsonObject:
         request = ApprovalRequest.about(block, task.agent_id, seconds)
-        note = approval_note("approval_request", request.call)
+        note = approval_note("approval_request", request.call, request=request.id)
         note.output = {"status": "pending"}
         task.note(note)
         self._inbox.post(Question(**request.as_json(), timeout_seconds=seconds), request.call)
@@ -76,11 +76,11 @@ class Decisions:
             raise Conflict("That answer is about another call, or was used, or has lapsed")
         by, is_yes = answer.by or "nobody", answer.state == "approved"
         reason = "nobody answered in the inbox in time" if answer.by is None else answer.reason
-        note = approval_note("approval", call, by=by, reason=reason)
+        note = approval_note("approval", call, by=by, reason=reason, request=approval_id)
         note.output = {"decision": "pass" if is_yes else "deny"}
         task.note(note)
-        if is_yes:
-            step.approval = Approval(by, reason, call.policies)
+        step.approval = Approval(by, reason, call.policies) if is_yes else None
+        step.denied = not is_yes
 
     def record(self, agent: ServedAgent, request: RecordRequest) -> JsonObject:
         given, step = request.step, _step(request.step)

@@ -15,8 +15,7 @@ from kyvvu_core.journal.chain import BrokenChain, Chain, Head, closing_kind
 from kyvvu_core.journal.database import Database, Execute, ResultT
 from kyvvu_core.remote.tables import LENGTH, head_at, head_before
 from kyvvu_core.server.models import Cause, Receipt, TaskRecords
-from kyvvu_core.validation import problems
-from kyvvu_core.values import JsonObject
+from kyvvu_core.values import JsonObject, place_text, shorten
 
 _YEAR_3000 = 32_503_680_000
 _Paths = list[Annotated[list[str], Field(min_length=1)]]
@@ -48,6 +47,15 @@ class _Violated(_Part):
     caused_by: Cause | None = None
 
 
+class _Context(_Part):
+    declared_tools: list[str] = []
+    project_root: str = ""
+
+
+class _Meta(_Part):
+    context: _Context = Field(_Context(), alias="kyvvu.context")
+
+
 class _Entry(_Part):
     seq: _Count
     at: float = Field(ge=0, le=_YEAR_3000)
@@ -70,7 +78,7 @@ class _Decision(_Entry):
     action: Literal["warn", "block"] = "warn"
     risk_score: float = Field(0, ge=0, le=1)
     violated: list[_Violated] = []
-    meta: JsonObject = {}
+    meta: _Meta = _Meta()
     action_id: str = ""
     approved_by: str = ""
     answers: dict[str, bool] = {}
@@ -150,7 +158,9 @@ def _checked(body: bytes, position: int) -> JsonObject:
             _Outcome.model_validate(entry["outcome"])
         return entry
     except ValidationError as error:
-        raise _Unfit(f"Record {position} is not an entry: {problems(error)[0].text}") from None
+        first = error.errors()[0]
+        cause = shorten(f"{place_text(first['loc'])}: {first['msg']}", 200)
+        raise _Unfit(f"Record {position} is not an entry: {cause}") from None
     except (ValueError, TypeError) as error:
         raise _Unfit(f"Record {position} is not an entry: {error}") from None
 

@@ -28,6 +28,7 @@ with tempfile.TemporaryDirectory() as folder:
     # A task that waits in the outbox.
     kv = Kyvvu(server.url, "KvKey-x", agent_id="late", log_location=server.store)
     kv.start_task("unsent")
+    kv.flush()
     stored = sqlite3.connect(server.store, isolation_level=None)
     for role in ("agent", "approver"):
         known = sha256(f"KvKey-stored-{role}".encode()).hexdigest()
