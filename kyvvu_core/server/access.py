@@ -3,12 +3,17 @@
 from __future__ import annotations
 
 import asyncio
+import math
 from collections.abc import Callable, Coroutine
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar, TypeVar, get_type_hints
 
+import orjson
 from fastapi import HTTPException, Request, Response
+from fastapi.exceptions import RequestValidationError
 from fastapi.routing import APIRoute
+from pydantic import BaseModel, ValidationError
+from pydantic_core import from_json
 
 from kyvvu_core.server.keys import Key, Role
 from kyvvu_core.server.service import Service
@@ -16,12 +21,14 @@ from kyvvu_core.server.service import Service
 MAX_BODY = 16 * 2**20
 MAX_UPLOAD = 256 * 2**20
 MAX_FORM = 16 * 2**10
+_READ_BEFORE_KEY = 64 * 2**10
 ResultT = TypeVar("ResultT")
+Handler = Callable[[Request], Coroutine[Any, Any, Response]]
 _workers = ThreadPoolExecutor(32, "kyvvu")
 
 
 async def off_loop(function: Callable[..., ResultT], *arguments: Any) -> ResultT:
-    """Every call to the store goes through here, since any of them can wait."""
+    """Any call to the store can wait."""
     return await asyncio.get_running_loop().run_in_executor(_workers, function, *arguments)
 
 
@@ -35,53 +42,95 @@ def key_of(request: Request) -> Key:
     return key
 
 
-async def bearer_key(request: Request) -> Key | None:
+def bearer_key(request: Request) -> Key | None:
     scheme, _, secret = request.headers.get("authorization", "").partition(" ")
-    if scheme.lower() != "bearer":
-        return None
-    return await off_loop(service_of(request).keys.find, secret.strip())
+    return service_of(request).keys.find(secret.strip()) if scheme.lower() == "bearer" else None
+
+
+def _declared_length(request: Request) -> float:
+    declared = request.headers.get("content-length", "")
+    return int(declared[:20]) if declared.isdecimal() else math.nan
 
 
 async def read_body(request: Request, limit: int) -> bytes:
-    too_large = HTTPException(413, f"The body is larger than the limit of {limit:,} bytes")
-    declared = request.headers.get("content-length", "")
-    if declared.isdecimal() and int(declared[:20]) > limit:
-        raise too_large
     body = bytearray()
-    async for chunk in request.stream():
-        body += chunk
-        if len(body) > limit:
-            raise too_large
-    return bytes(body)
+    if not _declared_length(request) > limit:
+        async for chunk in request.stream():
+            body += chunk
+            if len(body) > limit:
+                break
+        else:
+            return bytes(body)
+    raise HTTPException(413, f"The body is larger than the limit of {limit:,} bytes")
 
 
 class GuardedRoute(APIRoute):
     roles: ClassVar[tuple[Role, ...]]
     limit: ClassVar[int]
 
-    async def identify(self, request: Request) -> Key | None:
-        return await bearer_key(request)
+    def identify(self, request: Request) -> Key | None:
+        return bearer_key(request)
 
-    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+    def admit(self, request: Request) -> None:
+        if not (key := self.identify(request)):
+            raise HTTPException(
+                401,
+                "This needs a valid key, sent as `Authorization: Bearer KvKey-...`",
+                {"WWW-Authenticate": "Bearer"},
+            )
+        if key.role not in self.roles:
+            needed = " or ".join(self.roles)
+            raise HTTPException(403, f"This needs the role {needed}; the key's is {key.role}")
+        request.state.key = key
+
+    def get_route_handler(self) -> Handler:
         handle = super().get_route_handler()
 
         async def guarded(request: Request) -> Response:
-            if not (key := await self.identify(request)):
-                raise HTTPException(
-                    401,
-                    "This needs a valid key, sent as `Authorization: Bearer KvKey-...`",
-                    {"WWW-Authenticate": "Bearer"},
-                )
-            if key.role not in self.roles:
-                needed = " or ".join(self.roles)
-                raise HTTPException(403, f"This needs the role {needed}; the key's is {key.role}")
-            request.state.key = key
+            await off_loop(self.admit, request)
             if request.method == "POST":
                 # Where Starlette keeps a body that has been read.
                 request._body = await read_body(request, self.limit)
             return await handle(request)
 
         return guarded
+
+
+class WorkerRoute(GuardedRoute):
+    """For a plain function of `(body, request)`, which gives a model or JSON.
+
+    The key, the parsing and the work take one trip to a thread, since the trips cost more than
+    a decision does. So a large body does not hold up the event loop either.
+    """
+
+    def get_route_handler(self) -> Handler:
+        model: type[BaseModel] = get_type_hints(self.endpoint)["body"]
+
+        def work(request: Request, content: bytes) -> Response:
+            self.admit(request)
+            try:
+                body = model.model_validate(from_json(content))
+            except ValidationError as error:
+                found = error.errors(include_input=False, include_context=False)
+                raise RequestValidationError(
+                    [{**each, "loc": ("body", *each["loc"])} for each in found]
+                ) from None
+            except ValueError as error:
+                problem = {"type": "json_invalid", "loc": ("body",), "msg": str(error)}
+                raise RequestValidationError([problem]) from None
+            answer = self.endpoint(body, request)
+            return json_response(answer.model_dump() if isinstance(answer, BaseModel) else answer)
+
+        async def handle(request: Request) -> Response:
+            if not _declared_length(request) <= _READ_BEFORE_KEY:
+                await off_loop(self.admit, request)
+            return await off_loop(work, request, await read_body(request, self.limit))
+
+        return handle
+
+
+def json_response(value: object, status: int = 200) -> Response:
+    return Response(orjson.dumps(value), status, media_type="application/json")
 
 
 def only(

@@ -13,11 +13,13 @@ from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
+from starlette.types import Receive, Scope, Send
 
 from kyvvu_core import __version__
 from kyvvu_core.capture import captured
 from kyvvu_core.errors import JournalError, KyvvuValidationError, TaskStateError
 from kyvvu_core.server import pages, rest
+from kyvvu_core.server.access import WorkerRoute, json_response
 from kyvvu_core.server.browser import problem_page, wants_page
 from kyvvu_core.server.inbox import Conflict, InboxFull
 from kyvvu_core.server.service import Service
@@ -32,9 +34,27 @@ _STATUSES: dict[type[Exception], int] = {
     KyvvuValidationError: 422,
     InboxFull: 429,
 }
+_EXPECTED = (HTTPException, RequestValidationError, JournalError, *_STATUSES)
+_AGENT_POSTS = {
+    route.path: route.get_route_handler()
+    for route in rest.agent_posts.routes
+    if isinstance(route, WorkerRoute)
+}
 
 
 class _App(FastAPI):
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        """An agent's requests skip the routing and middleware, which cost more than a decision."""
+        handle = scope.get("method") == "POST" and _AGENT_POSTS.get(scope["path"])
+        if not handle:
+            return await super().__call__(scope, receive, send)
+        request = Request({**scope, "app": self, "route": None}, receive)
+        try:
+            response = await handle(request)
+        except _EXPECTED as error:
+            response = await _problem(request, error)
+        await response(scope, receive, send)
+
     def openapi(self) -> JsonObject:
         document = super().openapi()
         document["components"]["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
@@ -48,7 +68,7 @@ def create_app(service: Service) -> FastAPI:
     app.state.service = service
     for router in (*rest.ROUTERS, *pages.ROUTERS):
         app.include_router(router)
-    for sort in (HTTPException, RequestValidationError, JournalError, *_STATUSES):
+    for sort in _EXPECTED:
         app.add_exception_handler(sort, _problem)
     return app
 
@@ -74,7 +94,7 @@ async def _problem(request: Request, error: Exception) -> Response:
     if wants_page(request):
         response = problem_page(request, status, detail)
     else:
-        response = rest.json_response({"detail": captured(detail)}, status)
+        response = json_response({"detail": captured(detail)}, status)
     response.headers.update(headers or {})
     return response
 

@@ -17,7 +17,7 @@ from fastapi import HTTPException, Request, Response
 from fastapi.responses import HTMLResponse
 
 from kyvvu_core.journal.record import timestamp
-from kyvvu_core.server.access import GuardedRoute, bearer_key, off_loop, service_of
+from kyvvu_core.server.access import GuardedRoute, bearer_key, service_of
 from kyvvu_core.server.keys import Key
 from kyvvu_core.values import JsonObject, printable, shorten
 
@@ -39,14 +39,14 @@ _HEADERS = {
 class PageRoute(GuardedRoute):
     """Takes a session too. The REST routes do not, so no cookie can be used against them."""
 
-    async def identify(self, request: Request) -> Key | None:
+    def identify(self, request: Request) -> Key | None:
         request.state.is_page = True
         if "authorization" in request.headers:
-            return await bearer_key(request)
+            return bearer_key(request)
         if not (token := request.cookies.get(COOKIE)):
             return None
         request.state.session = token
-        return await off_loop(service_of(request).keys.find_session, token)
+        return service_of(request).keys.find_session(token)
 
 
 def wants_page(request: Request) -> bool:

@@ -53,7 +53,7 @@ class _Context(_Part):
 
 
 class _Meta(_Part):
-    context: _Context = Field(_Context(), alias="kyvvu.context")
+    context: _Context = Field(default=_Context(), alias="kyvvu.context")
 
 
 class _Entry(_Part):

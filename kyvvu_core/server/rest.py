@@ -6,15 +6,24 @@ import asyncio
 import time
 from typing import Annotated, Any
 
-import orjson
 from fastapi import APIRouter, HTTPException, Query, Request, Response
 
 from kyvvu_core.behavior import repaired_text
 from kyvvu_core.server import intake, models
-from kyvvu_core.server.access import MAX_UPLOAD, bearer_key, key_of, off_loop, only, service_of
+from kyvvu_core.server.access import (
+    MAX_UPLOAD,
+    WorkerRoute,
+    bearer_key,
+    json_response,
+    key_of,
+    off_loop,
+    only,
+    service_of,
+)
 from kyvvu_core.server.decisions import verdict_json
 from kyvvu_core.server.inbox import Conflict
 from kyvvu_core.server.keys import Key, Role
+from kyvvu_core.values import JsonObject
 
 _ANSWER_CHECK_SECONDS = 0.2
 _PROBLEMS = {
@@ -30,9 +39,9 @@ _PROBLEMS = {
 }
 
 
-def _router(*roles: Role, **limit: Any) -> APIRouter:
+def _router(*roles: Role, **options: Any) -> APIRouter:
     return APIRouter(
-        route_class=only(*roles, **limit),
+        route_class=only(*roles, **options),
         tags=[f"role: {', '.join(roles)}"],
         responses={
             status: {"model": models.Problem, "description": text}
@@ -42,16 +51,13 @@ def _router(*roles: Role, **limit: Any) -> APIRouter:
 
 
 anyone = APIRouter(tags=["no key"])
+agent_posts = _router(Role.agent, base=WorkerRoute)
+uploads = _router(Role.agent, base=WorkerRoute, limit=MAX_UPLOAD)
 agents = _router(Role.agent)
-uploads = _router(Role.agent, limit=MAX_UPLOAD)
 people = _router(Role.viewer, Role.approver)
 approvers = _router(Role.approver)
 every_role = _router(*Role)
-ROUTERS = (agents, uploads, people, approvers, every_role, anyone)
-
-
-def json_response(value: object, status: int = 200) -> Response:
-    return Response(orjson.dumps(value), status, media_type="application/json")
+ROUTERS = (agent_posts, uploads, agents, people, approvers, every_role, anyone)
 
 
 def _own_key(request: Request, *named: str | None) -> Key:
@@ -63,39 +69,35 @@ def _own_key(request: Request, *named: str | None) -> Key:
     return key
 
 
-@agents.post("/evaluate", response_model=models.Verdict)
-async def evaluate(body: models.EvaluateRequest, request: Request) -> Response:
+@agent_posts.post("/evaluate", response_model=models.Verdict)
+def evaluate(body: models.EvaluateRequest, request: Request) -> JsonObject:
     """Judge a step before it runs. An allowed step is reserved, and a blocked one is recorded."""
     service = service_of(request)
     key = _own_key(request, body.intended.agent_id, body.context.agent_id)
-    return json_response(
-        await off_loop(lambda: service.decisions.evaluate(service.agents.of(key), body))
-    )
+    return service.decisions.evaluate(service.agents.of(key), body)
 
 
-@agents.post("/record", response_model=models.Recorded)
-async def record(body: models.RecordRequest, request: Request) -> Response:
+@agent_posts.post("/record", response_model=models.Recorded)
+def record(body: models.RecordRequest, request: Request) -> JsonObject:
     """Complete an evaluated step. A boundary, or any other step, is judged and recorded at once."""
     service = service_of(request)
     key = _own_key(request, body.step.agent_id, body.context.agent_id if body.context else None)
-    return json_response(
-        await off_loop(lambda: service.decisions.record(service.agents.of(key), body))
-    )
+    return service.decisions.record(service.agents.of(key), body)
 
 
-@agents.post("/end_task")
-async def end_task(body: models.EndTaskRequest, request: Request) -> models.Ended:
+@agent_posts.post("/end_task")
+def end_task(body: models.EndTaskRequest, request: Request) -> models.Ended:
     """Be done with a task. If it is still open, it is closed with `task.end`."""
     service, key = service_of(request), _own_key(request, body.agent_id)
-    await off_loop(lambda: service.decisions.end_task(service.agents.of(key), body.task_id))
+    service.decisions.end_task(service.agents.of(key), body.task_id)
     return models.Ended(status="ok", task_id=body.task_id)
 
 
-@agents.post("/register_agent", response_model=models.Verdict)
-async def register_agent(body: models.RegisterRequest, request: Request) -> Response:
+@agent_posts.post("/register_agent", response_model=models.Verdict)
+def register_agent(body: models.RegisterRequest, request: Request) -> JsonObject:
     """Judge and store the agent record. After a block, every step is blocked until one passes."""
-    key, register = _own_key(request, body.context.agent_id), service_of(request).agents.register
-    return json_response(verdict_json(await off_loop(register, key, body.agent_data, body.context)))
+    key = _own_key(request, body.context.agent_id)
+    return verdict_json(service_of(request).agents.register(key, body.agent_data, body.context))
 
 
 @agents.get("/policies", response_model=models.ServedPolicies)
@@ -109,23 +111,19 @@ async def policies(request: Request, have: str = "") -> Response:
 
 
 @uploads.post("/records")
-async def records(body: models.Upload, request: Request) -> models.Receipts:
+def records(body: models.Upload, request: Request) -> models.Receipts:
     """Take records from a Python client's journal. Each is stored once, however often it comes."""
-    database, agent_id = service_of(request).database, _own_key(request, body.agent_id).agent_id
+    database, agent_id = service_of(request).database, key_of(request).agent_id
     if body.agent_id != agent_id:
-        raise Conflict(f"Records are hashed with the agent's id, which is {agent_id!r}")
-    return models.Receipts(
-        tasks=await off_loop(
-            lambda: [intake.receive(database, body.agent_id, part) for part in body.tasks]
-        )
-    )
+        raise Conflict(f"The key is that of the agent {agent_id!r}, and no other")
+    return models.Receipts(tasks=[intake.receive(database, body.agent_id, t) for t in body.tasks])
 
 
-@agents.post("/approvals")
-async def ask(body: models.Question, request: Request) -> models.ApprovalState:
+@agent_posts.post("/approvals")
+def ask(body: models.Question, request: Request) -> models.ApprovalState:
     """For a client that decides by itself. Others pass `ask` to /evaluate."""
     body.agent_id = repaired_text("agent_id", _own_key(request, body.agent_id).name)
-    return await off_loop(service_of(request).inbox.post, body)
+    return service_of(request).inbox.post(body)
 
 
 @people.get("/approvals")
@@ -171,7 +169,7 @@ async def openapi(request: Request) -> Response:
 @anyone.get("/health", openapi_extra={"security": []})
 async def health(request: Request) -> models.Health:
     """Whether policies are in force. It names no file and no policy."""
-    service, key = service_of(request), await bearer_key(request)
+    service, key = service_of(request), await off_loop(bearer_key, request)
     agent = await off_loop(service.agents.of, key) if key and key.agent_id else None
     status = service.status()
     return models.Health(
