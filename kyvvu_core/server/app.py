@@ -34,7 +34,12 @@ _STATUSES: dict[type[Exception], int] = {
     KyvvuValidationError: 422,
     InboxFull: 429,
 }
-_EXPECTED = (HTTPException, RequestValidationError, JournalError, *_STATUSES)
+_EXPECTED: tuple[type[Exception], ...] = (
+    HTTPException,
+    RequestValidationError,
+    JournalError,
+    *_STATUSES,
+)
 _AGENT_POSTS = {
     route.path: route.get_route_handler()
     for route in rest.agent_posts.routes

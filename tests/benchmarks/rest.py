@@ -106,7 +106,7 @@ def summary(rounds):
 
 
 def main():
-    with setting(__doc__, "kyvvu[serve]") as (options, folder):
+    with setting(__doc__, "kyvvu[serve]", "httptools", "uvloop") as (options, folder):
         print("| Policies | Clients | Kyvvu 0.23 | Ours | Ratio | Its p99 | Our p99 | Ratio |")
         print("|--:|--:|--:|--:|--:|--:|--:|--:|")
         for count in (15, 100):
