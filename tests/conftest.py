@@ -1,4 +1,5 @@
 import os
+import sys
 import tempfile
 
 import postgres_server
@@ -53,3 +54,17 @@ def store(request, tmp_path):
     if request.param == "sqlite":
         return str(tmp_path / "journal.db")
     return request.getfixturevalue("postgres").new_database()
+
+
+@pytest.fixture(autouse=True)
+def _no_listener_outlives_its_test():
+    """An open one governs every crew in the process."""
+    yield
+    for listener in list(getattr(sys.modules.get("kyvvu_crewai.kickoff"), "listeners", ())):
+        listener.close()
+
+
+def pytest_collection_modifyitems(items):
+    """CrewAI warns itself of its own deprecations, thousands of times."""
+    for item in items:
+        item.add_marker(pytest.mark.filterwarnings("ignore::DeprecationWarning:crewai"))
