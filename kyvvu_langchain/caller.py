@@ -86,7 +86,8 @@ class Caller:
         self._firing = frame
         while frame and frame.f_globals is _MANAGER:
             self._firing, frame = frame, frame.f_back
-        self._locals: Mapping[str, Any] = frame.f_locals if frame else {}
+        # Copied, since from Python 3.13 `f_locals` is a live proxy and no dictionary.
+        self._locals = dict(frame.f_locals) if frame else {}
         if frame and frame.f_code.co_name == "<listcomp>" and (frame := frame.f_back):
             self._locals = {**frame.f_locals, **self._locals}
         self._frame = frame

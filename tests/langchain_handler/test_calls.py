@@ -429,9 +429,9 @@ def test_a_cancelled_run_leaks_no_task(govern, what):
 
     async def main():
         running = asyncio.create_task(runnable.ainvoke(input, g.config()))
-        while not model.sent:
+        while not (model.sent or running.done()):
             await asyncio.sleep(0.001)
-        running.cancel()
+        assert running.cancel()
         await asyncio.wait([running])
 
     asyncio.run(main())
