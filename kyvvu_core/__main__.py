@@ -1,3 +1,15 @@
-from kyvvu_core.cli import app
+"""Where the `kyvvu` command starts."""
 
-app(prog_name="kyvvu")
+
+def main() -> None:
+    try:
+        # Imported here, so that Ctrl-C during the import prints no traceback either.
+        from kyvvu_core.cli import app
+
+        app(prog_name="kyvvu")
+    except KeyboardInterrupt:
+        raise SystemExit(130) from None
+
+
+if __name__ == "__main__":
+    main()

@@ -59,6 +59,8 @@ def errors_as_exit(code: int = 1) -> Iterator[None]:
     try:
         yield
     except BrokenPipeError:
-        raise
+        # Python flushes stdout at exit. The code is that of SIGPIPE, as 1 would be a result.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        raise typer.Exit(141) from None
     except (KyvvuError, OSError) as error:
         fail(str(error), code)

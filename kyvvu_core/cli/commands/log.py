@@ -86,7 +86,7 @@ def list_tasks(
 
 @app.command()
 def show(
-    task_id: Annotated[str, typer.Argument(metavar="TASK")],
+    task_id: Annotated[str, typer.Argument(metavar="TASK", help="An id from `kyvvu log list`.")],
     agent: Agent = None,
     as_json: AsJson = False,
     log_location: LogLocation = None,
@@ -137,7 +137,9 @@ def _print_step(record: JsonObject, digits: int) -> None:
 
 @app.command()
 def export(
-    task_id: Annotated[str | None, typer.Argument(metavar="[TASK]", help="Default: all.")] = None,
+    task_id: Annotated[
+        str | None, typer.Argument(metavar="TASK", help="Only the task with this id.")
+    ] = None,
     agent: Agent = None,
     verdict: Verdict = None,
     since: Since = None,

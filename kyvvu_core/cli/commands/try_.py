@@ -29,7 +29,7 @@ def try_policies(
         typer.Option(
             "--manifest",
             "-m",
-            help="Manifest YAML to enforce (repeatable). Default: the bundled frozen baseline.",
+            help="A manifest's path or bundled name (repeatable). Default: the baseline.",
         ),
     ] = None,
     steps: Annotated[
