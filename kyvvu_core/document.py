@@ -94,9 +94,21 @@ def parse(content: bytes, source: str) -> Document:
     except yaml.MarkedYAMLError as error:
         cause = f"broken YAML: {error.problem} {error.context or ''}".rstrip()
         line = error.problem_mark.line + 1 if error.problem_mark else builder.line
-        if b"\t" in b"".join(content.splitlines()[line - 1 : line]):
-            cause += "; indent with spaces, not tabs"
+        cause += _likely_cause(content.splitlines(), line)
     raise LoadError(f"Cannot read {source}", [printable(f"{cause}. [{source}:{line}]")])
+
+
+def _likely_cause(lines: list[bytes], line: int) -> str:
+    """What the eye misses, or what came along with a paste."""
+    written = b"".join(lines[line - 1 : line])
+    if b"\t" in written:
+        return "; indent with spaces, not tabs"
+    if written.lstrip().startswith(b"```"):
+        return "; remove the Markdown fence"
+    # The parser often notices one a line late.
+    if "\N{NO-BREAK SPACE}".encode() in b"".join(lines[max(line - 2, 0) : line]):
+        return "; replace the no-break spaces here or on the line above with plain ones"
+    return ""
 
 
 def _unescaped_pair(escape: re.Match[bytes]) -> bytes:

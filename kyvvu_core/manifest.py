@@ -21,7 +21,7 @@ from kyvvu_core.rules.agent import any_case
 from kyvvu_core.rules.base import Loading, Rule
 from kyvvu_core.rules.compounds import RuleUse
 from kyvvu_core.step import Context
-from kyvvu_core.validation import Problem, StrictModel, problems
+from kyvvu_core.validation import Problem, StrictModel, closest, problems
 
 BASELINE = ("owasp-agentic-default", "eu-ai-act-minimal")
 MAX_PROBLEMS = 200
@@ -116,7 +116,10 @@ def read_manifest(source: str, path: Path) -> ManifestText:
     try:
         return ManifestText(source, read_bytes(path))
     except OSError as error:
-        return ManifestText(source, b"", f"cannot read the file: {error.strerror}. [{source}]")
+        meant = closest(source, bundled_manifests(), 0.8)
+        hint = f" Did you mean the bundled {meant!r}?" if meant else ""
+        problem = f"cannot read the file: {error.strerror}.{hint} [{source}]"
+        return ManifestText(source, b"", problem)
 
 
 def load_manifests(

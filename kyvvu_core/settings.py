@@ -5,12 +5,16 @@ from __future__ import annotations
 import json
 import math
 import os
+import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 from kyvvu_core.errors import KyvvuConfigError
 from kyvvu_core.validation import closest, not_one_of
+
+_SETTING_LINE = re.compile(r"^[^#=\n]*?\bKV_", re.IGNORECASE | re.MULTILINE)
+"""A line that means to give a setting, whatever stands before the name."""
 
 
 def home_folder() -> Path:
@@ -41,15 +45,27 @@ def _read_dotenv() -> dict[str, str | None]:
     except OSError as error:
         raise KyvvuConfigError(f"Cannot read .env: {error.strerror}") from None
     text = content.decode(json.detect_encoding(content), errors="replace").replace("\r\n", "\n")
-    for binding in parse_stream(StringIO(text)):
-        written, line = binding.original
-        # A skipped line could be the one that names the policies.
-        if binding.error and "KV_" in written:
-            line += written[: written.index("KV_")].count("\n")
-            raise KyvvuConfigError(
-                f"Cannot read a KV_ setting: write it as NAME=value. [.env:{line}]"
-            )
-    return dotenv_values(stream=StringIO(text))
+    values = {key.upper(): value for key, value in dotenv_values(stream=StringIO(text)).items()}
+    has_policies = False
+    for key, value, (written, line), _ in parse_stream(StringIO(text)):
+        name = (key or "").upper()
+        if not (meant := _SETTING_LINE.search(written)):
+            continue
+        line += written.count("\n", 0, meant.end())
+        # A line that is lost could be the one that names the policies.
+        if value is None or (not name.startswith("KV_") and _SETTING_LINE.match(name)):
+            problem = "Cannot read a KV_ setting: write it as NAME=value."
+        elif name != "KV_POLICY_FILE" or not value:
+            continue
+        elif has_policies:
+            problem = f"{name} is given twice. Name all the manifests on one line, with commas."
+        elif not values[name]:
+            problem = f"{name} comes to nothing: check the variables that it uses."
+        else:
+            has_policies = True
+            continue
+        raise KyvvuConfigError(f"{problem} [.env:{line}]")
+    return values
 
 
 class Settings:
@@ -62,7 +78,8 @@ class Settings:
     def refuse_misspelt(self) -> None:
         """After all look-ups. Other products use `KV_` too, so only near misses are refused."""
         for variable in self._environ.keys() - self._known:
-            if meant := closest(variable, self._known, 0.9):
+            longer = [known for known in self._known if known.startswith(variable)]
+            if meant := closest(variable, self._known, 0.9) or closest(variable, longer, 0):
                 raise KyvvuConfigError(f"{variable} is not a setting. Did you mean {meant}?")
 
     def get(self, name: str, argument: Any) -> Any:

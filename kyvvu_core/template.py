@@ -25,6 +25,7 @@ BUNDLED_TEMPLATES = {
     "crewai": "kyvvu_crewai.templates",
     "langchain": "kyvvu_langchain.templates",
 }
+MAX_EXTENDS = 50
 _LABEL_KEYS = ("event", "kind", "verb", "name")
 _REMEMBERED_LABELS = 4096
 
@@ -134,6 +135,9 @@ class BehaviorTemplate:
     def __init__(self, data: Mapping[str, Any] | Document, _parents: tuple[Path, ...] = ()) -> None:
         document = data if isinstance(data, Document) else Document(data)
         title = f"Template is invalid and was not loaded: {document.source or _name_of(document)}"
+        if not isinstance(document.data, Mapping):
+            problem = Problem((), "a template must be a mapping with a 'rules' list.")
+            raise TemplateError(title, [document.report(problem)])
         try:
             written = checked_json(document.data, "template")
             header = TemplateFile.model_validate(written)
@@ -206,6 +210,8 @@ def _inherited(base: str, parents: tuple[Path, ...], found: list[Problem]) -> li
     path = ((parents[-1].parent if parents else Path()) / base).resolve()
     if path in parents:
         found.append(Problem(("extends",), f"extends {base!r}, which extends this template."))
+    elif len(parents) >= MAX_EXTENDS:
+        found.append(Problem(("extends",), f"more than {MAX_EXTENDS} templates extend each other."))
     elif not path.is_file():
         names = BUNDLED_TEMPLATES
         text = f"extends {base!r}, which is neither a file nor one of: {', '.join(names)}."

@@ -1,4 +1,5 @@
 import json
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -50,6 +51,38 @@ def test_doctor_runs_every_check_and_fails_on_what_would_not_enforce():
         assert (result.exit_code, failed) == (1, ["Policies", "Trace sink"])
 
 
+def test_a_mistyped_command_or_bundled_name_gets_a_hint():
+    assert "Did you mean 'try'?" in kyvvu("tri").stderr
+    assert "Did you mean the bundled 'payments'?" in kyvvu("try", "-m", "payment").stderr
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        ("```yaml\nname: m\npolicies: []\n```\n", "remove the Markdown fence"),
+        ("name:\xa0m\npolicies: []\n", "no-break spaces"),
+    ],
+)
+def test_a_pasted_file_that_breaks_is_told_why(content, cause):
+    Path("m.yaml").write_text(content, encoding="utf-8")
+    assert cause in kyvvu("try", "-m", "m.yaml").stderr
+
+
+def test_a_closed_pipe_is_quiet_and_is_not_taken_for_a_result():
+    reading, writing = os.pipe()
+    os.close(reading)
+    command = [sys.executable, "-m", "kyvvu_core", "diff", "payments", "payments"]
+    done = subprocess.run(command, stdout=writing, stderr=subprocess.PIPE)
+    os.close(writing)
+    assert (done.returncode, done.stderr) == (141, b"")
+
+
+def test_ctrl_c_while_the_command_loads_prints_no_traceback():
+    Path("typer.py").write_text("raise KeyboardInterrupt")
+    done = subprocess.run([sys.executable, "-m", "kyvvu_core", "try"], capture_output=True)
+    assert (done.returncode, done.stderr) == (130, b"")
+
+
 def test_version():
     assert kyvvu("--version").stdout == f"kyvvu {kyvvu_core.__version__}\n"
 
@@ -60,3 +93,12 @@ def test_the_core_imports_no_framework():
         [sys.executable, "-c", script], capture_output=True, text=True, check=True
     ).stdout.split()
     assert not {"crewai", "langchain_core", "typer", "httpx", "fastapi", "psycopg"} & set(modules)
+
+
+def test_an_empty_template_and_an_endless_chain_of_them_are_refused():
+    for number in range(60):
+        write_yaml(f"t{number}.yaml", f"extends: t{number + 1}.yaml\nrules: []")
+    with pytest.raises(kyvvu_core.TemplateError, match="more than 50 templates"):
+        kyvvu_core.load_template("t0.yaml")
+    with pytest.raises(kyvvu_core.TemplateError, match="with a 'rules' list"):
+        kyvvu_core.load_template(write_yaml("empty.yaml", ""))
