@@ -4,6 +4,7 @@ import asyncio
 import gc
 import sys
 import threading
+import time
 
 import pytest
 from chain_support import call, scripted
@@ -178,6 +179,10 @@ def test_an_abandoned_stream_leaks_no_task(govern, make, how):
 
     if how == "aclose":
         asyncio.run(close_early())
+        # A worker thread ends the task, and the closing loop does not wait for it.
+        for _ in range(1000):
+            if g.kv.active_task_ids:
+                time.sleep(0.01)
     else:
         held = [runnable.stream(input, g.config(), **options)]
         next(held[0])
