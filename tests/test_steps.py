@@ -137,7 +137,19 @@ Vote = enum.Enum("Vote", {"no": "deny"})
             for yes in (None, True, "pass", {"decision": "pass"}, "a draft", Review("pass"))
         ],
         *[(no, False) for no in (False, 0, "deny", (False, "why"), {"decision": "deny"})],
-        *[(no, False) for no in ("No.", "DENIED", {"approved": False}, Review("deny"), Vote.no)],
+        *[
+            (no, False)
+            for no in (
+                "No.",
+                "not approved",
+                "Rejected by Bob",
+                {"status": "denied"},
+                "DENIED",
+                {"approved": False},
+                Review("deny"),
+                Vote.no,
+            )
+        ],
         (GateDenied, False),
     ],
 )
