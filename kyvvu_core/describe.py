@@ -5,14 +5,15 @@ from __future__ import annotations
 import time
 from typing import Any
 
-from kyvvu_core.approval import Call
+from kyvvu_core.approval import Approval, Call
 from kyvvu_core.behavior import TASK_BOUNDARY_KINDS, Pair, checked_pair, repaired_text
 from kyvvu_core.capture import TooLarge, capture, captured
 from kyvvu_core.engine import Verdict
-from kyvvu_core.errors import KyvvuConfigError
+from kyvvu_core.errors import KyvvuConfigError, KyvvuValidationError
 from kyvvu_core.step import Step
 from kyvvu_core.template import BehaviorTemplate
 from kyvvu_core.tools import Tool, Toolbox
+from kyvvu_core.validation import not_one_of
 from kyvvu_core.values import JsonObject, deep_merge, shorten
 
 
@@ -36,12 +37,40 @@ def refuse_if_arguments_changed(step: Step) -> None:
             step.refusal = Verdict.refusal("arguments_changed", "they changed while it waited")
 
 
-def approval_note(name: str, call: Call, **answer: str | None) -> Step:
+def check_gate_kind(step: Step) -> None:
+    """For a gate that the caller described. It is a person's unless it says otherwise."""
+    step.properties = {"kind": "human", **step.properties}
+    _check_choice("gate kind", step.properties["kind"], ("human", "guardrail"))
+
+
+def gate_output(given: JsonObject) -> JsonObject:
+    """A gate that states no decision has denied."""
+    output = {"decision": "deny", **given}
+    _check_choice("gate decision", output["decision"], ("pass", "deny"))
+    return output
+
+
+def _check_choice(name: str, value: object, choices: tuple[str, ...]) -> None:
+    if not isinstance(value, str) or value not in choices:
+        raise KyvvuValidationError(not_one_of(name, value, choices))
+
+
+def request_note(call: Call, request: str) -> Step:
+    return _note("approval_request", call, {"status": "pending"}, request=request)
+
+
+def answer_note(call: Call, answer: Approval, decision: str, request: str | None) -> Step:
+    output = {"decision": decision}
+    return _note("approval", call, output, by=answer.by, reason=answer.reason, request=request)
+
+
+def _note(name: str, call: Call, output: JsonObject, **answer: str | None) -> Step:
     about = {"step_name": call.step_name, "policies": sorted(call.policies)}
     said = {key: shorten(str(text), 500) for key, text in answer.items() if text}
-    return captured_step(
-        ("step.gate", None), name, captured({"kind": "human", "approval": about | said}), None
-    )
+    properties = captured({"kind": "human", "approval": about | said})
+    step = captured_step(("step.gate", None), name, properties, None)
+    step.output = output
+    return step
 
 
 def _refuse(step: Step, error: TooLarge) -> None:

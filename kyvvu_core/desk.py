@@ -14,7 +14,12 @@ import orjson
 from kyvvu_core.agent import Agent
 from kyvvu_core.approval import Approval, Call
 from kyvvu_core.asking import ApprovalRequest, Decision, ask, ask_async, is_asking
-from kyvvu_core.describe import approval_note, error_details, refuse_if_arguments_changed
+from kyvvu_core.describe import (
+    answer_note,
+    error_details,
+    refuse_if_arguments_changed,
+    request_note,
+)
 from kyvvu_core.errors import KyvvuBlockedError, KyvvuWarning
 from kyvvu_core.hooks import Hooks, notify
 from kyvvu_core.step import Context, Step, unfinished_output
@@ -38,13 +43,10 @@ class Desk:
     def note_decision(
         self, task: Task, call: Call, approval: Approval, decision: str, request: str | None = None
     ) -> None:
-        step = approval_note(
-            "approval", call, by=approval.by, reason=approval.reason, request=request
-        )
+        step = answer_note(call, approval, decision, request)
         step.properties = deep_merge(
             step.properties, self._hooks.gate_properties(task.id, step, decision)
         )
-        step.output = {"decision": decision}
         task.note(step, self.stored)
 
     def submit(
@@ -116,9 +118,7 @@ class Desk:
             request = ApprovalRequest.about(held.block, task.agent_id, self._timeout)
         else:
             return None
-        note = approval_note("approval_request", request.call, request=request.id)
-        note.output = {"status": "pending"}
-        task.note(note, self.stored)
+        task.note(request_note(request.call, request.id), self.stored)
         return request
 
     def _take_answer(

@@ -16,14 +16,15 @@ from kyvvu_core.describe import (
     apply_template,
     captured_output,
     captured_step,
+    check_gate_kind,
     error_properties,
+    gate_output,
 )
 from kyvvu_core.desk import Desk, running_time
 from kyvvu_core.errors import (
     JournalError,
     KyvvuBlockedError,
     KyvvuConfigError,
-    KyvvuValidationError,
     TaskClosedError,
     TaskStateError,
 )
@@ -32,7 +33,6 @@ from kyvvu_core.step import Step
 from kyvvu_core.task import Task
 from kyvvu_core.template import BehaviorTemplate, bundled_template, default_template
 from kyvvu_core.tools import Tool, Toolbox
-from kyvvu_core.validation import not_one_of
 from kyvvu_core.values import JsonObject, deep_merge, lookup
 
 if TYPE_CHECKING:
@@ -329,10 +329,8 @@ class KyvvuRunner:
             context = {"kind": step.kind, "verb": step.verb, "name": step.step_name}
             self._hooks.add_properties(step, {**context, self.arguments_key: step.input}, "")
         if step.kind == "step.gate":
-            output = {"decision": "deny", **({"status": "success"} if output is None else output)}
-            step.properties = {"kind": "human", **step.properties}
-            _check_choice("gate decision", output["decision"], ("pass", "deny"))
-            _check_choice("gate kind", step.properties["kind"], ("human", "guardrail"))
+            output = gate_output({"status": "success"} if output is None else output)
+            check_gate_kind(step)
             extras = self._hooks.gate_properties(task.id, step, output["decision"])
             step.properties = deep_merge(step.properties, extras)
         self.record_step(task, step, output)
@@ -340,8 +338,3 @@ class KyvvuRunner:
     def note_decision(self, task: Task, call: Call, approval: Approval, decision: str) -> None:
         """Put a person's answer about one call on record, as a gate that no rule sees."""
         self._desk.note_decision(task, call, approval, decision)
-
-
-def _check_choice(name: str, value: object, choices: tuple[str, ...]) -> None:
-    if not isinstance(value, str) or value not in choices:
-        raise KyvvuValidationError(not_one_of(name, value, choices))

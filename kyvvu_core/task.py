@@ -44,9 +44,13 @@ class Unanswered(Exception):
 class Governor(Protocol):
     """What a task needs of its agent. `program` and `refusal` may change between steps."""
 
-    program: Program
-    refusal: Verdict | None
     journal: Journal
+
+    @property
+    def program(self) -> Program: ...
+
+    @property
+    def refusal(self) -> Verdict | None: ...
 
     def forget(self, task: Task) -> None: ...
 

@@ -19,6 +19,9 @@ from kyvvu_core.values import JsonObject
 
 EVERY_TASK = TaskFilter(with_pruned=True)
 _LONGEST_SEAL_LINE = 2000
+_STARTS_BEFORE = """SELECT number, pruned_length, body FROM kyvvu_tasks
+    LEFT JOIN kyvvu_records ON task = number AND position = 1
+    WHERE agent_id = ? AND number < ? ORDER BY number DESC LIMIT 500"""
 
 
 def verify_task(reader: JournalReader, task: StoredTask) -> None:
@@ -40,10 +43,7 @@ def _verify(reader: JournalReader, task: StoredTask) -> None:
         length = head.length
         if task.pruned or ended_by:
             raise broken(length, "comes after the task's end")
-        if length == 1 and (entry["at"], None if task.ended_by else entry.get("key")) != (
-            task.started,
-            task.open_key,
-        ):
+        if length == 1 and (entry["at"] != task.started or not _has_key(reader, task, entry)):
             raise broken(1, "does not match the task's row")
         ended_by = closing_kind(entry)
     if task.pruned:
@@ -52,6 +52,20 @@ def _verify(reader: JournalReader, task: StoredTask) -> None:
         raise broken(length + 1, "is missing")
     if ended_by != task.ended_by and length == task.length:
         raise broken(length, "does not match the task's row")
+
+
+def _has_key(reader: JournalReader, task: StoredTask, first: JsonObject) -> bool:
+    """On a server, only the first of two machines' tasks for one conversation holds its key."""
+    key = None if task.ended_by else first.get("key")
+    if task.open_key is not None or key is None:
+        return task.open_key == key
+    before = task.number
+    while rows := reader.database.rows(_STARTS_BEFORE, task.agent_id, before):
+        # A pruned task no longer says which key it held.
+        if any(pruned or str(key) in str(start) for _, pruned, start in rows):
+            return True
+        before = rows[-1][0]
+    return False
 
 
 def verify_no_strays(reader: JournalReader) -> None:

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import asyncio
 import math
 from collections.abc import Callable, Coroutine
-from concurrent.futures import ThreadPoolExecutor
-from typing import Any, ClassVar, TypeVar, get_type_hints
+from typing import Any, ClassVar, get_type_hints
 
 import orjson
 from fastapi import HTTPException, Request, Response
@@ -17,19 +15,13 @@ from pydantic_core import from_json
 
 from kyvvu_core.server.keys import Key, Role
 from kyvvu_core.server.service import Service
+from kyvvu_core.server.threads import for_agent, off_loop
 
 MAX_BODY = 16 * 2**20
 MAX_UPLOAD = 256 * 2**20
 MAX_FORM = 16 * 2**10
 _READ_BEFORE_KEY = 64 * 2**10
-ResultT = TypeVar("ResultT")
 Handler = Callable[[Request], Coroutine[Any, Any, Response]]
-_workers = ThreadPoolExecutor(32, "kyvvu")
-
-
-async def off_loop(function: Callable[..., ResultT], *arguments: Any) -> ResultT:
-    """Any call to the store can wait."""
-    return await asyncio.get_running_loop().run_in_executor(_workers, function, *arguments)
 
 
 def service_of(request: Request) -> Service:
@@ -122,9 +114,12 @@ class WorkerRoute(GuardedRoute):
             return json_response(answer.model_dump() if isinstance(answer, BaseModel) else answer)
 
         async def handle(request: Request) -> Response:
-            if not _declared_length(request) <= _READ_BEFORE_KEY:
+            service, is_small = service_of(request), _declared_length(request) <= _READ_BEFORE_KEY
+            if not is_small:
                 await off_loop(self.admit, request)
-            return await off_loop(work, request, await read_body(request, self.limit))
+            # Waits for a network are better had side by side.
+            run = service.lane.run if is_small and not service.database.is_remote else for_agent
+            return await run(work, request, await read_body(request, self.limit))
 
         return handle
 

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import replace
 from hashlib import sha256
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 import orjson
 
@@ -27,7 +27,7 @@ from kyvvu_core.policy_source import PolicySource
 from kyvvu_core.server.keys import Key
 from kyvvu_core.server.tables import change
 from kyvvu_core.step import Context, risk_class
-from kyvvu_core.task import Governor, Task
+from kyvvu_core.task import Task
 from kyvvu_core.values import JsonObject
 
 _request_context: ContextVar[Context] = ContextVar("kyvvu_request_context")
@@ -63,8 +63,7 @@ class ServedAgent:
 
     def __init__(self, agent_id: str, source: PolicySource, journal: Journal) -> None:
         self.id, self.journal, self._source = agent_id, journal, source
-        self.governor = cast(Governor, self)  # A task only reads `program` and `refusal`.
-        self.tasks = OpenTasks(self.governor)
+        self.tasks = OpenTasks(self)
         self.contexts: weakref.WeakKeyDictionary[Task, Context] = weakref.WeakKeyDictionary()
         """The last one that each task was judged in."""
         self.digest: str | None = None

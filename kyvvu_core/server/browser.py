@@ -19,7 +19,7 @@ from fastapi.responses import HTMLResponse
 from kyvvu_core.journal.record import timestamp
 from kyvvu_core.server.access import GuardedRoute, bearer_key, service_of
 from kyvvu_core.server.keys import Key
-from kyvvu_core.values import JsonObject, printable, shorten
+from kyvvu_core.values import printable, shorten
 
 COOKIE = "kyvvu_session"
 _FOLDER = Path(__file__).with_name("templates")
@@ -93,12 +93,6 @@ def _span(seconds: float) -> str:
     return f"{max(int(seconds), 0)} s"
 
 
-def _without_copy(arguments: JsonObject) -> JsonObject:
-    """CrewAI's calls hold all their arguments once more, under another name."""
-    others = {name: value for name, value in arguments.items() if name != "tool_args"}
-    return others if repr(arguments.get("tool_args")) == repr(others) else arguments
-
-
 def _link(path: str, **query: object) -> str:
     given = {name: value for name, value in query.items() if value}
     return f"{path}?{urlencode(given, errors='replace')}" if given else path
@@ -120,7 +114,6 @@ _templates.filters.update(
     until=lambda at: _span(at - time.time()),
     json=lambda value: json.dumps(value, indent=2, ensure_ascii=False, default=str),
     yaml=lambda value: yaml.safe_dump(value, sort_keys=False, allow_unicode=True),
-    without_copy=_without_copy,
     cut=lambda value, width=200: shorten(str(value), width),
 )
 

@@ -12,7 +12,15 @@ from kyvvu_core.approval import Approval, Call
 from kyvvu_core.asking import ApprovalRequest
 from kyvvu_core.behavior import TASK_BOUNDARY_KINDS, Behavior, checked_pair
 from kyvvu_core.capture import captured
-from kyvvu_core.describe import approval_note, captured_output, captured_step, error_properties
+from kyvvu_core.describe import (
+    answer_note,
+    captured_output,
+    captured_step,
+    check_gate_kind,
+    error_properties,
+    gate_output,
+    request_note,
+)
 from kyvvu_core.engine import EvalResult, PolicyResult, Verdict
 from kyvvu_core.errors import (
     JournalError,
@@ -28,7 +36,6 @@ from kyvvu_core.server.models import EvaluateRequest, PolicyVerdict, Question, R
 from kyvvu_core.server.tables import change
 from kyvvu_core.step import Context, Step
 from kyvvu_core.task import Task, Unanswered
-from kyvvu_core.validation import not_one_of
 from kyvvu_core.values import JsonObject, deep_merge
 
 
@@ -60,9 +67,7 @@ class Decisions:
 
     def _ask(self, task: Task, block: KyvvuBlockedError, seconds: float) -> JsonObject:
         request = ApprovalRequest.about(block, task.agent_id, seconds)
-        note = approval_note("approval_request", request.call, request=request.id)
-        note.output = {"status": "pending"}
-        task.note(note)
+        task.note(request_note(request.call, request.id))
         self._inbox.post(Question(**request.as_json(), timeout_seconds=seconds), request.call)
         return {**verdict_json(block.result), "approval_id": request.id}
 
@@ -76,11 +81,9 @@ class Decisions:
             raise Conflict("That answer is about another call, or was used, or has lapsed")
         by, is_yes = answer.by or "nobody", answer.state == "approved"
         reason = "nobody answered in the inbox in time" if answer.by is None else answer.reason
-        note = approval_note("approval", call, by=by, reason=reason, request=approval_id)
-        note.output = {"decision": "pass" if is_yes else "deny"}
-        task.note(note)
-        step.approval = Approval(by, reason, call.policies) if is_yes else None
-        step.denied = not is_yes
+        approval = Approval(by, reason, call.policies)
+        task.note(answer_note(call, approval, "pass" if is_yes else "deny", approval_id))
+        step.approval, step.denied = approval if is_yes else None, not is_yes
 
     def record(self, agent: ServedAgent, request: RecordRequest) -> JsonObject:
         given, step = request.step, _step(request.step)
@@ -98,6 +101,8 @@ class Decisions:
                     task.begin(step, context, output=whole)
                     if step.kind == "task.idle" and _ends_turn(step):
                         self._inbox.lapse(agent.id, task.id)
+                    elif not task.is_open:
+                        self._inbox.withdraw_ended(agent.id, [task.id])
             except KyvvuBlockedError:
                 return {"seq": step.seq or None, "task_id": given.task_id, "blocked": True}
         return {"seq": step.seq, "task_id": given.task_id, "blocked": False}
@@ -107,6 +112,7 @@ class Decisions:
         with agent.serving(task_id, None) as context, suppress(TaskClosedError):
             end = captured_step(("task.end", None), "task.end", {}, None)
             agent.tasks.find(agent.id, task_id).begin(end, context, force=True)
+        self._inbox.withdraw_ended(agent.id, [task_id])
         releasing = """INSERT INTO kyvvu_released SELECT number FROM kyvvu_tasks
             WHERE agent_id = ? AND task_id = ? ON CONFLICT DO NOTHING"""
         if not change(self._database, releasing, agent.id, task_id):
@@ -114,11 +120,10 @@ class Decisions:
 
 
 def _step(behavior: Behavior) -> Step:
-    pair, properties = checked_pair(behavior.kind, behavior.verb), behavior.properties
-    if pair[0] == "step.gate":
-        properties = {"kind": "human", **properties}
-        _check_choice("gate kind", properties["kind"], ("human", "guardrail"))
-    step = captured_step(pair, behavior.step_name, properties, behavior.input)
+    pair = checked_pair(behavior.kind, behavior.verb)
+    step = captured_step(pair, behavior.step_name, behavior.properties, behavior.input)
+    if step.kind == "step.gate":
+        check_gate_kind(step)
     step.meta, step.action_id = behavior.meta, behavior.action_id
     return step
 
@@ -128,16 +133,7 @@ def _output(given: Behavior, step: Step) -> JsonObject | None:
         return None
     if given.output is None:
         raise KyvvuValidationError(f"A {step.kind} is recorded with its output")
-    if step.kind != "step.gate":
-        return given.output
-    output = {"decision": "deny", **given.output}
-    _check_choice("gate decision", output["decision"], ("pass", "deny"))
-    return output
-
-
-def _check_choice(name: str, value: object, choices: tuple[str, ...]) -> None:
-    if value not in choices:
-        raise KyvvuValidationError(not_one_of(name, value, choices))
+    return gate_output(given.output) if step.kind == "step.gate" else given.output
 
 
 def _ends_turn(step: Step) -> bool:
@@ -150,7 +146,7 @@ def _evaluate_start(agent: ServedAgent, task_id: str, step: Step, context: Conte
     if store.find(agent.id, task_id):
         raise TaskStateError(f"Task {task_id!r} is already open")
     _describe_agent(step, context)
-    if Task(store.create(agent.id, task_id, None), agent.id, agent.governor).check(step, context):
+    if Task(store.create(agent.id, task_id, None), agent.id, agent).check(step, context):
         try:
             _start(agent, task_id, step, context)
         except KyvvuBlockedError as block:

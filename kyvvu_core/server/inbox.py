@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import time
+from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 import orjson
 
 from kyvvu_core.approval import Call
-from kyvvu_core.errors import KyvvuError
+from kyvvu_core.errors import JournalError, KyvvuError
 from kyvvu_core.journal.database import Database, Execute
 from kyvvu_core.server.models import LONGEST_WAIT_SECONDS, ApprovalState, Question
 
@@ -21,6 +23,8 @@ KEPT_SECONDS = 30 * 86400
 _FIELDS = "id agent_id task_id step_name asked expires state by reason question".split()
 _SELECT = """SELECT id, agent_id, task_id, step_name, asked, expires, state, answered_by, reason,
     {} FROM kyvvu_approvals"""
+_SPEND = "UPDATE kyvvu_approvals SET fingerprint = NULL"
+_EXPIRE = "UPDATE kyvvu_approvals SET state = 'expired', question = NULL"
 _PENDING = "state = 'pending' AND expires > ?"
 
 
@@ -33,9 +37,10 @@ class InboxFull(KyvvuError):
 
 
 class Inbox:
-    def __init__(self, database: Database, reader: Database) -> None:
-        self._database, self._reader = database, reader
-        self._has_erased = False
+    def __init__(self, database: Database, reader: Database, spare: Database) -> None:
+        """`spare` is a connection that no decision waits for."""
+        self._database, self._reader, self._spare = database, reader, spare
+        self._has_erased = True  # An earlier process may have been killed just after erasing.
 
     def post(self, question: Question, call: Call | None = None) -> ApprovalState:
         """Posting it again changes nothing. With `call`, the answer can be spent by `use`."""
@@ -96,7 +101,7 @@ class Inbox:
         Gives the call with the policies that the person was shown, since it clears no others.
         """
         found = "SELECT fingerprint FROM kyvvu_approvals WHERE id = ? AND fingerprint IS NOT NULL"
-        using = """UPDATE kyvvu_approvals SET fingerprint = NULL
+        using = f"""{_SPEND}
             WHERE id = ? AND fingerprint = ? AND (state <> 'approved' OR expires > ?)"""
         for (stored,) in self._reader.rows(found, id):
             fingerprint, shown = orjson.loads(stored)
@@ -108,34 +113,57 @@ class Inbox:
     def lapse(self, agent_id: str, task_id: str) -> None:
         """The turn has ended, and its approvals with it."""
         self._change(
-            """UPDATE kyvvu_approvals SET fingerprint = NULL
+            f"""{_SPEND}
             WHERE fingerprint IS NOT NULL AND agent_id = ? AND task_id = ?""",
             agent_id,
             task_id,
         )
+        self._withdraw(agent_id, task_id)
 
-    def tidy(self, spare: Database) -> None:
-        """Erase what has expired. `spare` is a connection that no request waits for."""
+    def withdraw_ended(self, agent_id: str, task_ids: Collection[str]) -> None:
+        """Nobody is asked about a call that can no longer run."""
+        ended = """SELECT DISTINCT task_id FROM kyvvu_approvals JOIN kyvvu_tasks
+            USING (agent_id, task_id)
+            WHERE state = 'pending' AND agent_id = ? AND ended_by IS NOT NULL"""
+        for (task_id,) in self._reader.rows(ended, agent_id):
+            if task_id in task_ids:
+                self._withdraw(agent_id, task_id)
+
+    def _withdraw(self, agent_id: str, task_id: str) -> None:
+        waiting = "state = 'pending' AND agent_id = ? AND task_id = ?"
+        self._erase(f"{_EXPIRE} WHERE {waiting}", agent_id, task_id)
+
+    def tidy(self) -> None:
+        """Erase what has expired."""
         now = time.time()
         for changing, test, moment in (
-            ("SET state = 'expired', question = NULL", "state = 'pending' AND expires <= ?", now),
-            ("SET fingerprint = NULL", "fingerprint IS NOT NULL AND expires < ?", now - 86400),
-            (None, "asked < ?", now - KEPT_SECONDS),
+            (_EXPIRE, "state = 'pending' AND expires <= ?", now),
+            (_SPEND, "fingerprint IS NOT NULL AND expires < ?", now - 86400),
+            ("DELETE FROM kyvvu_approvals", "asked < ?", now - KEPT_SECONDS),
         ):
-            if spare.rows(f"SELECT 1 FROM kyvvu_approvals WHERE {test} LIMIT 1", moment):
-                verb = "UPDATE" if changing else "DELETE FROM"
-                self._erase(f"{verb} kyvvu_approvals {changing or ''} WHERE {test}", moment)
-        if self._has_erased and not spare.is_remote:
-            # The write-ahead log still holds the old pages. Writers wait while it is emptied,
-            # so it gives way to a reader quickly, and is tried again.
-            self._has_erased = False
-            spare.rows("PRAGMA busy_timeout = 50")
-            [(was_busy, *_)] = spare.rows("PRAGMA wal_checkpoint(TRUNCATE)")
-            self._has_erased |= bool(was_busy)
+            if self._spare.rows(f"SELECT 1 FROM kyvvu_approvals WHERE {test} LIMIT 1", moment):
+                self._erase(f"{changing} WHERE {test}", moment)
+        self._empty_log()
 
     def _erase(self, sql: str, *values: Any) -> None:
         if self._change(sql, *values):
             self._has_erased = True
+            # The change is stored, so its caller must hear so. `tidy` tries again, and reports.
+            with suppress(JournalError):
+                self._empty_log()
+
+    def _empty_log(self) -> None:
+        """SQLite's write-ahead log still holds the old pages.
+
+        Writers wait while it is emptied, so it gives way to a reader quickly, and is tried again.
+        """
+        if self._has_erased and not self._spare.is_remote:
+            self._has_erased, was_busy = False, True
+            try:
+                self._spare.rows("PRAGMA busy_timeout = 50")
+                [(was_busy, *_)] = self._spare.rows("PRAGMA wal_checkpoint(TRUNCATE)")
+            finally:
+                self._has_erased |= bool(was_busy)
 
     def _change(self, sql: str, *values: Any) -> int:
         def write(execute: Execute) -> int:

@@ -11,12 +11,13 @@ from fastapi.responses import RedirectResponse
 
 from kyvvu_core.journal.reading import TaskFilter
 from kyvvu_core.remote.tables import head_at, head_before
-from kyvvu_core.server.access import MAX_FORM, key_of, off_loop, only, read_body, service_of
+from kyvvu_core.server.access import MAX_FORM, key_of, only, read_body, service_of
 from kyvvu_core.server.agents import registrations
 from kyvvu_core.server.browser import COOKIE, PageRoute, checked_form, local_path, page
 from kyvvu_core.server.keys import SESSION_SECONDS, Role
 from kyvvu_core.server.models import ApprovalId
 from kyvvu_core.server.overview import PERIODS, overview
+from kyvvu_core.server.threads import off_loop
 from kyvvu_core.server.timeline import STEPS_A_PAGE, timeline
 
 TASKS_A_PAGE = 50

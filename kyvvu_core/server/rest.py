@@ -16,13 +16,13 @@ from kyvvu_core.server.access import (
     bearer_key,
     json_response,
     key_of,
-    off_loop,
     only,
     service_of,
 )
 from kyvvu_core.server.decisions import verdict_json
 from kyvvu_core.server.inbox import Conflict
 from kyvvu_core.server.keys import Key, Role
+from kyvvu_core.server.threads import off_loop
 from kyvvu_core.values import JsonObject
 
 _ANSWER_CHECK_SECONDS = 0.2
@@ -113,10 +113,14 @@ async def policies(request: Request, have: str = "") -> Response:
 @uploads.post("/records")
 def records(body: models.Upload, request: Request) -> models.Receipts:
     """Take records from a Python client's journal. Each is stored once, however often it comes."""
-    database, agent_id = service_of(request).database, key_of(request).agent_id
+    service, agent_id = service_of(request), key_of(request).agent_id
     if body.agent_id != agent_id:
         raise Conflict(f"The key is that of the agent {agent_id!r}, and no other")
-    return models.Receipts(tasks=[intake.receive(database, body.agent_id, t) for t in body.tasks])
+    receipts = [intake.receive(service.database, body.agent_id, task) for task in body.tasks]
+    pairs = zip(body.tasks, receipts, strict=True)
+    taken = {task.task_id for task, receipt in pairs if not receipt.refused}
+    service.inbox.withdraw_ended(body.agent_id, taken)
+    return models.Receipts(tasks=receipts)
 
 
 @agent_posts.post("/approvals")

@@ -23,6 +23,7 @@ from kyvvu_core.server.inbox import Inbox
 from kyvvu_core.server.keys import Keys
 from kyvvu_core.server.tables import open_database
 from kyvvu_core.server.tally import Tally
+from kyvvu_core.server.threads import QuickLane
 from kyvvu_core.values import JsonObject, printable
 
 logger = logging.getLogger("kyvvu")
@@ -37,13 +38,13 @@ class Service:
         self.keys = Keys(open_database(locations, sync))
         self.reader = JournalReader(open_database(locations))
         self.tally = Tally(open_database(locations))
-        self._spare = open_database(locations)
         journal = Journal(locations, full, sync)
         assert isinstance(journal.store, SqlStore)
         self.database = journal.store.database
-        self.inbox = Inbox(self.database, open_database(locations))
+        self.inbox = Inbox(self.database, open_database(locations), open_database(locations))
         self.agents = Agents(self.database, source, journal)
         self.decisions = Decisions(self.database, self.inbox)
+        self.lane = QuickLane()
         self.is_stopping = False
         self._served: tuple[object, str, list[JsonObject]] = (None, "", [])
 
@@ -96,7 +97,7 @@ class Service:
         return 0.1 if self.source.is_settling else 0.5
 
     def _tidy(self) -> float:
-        self.inbox.tidy(self._spare)
+        self.inbox.tidy()
         return 1.0
 
     def _count(self) -> float:

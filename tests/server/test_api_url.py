@@ -18,6 +18,9 @@ from server_support import eventually, serving
 from support import EXEC_NEEDS_GATE, kyvvu, policy, write_manifest
 
 from kyvvu_core import Kyvvu, KyvvuBlockedError, KyvvuConfigError
+from kyvvu_core.journal.audit import prune, verify_task
+from kyvvu_core.journal.chain import BrokenChain
+from kyvvu_core.journal.reading import JournalReader
 
 NO_MODEL = policy("execution_max_steps", "one model call", kind="step.model", max_steps=1)
 _clients = []
@@ -291,6 +294,42 @@ def test_two_machines_with_one_task_id_or_one_conversation(manifest, tmp_path, c
             assert kv.flush() is arrives
         assert "other records for a task of that id" in caplog.text
         assert len({row[0] for row in stored(server.store, "bot")}) == 5
+        log(server.store, "verify")
+        # The second stays sound once the first has ended, and once that is pruned.
+        first = one.agent.find_keyed("thread-1")
+        one.runner.close_task(first, {})
+        assert one.flush()
+        log(server.store, "verify")
+        reader = JournalReader(database(server.store))
+        assert prune(reader, reader.task(first.id, "bot"))
+        log(server.store, "verify")
+
+
+def test_a_key_taken_from_the_first_task_of_a_conversation_is_still_damage(manifest, tmp_path):
+    with serving(tmp_path / "server.db", "-m", manifest) as server:
+        for number, key in enumerate(("other", "thread-1", "thread-1")):
+            kv = connect(server, "bot", log_location=f"{number}.db")
+            kv.runner.open_task({}, f"t{number}", key=key)
+            assert kv.flush()
+        change(server.store, "UPDATE kyvvu_tasks SET open_key = NULL WHERE task_id = 't1'")
+        reader = JournalReader(database(server.store))
+        with pytest.raises(BrokenChain, match="does not match the task's row"):
+            verify_task(reader, reader.task("t1", "bot"))
+
+
+def test_a_request_leaves_the_inbox_when_its_task_ends(server, name):
+    kv, bot = connect(server, name), server.caller(name)
+    question = {"id": f"request-{name}", "agent_id": name, "task_id": "t", "kind": "step.exec"}
+    question |= {"step_name": "run", "arguments": {}, "policies": []}
+
+    def state():
+        assert kv.flush()
+        return bot.get(f"/approvals/{question['id']}").json()["state"]
+
+    with kv.task("t"):
+        bot.call("/approvals", question)
+        assert state() == "pending"
+    assert state() == "expired"
 
 
 def test_a_stored_outbox_of_version_1_still_travels(sqlite_server):

@@ -1,5 +1,6 @@
 import sqlite3
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import pytest
 from journal_support import exported, log
@@ -164,17 +165,19 @@ def test_with_no_store_no_step_is_allowed_and_the_server_comes_back(postgres, po
 
 
 def test_a_locked_journal_holds_up_no_other_request(sqlite_server, name):
+    """More agents wait than the server has threads for, and each gets its own answer."""
     bot, viewer = sqlite_server.caller(name), sqlite_server.caller("v", "viewer")
-    step = bot.step(bot.start("t"), "step.model")
-    with ThreadPoolExecutor() as pool:
+    steps = [bot.step(bot.start(f"t{n}"), "step.model", action_id=f"a{n}") for n in range(40)]
+    with ThreadPoolExecutor(len(steps)) as pool:
         lock = sqlite3.connect(sqlite_server.store, isolation_level=None)
         lock.execute("BEGIN IMMEDIATE")
-        waiting = pool.submit(bot.evaluate, step)
-        for _ in range(50):
+        waiting = [pool.submit(bot.evaluate, step) for step in steps]
+        for _ in range(20):
             assert viewer.get("/health").status_code == viewer.get("/tasks").status_code == 200
-        assert not waiting.done()
+        assert not any(each.done() for each in waiting)
         lock.close()
-        assert waiting.result()["action"] == "allow"
+        verdicts = [(each.result()["action"], each.result()["action_id"]) for each in waiting]
+    assert verdicts == [("allow", step["action_id"]) for step in steps]
 
 
 class TestAsking:
@@ -221,6 +224,25 @@ class TestAsking:
         bot.record(bot.step("t", "task.idle"), properties={"task": {"reason": "turn_end"}})
         bot.evaluate(pay, 409, approval_id=lapsed)
 
+    @pytest.mark.parametrize("ending", ["task.end", "task.error", "task.idle", "/end_task"])
+    def test_a_request_ends_with_its_task_or_turn(self, server, bot, person, pay, ending):
+        other = server.caller(f"other-{bot.name}")
+        other.start("t")
+        asked = [
+            bot.evaluate(pay, ask=True),
+            bot.evaluate({**pay, "task_id": bot.start("u")}, ask=True),
+            other.evaluate({**pay, "agent_id": other.name}, ask=True),
+        ]
+        if ending == "/end_task":
+            bot.call(ending, {"task_id": "t", "agent_id": bot.name})
+        else:
+            bot.record(bot.step("t", ending), properties={"task": {"reason": "turn_end"}})
+        ids = [each["approval_id"] for each in asked]
+        states = [person.get(f"/approvals/{id}").json()["state"] for id in ids]
+        assert states == ["expired", "pending", "pending"]
+        for id, status in zip(ids, (409, 200, 200), strict=True):
+            person.answer(id, False, status)
+
     def test_nobody_is_asked_about_what_an_approval_cannot_clear(self, bot):
         bot.run(bot.step(bot.start("t"), "step.credential", verb="GET"))
         verdict = bot.evaluate(bot.step("t", "step.resource", verb="DELETE"), ask=True)
@@ -243,3 +265,21 @@ def test_arguments_leave_the_disk_when_answered_or_expired(manifest, tmp_path):
         assert on_disk(b"IBAN-ONE")
         person.answer(asked["approval_id"])
         eventually(lambda: not on_disk(b"IBAN-"))
+
+
+def test_arguments_leave_the_disk_though_the_server_dies_after_the_answer(manifest, tmp_path):
+    with serving(tmp_path / "journal.db", "-m", manifest) as server:
+        bot, person = server.caller("bot"), server.caller("ann", "approver")
+        pay = bot.step(bot.start("t"), "step.resource", "pay", verb="POST", input={"to": "IBAN-1"})
+        id = bot.evaluate(pay, ask=True)["approval_id"]
+        # A reader keeps the log from being emptied, and from being removed by the next start.
+        with closing(sqlite3.connect(server.store, isolation_level=None)) as reader:
+            reader.execute("BEGIN")
+            reader.execute("SELECT * FROM kyvvu_approvals").fetchall()
+            person.answer(id)
+            server.kill()
+            reader.execute("COMMIT")
+            log_file = tmp_path / "journal.db-wal"
+            assert b"IBAN-1" in log_file.read_bytes()
+            server.start()
+            eventually(lambda: b"IBAN-1" not in log_file.read_bytes())

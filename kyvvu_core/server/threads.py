@@ -1,0 +1,64 @@
+"""Any call to the store can wait, so none is made on the event loop."""
+
+from __future__ import annotations
+
+import asyncio
+import threading
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from queue import Empty, SimpleQueue
+from typing import Any, TypeVar
+
+PAUSE_SECONDS = 0.01
+"""The longest that one request holds up the event loop."""
+ResultT = TypeVar("ResultT")
+
+_general = ThreadPoolExecutor(32, "kyvvu")
+# Apart, so that agents that wait for a locked journal leave threads for /health and the pages.
+_agents = ThreadPoolExecutor(32, "kyvvu-agents")
+
+
+async def off_loop(function: Callable[..., ResultT], *arguments: Any) -> ResultT:
+    return await asyncio.get_running_loop().run_in_executor(_general, function, *arguments)
+
+
+async def for_agent(function: Callable[..., ResultT], *arguments: Any) -> ResultT:
+    return await asyncio.get_running_loop().run_in_executor(_agents, function, *arguments)
+
+
+class QuickLane:
+    """A thread for short work, during which the event loop pauses.
+
+    Threads that run side by side trade the interpreter's lock at each call to SQLite, which costs
+    more than a decision. Work that turns out slow is awaited, and the lane is closed meanwhile.
+    """
+
+    def __init__(self) -> None:
+        self._jobs: SimpleQueue[tuple[Callable[..., Any], tuple[Any, ...]]] = SimpleQueue()
+        self._outcomes: SimpleQueue[tuple[Any, BaseException | None]] = SimpleQueue()
+        self._is_taken = False
+        threading.Thread(target=self._work, name="kyvvu-quick", daemon=True).start()
+
+    async def run(self, function: Callable[..., ResultT], *arguments: Any) -> ResultT:
+        if self._is_taken:
+            return await for_agent(function, *arguments)
+        self._is_taken = True
+        self._jobs.put((function, arguments))
+        result: ResultT
+        try:
+            result, error = self._outcomes.get(timeout=PAUSE_SECONDS)
+        except Empty:
+            result, error = await off_loop(self._outcomes.get)
+        # Not after a cancellation, or the next request would be given this one's outcome.
+        self._is_taken = False
+        if error is not None:
+            raise error
+        return result
+
+    def _work(self) -> None:
+        while True:
+            function, arguments = self._jobs.get()
+            try:
+                self._outcomes.put((function(*arguments), None))
+            except BaseException as error:
+                self._outcomes.put((None, error))
