@@ -168,8 +168,8 @@ def test_a_locked_journal_holds_up_no_other_request(sqlite_server, name):
     """More agents wait than the server has threads for, and each gets its own answer."""
     bot, viewer = sqlite_server.caller(name), sqlite_server.caller("v", "viewer")
     steps = [bot.step(bot.start(f"t{n}"), "step.model", action_id=f"a{n}") for n in range(40)]
-    with ThreadPoolExecutor(len(steps)) as pool:
-        lock = sqlite3.connect(sqlite_server.store, isolation_level=None)
+    lock = sqlite3.connect(sqlite_server.store, isolation_level=None)
+    with ThreadPoolExecutor(len(steps)) as pool, closing(lock):
         lock.execute("BEGIN IMMEDIATE")
         waiting = [pool.submit(bot.evaluate, step) for step in steps]
         for _ in range(20):
