@@ -33,7 +33,6 @@ from kyvvu_core.errors import (
     TemplateError,
     missing_extra,
 )
-from kyvvu_core.gate_answers import gate_decision
 from kyvvu_core.hookspecs import hookimpl
 from kyvvu_core.policy_engine import EvalContext, PolicyEngine
 from kyvvu_core.policy_source import PolicyStatus
@@ -90,7 +89,6 @@ __all__ = [
     "captured",
     "deep_merge",
     "default_template",
-    "gate_decision",
     "hookimpl",
     "load_template",
     "missing_extra",

@@ -64,7 +64,7 @@ class Approvals:
 
     def after(self, step: Step, spends: bool) -> None:
         """An approval is spent by its call's admission, needed or not, and lapses with the turn."""
-        if step.kind == "task.idle" and step.value(("properties", "task", "reason")) == "turn_end":
+        if step.ends_turn:
             self.waiting.clear()
         fingerprint = Call.of(self._task_id, step).fingerprint
         if spends and (waiting := self.waiting.get(fingerprint)):

@@ -13,7 +13,6 @@ from typing import TYPE_CHECKING, Any
 from kyvvu_core.behavior import TASK_BOUNDARY_KINDS, ActionKind, Pair, checked_pair, checked_text
 from kyvvu_core.binding import binder
 from kyvvu_core.declared import DeclaredStep, standing_in
-from kyvvu_core.gate_answers import gate_decision
 from kyvvu_core.runner import KyvvuRunner
 from kyvvu_core.step import Step
 from kyvvu_core.task import Task
@@ -87,10 +86,7 @@ class StepDecorator:
                 runner.fail_step(step, error)
 
         def finish(step: Step, result: Any) -> Any:
-            if step.kind == "step.gate":
-                runner.finish_step(step, result, decision=gate_decision(result))
-            else:
-                runner.finish_step(step, result)
+            runner.finish_step(step, result)
             return result
 
         async def finish_when_done(step: Step, run: Callable[[], Awaitable[Any]]) -> Any:

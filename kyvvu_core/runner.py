@@ -28,6 +28,7 @@ from kyvvu_core.errors import (
     TaskClosedError,
     TaskStateError,
 )
+from kyvvu_core.gate_answers import gate_decision
 from kyvvu_core.hooks import Hooks
 from kyvvu_core.step import Step
 from kyvvu_core.task import Task
@@ -187,13 +188,13 @@ class KyvvuRunner:
         result: Any = None,
         *,
         properties: JsonObject | None = None,
-        decision: str = "pass",
+        decision: str | None = None,
     ) -> None:
         """The action returned. `properties` are those that only its outcome revealed."""
         took = running_time(step)
         output = {"status": "success", "result": result, "execution_time_seconds": took}
         if step.kind == "step.gate":
-            output["decision"] = decision
+            output["decision"] = decision = decision or gate_decision(result)
             try:
                 properties = deep_merge(
                     properties or {}, self._hooks.gate_properties(step.task.id, step, decision)

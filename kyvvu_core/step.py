@@ -80,6 +80,11 @@ class Step:
         late = self.late_properties
         return deep_merge(self.properties, late) if late else self.properties
 
+    @property
+    def ends_turn(self) -> bool:
+        reason = lookup(self.properties, ("task", "reason"))
+        return self.kind == "task.idle" and reason == "turn_end"
+
     def value(self, path: Path) -> Any:
         """The value at a path such as `("input", "to")`, or None."""
         return lookup(getattr(self, path[0]), path[1:])

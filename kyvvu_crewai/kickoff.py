@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from crewai.execution import get_execution_uuid
 
-from kyvvu_core import KyvvuBlockedError, Step, TaskClosedError, captured, gate_decision
+from kyvvu_core import KyvvuBlockedError, Step, TaskClosedError, captured
 from kyvvu_crewai import wiring
 from kyvvu_crewai.errors import Stop, as_stop
 from kyvvu_crewai.run import Action, Run
@@ -155,8 +155,6 @@ class Kickoff:
             try:
                 if error is not None:
                     run.listener.fail_step(step, error)
-                elif step.kind == "step.gate":
-                    run.listener.finish_step(step, result, decision=gate_decision(result))
                 else:
                     run.listener.finish_step(step, result, properties=properties)
             except Exception as fault:

@@ -22,7 +22,6 @@ from kyvvu_core import (
     Tool,
     captured,
     default_template,
-    gate_decision,
 )
 from kyvvu_langchain import tools
 from kyvvu_langchain.caller import Caller, ToolCaller, unreadable
@@ -284,8 +283,7 @@ class KyvvuLangChainHandler(KyvvuRunner, GraphCallbackHandler):
             if has_failed:
                 self.fail_step(step, str(result))
             else:
-                decision = gate_decision(result) if step.kind == "step.gate" else "pass"
-                self.finish_step(step, result, decision=decision)
+                self.finish_step(step, result)
 
     @ending
     def on_retriever_end(self, documents: Any, **event: Any) -> Work:

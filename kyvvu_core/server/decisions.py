@@ -99,7 +99,7 @@ class Decisions:
                 else:
                     whole = None if output is None else captured_output(step, output)
                     task.begin(step, context, output=whole)
-                    if step.kind == "task.idle" and _ends_turn(step):
+                    if step.kind == "task.idle" and step.ends_turn:
                         self._inbox.lapse(agent.id, task.id)
                     elif not task.is_open:
                         self._inbox.withdraw_ended(agent.id, [task.id])
@@ -134,10 +134,6 @@ def _output(given: Behavior, step: Step) -> JsonObject | None:
     if given.output is None:
         raise KyvvuValidationError(f"A {step.kind} is recorded with its output")
     return gate_output(given.output) if step.kind == "step.gate" else given.output
-
-
-def _ends_turn(step: Step) -> bool:
-    return bool(step.value(("properties", "task", "reason")) == "turn_end")
 
 
 def _evaluate_start(agent: ServedAgent, task_id: str, step: Step, context: Context) -> JsonObject:

@@ -62,7 +62,8 @@ def list_keys(as_json: AsJson = False, log_location: LogLocation = None) -> None
 
 @app.command()
 def revoke(
-    which: Annotated[str, typer.Argument(metavar="NAME|ID")], log_location: LogLocation = None
+    which: Annotated[str, typer.Argument(metavar="NAME|ID", help="As `kyvvu keys list` shows it.")],
+    log_location: LogLocation = None,
 ) -> None:
     """Revoke the key with that id, or every key of that name. Its sessions end too."""
     with errors_as_exit():
