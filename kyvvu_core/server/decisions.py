@@ -99,7 +99,7 @@ class Decisions:
                 else:
                     whole = None if output is None else captured_output(step, output)
                     task.begin(step, context, output=whole)
-                    if step.kind == "task.idle" and step.ends_turn:
+                    if step.ends_turn:
                         self._inbox.lapse(agent.id, task.id)
                     elif not task.is_open:
                         self._inbox.withdraw_ended(agent.id, [task.id])
