@@ -18,11 +18,13 @@ PEER = "kyvvu==0.23.0"
 
 
 @contextmanager
-def setting(description, *peer_packages):
+def setting(description, *peer_packages, plots=False):
     """Gives the options, and a scratch folder. Without `--peer`, installs the peer in it."""
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--peer", help="the Python of an environment that has the peer")
     parser.add_argument("--rounds", type=int, default=5)
+    if plots:
+        parser.add_argument("--plot", help="draw the figures in this file; needs matplotlib")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         if not options.peer:
