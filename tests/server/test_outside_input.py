@@ -6,7 +6,7 @@ from collections import Counter
 from hashlib import sha256
 
 import orjson
-import schemathesis
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from journal_support import database, log
@@ -91,6 +91,7 @@ def test_no_upload_breaks_a_page_a_decision_or_the_log(manifest, store):
 
 
 def test_requests_made_from_the_openapi_document_never_give_a_500(server, bot):
+    schemathesis = pytest.importorskip("schemathesis", reason="it needs Python 3.11")
     person = server.caller("fuzzer", "approver")
     schema = schemathesis.openapi.from_dict(bot.get("/openapi.json").json())
     reached, numbers = Counter(), itertools.count()
