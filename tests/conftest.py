@@ -1,3 +1,4 @@
+import gc
 import os
 import sys
 import tempfile
@@ -68,3 +69,11 @@ def pytest_collection_modifyitems(items):
     """CrewAI warns itself of its own deprecations, thousands of times."""
     for item in items:
         item.add_marker(pytest.mark.filterwarnings("ignore::DeprecationWarning:crewai"))
+
+
+@pytest.fixture
+def small_heap():
+    """One collection over all that the frameworks have loaded can use up a search's time limit."""
+    gc.freeze()
+    yield
+    gc.unfreeze()

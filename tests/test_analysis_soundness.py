@@ -23,6 +23,7 @@ from kyvvu_core.trial.steps_file import StepsFile
 
 ROUNDS = int(os.environ.get("ANALYSIS_ROUNDS", 60))
 SECONDS = 2
+pytestmark = pytest.mark.usefixtures("small_heap")
 CASES = ROOT.parent / "shared" / "conformance" / "cases.jsonl"
 END = model.Entry("task.end")
 

@@ -26,6 +26,7 @@ from kyvvu_core.rules.conditions import ValueTest
 from kyvvu_core.rules.fields import Matches
 from kyvvu_core.trial.loaded import Loaded
 
+pytestmark = pytest.mark.usefixtures("small_heap")
 NO_GATES = forbid(rule("current_is", kind="step.gate"), name="no gates")
 NO_EXEC = forbid(rule("current_is", kind="step.exec"), name="no exec")
 
@@ -175,7 +176,7 @@ def test_what_cannot_run_exits_with_2():
     ],
 )
 def test_diff_gives_the_shortest_paths(old, new, expected):
-    assert outline(diff(old, new)) == expected
+    assert outline(diff(old, new, "--seconds", 100)) == expected
 
 
 def test_a_long_path_steers_around_another_policy():

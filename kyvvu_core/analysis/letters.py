@@ -30,14 +30,14 @@ class Unsettled(Exception):
 
 
 class Deadline:
-    """Counts this process's own time, so that a busy machine gives the same answers."""
+    """Counts this thread's own time, so that a busy machine or process gives the same answers."""
 
     def __init__(self, seconds: float) -> None:
         self.seconds = seconds
-        self.end = time.process_time() + seconds
+        self.end = time.thread_time() + seconds
 
     def check(self) -> None:
-        if time.process_time() > self.end:
+        if time.thread_time() > self.end:
             raise Unsettled(f"the limit of {self.seconds:g} s was reached")
 
 
