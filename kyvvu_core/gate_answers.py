@@ -9,10 +9,13 @@ from typing import Any
 
 from kyvvu_core.capture import captured
 
-_NO = frozenset(
-    "n no not false deny denied reject rejected decline declined refuse refused block blocked "
-    "fail failed".split()
-)
+_YES = "y yes ok okay true pass passed allow allowed approve approved accepted confirmed".split()
+_NO = (
+    "n no not non none nope nah nee nein never cannot false deny denied denial reject rejected "
+    "decline declined refuse refused block blocked fail failed failure cancel canceled cancelled "
+    "abort aborted stop stopped forbidden disapproved unapproved unauthorized unauthorised unsafe "
+    "invalid error unknown wait waiting pending expired timeout timed"
+).split()
 _VERDICT_KEYS = ("decision", "approved", "allowed", "passed", "ok", "status")
 _LONGEST_VERDICT = 80
 """Longer text is content that the gate passes on, not its answer."""
@@ -30,8 +33,9 @@ def gate_decision(result: Any) -> str:
 
 def _is_yes(value: Any) -> bool:
     if isinstance(value, str) and len(value) <= _LONGEST_VERDICT:
-        first_word = re.search(r"[a-z]+", value.lower())
-        return bool(value) and not (first_word and first_word[0] in _NO)
+        words = re.findall(r"[a-z]+", re.sub(r"n['\u2019]t\b", " not", value.lower()))
+        said = (word in _YES for word in words if word in _YES or word in _NO)
+        return next(said, bool(value.strip()))
     if isinstance(value, dict):
         return all(_is_yes(value[key]) for key in _VERDICT_KEYS if key in value)
     if isinstance(value, list) and value:

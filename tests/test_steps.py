@@ -136,6 +136,7 @@ Vote = enum.Enum("Vote", {"no": "deny"})
             (yes, True)
             for yes in (None, True, "pass", {"decision": "pass"}, "a draft", Review("pass"))
         ],
+        ("approved, no concerns", True),
         *[(no, False) for no in (False, 0, "deny", (False, "why"), {"decision": "deny"})],
         *[
             (no, False)
@@ -145,6 +146,14 @@ Vote = enum.Enum("Vote", {"no": "deny"})
                 "Rejected by Bob",
                 {"status": "denied"},
                 "DENIED",
+                "I do not approve",
+                "nope",
+                "Please don't",
+                "\n",
+                {"status": "pending"},
+                {"status": "timed_out"},
+                "cancelled by the user",
+                "unauthorized",
                 {"approved": False},
                 Review("deny"),
                 Vote.no,
