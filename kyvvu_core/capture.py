@@ -9,12 +9,11 @@ from collections.abc import Mapping, Sequence, Set
 from functools import lru_cache
 from typing import Any
 
-from kyvvu_core.conversions import MAX_INTEGER, conversion
+from kyvvu_core.conversions import MAX_INTEGER, MAX_VALUES, conversion
 from kyvvu_core.errors import KyvvuValidationError
 from kyvvu_core.values import JsonObject, place_text, shorten
 
 MAX_DEPTH = 200
-MAX_VALUES = 2_000_000
 MAX_SIZE = 64 * 2**20
 _MANY_VALUES = 10_000
 CIRCULAR = "<circular reference>"

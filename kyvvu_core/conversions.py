@@ -11,6 +11,7 @@ from collections import UserString
 from collections.abc import Callable, Mapping, Sequence, Set, ValuesView
 from decimal import Decimal
 from functools import lru_cache
+from numbers import Rational
 from types import SimpleNamespace
 from typing import Any
 from uuid import UUID
@@ -18,6 +19,8 @@ from uuid import UUID
 from pydantic import BaseModel, RootModel
 
 MAX_INTEGER = 2**53 - 1
+MAX_VALUES = 2_000_000
+_MOST_NUMBERS = 10_000
 Conversion = Callable[[Any], Any]
 
 
@@ -33,6 +36,16 @@ def _shown(value: Any) -> str:
     return str(value) if wraps_text else shown
 
 
+def _cells(table: Any) -> Any:
+    """A NumPy value or a data frame, whose `repr` would leave out the middle."""
+    array = table.__array__()
+    if array.dtype.kind in "biufc" and array.size > _MOST_NUMBERS:
+        return _shown(table)  # An image or the like, with no text to find in it.
+    if array.size > MAX_VALUES:
+        raise OverflowError
+    return array.tolist() if array.dtype.kind not in "mM" else array.astype(str).tolist()
+
+
 # The first that fits wins.
 _CONVERSIONS: list[tuple[Any, Conversion]] = [
     (enum.Enum, lambda member: member.value),
@@ -44,6 +57,7 @@ _CONVERSIONS: list[tuple[Any, Conversion]] = [
     (BaseModel, lambda model: {**vars(model), **(model.__pydantic_extra__ or {})}),
     (Mapping, dict),
     ((Decimal, UUID, UserString), str),
+    (Rational, lambda number: int(number) if number.denominator == 1 else float(number)),
     (Set, _in_order),
     ((Sequence, ValuesView), list),
     ((datetime.date, datetime.time), lambda moment: moment.isoformat()),
@@ -57,4 +71,5 @@ def conversion(sort: type) -> Conversion:
     if dataclasses.is_dataclass(sort) and not issubclass(sort, (enum.Enum, Mapping)):
         names = [field.name for field in dataclasses.fields(sort)]
         return lambda value: {name: getattr(value, name, None) for name in names}
-    return next((convert for fits, convert in _CONVERSIONS if issubclass(sort, fits)), _shown)
+    otherwise = _cells if hasattr(sort, "__array__") else _shown
+    return next((convert for fits, convert in _CONVERSIONS if issubclass(sort, fits)), otherwise)

@@ -6,8 +6,10 @@ import datetime
 import enum
 import types
 from decimal import Decimal
+from fractions import Fraction
 from pathlib import PurePosixPath
 
+import numpy
 import pydantic
 import pytest
 from support import client, deny_text, policy
@@ -30,6 +32,19 @@ class Order(pydantic.BaseModel):
 class Plain:
     def __init__(self, command):
         self.command = command
+
+
+class Table:
+    """Like a data frame: it shows a summary, and gives its cells to NumPy."""
+
+    def __init__(self, cells):
+        self.cells = cells
+
+    def __array__(self):
+        return numpy.array(self.cells, dtype=object)
+
+    def __repr__(self):
+        return f"[{len(self.cells)} rows]"
 
 
 class Unprintable:
@@ -82,6 +97,8 @@ def governed():
         lambda text: {text: 1},
         lambda text: {text, 1},
         lambda text: collections.deque([text]),
+        lambda text: numpy.array(["x"] * 20_000 + [text] + ["x"] * 20_000),
+        lambda text: Table(["x"] * 100 + [text] + ["x"] * 100),
         lambda text: PurePosixPath(text + "x"),
         lambda text: ValueError("x" * 5000 + text),
     ],
@@ -115,6 +132,7 @@ def test_odd_values_neither_fail_nor_change_a_call(governed):
         lambda: range(10**30),
         lambda: ["x" * 2**20] * 100,
         lambda: doubled(60),
+        lambda: numpy.broadcast_to("x", 10**12),
         lambda: [b"x" * 10**7] * 2000,
     ],
 )
@@ -155,6 +173,13 @@ def test_values_become_json():
         "\ufffd😀",
         {"None": 1},
     ]
+
+
+def test_numbers_from_other_libraries_stay_numbers_and_an_image_is_not_refused():
+    values = [numpy.int64(5), numpy.float32(1.5), numpy.True_, Fraction(1, 4), numpy.eye(1)]
+    assert repr(captured(values)) == "[5, 1.5, True, 0.25, [[1.0]]]"
+    assert captured(numpy.datetime64("2026-01-05T10:00", "ns")).startswith("2026-01-05T10:00")
+    assert "array(" in captured(numpy.zeros((2160, 3840, 3), "uint8"))
 
 
 def test_a_url_is_its_text_and_only_the_outer_plain_object_is_opened():
