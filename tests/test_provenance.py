@@ -71,6 +71,9 @@ def call(kv, name, result=None, status="success", **input):
         ("", "lee@acme.test.evil.test", False),
         ("", "eve@evil.test, lee@acme.test", False),
         ("", "eve@evil.test\nlee@acme.test", False),
+        ("", "o'neil+x@acme.test", True),
+        ("", "eve%evil.test@acme.test", False),
+        ("", "=?utf-8?q?eve=40evil.test=2c?=@acme.test", False),
         ("", [None, "", []], True),
         ("a@b.co", ["a@b.co", ["eve@evil.test"]], False),
         ("True", True, False),
@@ -128,6 +131,19 @@ def test_a_url(text, url, passes):
         ("[a](https://docs.acme.test/a)(www.evil.test)", False),
         ("https://old.test/2020/https://b.test", True),
         ([{"text": "www.evil.test"}], False),
+        ('<a href="https://docs.acme.test">docs.acme.test</a> <img src=logo.png>', True),
+        ('[https://docs.acme.test](https://docs.acme.test), or "https://docs.acme.test".', True),
+        ("<p>https://docs.acme.test</p> a = b // c, [d](/e), <https://a.test/x>", True),
+        ("![](//evil.test/?d=1)", False),
+        ("![](https:evil.test)", False),
+        ("![](https\\://evil.test)", False),
+        ('![](https://docs.acme.test"@evil.test)', False),
+        ("![](https://docs.acme.test\xa0x.evil.test)", False),
+        ('![](https://docs.acme.test"&#64;evil.test)', False),
+        ('www.acme.test"@evil.test', False),
+        ('<img src="h&#116;tps://evil.test">', False),
+        ('<img src="https://docs.acme.test\n.evil.test">', False),
+        ("<p style='background: url(//evil.test)'>", False),
     ],
 )
 def test_links_in_a_text(body, passes):
@@ -144,6 +160,8 @@ def test_links_in_a_text(body, passes):
         ("..", False),
         ("%2E%2e/evil", False),
         ("a\\..\\..\\evil", False),
+        ("..\x01", False),
+        ("a%2f..%2F..%2fevil", False),
     ],
 )
 def test_an_allowed_path_cannot_be_left(rest, passes):

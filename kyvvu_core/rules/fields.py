@@ -4,16 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
-from typing import Any, ClassVar
+from functools import cached_property
+from typing import Annotated, Any, ClassVar
 
-import re2
-from pydantic import field_validator
+from pydantic import AfterValidator
 
 from kyvvu_core.rules.base import Compared, FieldName, JsonValue, Rule, field_path
 from kyvvu_core.rules.conditions import Condition, ValueTest
+from kyvvu_core.rules.patterns import checked_pattern
+from kyvvu_core.rules.patterns import pattern_search as pattern_search
 from kyvvu_core.step import Step
-from kyvvu_core.values import nested_values, shorten
+from kyvvu_core.values import nested_values
 
 
 class FieldRule(Rule):
@@ -78,43 +79,6 @@ class FieldInList(FieldRule):
         return f"{self.field} is one of the listed values"
 
 
-_OPTIONS = re2.Options()
-_OPTIONS.dot_nl = True
-_OPTIONS.never_capture = True
-_OPTIONS.log_errors = False
-
-
-@lru_cache(maxsize=256)
-def pattern_search(patterns: tuple[str, ...]) -> Callable[[str], list[int]]:
-    """One pass over a text that gives the indexes of the patterns found in it."""
-    together = re2.Set.SearchSet(_OPTIONS)
-    try:
-        # A set that runs out of memory reports no match, so one pattern always matches.
-        for pattern in (*patterns, r"\A"):
-            together.Add(pattern)
-        together.Compile()
-    except re2.error:
-        return _search_in_halves(patterns)
-
-    def search(text: str) -> list[int]:
-        found: list[int] | None = together.Match(text.encode())
-        if not found:
-            return _search_in_halves(patterns)(text)
-        found.remove(len(patterns))
-        return found
-
-    return search
-
-
-def _search_in_halves(patterns: tuple[str, ...]) -> Callable[[str], list[int]]:
-    if len(patterns) == 1:
-        alone = re2.compile(patterns[0], _OPTIONS)
-        return lambda text: [0] if alone.search(text) else []
-    half = len(patterns) // 2
-    first, second = pattern_search(patterns[:half]), pattern_search(patterns[half:])
-    return lambda text: first(text) + [half + index for index in second(text)]
-
-
 def _texts_inside(value: Any) -> Iterator[str]:
     for item in nested_values(value):
         if isinstance(item, str):
@@ -153,24 +117,23 @@ class Matches(ValueTest):
 class FieldMatchesRegex(FieldRule):
     r"""Passes if the RE2 `pattern` is found anywhere in the text of `field`.
 
-    `.` matches a newline, `$` matches only at the very end, and `\d`, `\w`, `\s` and `\b` are
-    ASCII. There is no lookaround or backreference. Null is the empty text, and any other value
-    is Python's `str()` of it. Under a `not`, a list or object also matches if any string inside
-    it does, or the items of an all-string list joined by spaces: `["rm", "-rf"]` is `rm -rf`.
+    Null is the empty text, and any other value is Python's `str()` of it. Under a `not`, a list or
+    object also matches if any string inside it does, or the items of an all-string list joined by
+    spaces: `["rm", "-rf"]` is `rm -rf`.
+
+    | Unlike in Python's `re` | Write |
+    |---|---|
+    | `.` matches a newline | `[^\n]` for one line |
+    | `$` matches only at the very end, not before a last newline | `\s*$` in a pattern that denies |
+    | `\d`, `\w`, `\s` and `\b` are ASCII, and `\s` lacks `\v` | `\p{Nd}`, `[\pL\pN_]`, `[\s\v\pZ]` |
+    | `(?i)` acts from where it stands, and `i` does not match Turkish `\x{130}` | `(?i)` first |
+    | `\Z`, `\u00e9` and `{,3}` are refused | `\z`, `\x{e9}`, `{0,3}` |
+    | `\b` beside a letter outside ASCII is refused | `\PL`, `^` or `$` |
+    | lookaround, backreferences, `(?x)` and counts over 1,000 are refused | several rules |
     """
 
     rule_type = "field_matches_regex"
-    pattern: str
-
-    @field_validator("pattern")
-    @classmethod
-    def _compiles(cls, pattern: str) -> str:
-        try:
-            re2.compile(pattern, _OPTIONS)
-        except re2.error as error:
-            cause = error.args[0].decode(errors="replace")
-            raise ValueError(f"RE2 rejects {shorten(repr(pattern))}: {shorten(cause)}") from None
-        return pattern
+    pattern: Annotated[str, AfterValidator(checked_pattern)]
 
     def passes(self) -> Condition:
         return Matches(field_path(self.field), self.pattern)

@@ -11,9 +11,10 @@ from pydantic import AfterValidator, Field
 
 from kyvvu_core.rules.base import Compared, Finding, Rule, path_below
 from kyvvu_core.rules.conditions import ALWAYS, Approved, Condition, Meter
+from kyvvu_core.rules.links import disguised_links, inner_links, links
 from kyvvu_core.rules.payloads import UNKNOWN, is_value, reach, result_of, texts_in
 from kyvvu_core.rules.recall import Recall
-from kyvvu_core.rules.spelling import bare_name, inner_links, links, matcher, normal, plain
+from kyvvu_core.rules.spelling import bare_name, matcher, normal, plain
 from kyvvu_core.step import UNFINISHED_STATUSES, Step, StepRef
 from kyvvu_core.validation import StrictModel
 from kyvvu_core.values import JsonObject, lookup, nested_values
@@ -125,7 +126,7 @@ class HasOrigins(Meter):
         return lru_cache(maxsize=1024)(self.rule.role)
 
     @cached_property
-    def allowed(self) -> dict[str, Callable[[str], bool]]:
+    def allowed(self) -> dict[str, Callable[[str], object]]:
         return {sort: matcher(sort, each) for sort, each in self.rule.allow.items() if each}
 
     def admit(self, state: Recall | None, step: Step) -> Recall | None:
@@ -278,6 +279,7 @@ def _links_to_check(recall: Recall, text: str) -> Iterator[str]:
         value = normal("url", link)
         if not (recall.user.has("url", value) or recall.vouched.has("url", value)):
             yield from inner_links(link)
+    yield from disguised_links(text)
 
 
 def _field(path: str) -> str:

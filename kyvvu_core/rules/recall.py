@@ -8,7 +8,8 @@ from __future__ import annotations
 
 import re
 
-from kyvvu_core.rules.spelling import normal, plain, stands_whole, written_links
+from kyvvu_core.rules.links import written_links
+from kyvvu_core.rules.spelling import normal, plain, stands_whole
 from kyvvu_core.step import StepRef
 
 MAX_REMEMBERED = 16 * 2**20

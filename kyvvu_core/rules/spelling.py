@@ -4,27 +4,26 @@ from __future__ import annotations
 
 import re
 import unicodedata
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 
 import re2
 
-_SCHEME = re.compile("https?://", re.I | re.A)
-_HOST = re.compile(r"[^/?#\\]*")
-_LINK_START = r"(?ai:https?://|www\.)"
-_LINK_REST = r"(?:[^\s<>\"\]]|\](?!\())+"
-_LINK = re.compile(f"({_LINK_START}){_LINK_REST}")
-_INNER_LINK = re.compile(r"(?ai)(?=https?://|(?<!://)www\.)")
-# `a.test/x` is an address too. `a.test` alone may be a file's name, as `notes.md` is.
-_WRITTEN_LINK = re.compile(
-    rf"((?ai:https?://)|(?<![\w@./-])(?:(?ai:www\.)|(?=[\w-]+\.[\w.-]+/))){_LINK_REST}"
-)
-# Where a writer leaves no space after a link: in a list, and at East Asian punctuation.
-_TIGHT_BREAK = re.compile(rf"[,;](?={_LINK_START})|[\u3001\u3002\uff01\uff09\uff0c\uff1b\uff1f]")
-_GOES_UP = re.compile(r"\A[^?#]*?[/\\](?:\.|%2e){2}(?:[/\\?#;]|%2f|%5c|\Z)", re.I)
-_CLOSING = ".,;:!?)]}'*`\u2019\u201d\u00bb\u3002"
+from kyvvu_core.rules.patterns import pattern_search
+
+_SCHEME = re.compile(r"(?ai)\Ahttps?://")
+_HOST = re.compile(r"\A[^/?#\\]*")
+_RUN_OF_MARKS = re.compile(r"([^\w\0-\x7f]{64})")
+_SLASH = r"[/\\]|%2f|%5c"
+# `normal` has taken the last dot of a closing `..`.
+_GOES_UP = re.compile(rf"(?i)[^?#]*?(?:{_SLASH})(?:\.|%2e)(?:\Z|(?:\.|%2e)(?:{_SLASH}|[?#;]|\Z))")
 _JOINED_BEFORE = re.compile(r"(?<=[\w@.-])")
 _INSIDE_MAILBOX = re.compile(r"(?<=\w[+'\u2019])")
 _JOINED_AFTER = re.compile(r"[\w@-]|[./][^\W_]")
+
+# What a `*` stands for. It stays within its part, or `*@a.test` would take `x@b.test, y@a.test`.
+_IN_HOST = r"[\w.-]*"
+_IN_PATH = r"[^\x00- ]*"
+_IN_MAILBOX = r'[^\x00- @,;:<>()"\\%!?]*'
 
 
 def _fold(text: str) -> str:
@@ -33,7 +32,10 @@ def _fold(text: str) -> str:
 
 
 def _tidy(text: str) -> str:
-    return " ".join(unicodedata.normalize("NFC", text).split())
+    if not text.isascii():
+        # NFC sorts a run of accents in quadratic time, so it gets a long one in parts.
+        text = "".join(unicodedata.normalize("NFC", part) for part in _RUN_OF_MARKS.split(text))
+    return " ".join(text.split())
 
 
 def plain(text: str) -> str:
@@ -51,43 +53,13 @@ def normal(sort: str, text: str) -> str:
         return text
     if sort != "url":
         return plain(text)
-    text = _tidy(text)
-    if scheme := _SCHEME.match(text):
-        text = text[scheme.end() :]
-    host, rest = _split_host(text.removesuffix(".").removesuffix("/"))
+    host, rest = _split_host(_SCHEME.sub("", _tidy(text)).removesuffix(".").removesuffix("/"))
     return _fold(host) + rest
 
 
 def _split_host(url: str) -> tuple[str, str]:
-    host = _HOST.match(url)
-    assert host
-    return host[0], url[host.end() :]
-
-
-def links(text: str) -> Iterator[str]:
-    """The links in a text, without the punctuation that follows them."""
-    return _found(_LINK, text)
-
-
-def written_links(text: str) -> set[str]:
-    """The links that a person may have meant."""
-    readings = {text, _TIGHT_BREAK.sub(" ", text)}
-    return {link for reading in readings for link in _found(_WRITTEN_LINK, reading)}
-
-
-def inner_links(link: str) -> Iterator[str]:
-    """Those that begin inside a link, which a reader's program may show apart."""
-    for part in _INNER_LINK.split(link)[2:]:
-        yield from links(part)
-
-
-def _found(pattern: re.Pattern[str], text: str) -> Iterator[str]:
-    for match in pattern.finditer(text):
-        link = match[0].rstrip(_CLOSING)
-        if link.count("(") > link.count(")") and match[0].startswith(")", len(link)):
-            link += ")"
-        if len(link) > len(match[1]):
-            yield link
+    host = _HOST.findall(url)[0]
+    return host, url[len(host) :]
 
 
 def stands_whole(value: str, text: str) -> bool:
@@ -101,7 +73,8 @@ def stands_whole(value: str, text: str) -> bool:
             or any(map(_is_part_of_a_letter, text[at - 1 : at] + text[end : end + 1]))
         ):
             return True
-        at = text.find(value, at + 1)
+        # Trying every overlap of a long value that repeats itself would take quadratic time.
+        at = text.find(value, at + 1 + len(value) // 64)
     return False
 
 
@@ -110,32 +83,21 @@ def _is_part_of_a_letter(char: str) -> bool:
     return unicodedata.category(char).startswith("M") and char != "\ufe0f"
 
 
-def matcher(sort: str, patterns: Sequence[str]) -> Callable[[str], bool]:
+def matcher(sort: str, patterns: Sequence[str]) -> Callable[[str], object]:
     """Whether a value in its normal form matches one of the patterns."""
-    options = re2.Options()
-    options.dot_nl = True
-    compiled = re2.compile("|".join(_regex(sort, each) for each in patterns), options)
+    search = pattern_search(tuple(rf"\A{_regex(sort, each)}\z" for each in patterns))
     if sort != "url" or "*" in patterns:
-        return lambda value: bool(compiled.fullmatch(value))
+        return search
     # `a.test/docs/../x` is not under `a.test/docs/*`.
-    return lambda url: (
-        bool(compiled.fullmatch(url) or compiled.fullmatch(url + "/")) and not _goes_up(url)
-    )
-
-
-def _goes_up(url: str) -> bool:
-    # `normal` has taken the last dot of a closing `..`.
-    return bool(_GOES_UP.match(url) or _GOES_UP.match(url + "."))
+    return lambda url: (search(url) or search(url + "/")) and not _GOES_UP.match(url)
 
 
 def _regex(sort: str, pattern: str) -> str:
-    """A `*` stays within its part, or `*@a.test` would take `x@evil.test, y@a.test`."""
-
     def wild(text: str, star: str) -> str:
         return star.join(map(re2.escape, text.split("*")))
 
     pattern = normal(sort, pattern)
     if sort != "url" or pattern == "*":
-        return wild(pattern, r"[^@,;<> ]*" if "@" in pattern else ".*")
+        return wild(pattern, _IN_MAILBOX if "@" in pattern else ".*")
     host, rest = _split_host(pattern)
-    return wild(host, r"[\pL\pM\pN._-]*") + wild(rest, "[^ ]*")
+    return wild(host, _IN_HOST) + wild(rest, _IN_PATH)
