@@ -29,6 +29,7 @@ class Entry:
     admitted: int | None = None
     finished: int | None = None
     refused: bool = False
+    late_properties: dict | None = None
 
     @property
     def status(self):
@@ -315,16 +316,19 @@ def max_consecutive_same_type(p, world, step, doubt):
 
 
 def usage_budget(p, world, step, doubt):
-    total = 0.0
-    for entry in [*world.history, step]:
-        value = dig(entry.properties, p["property_path"])
+    def amount(properties):
+        value = dig(properties, p["property_path"])
         try:
-            amount = 0 if isinstance(value, bool) else float(value)
+            number = 0 if isinstance(value, bool) else float(value)
         except (TypeError, ValueError):
-            amount = 0
-        if entry.kind == p["kind"] and math.isfinite(amount) and amount > 0:
-            total += amount
-    return step.kind != p["kind"] or total <= p["budget"]
+            number = 0
+        return number if math.isfinite(number) and number > 0 else 0
+
+    spenders = [entry for entry in world.history if entry.kind == p["kind"]]
+    late = [max(amount(each.late_properties) - amount(each.properties), 0) for each in spenders]
+    expected = [max(late) for entry in spenders if entry.flying and not doubt]
+    declared = [amount(entry.properties) for entry in [*spenders, step]]
+    return step.kind != p["kind"] or sum(declared + late + expected) <= p["budget"]
 
 
 def step_name_in_allowlist(p, world, step, doubt):
@@ -423,7 +427,7 @@ def links_of(text):
 
 def said(sort, value, text):
     if sort == "url":
-        words = [word.strip("(),'") for word in re.split(r"[ +]", text)]
+        words = [word.strip("(),'") for word in re.split(r"[ +]|(?=https://)", text)]
         written = [w.rstrip(".')") for w in words if re.match(r"https?://|www\.|\w+\.[\w.]+/", w)]
         return value in [spelled(sort, link) for link in written]
     mailbox = r"(?<!\w[+'])" * ("@" in value)

@@ -8,7 +8,7 @@ import model
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from random_cases import RULE_TYPES, random_output, random_policy, random_step
+from random_cases import AMOUNTS, RULE_TYPES, random_output, random_policy, random_step
 from support import client
 
 from kyvvu_core import KyvvuBlockedError, Step
@@ -46,6 +46,8 @@ class Pair:
         rng, world, runner = self.rng, self.world, self.kv.runner
         while self.flying and rng.random() >= overlap:
             entry, step = self.flying.pop(rng.randrange(len(self.flying)))
+            if rng.random() < 0.3:
+                entry.late_properties = step.late_properties = {"cost": rng.choice(AMOUNTS)}
             world.finish(entry, random_output(rng))
             self.task.complete(step, entry.output)
 

@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from support import client, forbid, policy, rule
 
-from kyvvu_core import KyvvuBlockedError
+from kyvvu_core import KyvvuBlockedError, Step
 
 RACERS = 32
 EXEC = {"target_kinds": ["step.exec"]}
@@ -112,6 +112,39 @@ def test_coroutines(limit, allowed):
         return await asyncio.gather(*(run() for _ in range(RACERS)), return_exceptions=True)
 
     assert asyncio.run(main()).count(1) == allowed
+
+
+def model_calls(task, kv, count, tokens, overlap, declared=None):
+    """How many of these calls run. Each learns its usage when it ends."""
+    ran = []
+    for _ in range(count):
+        with contextlib.suppress(KyvvuBlockedError):
+            step = Step(("step.model", None), "model", {"tokens": declared}, None, 0)
+            kv.runner.begin_step(task, step)
+            ran.append(step)
+            if not overlap:
+                kv.runner.finish_step(step, properties={"tokens": tokens})
+    for step in ran if overlap else ():
+        kv.runner.finish_step(step, properties={"tokens": tokens})
+    return len(ran)
+
+
+TOKENS = policy("usage_budget", kind="step.model", property_path="tokens", budget=1000)
+
+
+@pytest.mark.parametrize("overlap", [False, True])
+@pytest.mark.parametrize(("tokens", "allowed"), [(600, 1), (300, 3), (100, 10), (5, RACERS)])
+def test_amounts_known_only_afterwards_are_expected_of_running_steps(tokens, allowed, overlap):
+    kv = client(TOKENS)
+    task = kv.agent.new_task()
+    assert model_calls(task, kv, 1, tokens, overlap) == 1
+    assert model_calls(task, kv, RACERS, tokens, overlap) == allowed
+
+
+@pytest.mark.parametrize(("declared", "allowed"), [(None, RACERS), (300, 3)])
+def test_the_first_steps_of_a_task_are_held_only_to_what_they_declare(declared, allowed):
+    kv = client(TOKENS)
+    assert model_calls(kv.agent.new_task(), kv, RACERS, 300, True, declared) == allowed
 
 
 def test_a_tool_still_running_around_a_gate_does_not_make_it_stale():

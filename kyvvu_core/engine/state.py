@@ -28,6 +28,8 @@ class State:
         """For each step in flight: its facts, position, the machines it puts in doubt, and name."""
         self.doubts: dict[int, int] = {}
         """How many steps in flight have each set of doubts."""
+        self.running = [0] * program.width
+        """For each meter, how many steps in flight it was shown."""
         self.length = 0
         self.last_completed = 0
 
@@ -44,7 +46,8 @@ class State:
             facts = facts & ~doubted | doubted & program.negated
         for index, meter in plan.judged_meters:
             try:
-                if meter.holds(self.values[index], step):
+                state, running = self.values[index], self.running[index]
+                if meter.holds(meter.expecting(state, running) if running else state, step):
                     facts |= 1 << index
             except Exception:
                 facts |= program.raised(1 << index)
@@ -159,8 +162,9 @@ class State:
                 self.holding |= self.program.raised(1 << index)
 
     def _measure(self, plan: Plan, step: Step, admitting: bool) -> None:
-        values = self.values
+        values, running = self.values, self.running
         for index, meter in plan.meters:
+            running[index] += 1 if admitting else -1
             try:
                 old = values[index]
                 new = meter.admit(old, step) if admitting else meter.complete(old, step)

@@ -197,6 +197,10 @@ class Meter(Stateful):
     @abstractmethod
     def holds(self, state: Any, step: Step) -> bool: ...
 
+    def expecting(self, state: Any, running: int) -> Any:
+        """The state to judge by while this many of the steps that it was shown are in flight."""
+        return state
+
     def findings(self, state: Any, step: Step) -> Iterable[Finding]:
         """Asked only of a meter that `explains`, for a step that it made violate a policy."""
         return ()

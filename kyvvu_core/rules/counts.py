@@ -91,33 +91,59 @@ def amount(value: Any) -> float:
     return number if 0 < number < math.inf else 0.0
 
 
+class _Total(float):
+    """A sum that remembers the most that one step's outcome has added to it."""
+
+    largest: float
+
+
+def _total(value: float, largest: float) -> float:
+    total = _Total(value)
+    total.largest = largest
+    return total
+
+
 @dataclass(frozen=True)
 class WithinBudget(Meter):
+    """The state is the sum so far: a `_Total` once an amount was known only afterwards."""
+
     path: Path
     budget: float
 
     def holds(self, state: float, step: Step) -> bool:
         return self.admit(state, step) <= self.budget
 
+    def expecting(self, state: float, running: int) -> float:
+        if isinstance(state, _Total) and not self.negated:
+            return state + running * state.largest
+        return state
+
     def admit(self, state: float, step: Step) -> float:
         if step.withheld and not step.knows(("properties", *self.path)):
             return state if self.negated else math.inf
-        value = lookup(step.properties, self.path)
-        return state if value is None else state + amount(value)
+        if (value := lookup(step.properties, self.path)) is None:
+            return state
+        total = state + amount(value)
+        return _total(total, state.largest) if isinstance(state, _Total) else total
 
     def complete(self, state: float, step: Step) -> float:
         if not step.late_properties:
             return state
         declared = amount(lookup(step.properties, self.path))
-        return state + max(amount(lookup(step.late_properties, self.path)) - declared, 0.0)
+        late = amount(lookup(step.late_properties, self.path)) - declared
+        return _total(state + late, max(late, getattr(state, "largest", 0))) if late > 0 else state
 
 
 class UsageBudget(Rule):
     """A step of `kind` violates if its amount and those before it total more than `budget`.
 
     The amount is at `property_path` in `properties`: a number, or text that reads as one. Anything
-    else, and a negative amount, counts as 0. A blocked step's amount counts. An amount known only
-    afterwards, such as token usage, counts from the next step on.
+    else, and a negative amount, counts as 0. A blocked step's amount counts.
+
+    An amount known only afterwards, such as token usage, counts from the next step on. While a step
+    runs, it is taken to add as much as the largest such amount in the task so far. So steps that
+    overlap can pass the budget together only if they cost more than that, or begin before any has
+    ended. For a hard limit, give each step its highest possible amount beforehand.
     """
 
     rule_type = "usage_budget"
@@ -130,4 +156,5 @@ class UsageBudget(Rule):
         return ~spends | WithinBudget(spends, tuple(self.property_path.split(".")), self.budget)
 
     def explain(self) -> str:
-        return f"{self.property_path} over all {self.kind} totals at most {self.budget:.15g}"
+        steps = f"all {self.kind}, with an estimate for any still running,"
+        return f"{self.property_path} over {steps} totals at most {self.budget:.15g}"

@@ -124,8 +124,8 @@ class FieldMatchesRegex(FieldRule):
     | Unlike in Python's `re` | Write |
     |---|---|
     | `.` matches a newline | `[^\n]` for one line |
-    | `$` matches only at the very end, not before a last newline | `\s*$` in a pattern that denies |
-    | `\d`, `\w`, `\s` and `\b` are ASCII, and `\s` lacks `\v` | `\p{Nd}`, `[\pL\pN_]`, `[\s\v\pZ]` |
+    | `$` matches only at the very end, not before a last newline | `\s*$`, to deny |
+    | `\d`, `\w`, `\s`, `\b` are ASCII; `\s` lacks `\v` | `\p{Nd}`, `[\pL\pN_]`, `[\s\v\pZ]` |
     | `(?i)` acts from where it stands, and `i` does not match Turkish `\x{130}` | `(?i)` first |
     | `\Z`, `\u00e9` and `{,3}` are refused | `\z`, `\x{e9}`, `{0,3}` |
     | `\b` beside a letter outside ASCII is refused | `\PL`, `^` or `$` |
