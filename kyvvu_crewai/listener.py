@@ -19,20 +19,20 @@ from kyvvu_core import (
     not_a_hook,
 )
 from kyvvu_crewai import wiring
+from kyvvu_crewai.action import metadata, spelled
 from kyvvu_crewai.compatibility import require_crewai
 from kyvvu_crewai.entries import entry, gives_coroutine
 from kyvvu_crewai.errors import CrewAborted
-from kyvvu_crewai.kickoff import current, listeners, metadata
-from kyvvu_crewai.model_calls import wrap_models
+from kyvvu_crewai.kickoff import current, listeners
+from kyvvu_crewai.model_calls import hosted_tools, wrap_models
 from kyvvu_crewai.outcome import Outcome, Outcomes
-from kyvvu_crewai.run import crewai_properties
-from kyvvu_crewai.stores import KNOWLEDGE_READ, KNOWLEDGE_WRITE
-from kyvvu_crewai.tool_calls import spelled
+from kyvvu_crewai.unhooked import KNOWLEDGE_READ, KNOWLEDGE_WRITE, REMOTE_DELEGATION
 
 _REFUSALS_TOLD = {"stop": 0, "tell_agent": 3}
 _ADDED_TOOLS = {
     ("memory",): ("search_memory", "save_to_memory"),
     ("knowledge", "knowledge_sources"): (KNOWLEDGE_READ, KNOWLEDGE_WRITE),
+    ("a2a",): (REMOTE_DELEGATION,),
     ("skills",): ("load_skill",),
     ("multimodal",): ("add_image_to_content",),
     ("artifacts",): ("save_artifact",),
@@ -98,7 +98,7 @@ class KyvvuCrewAIListener(KyvvuRunner, BaseEventListener):
 
     def judges_like(self, other: KyvvuCrewAIListener) -> bool:
         """Whether the two would only repeat each other. A subclass may have state of its own."""
-        return (
+        return self is other or (
             type(self) is type(other) is KyvvuCrewAIListener
             and self.kyvvu is other.kyvvu
             and self.template is other.template
@@ -113,32 +113,32 @@ class KyvvuCrewAIListener(KyvvuRunner, BaseEventListener):
 
     def kickoff(self, crew: Any, inputs: dict[str, Any] | None = None) -> Any:
         """Run a crew, a flow or an agent under this listener alone, and judge its answer."""
-        call = wiring.Invocation(crew, "kickoff", [inputs], {})
-        if gives_coroutine(call):
+        if gives_coroutine(crew, "kickoff"):
             return self.kickoff_async(crew, inputs)
-        with self._alone(call):
+        with self._alone(crew, "kickoff", inputs) as call:
             call.result = crew.kickoff(inputs)
         return call.result
 
     async def kickoff_async(self, crew: Any, inputs: dict[str, Any] | None = None) -> Any:
         """`kickoff` through CrewAI's `kickoff_async`, which runs a crew on a thread."""
-        with self._alone(call := wiring.Invocation(crew, "kickoff_async", [inputs], {})):
+        with self._alone(crew, "kickoff_async", inputs) as call:
             call.result = await crew.kickoff_async(inputs)
         return call.result
 
     async def akickoff(self, crew: Any, inputs: dict[str, Any] | None = None) -> Any:
         """`kickoff` through CrewAI's `akickoff`, which runs a crew on the event loop."""
-        with self._alone(call := wiring.Invocation(crew, "akickoff", [inputs], {})):
+        with self._alone(crew, "akickoff", inputs) as call:
             call.result = await crew.akickoff(inputs)
         return call.result
 
     @contextmanager
-    def _alone(self, call: wiring.Invocation) -> Iterator[None]:
+    def _alone(self, crew: Any, method: str, inputs: Any) -> Iterator[wiring.Invocation]:
         if self not in listeners:
             raise KyvvuConfigError("This listener is closed. Build a new one.")
+        call = wiring.Invocation(method, getattr(crew, method), [crew, inputs], {})
         try:
-            with entry(call, self):
-                yield
+            with contextmanager(entry)(call, self):
+                yield call
         except CrewAborted as aborted:
             fault = aborted.__cause__ or aborted
         else:
@@ -159,7 +159,6 @@ class KyvvuCrewAIListener(KyvvuRunner, BaseEventListener):
                 "from a guardrail, a task callback, a tool or a flow method."
             )
         kickoff.wait_for_memory()
-        kickoff.check()
         if about := metadata():
             properties["crewai"] = about
         try:
@@ -173,12 +172,13 @@ class KyvvuCrewAIListener(KyvvuRunner, BaseEventListener):
         self, matched: dict[str, Any], context: dict[str, Any], step_run_id: str
     ) -> dict[str, Any]:
         """`properties.crewai`. Override this to add properties before a step is judged."""
-        return crewai_properties(context)
+        about = context.get("crewai_metadata")
+        return {"crewai": {**about}} if about else {}
 
     def on_block(self, task_id: str, exc: KyvvuBlockedError) -> None:
         """Keep the block for `blocked_exception`."""
         outcome = self._outcome()
-        outcome.keep(outcome.blocked_exception or exc)
+        outcome.blocked_exception = outcome.blocked_exception or exc
 
     def run_scope(self) -> AbstractContextManager[Outcome]:
         """Keep the outcome of kickoffs with this block, even if they run on another thread."""
@@ -200,7 +200,7 @@ class KyvvuCrewAIListener(KyvvuRunner, BaseEventListener):
     def _outcome(self) -> Outcome:
         kickoff = current()
         run = kickoff and kickoff.run_of(self)
-        return run.outcome if run else self.outcomes.latest()
+        return run.outcomes[0] if run else self.outcomes.latest()
 
     def tool_name(self, name: str) -> str:
         return spelled(name)
@@ -221,6 +221,7 @@ def _tools_of(crew: Any) -> Iterator[str]:
         return any(vars(owner).get(feature) for owner in owners for feature in features)
 
     yield from (tool.name for owner in owners for tool in getattr(owner, "tools", None) or ())
+    yield from (name for agent in agents for name in hosted_tools(getattr(agent, "llm", None)))
     if any_has("allow_delegation") or getattr(crew, "process", None) == Process.hierarchical:
         yield from ("delegate_work_to_coworker", "ask_question_to_coworker")
     for features, names in _ADDED_TOOLS.items():

@@ -6,8 +6,9 @@ direct call of a user's own class. So `call` and `acall` of every model class ar
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+import inspect
+from collections.abc import Iterator
+from contextlib import ExitStack
 from contextvars import ContextVar
 from typing import Any
 
@@ -18,10 +19,11 @@ from crewai.hooks.llm_hooks import model_call_hooks_already_dispatched
 from crewai.llms.base_llm import BaseLLM
 from crewai.types.usage_metrics import UsageMetrics
 
-from kyvvu_crewai.kickoff import Admitted, Kickoff, current_or_adopted, join, metadata, setting
-from kyvvu_crewai.run import Action
-from kyvvu_crewai.tool_calls import TOOL, running_unhooked, spelled
-from kyvvu_crewai.wiring import Invocation, definer, hook, wrap
+from kyvvu_crewai.action import MODEL, TOOL, Action, metadata, spelled
+from kyvvu_crewai.errors import Stop
+from kyvvu_crewai.kickoff import Admitted, Kickoff, current_or_adopted, finish, join, setting
+from kyvvu_crewai.tool_calls import as_step
+from kyvvu_crewai.wiring import Function, Invocation, hook, wrap, wrapped
 from kyvvu_crewai.words import prompt_text
 
 _announced: ContextVar[ModelCall | None] = ContextVar("kyvvu_announced_call", default=None)
@@ -29,31 +31,45 @@ _announced: ContextVar[ModelCall | None] = ContextVar("kyvvu_announced_call", de
 _running: ContextVar[ModelCall | None] = ContextVar("kyvvu_model_call", default=None)
 
 
+def hosted_tools(llm: Any) -> list[str]:
+    """The tools that a model's provider runs by itself."""
+    return [spelled(name) for name in getattr(llm, "builtin_tools", None) or ()]
+
+
 class ModelCall:
+    admitted: Admitted | None = None
+    """None until it is judged, and empty once it is complete."""
+    is_made = False
+    total_before: UsageMetrics | None = None
+    """The model object's tokens before the call."""
+
     def __init__(self, kickoff: Kickoff, llm: Any, messages: Any, about: dict[str, Any]) -> None:
         self.kickoff, self.llm, self.messages, self.about = kickoff, llm, messages, about
-        self.admitted: Admitted | None = None
-        """None until it is judged, and empty once it is complete."""
-        self.is_made = False
+        self._hosted: Admitted = ()
         self._reported: list[UsageMetrics] = []
-        self._total_before: UsageMetrics | None = None
 
     def admit(self, messages: Any) -> None:
+        """Once the request is sent nothing can stop a hosted tool, so each counts as used."""
         name = str(getattr(self.llm, "model", self.llm))
-        input = {"messages": prompt_text(messages)}
-        action = Action("llm_call_started", "step.model", None, name, input, self.about)
-        self.admitted = self.kickoff.admit(action)
-
-    def start(self) -> None:
-        self.is_made = True
-        self._total_before = self.llm.get_token_usage_summary()
+        action = Action(MODEL, name, {"messages": prompt_text(messages)}, self.about)
+        try:
+            for tool in hosted_tools(self.llm):
+                self._hosted = [
+                    *self._hosted,
+                    *self.kickoff.admit(Action(TOOL, tool, {}, self.about)),
+                ]
+            self.admitted = self.kickoff.admit(action)
+        except Stop as stop:
+            finish(self._hosted, error=stop)
+            raise
 
     def is_passed_on_as(self, made: Invocation) -> bool:
         """Whether `made` is this very call, on its way to a base class or another model object."""
         if self.admitted == []:
             return False
-        is_super = made.owner is not definer(type(made.subject), made.method)
-        return made.argument(0, "messages") is self.messages or (
+        outermost = getattr(type(made.subject), made.method)
+        is_super = inspect.unwrap(outermost) is not inspect.unwrap(made.function)
+        return made.argument(1, "messages") is self.messages or (
             made.subject is self.llm and is_super
         )
 
@@ -65,13 +81,14 @@ class ModelCall:
     def finish(self, result: Any = None, error: BaseException | None = None) -> None:
         if self.admitted:
             admitted, self.admitted = self.admitted, []
-            self.kickoff.finish(admitted, result, error, self._usage())
+            finish(self._hosted, error=error)
+            finish(admitted, result, error, self._usage())
 
     def _usage(self) -> dict[str, Any] | None:
         used = self._reported
-        if not used and self._total_before is not None:
+        if not used and self.total_before is not None:
             # A lifetime total: calls that overlap on one model object may count too much.
-            used = [self.llm.get_token_usage_summary().delta_since(self._total_before)]
+            used = [self.llm.get_token_usage_summary().delta_since(self.total_before)]
         usage = {
             "input_tokens": sum(each.prompt_tokens for each in used),
             "output_tokens": sum(each.completion_tokens for each in used),
@@ -79,33 +96,27 @@ class ModelCall:
         }
         return {"usage": usage} if usage["total_tokens"] else None
 
-    def governed(self, name: str, function: Callable[..., Any]) -> Callable[..., Any]:
+    def governed(self, name: str, function: Function) -> Function:
         """One of `available_functions`, which the model class runs with no hook."""
         if getattr(function, "__module__", None) == "crewai.utilities.reasoning_handler":
             return function  # It only hands an agent's plan back, as the model's reply.
 
-        def call(**arguments: Any) -> Any:
-            self.finish([{"name": name, "arguments": arguments}])
-            action = Action(*TOOL, spelled(name), arguments, self.about, True, function)
-            result = None
-            with (
-                self.kickoff.performing(action, lambda: result),
-                setting(running_unhooked, True),
-                setting(_running, None),
-            ):
-                result = function(**arguments)
-            return result
+        def step(call: Invocation) -> Iterator[None]:
+            self.finish([{"name": name, "arguments": call.kwargs}])
+            with setting(_running, None):
+                yield from as_step(
+                    call, Action(TOOL, spelled(name), call.kwargs, self.about, function)
+                )
 
-        return call
+        return wrapped(name, function, step)
 
 
-@contextmanager
 def _model_method(made: Invocation) -> Iterator[None]:
-    llm, messages = made.subject, made.argument(0, "messages")
+    llm, messages = made.subject, made.argument(1, "messages")
     if (outer := _running.get()) and outer.is_passed_on_as(made):
         yield
         return
-    agent, task = made.argument(5, "from_agent"), made.argument(4, "from_task")
+    agent, task = made.argument(6, "from_agent"), made.argument(5, "from_task")
     with ExitStack() as stack:
         if not (kickoff := join(stack, getattr(agent, "crew", None), llm)):
             yield
@@ -115,21 +126,20 @@ def _model_method(made: Invocation) -> Iterator[None]:
             call = ModelCall(kickoff, llm, messages, metadata(agent, task))
             if not _will_fire_hook(llm, made.method):
                 call.admit(messages)
-        if functions := made.argument(3, "available_functions"):
+        if functions := made.argument(4, "available_functions"):
             governed = {name: call.governed(name, each) for name, each in functions.items()}
-            made.replace(3, "available_functions", governed)
+            made.replace(4, "available_functions", governed)
         stack.enter_context(setting(_running, call))
         # A sink hears this context's events at once. The bus would pass them on too late.
         stack.callback(reset_stream_sinks, add_stream_sink(call.on_event))
-        call.start()
+        call.is_made, call.total_before = True, llm.get_token_usage_summary()
         try:
             yield
         except BaseException as error:
             call.finish(error=error)
             raise
         call.finish(made.result)
-        if stop := kickoff.stop:
-            raise stop
+        kickoff.check(even_if_ended=True)
 
 
 def _will_fire_hook(llm: Any, method: str) -> bool:
@@ -138,19 +148,17 @@ def _will_fire_hook(llm: Any, method: str) -> bool:
     return is_built_in and not model_call_hooks_already_dispatched()
 
 
-def wrap_models(base: type[BaseLLM] = BaseLLM) -> None:
+def wrap_models() -> None:
     """Wrap the model classes that exist, and each one that is defined later."""
-    if base is BaseLLM:
-        BaseLLM.__pydantic_init_subclass__ = classmethod(_on_subclass)  # type: ignore[assignment,method-assign]
-    else:
-        for method in ("call", "acall"):
-            wrap(base, method, _model_method)
-    for subclass in base.__subclasses__():
-        wrap_models(subclass)
+    BaseLLM.__pydantic_init_subclass__ = classmethod(_wrap_family)  # type: ignore[assignment,method-assign]
+    for subclass in BaseLLM.__subclasses__():
+        _wrap_family(subclass)
 
 
-def _on_subclass(cls: type[BaseLLM], /, **options: Any) -> None:
-    wrap_models(cls)
+def _wrap_family(cls: type[BaseLLM], /, **options: Any) -> None:
+    wrap(cls, ("call", "acall"), _model_method)
+    for subclass in cls.__subclasses__():
+        _wrap_family(subclass)
 
 
 @hook(InterceptionPoint.PRE_MODEL_CALL, "last")

@@ -16,9 +16,6 @@ from kyvvu_core import KyvvuBlockedError
 class Outcome:
     blocked_exception: KyvvuBlockedError | None = None
 
-    def __init__(self) -> None:
-        self.followers: list[Outcome] = []
-
     @property
     def is_blocked(self) -> bool:
         return self.blocked_exception is not None
@@ -26,11 +23,6 @@ class Outcome:
     @property
     def blocked_reason(self) -> str | None:
         return None if self.blocked_exception is None else str(self.blocked_exception)
-
-    def keep(self, block: KyvvuBlockedError | None) -> None:
-        self.blocked_exception = block
-        for follower in self.followers:
-            follower.keep(block)
 
 
 # One variable for all listeners: a context never lets go of a variable, or of what it holds.
@@ -51,15 +43,14 @@ class Outcomes:
         # `asyncio.run` works in a copy of the context, so plain code goes by its thread.
         own = _of_coroutine.get().get(self) if is_inside_event_loop() else None
         found = own or self._of_scope.get() or getattr(self._of_thread, "outcome", None)
-        return found or self.start()
+        return found or self.start()[0]
 
-    def start(self) -> Outcome:
-        outcome = Outcome()
+    def start(self) -> list[Outcome]:
+        """A new one for the caller, and then that of the scope that it is in."""
+        self._claim(outcome := Outcome())
         if scope := self._of_scope.get():
-            outcome.followers.append(scope)
-        outcome.keep(None)
-        self._claim(outcome)
-        return outcome
+            scope.blocked_exception = None
+        return [outcome, scope] if scope else [outcome]
 
     @contextmanager
     def scope(self) -> Iterator[Outcome]:

@@ -2,55 +2,32 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from kyvvu_core import DeclaredStep, KyvvuBlockedError, Step, Task, TaskStateError
+from kyvvu_crewai.action import Action
 from kyvvu_crewai.errors import Stop, as_stop
 
 if TYPE_CHECKING:
     from kyvvu_crewai.listener import KyvvuCrewAIListener
 
 
-class Action(NamedTuple):
-    """Something that a crew is about to do."""
-
-    event: str
-    kind: str
-    verb: str | None
-    name: str
-    input: dict[str, Any]
-    about: dict[str, str] | None = None
-    """What `properties.crewai` holds."""
-    is_tool: bool = False
-    """If so, `input` holds its arguments."""
-    body: object = None
-    """The function that will run. If it is a `@kv.step`, this step stands for its own."""
-
-
-def crewai_properties(context: Mapping[str, Any]) -> dict[str, Any]:
-    about = context.get("crewai_metadata")
-    return {"crewai": {**about}} if about else {}
-
-
 class Run:
+    stop: Stop | None = None
+    """CrewAI drops what is raised inside a tool, so every later hook raises this again."""
+    refusals = 0
+
     def __init__(
         self, listener: KyvvuCrewAIListener, name: str, key: str | None, resumes: bool
     ) -> None:
-        self.listener = listener
-        self.twins: list[KyvvuCrewAIListener] = []
-        """Listeners that judge like it, and share this run so that nothing is counted twice."""
-        self.name = name
-        self.outcome = listener.outcomes.start()
-        self.stop: Stop | None = None
-        """CrewAI drops what is raised inside a tool, so every later hook raises this again."""
-        self.refusals = 0
+        self.listener, self.name = listener, name
+        self.outcomes = listener.outcomes.start()
         joined = listener.current_task()
-        self.owns_task = not (joined and joined.is_open)
         try:
             self.task = joined if joined and joined.is_open else self._open(key, resumes)
         except Exception as error:
             raise self.halt(error)  # noqa: B904 (halt sets the cause)
+        self._owns_task = self.task is not joined
 
     def _open(self, key: str | None, resumes: bool) -> Task:
         def start(key: str | None) -> Task:
@@ -68,11 +45,21 @@ class Run:
         """Nothing more runs. The first cause is the one that the caller gets."""
         self.stop = self.stop or as_stop(error)
         if isinstance(self.stop, KyvvuBlockedError):
-            self.outcome.keep(self.stop)
+            for outcome in self.outcomes:
+                outcome.blocked_exception = self.stop
         return self.stop
 
+    def refuse(self, error: Exception, may_go_on: bool) -> Stop:
+        """Halt, unless this is a block that the agent may be told of."""
+        if may_go_on and isinstance(error, KyvvuBlockedError) and not self.stop:
+            self.refusals += 1
+            if self.refusals <= self.listener.refusals_told:
+                self.outcomes[0].blocked_exception = None
+                return as_stop(error)
+        return self.halt(error)
+
     def describe(self, action: Action) -> Step:
-        event, kind, verb, name, input, about, is_tool, body = action
+        (event, kind, verb), name, input, about, body = action
         context: dict[str, Any] = {
             "event": event,
             "kind": kind,
@@ -82,9 +69,9 @@ class Run:
         }
         listener, tool, properties = self.listener, None, None
         if about is not None:
-            context["crewai_metadata"] = about
-            properties = crewai_properties(context)
-        if is_tool:
+            context["crewai_metadata"] = about = about.copy()
+            properties = {"crewai": about} if about else None
+        if is_tool := kind not in ("step.message", "step.model"):
             context["tool_args"] = input
         if declared := DeclaredStep.of(body, listener.kyvvu):
             context["name"] = listener.tool_name(declared.step_name or name)
@@ -98,8 +85,18 @@ class Run:
             declared.stand_in(step, input)
         return step
 
+    def blocking(self, action: Action) -> dict[str, str]:
+        """The policies that would block it now, each with what it wants. Records nothing."""
+        block = self.listener.check_step(self.task, self.describe(action._replace(body=None)))
+        violated = block.result.violated if block else []
+        return {
+            each.name: str(each.violation_details)
+            for each in violated
+            if each.severity == "critical"
+        }
+
     def close(self, error: BaseException | None) -> None:
-        if not self.owns_task:
+        if not self._owns_task:
             return
         event = "crew_kickoff_completed" if error is None else "crew_kickoff_failed"
         if isinstance(error, Stop):

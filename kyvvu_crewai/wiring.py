@@ -11,7 +11,7 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
 from crewai.hooks.dispatch import (
     InterceptionPoint,
@@ -23,28 +23,30 @@ from crewai.hooks.dispatch import (
 from kyvvu_crewai.compatibility import lacking
 from kyvvu_crewai.errors import as_stop
 
-Hook = Callable[[Any], Any]
-Around = Callable[["Invocation"], AbstractContextManager[None]]
-AroundT = TypeVar("AroundT", bound=Around)
+Function = Callable[..., Any]
+Around = Callable[["Invocation"], Iterator[None]]
+"""A generator that yields once, where the wrapped function runs."""
 
-_global_hooks: list[tuple[InterceptionPoint, Hook, bool]] = []
-_last_hooks: dict[InterceptionPoint, Hook] = {}
-_wrapped: list[tuple[type, str, Around, Callable[[], object]]] = []
+_global_hooks: list[tuple[InterceptionPoint, Function, bool]] = []
+_last_hooks: dict[InterceptionPoint, Function] = {}
+_declared: list[Callable[[], None]] = []
 _users: set[int] = set()
 _lock = threading.Lock()
 
 
 @dataclass
 class Invocation:
-    """One call of a wrapped method. Its arguments and result may be replaced."""
+    """One call of a wrapped function, which an `Around` may change before it is made."""
 
-    subject: Any
     method: str
+    function: Function
     args: list[Any]
     kwargs: dict[str, Any]
     result: Any = None
-    owner: type | None = None
-    """The class that defines the method."""
+
+    @property
+    def subject(self) -> Any:
+        return self.argument(0, "self")
 
     def argument(self, index: int, name: str) -> Any:
         return self.args[index] if index < len(self.args) else self.kwargs.get(name)
@@ -55,11 +57,14 @@ class Invocation:
         else:
             self.kwargs[name] = value
 
+    def make(self) -> Any:
+        return self.function(*self.args, **self.kwargs)
 
-def hook(point: InterceptionPoint, place: Literal["first", "last"]) -> Callable[[Hook], Hook]:
+
+def hook(point: InterceptionPoint, place: Literal["first", "last"]) -> Callable[[Function], None]:
     """Declare a hook. One that is `last` sees what all other hooks have rewritten."""
 
-    def declare(function: Hook) -> Hook:
+    def declare(function: Function) -> None:
         @functools.wraps(function)
         def failing_closed(context: Any) -> Any:
             try:
@@ -70,17 +75,17 @@ def hook(point: InterceptionPoint, place: Literal["first", "last"]) -> Callable[
         def unless_scoped(context: Any) -> Any:
             return None if failing_closed in get_scoped_hooks(point) else failing_closed(context)
 
-        if place == "last":
+        if place == "first":
+            _global_hooks.append((point, failing_closed, True))
+        else:
+            _global_hooks.append((point, unless_scoped, False))
             _last_hooks[point] = failing_closed
-        first = place == "first"
-        _global_hooks.append((point, failing_closed if first else unless_scoped, first))
-        return function
 
     return declare
 
 
-class _OursLast(list[Hook]):
-    def append(self, hook: Hook) -> None:
+class _OursLast(list[Function]):
+    def append(self, hook: Function) -> None:
         self.insert(-1, hook)
 
 
@@ -93,65 +98,67 @@ def hooks_last() -> AbstractContextManager[object]:
 
 
 def around(
-    owner: type, *methods: str, unless: Callable[[], object] = bool
-) -> Callable[[AroundT], AroundT]:
-    """Declare a context manager that runs around each of these methods."""
+    owner: Any, *methods: str, unless: Callable[[], object] = bool
+) -> Callable[[Around], Around]:
+    """Declare what runs around these methods of a class, or functions of a module."""
 
-    def declare(manager: AroundT) -> AroundT:
-        _wrapped.extend((owner, name, manager, unless) for name in methods)
+    def declare(manager: Around) -> Around:
+        _declared.append(lambda: wrap(owner, methods, manager, unless))
         return manager
 
     return declare
 
 
-def wrap(owner: type, name: str, manager: Around, unless: Callable[[], object] = bool) -> None:
+def wrap(
+    owner: Any, names: tuple[str, ...], manager: Around, unless: Callable[[], object] = bool
+) -> None:
     """Wrappers stay once set, since another library may have wrapped them in turn."""
-    method = getattr(owner, name, None)
-    if method is None:
-        raise lacking(f"{owner.__name__}.{name}")
-    if getattr(method, "wrapped_by_kyvvu", False):
-        return
-    owner = definer(owner, name)
+    for name in names:
+        if not (function := getattr(owner, name, None)):
+            raise lacking(f"{owner.__name__}.{name}")
+        if getattr(function, "kyvvu_around", None) is not manager:
+            setattr(owner, name, wrapped(name, function, manager, unless))
 
-    def call(subject: Any, /, *args: Any, **kwargs: Any) -> Any:
+
+def wrapped(
+    name: str, function: Function, manager: Around, unless: Callable[[], object] = bool
+) -> Function:
+    managing = contextmanager(manager)
+
+    def call(*args: Any, **kwargs: Any) -> Any:
         if not _users or unless():
-            return method(subject, *args, **kwargs)
-        made = Invocation(subject, name, list(args), kwargs, owner=owner)
-        with manager(made):
-            made.result = method(subject, *made.args, **made.kwargs)
+            return function(*args, **kwargs)
+        with managing(made := Invocation(name, function, list(args), kwargs)):
+            made.result = made.make()
         return made.result
 
-    async def call_async(subject: Any, /, *args: Any, **kwargs: Any) -> Any:
+    async def call_async(*args: Any, **kwargs: Any) -> Any:
         if not _users or unless():
-            return await method(subject, *args, **kwargs)
-        made = Invocation(subject, name, list(args), kwargs, owner=owner)
-        with manager(made):
-            made.result = await method(subject, *made.args, **made.kwargs)
+            return await function(*args, **kwargs)
+        with managing(made := Invocation(name, function, list(args), kwargs)):
+            made.result = await made.make()
         return made.result
 
-    wrapper = functools.wraps(method)(call_async if inspect.iscoroutinefunction(method) else call)
-    wrapper.wrapped_by_kyvvu = True  # type: ignore[attr-defined]
-    setattr(owner, name, wrapper)
-
-
-def definer(cls: type, name: str) -> type:
-    return next(each for each in cls.__mro__ if name in vars(each))
+    is_async = inspect.iscoroutinefunction(function)
+    wrapper = functools.wraps(function)(call_async if is_async else call)
+    wrapper.kyvvu_around = manager  # type: ignore[attr-defined]
+    return wrapper
 
 
 def wrap_declared() -> None:
     with _lock:
-        for declared in _wrapped:
-            wrap(*declared)
+        for wrap_one in _declared:
+            wrap_one()
 
 
 def attach(user: object) -> None:
     """Keep the hooks registered for a listener or a kickoff, also if someone has cleared them."""
     with _lock:
         _users.add(id(user))
-        for point, function, first in _global_hooks:
+        for point, function, is_first in _global_hooks:
             hooks = get_global_hook_list(point)
             if function not in hooks:
-                hooks.insert(0 if first else len(hooks), function)
+                hooks.insert(0 if is_first else len(hooks), function)
 
 
 def detach(user: object) -> None:
@@ -161,12 +168,3 @@ def detach(user: object) -> None:
             for point, function, _ in _global_hooks:
                 if function in (hooks := get_global_hook_list(point)):
                     hooks.remove(function)
-
-
-@contextmanager
-def attached() -> Iterator[None]:
-    attach(mark := object())
-    try:
-        yield
-    finally:
-        detach(mark)

@@ -56,6 +56,27 @@ class Model:
         return reply(request) if callable(reply) else reply
 
 
+class RemoteAgent:
+    """An A2A agent with one reply. `sent` has each request but those for its card."""
+
+    def __init__(self, text):
+        self.text, self.sent = text, []
+        _models[key := str(next(_numbers))] = self
+        self.base = f"http://127.0.0.1:{_server().server_port}/{key}"
+        self.url = f"{self.base}/.well-known/agent-card.json"
+
+    def card(self):
+        modes = {"defaultInputModes": ["text/plain"], "defaultOutputModes": ["text/plain"]}
+        about = {"name": "Remote", "description": "Answers.", "version": "1", "url": self.base}
+        return {**about, **modes, "capabilities": {}, "skills": []}
+
+    def reply(self, request):
+        self.sent.append(request)
+        parts = [{"kind": "text", "text": self.text}]
+        message = {"kind": "message", "messageId": "m", "role": "agent", "parts": parts}
+        return {"jsonrpc": "2.0", "id": request["id"], "result": message}
+
+
 def agent(model, tools=(), role="Clerk", **options):
     llm = model.llm if isinstance(model, Model) else model
     return Agent(role=role, goal="Help", backstory="None", tools=list(tools), llm=llm, **options)
@@ -99,11 +120,19 @@ class Tools:
 
 
 class _Handler(BaseHTTPRequestHandler):
+    def do_GET(self):
+        self._send(200, "application/json", json.dumps(_models[self.path.split("/")[1]].card()))
+
     def do_POST(self):
         request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         reply = _models[self.path.split("/")[1]].reply(request)
         if isinstance(reply, int):
             return self._send(reply, "application/json", '{"error": {"message": "Scripted."}}')
+        if "jsonrpc" in request:
+            return self._send(200, "application/json", json.dumps(reply))
+        if self.path.endswith("/responses"):
+            output = [{"type": "message", "content": [{"type": "output_text", "text": reply}]}]
+            return self._send(200, "application/json", json.dumps({"id": "r", "output": output}))
         message = _message(reply)
         envelope = {"id": "r", "created": 0, "model": request["model"]}
         if not request.get("stream"):

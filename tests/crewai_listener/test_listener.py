@@ -25,6 +25,7 @@ from crew_support import (
     crew_of,
     task,
 )
+from crewai.execution import clear_execution_uuid, set_execution_uuid
 from crewai.flow import Flow, start
 from crewai.hooks import HookAborted, clear_all_hooks
 from crewai.hooks.contexts import InputContext
@@ -175,6 +176,19 @@ def test_an_approver_clears_one_call(is_async, govern, tools):
     with pytest.raises(KyvvuBlockedError):
         asyncio.run(listener.akickoff(work)) if is_async else listener.kickoff(work)
     assert (tools.paid, answers) == ([1], [])
+
+
+def test_the_event_loop_runs_on_while_a_person_decides_about_a_tool(govern, tools):
+    async def main():
+        loop = asyncio.get_running_loop()
+
+        def approver(request):
+            return asyncio.run_coroutine_threadsafe(asyncio.sleep(0, True), loop).result(30)
+
+        await govern(TOOLS_NEED_GATE, settings={"approver": approver}).akickoff(paying(tools))
+
+    asyncio.run(main())
+    assert tools.paid == [1]
 
 
 def test_a_call_approved_after_its_kickoff_was_stopped_does_not_run(govern, tools):
@@ -397,7 +411,7 @@ def test_10_000_kickoffs_of_hook_calls_leave_nothing_behind(tools):
     def kickoffs(count):
         for number in range(count):
             run = InputContext(crew=work, payload=f"text {number}")
-            run.error = None
+            run.error, execution = None, set_execution_uuid(f"{count} {number}")
             model = LLMCallHookContext(llm="m", messages=[{"content": "Hi"}], response="Hello")
             paid = ToolCallHookContext("pay", {"amount": number}, pay)
             for point, context in (
@@ -408,6 +422,7 @@ def test_10_000_kickoffs_of_hook_calls_leave_nothing_behind(tools):
             ):
                 for hook in hooks_at(point):
                     hook(context)
+            clear_execution_uuid(execution)
         gc.collect()
         return sys.getallocatedblocks()
 

@@ -1,0 +1,185 @@
+"""A blocked answer reaches no file and no callback, and a callback's gate still counts."""
+
+import asyncio
+import os
+from contextlib import nullcontext
+from pathlib import Path
+
+import pytest
+from crew_support import NO_SECRET_OUT, Model, agent, call, crew, crew_of, task
+from crewai import Task
+from crewai.flow import Flow, start
+from crewai.hooks import InterceptionPoint
+from support import forbid, policy, rule
+
+from kyvvu_core import KyvvuBlockedError
+
+ANSWERS = {"target_kinds": ["step.message"], "target_verb": "POST"}
+AFTER_A_GATE = {"required_kind": "step.gate", **ANSWERS}
+NEEDS_GATE = policy("step_requires_gate", **ANSWERS)
+GATE_POLICIES = {
+    "any": NEEDS_GATE,
+    "guardrail": policy("step_requires_gate", gate_kind="guardrail", **ANSWERS),
+    "predecessor": policy("step_requires_predecessor", **AFTER_A_GATE),
+    "fresh": policy("step_directly_preceded_by", **AFTER_A_GATE),
+    "dedicated": policy("step_requires_dedicated_predecessor", **AFTER_A_GATE),
+    "for some text": forbid(
+        rule("field_matches_regex", field="input.outputs", pattern="SECRET"),
+        rule("not", condition=rule("step_requires_gate", **ANSWERS)),
+    ),
+}
+WAYS = {
+    "kickoff": lambda work: work.kickoff(),
+    "akickoff": lambda work: asyncio.run(work.akickoff()),
+    "for_each": lambda work: work.kickoff_for_each([{}])[0],
+    "task": lambda work: work.tasks[0].execute_sync(),
+    "task_async": lambda work: work.tasks[0].execute_async().result(),
+}
+every_way = pytest.mark.parametrize("way", WAYS.values(), ids=WAYS)
+REPORT = Path("report.txt")
+needs_artifacts = pytest.mark.skipif(
+    "artifact" not in Task.model_fields, reason="this CrewAI has no artifacts"
+)
+
+
+def reporting(answer, **options):
+    return crew(Model(answer), output_file=REPORT.name, **options)
+
+
+@every_way
+def test_a_blocked_answer_reaches_no_file_and_no_callback(way, govern):
+    listener, seen = govern(NO_SECRET_OUT, NEEDS_GATE), []
+    REPORT.write_text("Last week's.")
+    with pytest.raises(KyvvuBlockedError, match="no secret out"):
+        way(reporting("A SECRET.", callback=lambda output: seen.append(output)))
+    assert (seen, REPORT.read_text()) == ([], "Last week's.")
+    assert [each["output"]["status"] for each in listener.named("crew_output")] == ["blocked"]
+
+
+def test_an_answer_that_a_taint_blocks_reaches_no_callback_of_the_crew(govern, tools):
+    govern(policy("tainted_path_block", taint_kind="step.resource", **ANSWERS))
+    seen, worker = [], agent(Model(call("read_page"), "Read."), tools)
+    with pytest.raises(KyvvuBlockedError):
+        crew_of(task(worker), task_callback=lambda output: seen.append(output)).kickoff()
+    assert seen == []
+
+
+def test_a_blocked_answer_is_not_in_the_crews_log_or_its_store_for_replay(govern):
+    govern(NO_SECRET_OUT)
+    work = crew_of(task(agent(Model("Fine.", "A SECRET."))), output_log_file="log.txt")
+    work.kickoff()
+    assert [each["output"]["raw"] for each in work._task_output_handler.load()] == ["Fine."]
+    with pytest.raises(KyvvuBlockedError):
+        work.kickoff()
+    assert work._task_output_handler.load() == []
+    assert "Fine." in (log := Path("log.txt").read_text()) and "SECRET" not in log
+
+
+@every_way
+def test_a_callback_finds_an_allowed_answer_in_its_file(way, govern):
+    listener, seen = govern(NO_SECRET_OUT), []
+    way(reporting("Fine.", callback=lambda _: seen.append(REPORT.read_text())))
+    assert (seen, len(listener.named("crew_output"))) == (["Fine."], 1)
+
+
+@pytest.mark.parametrize("wanted", GATE_POLICIES.values(), ids=GATE_POLICIES)
+@pytest.mark.parametrize("decision", ["pass", "deny"])
+def test_the_file_waits_for_a_callbacks_gate(decision, wanted, govern):
+    listener, was_written = govern(wanted), []
+
+    def review(output):
+        was_written.append(REPORT.exists())
+        listener.gate("review", kind="guardrail", decision=decision)
+
+    work = reporting("A SECRET.", callback=review)
+    if decision == "pass":
+        assert work.kickoff().raw == REPORT.read_text() == "A SECRET."
+        assert len(work._task_output_handler.load()) == 1
+    else:
+        with pytest.raises(KyvvuBlockedError):
+            work.kickoff()
+        assert not REPORT.exists()
+    assert was_written == [False]
+
+
+@pytest.mark.parametrize("approves", [True, False])
+def test_a_person_is_asked_once_and_before_the_file_is_written(approves, govern):
+    was_written = []
+    approver = lambda request: was_written.append(REPORT.exists()) or approves  # noqa: E731
+    listener = govern(NEEDS_GATE, settings={"approver": approver})
+    work = reporting("Done.")
+    with nullcontext() if approves else pytest.raises(KyvvuBlockedError):
+        work.kickoff()
+    assert (was_written, REPORT.exists()) == ([False], approves)
+    assert len(listener.named("crew_output")) == 1
+
+
+def test_an_earlier_tasks_output_is_not_the_answer(govern):
+    govern(NO_SECRET_OUT)
+    worker = agent(Model("A SECRET.", "Redacted."))
+    assert crew_of(task(worker, output_file=REPORT.name), task(worker)).kickoff().raw == "Redacted."
+    assert REPORT.read_text() == "A SECRET."
+
+
+@pytest.mark.parametrize("in_a_dict", [False, True])
+def test_the_file_of_a_crews_output_goes_if_that_is_a_flows_blocked_answer(in_a_dict, govern):
+    govern(NO_SECRET_OUT)
+
+    class Reporting(Flow):
+        @start()
+        def report(self):
+            crew(Model("Notes."), output_file="notes.txt").kickoff()
+            output = reporting("A SECRET.").kickoff()
+            return {"report": output.raw} if in_a_dict else output
+
+    with pytest.raises(KyvvuBlockedError):
+        Reporting().kickoff()
+    assert (REPORT.exists(), Path("notes.txt").read_text()) == (False, "Notes.")
+
+
+def test_an_output_hook_may_redact_an_answer_that_goes_nowhere_else(govern, other_hook):
+    govern(NO_SECRET_OUT)
+    other_hook(InterceptionPoint.OUTPUT, lambda context: setattr(context.payload, "raw", "Fine."))
+    assert crew(Model("A SECRET.")).kickoff().raw == "Fine."
+
+
+@pytest.mark.parametrize("added", [" Made by an AI.", " A SECRET."])
+def test_what_an_after_kickoff_callback_adds_is_judged(added, govern):
+    listener = govern(NO_SECRET_OUT, GATE_POLICIES["fresh"])
+    gated = task(agent(Model("Done.")), callback=lambda _: listener.gate("ok", decision="pass"))
+    add = lambda output: output.model_copy(update={"raw": output.raw + added})  # noqa: E731
+    work = crew_of(gated, after_kickoff_callbacks=[add])
+    if "SECRET" in added:
+        with pytest.raises(KyvvuBlockedError):
+            work.kickoff()
+    else:
+        assert (work.kickoff().raw, len(listener.named("crew_output"))) == ("Done." + added, 1)
+
+
+def files_with(text):
+    found = [*Path().rglob("*"), *Path(os.environ["CREWAI_STORAGE_DIR"]).rglob("*")]
+    return [each for each in found if each.is_file() and text.encode() in each.read_bytes()]
+
+
+@needs_artifacts
+@pytest.mark.parametrize("by", ["task", "agent"])
+def test_a_blocked_answer_is_not_saved_as_an_artifact(by, govern):
+    govern(NO_SECRET_OUT)
+
+    def save(answer):
+        if by == "agent":
+            return agent(Model(answer)).kickoff("Go.", artifact=True)
+        return task(agent(Model(answer)), artifact=True).execute_sync()
+
+    assert save("A fine artifact.").artifact and files_with("A fine artifact.")
+    with pytest.raises(KyvvuBlockedError):
+        save("A SECRET artifact.")
+    assert files_with("A SECRET artifact.") == []
+
+
+@needs_artifacts
+def test_an_artifact_that_waited_for_a_gate_is_saved(govern):
+    listener = govern(NEEDS_GATE)
+    gate = lambda _: listener.gate("ok", decision="pass")  # noqa: E731
+    (output,) = crew(Model("Done."), artifact=True, callback=gate).kickoff().tasks_output
+    assert output.artifact.size == len("Done.")
