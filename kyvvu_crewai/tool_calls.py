@@ -20,7 +20,7 @@ from kyvvu_core import KyvvuBlockedError, captured
 from kyvvu_crewai.action import MEMORY_READ, MEMORY_WRITE, TOOL, Action, Labels, metadata, spelled
 from kyvvu_crewai.errors import Stop
 from kyvvu_crewai.kickoff import Admitted, Kickoff, current, entered_kickoff, finish, join, setting
-from kyvvu_crewai.wiring import Function, Invocation, around, hook, wrap
+from kyvvu_crewai.wiring import Invocation, around, hook, wrap
 
 # By name, since older versions lack the last. It pages through a long result of an earlier step.
 _CREWAI_TOOLS: dict[str, Labels] = {
@@ -28,6 +28,7 @@ _CREWAI_TOOLS: dict[str, Labels] = {
     "RememberTool": MEMORY_WRITE,
     "DeferredToolResultReader": ("result_read_started", "step.self", "GET"),
 }
+_PYDANTICS_OWN = (vars(BaseModel)["model_validate"].__func__, BaseModel.model_dump)
 running_tool: ContextVar[ToolCall | None] = ContextVar("kyvvu_tool_call", default=None)
 
 
@@ -41,17 +42,15 @@ class ToolCall:
     def __init__(self, kickoff: Kickoff, action: Action, context: Any = None) -> None:
         """`context` is that of CrewAI's hook, if an agent makes the call."""
         self.kickoff, self.action, self.context = kickoff, action, context
+        # The words of a refusal must not become the crew's answer.
+        self.may_go_on = bool(context) and not getattr(context.tool, "result_as_answer", False)
 
     def admit(self) -> None:
         try:
-            self.admitted = self.kickoff.admit(self.action, self.may_go_on())
+            self.admitted = self.kickoff.admit(self.action, self.may_go_on)
         except Stop as refusal:
             self.refusal = refusal
             raise
-
-    def may_go_on(self) -> bool:
-        """The words of a refusal must not become the crew's answer."""
-        return bool(self.context) and not getattr(self.context.tool, "result_as_answer", False)
 
     def before_body(self, arguments: dict[str, Any]) -> None:
         """In text mode, CrewAI runs a failing body up to six times under one hook."""
@@ -70,7 +69,7 @@ class ToolCall:
 
     def on_error(self, error: BaseException | str) -> None:
         self.error = error
-        self.refusal = self.refusal or self.kickoff.take_up(error, self.may_go_on())
+        self.refusal = self.refusal or self.kickoff.take_up(error, self.may_go_on)
 
 
 def as_step(
@@ -91,35 +90,39 @@ def as_step(
 
 
 @functools.lru_cache(maxsize=256)
-def _traits(tool_class: type, schema: Any) -> tuple[Labels, bool, Function, Function]:
-    """Its labels, whether it is an MCP server's, and how its arguments are read and dumped."""
+def _traits(tool_class: type) -> tuple[Labels, bool]:
+    """Its labels, and whether it stands for a tool of an MCP server."""
     is_crewais = tool_class.__module__.startswith("crewai.tools.")
     labels = _CREWAI_TOOLS.get(tool_class.__name__, TOOL) if is_crewais else TOOL
-    is_mcp = hasattr(tool_class, "original_tool_name")
-    if schema is None or not schema.model_fields:
-        return labels, is_mcp, dict, dict
-    own = [vars(each) for each in schema.__mro__ if each is not BaseModel]
-    if any("model_validate" in names or "model_dump" in names for names in own):
-        return labels, is_mcp, schema.model_validate, schema.model_dump
-    validator, serializer = schema.__pydantic_validator__, schema.__pydantic_serializer__
-    return labels, is_mcp, validator.validate_python, serializer.to_python
+    return labels, hasattr(tool_class, "original_tool_name")
+
+
+def _as_validated(tool: Any, arguments: dict[str, Any]) -> Any:
+    """Coerced, with defaults, without unknown keys. If that fails here, it fails in CrewAI."""
+    try:
+        schema = tool.args_schema
+        if not schema.__pydantic_fields__:
+            return arguments.copy()
+        if (schema.model_validate.__func__, schema.model_dump) != _PYDANTICS_OWN:
+            return schema.model_validate(arguments).model_dump()
+        # The same, without the cost of those two methods.
+        validated = schema.__pydantic_validator__.validate_python(arguments)
+        return schema.__pydantic_serializer__.to_python(validated)
+    except Exception:
+        return arguments
 
 
 def _action(tool: Any, name: str, arguments: dict[str, Any], about: dict[str, str]) -> Action:
-    """The arguments are coerced, with defaults, and without unknown keys."""
     # Pydantic is slow to find a private attribute by itself.
     private = getattr(tool, "__pydantic_private__", None)
     original = (private and private.get("_original_tool")) or tool
-    labels, is_mcp, validate, dump = _traits(original.__class__, getattr(tool, "args_schema", None))
+    labels, is_mcp = _traits(original.__class__)
     if is_mcp:
         about = {**about, "mcp_tool": captured(original.original_tool_name)}
-    try:
-        validated = dump(validate(arguments))
-    except Exception:
-        validated = arguments  # It fails in CrewAI too.
     body = getattr(original, "func", None) or getattr(original, "_run", None)
     # The second of two tools with one name is offered under another, which no policy names.
-    return Action(labels, spelled(getattr(tool, "name", None) or name), validated, about, body)
+    name = spelled(getattr(tool, "name", None) or name)
+    return Action(labels, name, _as_validated(tool, arguments), about, body)
 
 
 @around(CrewStructuredTool, "invoke", "ainvoke")

@@ -5,11 +5,13 @@ import os
 from contextlib import nullcontext
 from pathlib import Path
 
+import crewai
 import pytest
 from crew_support import NO_SECRET_OUT, Model, agent, call, crew, crew_of, task
 from crewai import Task
 from crewai.flow import Flow, start
 from crewai.hooks import InterceptionPoint
+from packaging.version import Version
 from support import forbid, policy, rule
 
 from kyvvu_core import KyvvuBlockedError
@@ -76,6 +78,9 @@ def test_a_blocked_answer_is_not_in_the_crews_log_or_its_store_for_replay(govern
 
 
 @every_way
+@pytest.mark.skipif(
+    Version(crewai.__version__) < Version("1.15.44"), reason="this CrewAI may call back first"
+)
 def test_a_callback_finds_an_allowed_answer_in_its_file(way, govern):
     listener, seen = govern(NO_SECRET_OUT), []
     way(reporting("Fine.", callback=lambda _: seen.append(REPORT.read_text())))
