@@ -120,6 +120,9 @@ def test_a_block_for_a_link_on_disk_does_not_flip(tmp_path):
     record(kv, "t", ("step.exec", {"properties": {"file": "out/a"}}))
     assert replay(inside) == []
     assert replay(ONE_MODEL) == [("p", "block", "allow", 1)]
+    narrower = policy("path_within_root", "p", field="properties.file", target_kinds=["step.exec"])
+    assert replay(narrower) == replay(inside, ONE_MODEL) == [("p", "block", "unknown", 1)]
+    assert replay(inside, ONE_MODEL, options=["--old", "old.yaml"]) == []
 
 
 def test_the_class_and_environment_are_the_tasks_own():

@@ -1,6 +1,6 @@
 """What a manifest does, found by searching the engine's own machines.
 
-`values` and `letters` reduce the endless possible steps to the few that some policies can tell
+`variables` and `letters` reduce the endless possible steps to the few that some policies can tell
 apart, `search` walks the machines over those, and `questions` confirms what it finds on the real
 engine. `check` and `diff` only ask questions.
 """

@@ -7,25 +7,18 @@ So there is one question for each changed policy, and if none has a path, the tw
 
 from __future__ import annotations
 
-from collections.abc import Hashable
-from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from kyvvu_core.analysis.questions import Analyst, Answer, Question, blocks
-from kyvvu_core.analysis.search import Roles
+from kyvvu_core.analysis.policies import blocks, meaning
+from kyvvu_core.analysis.questions import Analyst, Answer
+from kyvvu_core.analysis.search import Question
 from kyvvu_core.analysis.witness import Witness
 from kyvvu_core.engine import REGISTRATION, Action
 from kyvvu_core.manifest import Policy
-from kyvvu_core.rules.conditions import AllOf, AnyOf, Atom, Condition
 from kyvvu_core.trial.loaded import Loaded
 
-_STERNNESS = list(Action)
 _FIRST_LOOK = 0.05
 """The share of the time limit that is spent on a change once another has shown a difference."""
-
-
-def direction(old: str, new: str) -> str:
-    return "looser" if _STERNNESS.index(Action(new)) < _STERNNESS.index(Action(old)) else "stricter"
 
 
 class Difference(NamedTuple):
@@ -35,8 +28,7 @@ class Difference(NamedTuple):
     new: Action
 
 
-@dataclass(frozen=True)
-class Comparison:
+class Comparison(NamedTuple):
     differences: list[Difference]
     unsettled: list[tuple[Policy, str, str]]
     """A changed policy, the direction that is in doubt, and how far the search went."""
@@ -52,38 +44,36 @@ def compare(old: Loaded, new: Loaded, seconds: float) -> Comparison:
     analyst = Analyst(old, new)
     removed, added = _only_in(old.at(), new.at()), _only_in(new.at(), old.at())
     changed = [*removed, *added]
-    blockers = [policy for policy in [*old.at(), *added] if blocks(policy)]
+    blockers = list(filter(blocks, [*old.at(), *added]))
 
     def ask(policy: Policy, seconds: float) -> Answer:
         others = (new if policy in removed else old).at()
         as_stern = [other for other in others if blocks(other) or not blocks(policy)]
         twins = [other for other in as_stern if other.name == policy.name]
-        question = Question(Roles([policy], as_stern, blockers), [policy, *twins])
+        question = Question([policy, *twins], [policy], as_stern, blockers)
         answer = analyst.ask(question, seconds)
         if answer.was_refuted:
             # The path may have run into another change first.
-            roles = question.roles._replace(avoided=[each for each in changed if blocks(each)])
-            around = analyst.ask(replace(question, roles=roles), seconds)
+            around = analyst.ask(question._replace(avoided=list(filter(blocks, changed))), seconds)
             return around if around.witness else answer
         return answer
 
     answers = {policy: ask(policy, seconds * _FIRST_LOOK) for policy in changed}
     for policy, answer in answers.items():
-        if answer.result == "unknown" and not any(each.witness for each in answers.values()):
+        if answer.reason and not any(each.witness for each in answers.values()):
             answers[policy] = ask(policy, seconds)
 
     differences: dict[str, Difference] = {}
+    unsettled = []
     for policy, answer in answers.items():
         if witness := answer.witness:
             before, after = (run[-1].result.action for run in witness.runs)
             differences.setdefault(repr(witness.path), Difference(witness, policy, before, after))
+        elif answer.reason:
+            unsettled.append((policy, "looser" if policy in removed else "stricter", answer.reason))
     return Comparison(
         sorted(differences.values(), key=lambda difference: len(difference.witness)),
-        [
-            (policy, "looser" if policy in removed else "stricter", answer.reason)
-            for policy, answer in answers.items()
-            if answer.result == "unknown"
-        ],
+        unsettled,
         _registration_changes(old.at(REGISTRATION), new.at(REGISTRATION)),
     )
 
@@ -97,16 +87,3 @@ def _registration_changes(old: list[Policy], new: list[Policy]) -> list[tuple[st
 def _only_in(these: list[Policy], others: list[Policy]) -> list[Policy]:
     kept = set(map(meaning, others))
     return [policy for policy in these if meaning(policy) not in kept]
-
-
-def meaning(policy: Policy) -> Hashable:
-    """Equal for policies that always give the same action."""
-    entry = policy.entry
-    scope = (entry.risk_classification or "").lower(), entry.environment, entry.agent_id
-    return _unordered(policy.rule.passes()), blocks(policy), scope
-
-
-def _unordered(condition: Condition) -> Hashable:
-    if isinstance(condition, (AllOf, AnyOf)):
-        return type(condition), frozenset(map(_unordered, condition.parts))
-    return condition.key if isinstance(condition, Atom) else repr(condition)

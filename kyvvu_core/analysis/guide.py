@@ -6,11 +6,12 @@ Two counts of 1,000 make a million states, but each alone has a thousand.
 from __future__ import annotations
 
 import math
-from collections import defaultdict, deque
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from kyvvu_core.analysis.letters import Alphabet, Outcome
+from kyvvu_core.analysis.letters import Alphabet, Ending
+from kyvvu_core.analysis.limits import MAX_STEPS
 from kyvvu_core.engine.formula import Formula, indexes
 from kyvvu_core.rules.conditions import Machine
 
@@ -18,24 +19,17 @@ Join = Callable[[list[float]], float]
 
 
 class Guide:
-    """Distances are exact up to `horizon` steps from the start, and more than that past it."""
+    """Distances are exact up to `MAX_STEPS` from the start, and more than that past it."""
 
     def __init__(
-        self,
-        alphabet: Alphabet,
-        start: Outcome,
-        slots: Mapping[int, int],
-        must_fire: bool,
-        horizon: int,
+        self, alphabet: Alphabet, start: Ending, slots: Mapping[int, int], must_fire: bool
     ) -> None:
-        self.slots, self.must_fire, self.horizon = slots, must_fire, horizon
+        self.slots, self.must_fire, self.deadline = slots, must_fire, alphabet.deadline
         self.goals = list(dict.fromkeys(letter.formulas[:2] for letter in alphabet.letters))
-        outcomes = [each for letter in alphabet.letters for each in (*letter.ran, *letter.blocked)]
-        distinct = {each.effect: each for each in (start, *outcomes)}.values()
-        self.flips: dict[int, Mapping[Any, float]] = {}
-        for index, machine in alphabet.program.each(Machine, alphabet.program.machines):
-            alphabet.deadline.check()
-            self.flips[index] = self._flips(index, machine, distinct)
+        endings = [each for letter in alphabet.letters for each in (*letter.ran, *letter.blocked)]
+        distinct = {each.effect: each for each in (start, *endings)}.values()
+        machines = alphabet.program.each(Machine, alphabet.program.machines)
+        self.flips = {index: self._flips(index, machine, distinct) for index, machine in machines}
 
     def estimate(self, node: tuple[Any, ...], join: Join) -> float:
         """The steps before a last step can do what it must. With `max`, never too many."""
@@ -58,14 +52,15 @@ class Guide:
         return join([0, *costs]) if formula.needs_all == wanted else min(costs, default=math.inf)
 
     def _flips(
-        self, index: int, machine: Machine, outcomes: Iterable[Outcome]
+        self, index: int, machine: Machine, endings: Iterable[Ending]
     ) -> Mapping[Any, float]:
         """For each state of one machine, the fewest steps that change its answer."""
-        steps = [[moved for at, moved in each.moves if at == index] for each in outcomes]
+        steps = [[moved for at, moved in each.moves if at == index] for each in endings]
         sources: dict[Any, list[Any]] = {machine.start: []}
         distance: dict[Any, float] = {}
         level = [machine.start]
-        for _ in range(self.horizon + 1):
+        for _ in range(MAX_STEPS + 1):
+            self.deadline.check()
             following = []
             for old in level:
                 for moves in steps:
@@ -79,12 +74,11 @@ class Guide:
                         distance[old] = 1
             if not (level := following):
                 break
-        pending = deque(distance)
-        while pending:
-            new = pending.popleft()
+        nearest_first = list(distance)
+        for new in nearest_first:
             for old in sources[new]:
                 if old not in distance:
                     distance[old] = distance[new] + 1
-                    pending.append(old)
-        beyond = self.horizon + 1 if level else math.inf
+                    nearest_first.append(old)
+        beyond = MAX_STEPS + 1 if level else math.inf
         return defaultdict(lambda: beyond, distance)

@@ -7,39 +7,31 @@ that such an answer could have moved.
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable
-from dataclasses import replace
+from collections.abc import Iterable
+from functools import lru_cache
 from typing import Any, NamedTuple
 
-from kyvvu_core.behavior import Pair
+from kyvvu_core.analysis.policies import blocks
 from kyvvu_core.engine import Plan, Program, State, Verdict
 from kyvvu_core.engine.formula import indexes
-from kyvvu_core.engine.plan import Memo, Moves, Transitions
+from kyvvu_core.engine.plan import Moves, Transitions
 from kyvvu_core.manifest import Policy
 from kyvvu_core.rules.agent import ClassifiedAs, Declared, DuringHours
-from kyvvu_core.rules.conditions import ContextTest, Machine, Meter, Overlap
+from kyvvu_core.rules.conditions import ContextTest, Overlap
 from kyvvu_core.rules.counts import WithinBudget
 from kyvvu_core.rules.paths import InsideRoot
 from kyvvu_core.rules.provenance import HasOrigins
-from kyvvu_core.step import Context, Step
+from kyvvu_core.step import Context, Step, is_known
+from kyvvu_core.values import Path
 
-_REMEMBERED = 4096
+_REMEMBERED = 16_384
 _MOST_UNKNOWNS = 8
 
+Ways = dict[int, list[Transitions | None]]
+"""For each machine that watches an unknown answer, its move under each of the answers.
 
-class KnownAgent(NamedTuple):
-    """A context, and which of its parts are true to the task."""
-
-    context: Context
-    has_scope: bool
-    """The risk class and the environment."""
-
-
-class Reach(NamedTuple):
-    """What an agent may use. It can change within a task."""
-
-    tools: frozenset[str]
-    project_root: str | None
+There are none if there would be too many.
+"""
 
 
 class Judged(NamedTuple):
@@ -48,126 +40,70 @@ class Judged(NamedTuple):
     """Violated or not, depending on what is unknown."""
 
 
-class _Cache(dict[Hashable, Any]):
-    def keep(self, key: Hashable, value: Any) -> Any:
-        if len(self) >= _REMEMBERED:
-            self.clear()
-        self[key] = value
-        return value
-
-
 class PastProgram(Program):
-    def __init__(self, policies: Iterable[Policy], agent: KnownAgent) -> None:
-        super().__init__(policies, agent.context)
-        self.agent = agent
+    """With `has_scope`, the risk class and the environment of `context` are the task's own."""
+
+    def __init__(self, policies: Iterable[Policy], context: Context, has_scope: bool) -> None:
+        super().__init__(policies, context)
+        self.context, self.has_scope = context, has_scope
         self.explaining = {}
-        self.past_plans: dict[Pair, PastPlan] = {}
-
-    def plan(self, pair: Pair) -> PastPlan:
-        if pair not in self.past_plans:
-            self.past_plans[pair] = PastPlan(self, pair)
-        return self.past_plans[pair]
-
-
-class PastPlan(Plan):
-    def __init__(self, program: PastProgram, pair: Pair) -> None:
-        super().__init__(program, pair)
-        self.agent = program.agent
-        self._masks, self._asked, self._judged = _Cache(), _Cache(), _Cache()
-        self.admission_ways = Memo(lambda facts: self._ways(facts, admitting=True))
-        self.completion_ways = Memo(lambda facts: self._ways(facts, admitting=False))
+        self.inside_root = sum(1 << index for index, _ in self.each(InsideRoot, self.every))
         # In its other polarity, provenance gives what it cannot know the other answer.
-        self.mirrors: list[tuple[int, Meter, Any]] = [
-            (index, meter, meter.flipped())
-            for index, meter in self.judged_meters
-            if isinstance(meter, HasOrigins)
-        ]
+        self.mirrors: dict[int, Any] = {
+            index: meter.flipped() for index, meter in self.each(HasOrigins, self.every)
+        }
+        remembered = lru_cache(_REMEMBERED)
+        self.hidden = remembered(self._hidden)
+        self.ways = remembered(self._ways)
+        self.judged = remembered(self._judged)
 
-    def _withholding(self, step: Step, facts: int, among: int) -> int:
-        key = (among, step.withheld, tuple(step.output or ()), *(step.answers or {}).items())
-        masks = self._masks.get(key)
-        if masks is None:
-            put, kept = (Plan._withholding(self, step, each, among) for each in (0, -1))
-            masks = self._masks.keep(key, (kept, put))
-        changed: int = facts & masks[0] | masks[1]
-        return changed
+    def _hidden(self, plan: Plan, withheld: tuple[Path, ...], has_tools: bool) -> tuple[int, int]:
+        """The context tests that the record cannot answer, and the meters that it cannot move."""
+        knows = {DuringHours: True, ClassifiedAs: self.has_scope, Declared: has_tools}
+        tests = meters = 0
+        for index, test in self.each(ContextTest, self.every):
+            is_shown = isinstance(test, InsideRoot) and is_known(test.path, withheld, ())
+            tests |= (not knows.get(type(test), is_shown and has_tools)) << index
+        for index, meter in plan.meters:
+            if isinstance(meter, WithinBudget):
+                meters |= (not is_known(("properties", *meter.path), withheld, ())) << index
+            elif withheld and index not in self.mirrors:
+                meters |= 1 << index
+        return tests, meters
 
-    def about_the_agent(self, step: Step, reach: Reach | None) -> tuple[int, int]:
-        """The facts of the context tests, and the meters that this step leaves unknown."""
-        key = (step.step_name, step.at // 900, step.withheld, reach)
-        asked = self._asked.get(key)
-        if asked is None:
-            context, has_scope = self.agent
-            if reach:
-                context = replace(context, **reach._asdict())
-            knows = {DuringHours: True, ClassifiedAs: has_scope, Declared: bool(reach)}
-            named = [each for each in self.name_tests if knows.get(type(each[0]))]
-            shown = [each for each in self.context_tests if reach and _is_shown(each[0], step)]
-            hidden = _bits(self.name_tests + self.context_tests) & ~_bits(named + shown)
-            facts = self._ask(named, step, context) | self.program.unknown(hidden)
-            blinded = sum(1 << index for index, meter in self.meters if _blinds(step, meter))
-            asked = self._asked.keep(key, (facts, shown, context, blinded))
-        facts, shown, context, blinded = asked
-        return (facts | self._ask(shown, step, context) if shown else facts), blinded
-
-    def _ways(self, facts: int, admitting: bool) -> dict[int, list[Transitions | None] | None]:
-        """For each machine that watches an unknown answer, its move under each of the answers.
-
-        None if there are too many.
-        """
-        program = self.program
-        unknown = program.truth(facts)[2]
-        ways: dict[int, list[Transitions | None] | None] = {}
-        for index, _ in program.each(Machine, program.machines if unknown else 0):
-            bits = {bit for f in program.watches[index] for bit in indexes(f.atoms() & unknown)}
-            if len(bits) > _MOST_UNKNOWNS:
-                ways[index] = None
-            elif bits:
-                choices = [facts & ~program.all_bands(sum(1 << bit for bit in bits))]
+    def _ways(self, plan: Plan, facts: int, admitting: bool) -> Ways:
+        unknown = self.truth(facts)[2]
+        ways: Ways = {}
+        for index in indexes(self.machines if unknown else 0):
+            bits = {1 << at for f in self.watches[index] for at in indexes(f.atoms() & unknown)}
+            if bits:
+                choices = [facts & ~self.all_bands(sum(bits))] * (len(bits) <= _MOST_UNKNOWNS)
                 for bit in bits:
-                    choices += [each | 1 << bit for each in choices]
+                    choices += [each | bit for each in choices]
                 ways[index] = [
-                    dict(self.moves(each, admitting).each).get(index) for each in choices
+                    dict(plan.moves(each, admitting).each).get(index) for each in choices
                 ]
         return ways
 
-    def judged(self, verdict: Verdict) -> Judged:
-        found: Judged | None = self._judged.get(verdict.facts)
-        if found is None:
-            true, false, unknown = self.program.truth(verdict.facts)
-            violated = {each.policy for each in verdict.violations}
-            surely = {each.policy for each in verdict.violations if each.raised}
-            for policy, formula, _ in self.policies:
-                if policy in violated and not formula.passes(true | unknown, false | unknown):
-                    surely.add(policy)
-            if not self.agent.has_scope:
-                surely = {
-                    p for p in surely if not (p.entry.environment or p.entry.risk_classification)
-                }
-            found = Judged(frozenset(surely), frozenset(violated - surely))
-            self._judged.keep(verdict.facts, found)
-        return found
-
-
-def _bits(tests: list[tuple[ContextTest, int]]) -> int:
-    return sum(bit for _, bit in tests)
-
-
-def _is_shown(test: ContextTest, step: Step) -> bool:
-    return isinstance(test, InsideRoot) and step.knows(test.path)
-
-
-def _blinds(step: Step, meter: Meter) -> bool:
-    if isinstance(meter, WithinBudget):
-        return not step.knows(("properties", *meter.path))
-    return bool(step.withheld) and not isinstance(meter, HasOrigins)
+    def _judged(self, plan: Plan, verdict: Verdict) -> Judged:
+        true, false, unknown = self.truth(verdict.facts)
+        violated = frozenset(each.policy for each in verdict.violations)
+        surely = {each.policy for each in verdict.violations if each.raised}
+        for policy, formula, _ in plan.policies:
+            if policy in violated and not formula.passes(true | unknown, false | unknown):
+                surely.add(policy)
+        if not self.has_scope:
+            surely -= {p for p in surely if p.entry.environment or p.entry.risk_classification}
+        return Judged(frozenset(surely), violated - surely)
 
 
 class PastState(State):
+    program: PastProgram
+
     def __init__(self, program: PastProgram) -> None:
         super().__init__(program)
-        self.reach: Reach | None = None
-        """As it was last recorded."""
+        self.context: Context | None = None
+        """With the tools and the root as they were last recorded."""
         self.possible: dict[int, set[Any]] = {}
         """For each machine that may be in several states, those states."""
         self.lost = 0
@@ -175,69 +111,74 @@ class PastState(State):
         self.wavering: dict[int, int] = {}
         """For a step in flight, the machines that it may or may not put in doubt."""
 
-    def judge_past(self, plan: PastPlan, step: Step, facts: int, approved: bool = False) -> Judged:
-        about, blinded = plan.about_the_agent(step, self.reach)
-        unknown = self.lost | blinded
+    def judge_past(self, plan: Plan, step: Step, facts: int) -> Judged:
+        program = self.program
+        unknown = self._unknown(plan, step, facts)
+        facts = facts & ~program.all_bands(unknown) | program.unknown(unknown) if unknown else facts
+        plain = program.judged(plan, self.judge(plan, step, facts))
+        if not step.approved or not any(map(blocks, plain.surely | plain.perhaps)):
+            return plain
+        approved = program.judged(plan, self.judge_approved(plan, step, facts))
+        if any(map(blocks, plain.surely)):
+            return approved
+        # Whether the approval would have been needed is not known.
+        warnings = {policy for policy in plain.surely | plain.perhaps if not blocks(policy)}
+        surely = plain.surely & approved.surely
+        return Judged(surely, (approved.surely | approved.perhaps | warnings) - surely)
+
+    def _unknown(self, plan: Plan, step: Step, facts: int) -> int:
+        program = self.program
+        tests, meters = program.hidden(plan, step.withheld, self.context is not None)
+        unknown = self.lost | tests | meters
+        if facts & program.inside_root and _left_the_root(step):
+            # The text of the path is inside, so it may have been stopped for a link on disk.
+            unknown |= facts & program.inside_root
         for index, states in self.possible.items():
-            machine: Any = self.program.atoms[index]
+            machine: Any = program.atoms[index]
             unknown |= (len(set(map(machine.holds, states))) > 1) << index
         for machines in self.wavering.values():
             unknown |= machines
-        for index, meter, mirror in plan.mirrors:
-            state = self.values[index]
-            unknown |= (meter.holds(state, step) != mirror.holds(state, step)) << index
-        facts |= about | self.program.unknown(unknown) if unknown else about
-        return plan.judged((self.judge_approved if approved else self.judge)(plan, step, facts))
+        for index, meter in plan.judged_meters if program.mirrors else ():
+            if mirror := program.mirrors.get(index):
+                state = self.values[index]
+                unknown |= (meter.holds(state, step) != mirror.holds(state, step)) << index
+        return unknown
 
-    def admit_past(self, plan: PastPlan, step: Step, facts: int) -> None:
-        key = facts & plan.admission_key
-        ways = plan.admission_ways[key]
+    def follow(self, plan: Plan, step: Step, facts: int, admitting: bool) -> None:
+        """Admit or complete a step, and take each machine in doubt every way that it may go."""
+        key = facts & (plan.admission_key if admitting else plan.completion_key)
+        ways = self.program.ways(plan, key, admitting)
         if plan.meters and step.withheld:
-            self.lost |= plan.about_the_agent(step, self.reach)[1]
-        if not ways and not self.possible:
-            return self.admit(plan, step, facts)
-        before = self.values.copy()
-        self.admit(plan, step, facts)
-        self._branch(before, ways, plan.admissions[key])
-        self.wavering[step.seq] = sum(1 << index for index in ways)
-
-    def complete_past(self, plan: PastPlan, step: Step) -> None:
-        facts = self.outcome_facts(plan, step)
-        key = facts & plan.completion_key
-        ways = plan.completion_ways[key]
+            self.lost |= self.program.hidden(plan, step.withheld, True)[1]
         self.wavering.pop(step.seq, None)
-        if plan.meters and step.withheld:
-            self.lost |= plan.about_the_agent(step, self.reach)[1]
+        apply = self.admit if admitting else self.complete
         if not ways and not self.possible:
-            return self.complete(plan, step, facts)
-        before = self.values.copy()
-        self.complete(plan, step, facts)
-        self._branch(before, ways, plan.completions[key])
-
-    def _apply(self, moves: Moves, step: Step, overlap: Overlap) -> None:
-        self._overlap = overlap
-        State._apply(self, moves, step, overlap)
-
-    def _branch(
-        self, before: list[Any], ways: dict[int, list[Transitions | None] | None], usual: Moves
-    ) -> None:
-        """Take each machine that is in doubt through each move that it may have made."""
-        known = dict(usual.each)
-        for index in {*ways, *self.possible}:
-            olds = self.possible.pop(index, None) or {before[index]}
-            moves = ways.get(index, [known.get(index)])
-            if moves is None:
+            return apply(plan, step, facts)
+        if admitting:
+            self.wavering[step.seq] = sum(1 << index for index in ways)
+        before = {index: {self.values[index]} for index in ways} | self.possible
+        apply(plan, step, facts)
+        usual, self.possible = dict(self._moves.each), {}
+        for index, olds in before.items():
+            moves = ways.get(index, [usual.get(index)])
+            if not (states := {self._moved(old, move) for old in olds for move in moves}):
                 self.lost |= 1 << index
                 continue
-            states = {
-                change[0]
-                if move is not None and (change := move.after(old, self._overlap))
-                else old
-                for old in olds
-                for move in moves
-            }
             machine: Any = self.program.atoms[index]
             self.values[index] = one = next(iter(states))
             self.holding = self.holding & ~(1 << index) | machine.holds(one) << index
             if len(states) > 1:
                 self.possible[index] = states
+
+    def _apply(self, moves: Moves, step: Step, overlap: Overlap) -> None:
+        self._moves, self._overlap = moves, overlap
+        State._apply(self, moves, step, overlap)
+
+    def _moved(self, old: Any, move: Transitions | None) -> Any:
+        change = None if move is None else move.after(old, self._overlap)
+        return change[0] if change else old
+
+
+def _left_the_root(step: Step) -> bool:
+    violated = (step.decision or {}).get("violated", ())
+    return any("project_root" in str(each.get("violation_details")) for each in violated)

@@ -3,20 +3,16 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timezone
 from typing import Any
 
 import yaml
 
-from kyvvu_core.analysis.search import Taken
-from kyvvu_core.engine import Program
-from kyvvu_core.manifest import Policy
+from kyvvu_core.analysis.search import Found, Taken
 from kyvvu_core.rules.agent import ClassifiedAs, Declared
 from kyvvu_core.rules.conditions import Atom, ContextTest
 from kyvvu_core.rules.paths import InsideRoot
-from kyvvu_core.step import Context
 from kyvvu_core.trial.run import Decision
 from kyvvu_core.values import JsonObject
 
@@ -48,44 +44,33 @@ _Dumper.add_implicit_resolver(
 )
 
 
-def program_of(policy: Policy) -> Program:
-    """One policy, compiled for an agent that it applies to."""
-    return Program([policy], Context(policy.entry.agent_id or "", "qa"))
+def steps_file(found: Found, sorts: set[type[Atom]]) -> JsonObject:
+    """The path with all that these sorts of atom read, so that it means the same anywhere."""
+    context = found.graph.context
+    declared = {each.letter.step.step_name: each.letter.is_declared for each in found.path}
+    agent = {
+        "agent_id": context.agent_id,
+        "risk_classification": context.risk_classification,
+        "allowed_tools": [name for name in declared if declared[name]],
+        **({"project_root": context.project_root} if InsideRoot in sorts else {}),
+    }
+    timeless = {Declared, ClassifiedAs, InsideRoot}
+    needs_time = any(issubclass(sort, ContextTest) for sort in sorts - timeless)
+    steps = [_step(taken, needs_time) for taken in found.path]
+    return {"agent": agent, "environment": context.environment, "steps": steps}
 
 
-class Writer:
-    """Writes paths with all that these policies read, so that they mean the same anywhere."""
-
-    def __init__(self, policies: Iterable[Policy], atoms: Iterable[Atom]) -> None:
-        sorts = {type(atom) for atom in atoms if isinstance(atom, ContextTest)}
-        self.needs_time = bool(sorts - {Declared, ClassifiedAs, InsideRoot})
-        self.needs_root = InsideRoot in sorts
-        self.needs_environment = any(policy.entry.environment for policy in policies)
-        self.needs_environment |= any("'environment'" in atom.key for atom in atoms)
-
-    def steps_file(self, context: Context, path: Sequence[Taken]) -> JsonObject:
-        declared = {each.letter.step.step_name: each.letter.is_declared for each in path}
-        agent = {
-            "agent_id": context.agent_id,
-            "risk_classification": context.risk_classification,
-            "allowed_tools": [name for name in declared if declared[name]],
-            **({"project_root": context.project_root} if self.needs_root else {}),
-        }
-        is_named = self.needs_environment or context.environment != "production"
-        environment = {"environment": context.environment} if is_named else {}
-        return {"agent": agent, **environment, "steps": [self._step(each) for each in path]}
-
-    def _step(self, taken: Taken) -> JsonObject:
-        step = taken.outcome.step
-        is_implied = step.output == {"status": "success"} and step.kind != "step.gate"
-        moment = datetime.fromtimestamp(step.at, timezone.utc)
-        written = {
-            "step_name": step.step_name,
-            "kind": step.kind,
-            "verb": step.verb,
-            "properties": step.properties or None,
-            "input": step.input,
-            "output": None if is_implied or taken.is_blocked else step.output,
-            "timestamp": moment.isoformat() if self.needs_time else None,
-        }
-        return {key: value for key, value in written.items() if value is not None}
+def _step(taken: Taken, needs_time: bool) -> JsonObject:
+    step = taken.ending.step
+    is_implied = step.output == {"status": "success"} and step.kind != "step.gate"
+    moment = datetime.fromtimestamp(step.at, timezone.utc)
+    written = {
+        "step_name": step.step_name,
+        "kind": step.kind,
+        "verb": step.verb,
+        "properties": step.properties or None,
+        "input": step.input,
+        "output": None if is_implied or taken.is_blocked else step.output,
+        "timestamp": moment.isoformat() if needs_time else None,
+    }
+    return {key: value for key, value in written.items() if value is not None}

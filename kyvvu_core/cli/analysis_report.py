@@ -1,4 +1,4 @@
-"""How `check` and `diff` show and save the paths that they find."""
+"""What `check` and `diff` share: their options, and showing and saving the paths that they find."""
 
 from __future__ import annotations
 
@@ -6,17 +6,19 @@ import json
 import re
 from itertools import groupby
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, NoReturn
 
 import typer
 
 from kyvvu_core.analysis.witness import Witness
-from kyvvu_core.cli.terminal import say
+from kyvvu_core.cli.terminal import EXIT_CODES, print_json, say
 from kyvvu_core.trial.steps_file import TrialAgent
 from kyvvu_core.values import JsonObject, shorten
 
-CANNOT_RUN = 2
-EXIT_CODES = {"same": 0, "passed": 0, "different": 1, "failed": 1, "unknown": 3}
+SCOPE = (
+    "Proofs speak of paths taken one step at a time, with no approvals, and of properties that are "
+    "known before a step runs."
+)
 _MOST_LINES = 12
 
 Seconds = Annotated[float, typer.Option(min=0.001, help="The time limit of each search.")]
@@ -25,65 +27,71 @@ SaveIn = Annotated[
 ]
 
 
-class Paths:
-    """Saves paths under names of their own, and never over a different file."""
+class Report:
+    """Text as the search goes on, or else one JSON object at its end."""
 
-    def __init__(self, folder: Path | None) -> None:
-        self.folder = folder
+    def __init__(self, as_json: bool, folder: Path | None) -> None:
+        self.as_json, self.folder = as_json, folder
 
-    def save(self, witness: Witness, title: str) -> Path | None:
-        if self.folder is None:
-            return None
-        self.folder.mkdir(parents=True, exist_ok=True)
-        stem, content = "-".join(re.findall(r"[a-z0-9]+", title.lower()))[:80], witness.as_yaml()
-        file, number = self.folder / f"{stem or 'path'}.yaml", 1
-        while file.exists() and file.read_bytes() != content.encode():
-            number += 1
-            file = self.folder / f"{stem or 'path'}-{number}.yaml"
-        file.write_bytes(content.encode())
-        return file
+    def say(self, text: str = "", lead: str = "", *, whole: bool = False) -> None:
+        if not self.as_json:
+            say(text, lead, whole=whole)
 
-    def as_json(self, witness: Witness | None, title: str) -> JsonObject | None:
-        if witness is None:
-            return None
-        self.save(witness, title)
+    def path(self, witness: Witness, title: str) -> JsonObject:
+        """Show and save it, and give its steps file."""
+        if agent := _agent_text(witness.path):
+            self.say(agent, "    with ")
+        lines = _lines(witness)
+        numbers, verdicts = (max(len(line[column]) for line in lines) for column in (0, 1))
+        for place, actions, text in lines:
+            self.say(text, f"    {place:>{numbers}}  {actions:<{verdicts}}  ")
+        if not witness.is_shortest:
+            self.say("A shorter path was not ruled out.", "    ")
+        if self.folder:
+            file = _save(witness.as_yaml().encode(), self.folder, title)
+            self.say(str(file), "    Saved as ", whole=True)
         return witness.path
 
-    def show(self, witness: Witness, title: str, indent: str = "    ") -> None:
-        if agent := _agent_text(witness.path):
-            say(agent, f"{indent}with ")
-        steps = zip(witness.path["steps"], *witness.runs, strict=True)
-        texts = [
-            (" -> ".join(dict.fromkeys(each.result.action for each in verdicts)), _step_text(step))
-            for step, *verdicts in steps
-        ]
-        lines, number = [], 1
-        for (actions, text), run in groupby(texts):
-            last = number + len(list(run)) - 1
-            lines.append((f"{number}-{last}" if last > number else str(number), actions, text))
-            number = last + 1
-        if len(lines) > _MOST_LINES:
-            lines[_MOST_LINES // 2 : -_MOST_LINES // 2] = [("...", "", "")]
-        numbers, verdicts_width = (max(len(line[column]) for line in lines) for column in (0, 1))
-        for place, actions, text in lines:
-            say(text, f"{indent}{place:>{numbers}}  {actions:<{verdicts_width}}  ")
-        if not witness.is_shortest:
-            say("A shorter path was not ruled out.", indent)
-        if file := self.save(witness, title):
-            say(str(file), f"{indent}Saved as ", whole=True)
+    def finish(self, result: str, **details: object) -> NoReturn:
+        if self.as_json:
+            print_json({"result": result, **details, "scope": SCOPE})
+        raise typer.Exit(EXIT_CODES[result])
 
 
-def steps_text(witness: Witness) -> str:
-    return "1 step" if len(witness) == 1 else f"{len(witness):,} steps"
+def _save(content: bytes, folder: Path, title: str) -> Path:
+    """Never over a different file."""
+    folder.mkdir(parents=True, exist_ok=True)
+    stem = "-".join(re.findall(r"[a-z0-9]+", title.lower()))[:80] or "path"
+    file, number = folder / f"{stem}.yaml", 1
+    while file.exists() and file.read_bytes() != content:
+        number += 1
+        file = folder / f"{stem}-{number}.yaml"
+    file.write_bytes(content)
+    return file
+
+
+def _lines(witness: Witness) -> list[tuple[str, str, str]]:
+    """The numbers, actions and text of each run of equal steps."""
+    texts = (
+        (" -> ".join(dict.fromkeys(each.result.action for each in verdicts)), _step_text(step))
+        for step, *verdicts in zip(witness.path["steps"], *witness.runs, strict=True)
+    )
+    lines, last = [], 0
+    for (actions, text), run in groupby(texts):
+        first, last = last + 1, last + len(list(run))
+        lines.append((f"{first}-{last}" if last > first else str(first), actions, text))
+    if len(lines) > _MOST_LINES:
+        lines[_MOST_LINES // 2 : -_MOST_LINES // 2] = [("...", "", "")]
+    return lines
 
 
 def _agent_text(path: JsonObject) -> str:
     """What is unusual about the agent."""
     usual = {**TrialAgent().model_dump(), "environment": "production"}
-    given = {**path["agent"], "environment": path.get("environment", "production")}
+    given = {**path["agent"], "environment": path["environment"]}
     names = dict.fromkeys(step["step_name"] for step in path["steps"])
-    undeclared = [name for name in names if name not in given["allowed_tools"]]
-    del given["allowed_tools"]
+    declared = given.pop("allowed_tools")
+    undeclared = [name for name in names if name not in declared]
     facts = [f"{key} {value}" for key, value in given.items() if value != usual[key]]
     return ", ".join([*facts, *(f"{name} not among the declared tools" for name in undeclared)])
 

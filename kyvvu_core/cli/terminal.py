@@ -9,13 +9,17 @@ import sys
 import textwrap
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, NoReturn
+from typing import Annotated, Any, NoReturn
 
 import typer
 
 from kyvvu_core.errors import KyvvuError
 from kyvvu_core.values import printable
 
+AsJson = Annotated[bool, typer.Option("--json", help="Emit JSON instead of a report.")]
+CANNOT_RUN = 2
+EXIT_CODES = {"same": 0, "passed": 0, "different": 1, "failed": 1, "unknown": 3}
+"""Of the commands that answer a question, for which 1 is an answer and not an error."""
 _COLOURS = {"ALLOW": "green", "WARN": "yellow", "BLOCK": "red", "BLOCKED": "red"}
 
 

@@ -6,18 +6,23 @@ from typing import Annotated
 
 import typer
 
-from kyvvu_core.analysis.diff import Comparison, compare, direction
-from kyvvu_core.analysis.questions import SCOPE, SECONDS
-from kyvvu_core.cli.analysis_report import CANNOT_RUN, EXIT_CODES, Paths, SaveIn, Seconds
-from kyvvu_core.cli.journal_options import AsJson
-from kyvvu_core.cli.terminal import errors_as_exit, print_json, say
+from kyvvu_core.analysis.diff import compare
+from kyvvu_core.analysis.limits import SECONDS
+from kyvvu_core.analysis.policies import direction
+from kyvvu_core.cli.analysis_report import SCOPE, Report, SaveIn, Seconds
+from kyvvu_core.cli.terminal import CANNOT_RUN, AsJson, errors_as_exit
 from kyvvu_core.trial.loaded import Loaded
-from kyvvu_core.values import JsonObject
 
+_SUMMARIES = {
+    "same": f"Same: the step policies give every step of every path the same action. {SCOPE}",
+    "different": "Different. The engine has confirmed each path above.",
+    "unknown": "Unknown: no difference was found, and none was ruled out.",
+}
 app = typer.Typer(add_completion=False)
 
 
 @app.command()
+@errors_as_exit(CANNOT_RUN)
 def diff(
     old: Annotated[str, typer.Argument(help="The manifest in force.")],
     new: Annotated[str, typer.Argument(help="The manifest that would replace it.")],
@@ -29,52 +34,26 @@ def diff(
 
     Exits with 0 for same, 1 for different, 3 for unknown, and 2 if it could not run.
     """
-    with errors_as_exit(CANNOT_RUN):
-        comparison = compare(Loaded.from_files([old]), Loaded.from_files([new]), seconds)
-        if as_json:
-            print_json(_as_json(comparison, Paths(save)))
-        else:
-            _print(comparison, Paths(save))
-    raise typer.Exit(EXIT_CODES[comparison.result])
-
-
-def _as_json(comparison: Comparison, paths: Paths) -> JsonObject:
-    return {
-        "result": comparison.result,
-        "differences": [
-            {
-                "path": paths.as_json(witness, f"{direction(old, new)} {policy.name}"),
-                "old": old.value,
-                "new": new.value,
-                "direction": direction(old, new),
-                "policy": policy.name,
-            }
-            for witness, policy, old, new in comparison.differences
-        ],
-        "unknown": [
-            {"policy": policy.name, "direction": way, "reason": reason}
-            for policy, way, reason in comparison.unsettled
-        ],
-        "registration": [{"policy": name, "change": how} for name, how in comparison.registration],
-        "scope": SCOPE,
-    }
-
-
-def _print(comparison: Comparison, paths: Paths) -> None:
-    for witness, policy, old, new in comparison.differences:
-        way = direction(old, new)
-        say(f"{old} becomes {new}: {policy.name}", f"{way.upper()}  ")
-        paths.show(witness, f"{way} {policy.name}")
-        say()
+    comparison = compare(Loaded.from_files([old]), Loaded.from_files([new]), seconds)
+    report = Report(as_json, save)
+    differences, unknown, registration = [], [], []
+    for witness, policy, before, after in comparison.differences:
+        way, name = direction(before, after), policy.name
+        report.say(f"{before} becomes {after}: {name}", f"{way.upper()}  ")
+        path = report.path(witness, f"{way} {name}")
+        report.say()
+        differences.append(
+            {"path": path, "old": before, "new": after, "direction": way, "policy": name}
+        )
     for policy, way, reason in comparison.unsettled:
-        say(f"whether {policy.name!r} is {way}: {reason}.", "UNKNOWN  ")
+        report.say(f"whether {policy.name!r} is {way}: {reason}.", "UNKNOWN  ")
+        unknown.append({"policy": policy.name, "direction": way, "reason": reason})
     if comparison.registration:
-        say("Registration policies, which are not searched:")
-        for name, how in comparison.registration:
-            say(name, f"    {how:<9}")
-    summaries = {
-        "same": f"Same: every step of every path gets the same action. {SCOPE}",
-        "different": "Different. The engine has confirmed each path above.",
-        "unknown": "Unknown: no difference was found, and none was ruled out.",
-    }
-    say(summaries[comparison.result])
+        report.say("Registration policies, which are not searched:")
+    for name, how in comparison.registration:
+        report.say(name, f"    {how:<9}")
+        registration.append({"policy": name, "change": how})
+    report.say(_SUMMARIES[comparison.result])
+    report.finish(
+        comparison.result, differences=differences, unknown=unknown, registration=registration
+    )

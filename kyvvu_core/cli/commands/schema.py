@@ -1,15 +1,21 @@
-"""`kyvvu schema`."""
+"""`kyvvu schema`: JSON Schemas of the files that users write, from the models that check them."""
 
 from __future__ import annotations
 
 from enum import Enum
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue, models_json_schema
 
-from kyvvu_core.analysis.schema import file_schema
-from kyvvu_core.cli.terminal import errors_as_exit, print_json
+from kyvvu_core.behavior import VERBS_BY_KIND, Verb
+from kyvvu_core.cli.terminal import print_json
+from kyvvu_core.manifest import PolicyEntry
 from kyvvu_core.plugins import installed_plugins, plugin_manager, rule_types
+from kyvvu_core.template import TemplateFile
+from kyvvu_core.trial.steps_file import StepsFile
+from kyvvu_core.trial.suite import SuiteFile
+from kyvvu_core.values import JsonObject
 
 app = typer.Typer(add_completion=False)
 
@@ -22,11 +28,81 @@ class FileSort(str, Enum):
 
 
 @app.command()
-def schema(
+def print_schema(
     sort: Annotated[FileSort, typer.Argument(help="The sort of file.")] = FileSort.manifest,
 ) -> None:
     """Print a JSON Schema, so that an editor can complete and check a file."""
-    with errors_as_exit():
-        print_json(
-            file_schema(sort.value, rule_types(plugin_manager(installed_plugins())).values())
-        )
+    if sort is FileSort.manifest:
+        schema = _manifest_schema()
+    elif sort is FileSort.template:
+        schema = TemplateFile.model_json_schema(schema_generator=_Generator)
+    else:
+        schema = _path_schema(StepsFile if sort is FileSort.steps else SuiteFile)
+    title = f"Kyvvu {sort.value} file"
+    print_json({"$schema": _Generator.schema_dialect, **schema, "title": title})
+
+
+class _Generator(GenerateJsonSchema):
+    """Says what `StrictModel` and the validators accept beyond the declared types."""
+
+    def field_title_should_be_set(self, schema: Any) -> bool:
+        return False
+
+    def default_schema(self, schema: Any) -> JsonSchemaValue:
+        """A null counts as left out."""
+        found = super().default_schema(schema)
+        if "type" not in found and "$ref" not in found:
+            return found
+        default = {"default": found.pop("default")} if "default" in found else {}
+        return {"anyOf": [found, {"type": "null"}], **default}
+
+    def function_before_schema(self, schema: Any) -> JsonSchemaValue:
+        """Words that may have any letter case, and names that may be numbers."""
+        found = super().function_before_schema(schema)
+        if "enum" in found:
+            words = ("".join(f"[{c}{c.upper()}]" for c in word) for word in found["enum"])
+            return {"anyOf": [found, {"type": "string", "pattern": f"^({'|'.join(words)})$"}]}
+        return {**found, "type": ["string", "number"]} if found.get("type") == "string" else found
+
+
+def _manifest_schema() -> JsonObject:
+    rules = rule_types(plugin_manager(installed_plugins())).values()
+    models = [(model, "validation") for model in (PolicyEntry, *rules)]
+    references, schema = models_json_schema(models, schema_generator=_Generator)  # type: ignore[arg-type]
+    params = []
+    for rule in rules:
+        reference = references[rule, "validation"]
+        needs_params = any(field.is_required() for field in rule.model_fields.values())
+        allowed = reference if needs_params else {"anyOf": [reference, {"type": "null"}]}
+        params.append(_when("rule_type", rule.rule_type, "params", allowed, needs_params))
+    definitions = schema["$defs"]
+    definitions["Params"] = {"allOf": params}
+    for use in ("PolicyEntry", "Child"):
+        definitions[use]["properties"]["rule_type"] = {"enum": [rule.rule_type for rule in rules]}
+        definitions[use]["allOf"] = [{"$ref": "#/$defs/Params"}]
+    policies = {"type": "array", "items": references[PolicyEntry, "validation"]}
+    return {
+        "type": "object",
+        "properties": {"name": {"type": "string"}, "description": {}, "policies": policies},
+        "required": ["name", "policies"],
+        **schema,
+    }
+
+
+def _path_schema(model: type[StepsFile | SuiteFile]) -> JsonObject:
+    schema = model.model_json_schema(schema_generator=_Generator)
+    step = schema["$defs"]["TrialStep"]
+    step["properties"]["verb"] = {"enum": [*Verb, None]}
+    step["allOf"] = [
+        _when("kind", kind, "verb", {"enum": list(verbs) or [None]}, bool(verbs))
+        for kind, verbs in VERBS_BY_KIND.items()
+    ]
+    return schema
+
+
+def _when(key: str, value: str, other: str, schema: JsonObject, is_required: bool) -> JsonObject:
+    """Where `key` has this value, the `other` key has this schema."""
+    return {
+        "if": {"properties": {key: {"const": value}}, "required": [key]},
+        "then": {"properties": {other: schema}, "required": [other] * is_required},
+    }

@@ -1,25 +1,88 @@
-"""Steps that move a meter. Whether one does is asked of the meter itself."""
+"""Values and steps that may change what a test or a meter says.
+
+They are only ever proposed here. What a test says of one is asked of the test itself.
+"""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import combinations, permutations
 from typing import Any
 
-from kyvvu_core.rules.conditions import Meter
+from kyvvu_core.analysis.patterns import samples
+from kyvvu_core.rules.conditions import Atom, Meter
 from kyvvu_core.rules.counts import WithinBudget
+from kyvvu_core.rules.fields import InList, Matches, NotEmpty
+from kyvvu_core.rules.hosts import HostAllowed
+from kyvvu_core.rules.matching import IsOrLists, OneOf
+from kyvvu_core.rules.paths import InsideRoot
 from kyvvu_core.rules.provenance import ArgumentProvenance, HasOrigins
+from kyvvu_core.rules.successor import Contains
 from kyvvu_core.values import Path
 
 Settings = tuple[tuple[Path, Any], ...]
 """Values for paths of a step. A later one wins."""
 
+CLOSED = (OneOf, InList, NotEmpty, HostAllowed)
+"""The tests whose every answer `closed_examples` is known to show."""
+
+_MOST_COMBINED = 12
 _STRANGERS = {"email": "stranger@elsewhere.test", "url": "https://elsewhere.test/page"}
 _SECRET = "a-secret-value"
 
 
+def fresh(text: str, taken: set[str]) -> str:
+    while text in taken:
+        text += text[-1]
+    return text
+
+
+def closed_examples(literals: list[Any], texts: set[str], tests: list[Atom]) -> Iterator[Any]:
+    """Every listed value, and an unlisted one of each sort that a closed test knows."""
+    for literal in literals:
+        yield literal
+        if literal in (0, 1):
+            yield from (int(literal), bool(literal))
+    domains = [each for test in tests if isinstance(test, HostAllowed) for each in test.domains]
+    yield from (fresh(text, texts) for text in ("other", " ", "?"))
+    for domain in domains:
+        yield from (domain, fresh(f"https://{domain}/", texts))
+    label = fresh("sub", {part for domain in domains for part in domain.split(".")})
+    yield from (fresh(f"https://{label}.{domain}/", texts) for domain in domains)
+
+
+def open_examples(tests: list[Atom], root: str | None) -> Iterator[Any]:
+    """Values near what each test looks for, and then some that may meet several tests."""
+    plainest: list[Any] = []
+    for test in tests:
+        if isinstance(test, Matches):
+            found = samples(test.pattern)
+            yield from found
+            for text in found[:20]:
+                yield from (text.swapcase(), f"a {text}", f"{text} a", f"a{text}a", [text])
+            plainest += [text for text in found if test.holds(text)][:1]
+        elif isinstance(test, (IsOrLists, Contains)):
+            yield from (test.wanted, [test.wanted], f"a {test.wanted} a")
+            plainest.append(test.wanted)
+        elif isinstance(test, InsideRoot):
+            yield from (f"{root}/file", "/elsewhere", "~/file")
+            plainest.append("/elsewhere")
+        elif isinstance(test, HostAllowed):
+            plainest += [f"https://{domain}" for domain in test.domains[:2]]
+            yield from (f"{domain}/../.." for domain in test.domains[:2])
+    yield from ("", "a", "0", "A" * 2000, 0, 1, -1, 10**9, True, [], {})
+    for group in [
+        *permutations(plainest[:_MOST_COMBINED], 2),
+        *combinations(plainest[:6], 3),
+        plainest,
+    ]:
+        yield list(group)
+        yield from (joint.join(map(str, group)) for joint in (" ", "/", ""))
+
+
 def probes(meters: Iterable[Meter]) -> list[list[Settings]]:
-    """Groups of probes. A step takes at most one of each group."""
+    """Groups of ways to move these meters. A step takes at most one of each group."""
     budgets: dict[Path, list[WithinBudget]] = {}
     calls: list[Settings] = []
     for meter in meters:
@@ -44,7 +107,6 @@ def _above(budget: float) -> float:
 
 def _calls(rule: ArgumentProvenance) -> Iterator[Settings]:
     """Each sink with a stranger for a target, and each way for that stranger to get an origin."""
-
     sorts = {"url"}
     for name, sink in rule.sinks.items():
         for path, sort in [*sink.args.items(), *((each, "url") for each in sink.links_in)]:

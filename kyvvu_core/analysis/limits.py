@@ -1,0 +1,25 @@
+"""Where a search gives up."""
+
+from __future__ import annotations
+
+import time
+
+SECONDS = 10.0
+MAX_STEPS = 5_000
+MAX_STATES = 2_000_000
+
+
+class Unsettled(Exception):
+    """The search cannot go on. The text says why."""
+
+
+class Deadline:
+    """Counts this thread's own time, so that a busy machine or process gives the same answers."""
+
+    def __init__(self, seconds: float) -> None:
+        self.seconds = seconds
+        self.end = time.thread_time() + seconds
+
+    def check(self) -> None:
+        if time.thread_time() > self.end:
+            raise Unsettled(f"the limit of {self.seconds:g} s was reached")

@@ -1,0 +1,179 @@
+"""All that a step can choose: one option for each way that the tests on a value answer together.
+
+The examples show every answer of a *closed* test: an equality, an emptiness or a host. Of a
+pattern, a root or a plugin's test they show some answers at most. So a *wide* variable also lets
+those answer anything: a search over wide variables misses no path, and one over narrow variables
+invents none.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Iterator
+from datetime import datetime, timezone
+from typing import Any, NamedTuple
+
+from kyvvu_core.analysis.examples import (
+    CLOSED,
+    Settings,
+    amounts,
+    closed_examples,
+    fresh,
+    open_examples,
+)
+from kyvvu_core.analysis.limits import Deadline
+from kyvvu_core.behavior import Pair, repaired_text
+from kyvvu_core.engine import Program
+from kyvvu_core.engine.formula import indexes
+from kyvvu_core.engine.reader import Reader
+from kyvvu_core.rules.agent import ClassifiedAs, Declared, DuringHours
+from kyvvu_core.rules.conditions import Approved, Atom, ContextTest, ValueTest
+from kyvvu_core.rules.counts import WithinBudget
+from kyvvu_core.rules.fields import InList
+from kyvvu_core.rules.matching import OneOf
+from kyvvu_core.rules.paths import InsideRoot
+from kyvvu_core.step import Context, Step
+from kyvvu_core.values import JsonObject, Path
+
+DECLARED = ("declared",)
+_NAME, _STATUS = ("step_name",), ("output", "status")
+_USUAL_NAME = "some_step"
+_NOON = datetime(2030, 1, 7, 12, tzinfo=timezone.utc).timestamp()
+# Winter, summer, and two days when only some countries have changed their clocks.
+# Zones differ by quarters of an hour.
+_TIMES = [
+    _NOON + day * 86_400 + quarter * 900
+    for day in (0, 182, 70, 295)
+    for quarter in sorted(range(96), key=lambda each: each % 4 > 0)
+]
+
+
+class Option(NamedTuple):
+    """One choice of a variable: the atoms that it makes true and false, and how."""
+
+    true: int
+    false: int
+    settings: Settings = ()
+
+
+class Variable(NamedTuple):
+    """The first option is the plainest, and is taken where the choice makes no difference."""
+
+    root: str
+    bits: int
+    options: list[Option]
+
+
+def step_with(settings: Settings, pair: Pair = ("step.model", None)) -> Step:
+    """No value that was given is changed."""
+    given: JsonObject = {"step_name": _USUAL_NAME, "properties": {}, "at": _NOON}
+    for path, value in settings:
+        if value is not None:
+            level = given
+            for key in path[:-1]:
+                level[key] = level = dict(level[key]) if isinstance(level.get(key), dict) else {}
+            level[path[-1]] = value
+    step = Step(pair, given["step_name"], given["properties"], given.get("input"), given["at"])
+    step.output = given.get("output")
+    return step
+
+
+class Variables:
+    def __init__(self, program: Program, context: Context, wide: bool, deadline: Deadline) -> None:
+        self.program, self.context, self.wide, self.deadline = program, context, wide, deadline
+        self.each: list[Variable] = []
+        self._open = 0
+        """The atoms of which the examples may not show every answer."""
+        by_path = defaultdict[Path, int](int, {_NAME: 0, _STATUS: 0})
+        by_zone, by_amount = defaultdict[Hashable, int](int), defaultdict[str, int](int)
+        of_the_agent = 0
+        for index, atom in enumerate(program.atoms):
+            bit = 1 << index
+            if isinstance(atom, ValueTest) and atom.path[0] in ("kind", "verb"):
+                continue
+            if isinstance(atom, (ValueTest, InsideRoot)):
+                by_path[atom.path] |= bit
+                self._open |= bit * (type(atom) not in CLOSED)
+            elif type(atom) is Declared:
+                by_path[_NAME] |= bit
+            elif type(atom) is DuringHours:
+                by_zone[wide and atom.zone] |= bit
+            elif type(atom) is WithinBudget:
+                by_amount[repr((atom.sees, atom.path))] |= bit
+            elif type(atom) in (ClassifiedAs, Approved):
+                of_the_agent |= bit
+            else:
+                self._open |= bit & ~program.machines
+
+        self._add("", of_the_agent, [self._tried(of_the_agent, ())])
+        for path, bits in sorted(by_path.items()):
+            self._add(path[0], bits, self._values(path, bits))
+            if wide:
+                # At once, or the rows would differ in every path that is still undecided.
+                self._free(path[0], self._open & bits)
+        for bits in by_zone.values():
+            self._add("at", bits, (self._tried(bits, ((("at",), at),)) for at in _TIMES))
+        if wide:
+            for bits in by_amount.values():
+                self._add("properties", bits, self._totals(bits))
+            self._free("", self._open & ~sum(by_path.values()))
+
+        inside_another = any(path[:n] in by_path for path in by_path for n in range(1, len(path)))
+        self.are_exact = not (self._open or by_amount or len(by_zone) > 1 or inside_another)
+        """Whether wide and narrow come to the same."""
+
+    def _add(self, root: str, bits: int, options: Iterable[Option]) -> None:
+        distinct: dict[tuple[int, int], Option] = {}
+        for option in options:
+            distinct.setdefault(option[:2], option)
+        self.each.append(Variable(root, bits, list(distinct.values())))
+
+    def _free(self, root: str, atoms: int) -> None:
+        for bit in (1 << index for index in indexes(atoms)):
+            self._add(root, bit, [Option(0, bit), Option(bit, 0)])
+
+    def _tried(self, bits: int, settings: Settings) -> Option:
+        """What the context tests among `bits` say of such a step. The others are false."""
+        step, tests = step_with(settings), self.program.each(ContextTest, bits)
+        true = sum(1 << index for index, test in tests if test.holds(step, self.context))
+        return Option(true, bits & ~true, settings)
+
+    def _totals(self, bits: int) -> Iterator[Option]:
+        """Budgets on one amount read one total, so any total at any step misses no path."""
+        budgets = dict(self.program.each(WithinBudget, bits))
+        for step in map(step_with, [(), *amounts(list(budgets.values()))]):
+            true = sum(1 << index for index, meter in budgets.items() if meter.holds(0.0, step))
+            yield Option(true, bits & ~true)
+
+    def _values(self, path: Path, bits: int) -> Iterator[Option]:
+        each = self.program.each
+        on_value = [(test, 1 << index) for index, test in each(ValueTest, bits)]
+        reader = Reader(on_value, lambda bit: 0, len(path))
+        roots, declared = (sum(1 << i for i, _ in each(s, bits)) for s in (InsideRoot, Declared))
+        tests: list[Any] = [test for _, test in each(Atom, bits)]
+        literals = [one for test in tests if type(test) in (OneOf, InList) for one in test.values]
+        texts = {literal for literal in literals if isinstance(literal, str)}
+        usual, undeclared = fresh(_USUAL_NAME, texts), fresh("undeclared_step", texts)
+        first = {_NAME: [usual, undeclared], _STATUS: ["success"]}.get(path, [])
+        values = [*first, None, *closed_examples(literals, texts, tests)]
+        if not self.wide:
+            values += open_examples(tests, self.context.project_root)
+        for value in values:
+            self.deadline.check()
+            if path == _NAME and not _is_name(value):
+                continue
+            settings: Settings = ((path, value),)
+            true = reader.answers(value) | (roots and self._tried(roots, settings).true)
+            known = bits
+            if self.wide:
+                # Null and a listed text stand for themselves. Any other stands for many values.
+                is_itself = value is None or (isinstance(value, str) and value in texts)
+                known &= ~(roots if is_itself else self._open)
+            if not declared or value != undeclared:
+                yield Option((true | declared) & known, known & ~true & ~declared, settings)
+            if declared and value != usual:
+                yield Option(true & known, known & ~true, (*settings, (DECLARED, False)))
+
+
+def _is_name(value: Any) -> bool:
+    return isinstance(value, str) and value != "" and repaired_text("step_name", value) == value
