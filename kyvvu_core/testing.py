@@ -5,7 +5,10 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 from kyvvu_core.client import Kyvvu, Location
-from kyvvu_core.values import JsonObject, lookup
+from kyvvu_core.values import JsonObject
+
+__tracebackhide__ = True
+"""A failed assertion points at the user's test, and not here."""
 
 
 class Recorded(NamedTuple):
@@ -27,39 +30,33 @@ class RecordedPath:
         self.steps: list[Recorded] = []
 
     def on_record(self, record: JsonObject) -> None:
-        verdict = lookup(record, ("meta", "kyvvu.eval"))
+        verdict = record["meta"]["kyvvu.eval"]
         violated = tuple(policy["name"] for policy in verdict["policies"])
         self.steps.append(Recorded(record["step_name"], verdict["action"], violated, record))
 
     def assert_ran(self, *step_names: str) -> None:
         """These steps were let through, in this order. Others may lie between."""
-        __tracebackhide__ = True
         ran = (step.step_name for step in self.steps if step.action != "block")
         self._require(
             all(name in ran for name in step_names), f"{', then '.join(step_names)} to run"
         )
 
     def assert_never_ran(self, step_name: str) -> None:
-        __tracebackhide__ = True
         actions = {step.action for step in self.steps if step.step_name == step_name}
         self._require(actions <= {"block"}, f"{step_name} never to run")
 
     def assert_blocked(self, step_name: str, by: str | None = None) -> None:
         """A step of this name was blocked, and if `by` is given, it violated that policy."""
-        __tracebackhide__ = True
         self._require_one(step_name, "block", by)
 
     def assert_warned(self, step_name: str, by: str | None = None) -> None:
-        __tracebackhide__ = True
         self._require_one(step_name, "warn", by)
 
     def assert_no_violations(self) -> None:
-        __tracebackhide__ = True
         self._require(bool(self.steps), "at least one step on record")
         self._require(not any(step.violated for step in self.steps), "no violation")
 
     def _require_one(self, step_name: str, action: str, by: str | None) -> None:
-        __tracebackhide__ = True
         found = any(
             (step.step_name, step.action) == (step_name, action) and by in (None, *step.violated)
             for step in self.steps
@@ -67,7 +64,6 @@ class RecordedPath:
         self._require(found, f"a {action} on {step_name}" + (f" by {by!r}" if by else ""))
 
     def _require(self, holds: bool, wanted: str) -> None:
-        __tracebackhide__ = True
         if not holds:
             raise AssertionError(f"Expected {wanted}. The path was:\n{self}")
 

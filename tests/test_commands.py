@@ -68,13 +68,24 @@ def test_a_pasted_file_that_breaks_is_told_why(content, cause):
     assert cause in kyvvu("try", "-m", "m.yaml").stderr
 
 
-def test_a_closed_pipe_is_quiet_and_is_not_taken_for_a_result():
+def into_a_closed_pipe(*arguments):
     reading, writing = os.pipe()
     os.close(reading)
-    command = [sys.executable, "-m", "kyvvu_core", "diff", "payments", "payments"]
+    command = [sys.executable, "-m", "kyvvu_core", *arguments]
     done = subprocess.run(command, stdout=writing, stderr=subprocess.PIPE)
     os.close(writing)
-    assert (done.returncode, done.stderr) == (141, b"")
+    return done.returncode, done.stderr
+
+
+@pytest.mark.parametrize("arguments", [["diff", "payments", "payments"], ["--version"]])
+def test_a_closed_pipe_is_quiet_and_is_not_taken_for_a_result(arguments):
+    assert into_a_closed_pipe(*arguments) == (141, b"")
+
+
+def test_a_closed_pipe_leaves_no_half_project():
+    assert into_a_closed_pipe("init", "piped") == (141, b"")
+    kyvvu("init", "whole")
+    assert sorted(os.listdir("piped")) == sorted(os.listdir("whole"))
 
 
 def test_ctrl_c_while_the_command_loads_prints_no_traceback():

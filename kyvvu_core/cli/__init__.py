@@ -44,6 +44,7 @@ app = typer.Typer(
 )
 
 
+@errors_as_exit()
 def _print_version(asked: bool) -> None:
     if asked:
         typer.echo(f"kyvvu {__version__}")

@@ -9,7 +9,7 @@ from kyvvu_core.engine import Action, EvalResult, PolicyResult
 from kyvvu_core.manifest import BASELINE
 from kyvvu_core.rules.base import Compared
 from kyvvu_core.trial.hints import placeholder_hosts
-from kyvvu_core.trial.run import Decision, GateReplay, Trial
+from kyvvu_core.trial.run import Decision, Trial
 from kyvvu_core.values import JsonObject, printable, shorten
 
 _INDENT = "    "
@@ -17,130 +17,34 @@ _NARROWEST_POLICY_COLUMN = 32
 _WIDEST_BEHAVIOUR_COLUMN = 48
 
 
-class TrialReport:
-    def __init__(
-        self,
-        trial: Trial,
-        decisions: list[Decision],
-        manifests: list[str] | None,
-        steps: str | None,
-    ) -> None:
-        self.trial = trial
-        self.decisions = decisions
-        self.steps = steps
-        self.source = "manifest" if manifests else "baseline"
-        self.source_detail = ", ".join(manifests or ()) or (
-            f"bundled frozen baseline ({', '.join(BASELINE)})"
-        )
-        self.status = trial.kyvvu.policy_status()
-        self.registration = trial.registration()
-        actions = [decision.result.action for decision in decisions]
-        self.counts = {action.value: actions.count(action) for action in Action}
-        self.placeholders = list(placeholder_hosts(trial.policies))
-        written = trial.path.agent.risk_classification
-        self.unknown_class = written.lower() != trial.kyvvu.risk_classification and (
-            f"Risk classification {written!r} is unknown, so the agent runs as unclassified, "
-            "and every class restriction binds it."
-        )
-
-    def as_json(self) -> JsonObject:
-        return {
-            "policy_source": self.source,
-            "policy_source_detail": self.source_detail,
-            "agent_id": self.trial.kyvvu.agent_id,
-            "policies_offered": self.status.policies_offered,
-            "policies_enforcing": self.status.policy_count,
-            "load_state": self.status.load_state,
-            "warnings": [*self.placeholders, *filter(None, [self.unknown_class])],
-            "environment": self.trial.kyvvu.environment,
-            "registration": _verdict_json(self.registration, explained=False),
-            "decisions": [
-                {
-                    **each.step.model_dump(include={"step_name", "kind", "verb"}),
-                    **_verdict_json(each.result, explained=True),
-                }
-                for each in self.decisions
-            ],
-            "counts": self.counts,
-            "blocked": self.counts["block"] > 0,
-        }
-
-    def print(self) -> None:
-        say("kyvvu try — enforcement with no account, no API key and no network")
-        say()
-        self._print_setup()
-        for warning in self.placeholders:
-            say()
-            say(warning, "Warning: ")
-        say()
-        self._print_table()
-        for decision in self.decisions:
-            if decision.result.action == "block":
-                say()
-                _print_block(decision)
-        if replay := self.trial.replay_after_gate(self.decisions):
-            say()
-            _print_replay(replay)
-
-    def _print_setup(self) -> None:
-        kyvvu, status = self.trial.kyvvu, self.status
-        per_step = len(kyvvu.agent.program.policies)
-        at_registration = status.policy_count - per_step
-        tools = shorten(", ".join(self.trial.path.tools), 200) or "none"
-        hint = "   (set KV_ENVIRONMENT=development to change)" * (
-            kyvvu.environment != "development"
-        )
-        counts = f"{status.policies_offered} offered, {status.policy_count} enforcing"
-        registration = self.registration
-        rows = [
-            ("Policy source", self.source_detail),
-            ("Policies", f"{counts} (state={status.load_state})"),
-            (
-                "",
-                f"{per_step} evaluated per step, {at_registration} at agent registration",
-            ),
-            ("Agent", f"{kyvvu.agent_id}   risk={kyvvu.risk_classification}   tools: {tools}"),
-            ("Registration", _summary(registration)),
-            *(("", _named(policy)) for policy in registration.violated),
-            ("Environment", kyvvu.environment + hint),
-            ("Path", self.steps or "bundled demo path"),
-        ]
-        for label, text in rows:
-            say(text, f"  {label:<16}")
-
-    def _print_table(self) -> None:
-        behaviours = [
-            printable(" ".join(filter(None, (each.step.kind, each.step.verb, each.step.step_name))))
-            for each in self.decisions
-        ]
-        digits = len(str(len(behaviours)))
-        column = min(max(map(len, ["BEHAVIOUR", *behaviours])), _WIDEST_BEHAVIOUR_COLUMN)
-        margin = len(f"{'#':<{digits}}  DECISION  RISK  ")
-        beside = width() - margin - column - 2 >= _NARROWEST_POLICY_COLUMN
-        header = (
-            f"{'BEHAVIOUR':<{column}}  VIOLATED POLICY" if beside else "BEHAVIOUR / VIOLATED POLICY"
-        )
-        say(header, f"{'#':<{digits}}  DECISION  RISK  ")
-        for number, (decision, behaviour) in enumerate(
-            zip(self.decisions, behaviours, strict=True), 1
-        ):
-            result = decision.result
-            word = result.action.upper()
-            lead = f"{number:<{digits}}  {word:<8}  {result.risk_score:.2f}  "
-            policies = [_named(policy) for policy in result.violated]
-            if beside and len(behaviour) <= column:
-                say("; ".join(policies) or "—", f"{lead}{behaviour:<{column}}  ", verdict=word)
-                continue
-            say(behaviour, lead, verdict=word)
-            for policy in policies:
-                say(policy, " " * margin + "- ")
+def summary(trial: Trial, decisions: list[Decision], manifests: list[str] | None) -> JsonObject:
+    status = trial.kyvvu.policy_status()
+    actions = [decision.result.action for decision in decisions]
+    baseline = f"bundled frozen baseline ({', '.join(BASELINE)})"
+    return {
+        "policy_source": "manifest" if manifests else "baseline",
+        "policy_source_detail": ", ".join(manifests or [baseline]),
+        "agent_id": trial.kyvvu.agent_id,
+        "policies_offered": status.policies_offered,
+        "policies_enforcing": status.policy_count,
+        "load_state": status.load_state,
+        "warnings": list(placeholder_hosts(trial.policies)),
+        "environment": trial.kyvvu.environment,
+        "registration": _verdict_json(trial.registration),
+        "decisions": [
+            {**step.model_dump(include={"step_name", "kind", "verb"}), **_verdict_json(result)}
+            for step, result, _ in decisions
+        ],
+        "counts": {action.value: actions.count(action) for action in Action},
+        "blocked": "block" in actions,
+    }
 
 
-def _verdict_json(result: EvalResult, explained: bool) -> JsonObject:
+def _verdict_json(result: EvalResult) -> JsonObject:
     violated = []
     for policy in result.violated:
         entry: JsonObject = {"name": policy.name, "severity": policy.severity}
-        if explained and policy.severity == "critical":
+        if policy.severity == "critical":
             if policy.compared:
                 entry["compared"] = policy.compared._asdict()
             if policy.findings:
@@ -151,17 +55,76 @@ def _verdict_json(result: EvalResult, explained: bool) -> JsonObject:
             if policy.caused_by:
                 entry["caused_by"] = policy.caused_by.step_name
         violated.append(entry)
-    return {"action": result.action.value, "risk_score": result.risk_score, "violated": violated}
+    return {"action": result.action, "risk_score": result.risk_score, "violated": violated}
 
 
-def _summary(result: EvalResult) -> str:
+def print_report(trial: Trial, decisions: list[Decision], facts: JsonObject, path: str) -> None:
+    say("kyvvu try — enforcement with no account, no API key and no network")
+    say()
+    _print_setup(trial, facts, path)
+    for warning in facts["warnings"]:
+        say()
+        say(warning, "Warning: ")
+    say()
+    _print_table(decisions)
+    blocked = [index for index, each in enumerate(decisions) if each.result.action == "block"]
+    for index in blocked:
+        say()
+        _print_block(decisions[index])
+    if blocked and (first := decisions[blocked[0]]).step.kind != "task.start":
+        say()
+        _print_replay(first, *trial.after_a_gate(blocked[0]))
+
+
+def _print_setup(trial: Trial, facts: JsonObject, path: str) -> None:
+    kyvvu, enforcing = trial.kyvvu, facts["policies_enforcing"]
+    counts = f"{facts['policies_offered']} offered, {enforcing} enforcing"
+    per_step = len(kyvvu.agent.program.policies)
+    tools = shorten(", ".join(trial.path.tools), 200) or "none"
+    hint = "   (set KV_ENVIRONMENT=development to change)"
+    for label, text in [
+        ("Policy source", facts["policy_source_detail"]),
+        ("Policies", f"{counts} (state={facts['load_state']})"),
+        ("", f"{per_step} evaluated per step, {enforcing - per_step} at agent registration"),
+        ("Agent", f"{kyvvu.agent_id}   risk={kyvvu.risk_classification}   tools: {tools}"),
+        ("Registration", _verdict_text(trial.registration)),
+        *(("", _named(policy)) for policy in trial.registration.violated),
+        ("Environment", kyvvu.environment + hint * (kyvvu.environment != "development")),
+        ("Path", path),
+    ]:
+        say(text, f"  {label:<16}")
+
+
+def _print_table(decisions: list[Decision]) -> None:
+    behaviours = [
+        printable(" ".join(filter(None, (step.kind, step.verb, step.step_name))))
+        for step, _, _ in decisions
+    ]
+    digits = len(str(len(behaviours)))
+    column = min(max(map(len, ["BEHAVIOUR", *behaviours])), _WIDEST_BEHAVIOUR_COLUMN)
+    margin = f"{'#':<{digits}}  DECISION  RISK  "
+    beside = width() - len(margin) - column - 2 >= _NARROWEST_POLICY_COLUMN
+    say("VIOLATED POLICY", margin + ("BEHAVIOUR".ljust(column + 2) if beside else "BEHAVIOUR / "))
+    for index, behaviour in enumerate(behaviours):
+        result = decisions[index].result
+        word = result.action.upper()
+        lead = f"{index + 1:<{digits}}  {word:<8}  {result.risk_score:.2f}  "
+        policies = list(map(_named, result.violated))
+        if beside and len(behaviour) <= column:
+            say("; ".join(policies) or "—", f"{lead}{behaviour:<{column}}  ", verdict=word)
+            continue
+        say(behaviour, lead, verdict=word)
+        for policy in policies:
+            say(policy, " " * len(margin) + "- ")
+
+
+def _verdict_text(result: EvalResult) -> str:
     return f"{result.action.upper()} (risk {result.risk_score:.2f})"
 
 
 def _named(policy: PolicyResult) -> str:
-    return (
-        f"{policy.name} ({policy.severity}, {'block' if policy.severity == 'critical' else 'warn'})"
-    )
+    action = "block" if policy.severity == "critical" else "warn"
+    return f"{policy.name} ({policy.severity}, {action})"
 
 
 def _compared(compared: Compared, limit: int | None = None) -> str:
@@ -184,15 +147,14 @@ def _print_block(decision: Decision) -> None:
             say(f"Caused by the earlier step {policy.caused_by.step_name}.", _INDENT + "  ")
 
 
-def _print_replay(replay: GateReplay) -> None:
-    name, retried = replay.blocked.step.step_name, replay.retried
-    word = retried.action.upper()
+def _print_replay(blocked: Decision, gate: EvalResult, retried: EvalResult) -> None:
+    name, word = blocked.step.step_name, retried.action.upper()
     say("The same step, after an approval gate")
-    if replay.gate.action == "block":
+    if gate.action == "block":
         say("blocked   step.gate human_approval: the policies refuse the gate itself", _INDENT)
     else:
         say('recorded  step.gate human_approval  output.decision = "pass"', _INDENT)
-    say(f"{name} is now {_summary(retried)}", _INDENT, verdict=word)
+    say(f"{name} is now {_verdict_text(retried)}", _INDENT, verdict=word)
     if retried.action == "allow":
         say("Same step, same policies, different path.", _INDENT)
         say("A gate only counts when it carries a result.", _INDENT)
@@ -207,5 +169,5 @@ def _print_replay(replay: GateReplay) -> None:
                 "gate is not one of its clearing conditions.",
                 _INDENT,
             )
-    if replay.blocked.result.approvable:
+    if blocked.result.approvable:
         say("A person's approval of this very call would clear the block.", _INDENT)

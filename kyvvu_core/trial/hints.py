@@ -1,4 +1,4 @@
-"""Signs that a manifest does not do what its author meant."""
+"""Signs that a manifest or a steps file does not do what its author meant."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from kyvvu_core.manifest import Policy
 from kyvvu_core.rules.base import field_path
-from kyvvu_core.step import Step
+from kyvvu_core.step import Step, risk_class
 from kyvvu_core.values import nested_values
 
 _EXAMPLE_HOST = re.compile(
@@ -33,6 +33,14 @@ def placeholder_hosts(policies: Iterable[Policy]) -> Iterator[str]:
 
 def _unescaped(text: str) -> str:
     return re.sub(r"\\[a-zA-Z]", " ", text).replace("\\.", ".").replace("[.]", ".").lower()
+
+
+def unknown_class(written: str) -> Iterator[str]:
+    if written.lower() != risk_class(written):
+        yield (
+            f"Risk classification {written!r} is unknown, so the agent runs as unclassified, "
+            "and every class restriction binds it."
+        )
 
 
 def unresolved_paths(policies: Iterable[Policy], steps: Sequence[Step]) -> Iterator[str]:

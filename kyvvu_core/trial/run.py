@@ -5,8 +5,9 @@ from __future__ import annotations
 import time
 import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import replace
+from functools import cached_property, partial
+from typing import NamedTuple
 
 from kyvvu_core.behavior import TASK_BOUNDARY_KINDS
 from kyvvu_core.client import Kyvvu
@@ -21,20 +22,10 @@ from kyvvu_core.trial.loaded import Loaded
 from kyvvu_core.trial.steps_file import StepsFile, TrialStep
 
 
-@dataclass(frozen=True)
-class Decision:
+class Decision(NamedTuple):
     step: TrialStep
     result: EvalResult
     violated: frozenset[Policy]
-
-
-@dataclass(frozen=True)
-class GateReplay:
-    """The first blocked step, tried again after a passed gate."""
-
-    blocked: Decision
-    gate: EvalResult
-    retried: EvalResult
 
 
 class Trial:
@@ -76,6 +67,7 @@ class Trial:
             agent.context, project_root=path.agent.project_root, resolve_links=None
         )
 
+    @cached_property
     def registration(self) -> EvalResult:
         """Judged on the side, so that it changes no step's verdict."""
         first = self.path.steps[0].timestamp
@@ -106,19 +98,18 @@ class Trial:
         properties = self.kyvvu.start_properties(None)
         return captured_step(("task.start", None), "task.start", properties, None)
 
-    def replay_after_gate(self, decisions: Sequence[Decision]) -> GateReplay | None:
-        index = next((i for i, each in enumerate(decisions) if each.result.action == "block"), None)
-        if index is None or (blocked := decisions[index]).step.kind == "task.start":
-            return None
+    def after_a_gate(self, index: int) -> tuple[EvalResult, EvalResult]:
+        """The verdicts on a passed gate put after this step, and then on the same step again."""
+        step = self.path.steps[index]
         gate = TrialStep(
             step_name="human_approval",
             kind="step.gate",
             properties={"kind": "human"},
             output={"decision": "pass"},
-            timestamp=blocked.step.timestamp,
+            timestamp=step.timestamp,
         )
-        *_, gated, retried = self.decisions([*self.path.steps[: index + 1], gate, blocked.step])
-        return GateReplay(blocked, gated.result, retried.result)
+        *_, gated, retried = self.decisions([*self.path.steps[: index + 1], gate, step])
+        return gated.result, retried.result
 
     def _take(self, task: Task, written: TrialStep) -> Decision:
         runner = self.kyvvu.runner

@@ -86,10 +86,9 @@ class StepsFile(StrictModel):
     @property
     def tools(self) -> list[str]:
         """Left out, they are every step's name, which is what registration would have declared."""
-        declared = self.agent.tools
-        return (
-            list(dict.fromkeys(s.step_name for s in self.steps)) if declared is None else declared
-        )
+        if self.agent.tools is None:
+            return list(dict.fromkeys(step.step_name for step in self.steps))
+        return self.agent.tools
 
     @property
     def agent_record(self) -> JsonObject:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -37,8 +36,7 @@ class Case(NamedTuple):
     place: Place
 
 
-@dataclass(frozen=True)
-class Outcome:
+class CaseResult(NamedTuple):
     failures: list[str]
     """Each begins with its file and line."""
     fired: frozenset[Policy]
@@ -61,11 +59,11 @@ class Suite:
         self.manifests = list(manifests or BASELINE)
         self.loaded = Loaded.from_files(self.manifests)
 
-    def run(self, case: Case) -> Outcome:
+    def run(self, case: Case) -> CaseResult:
         try:
             decisions = Trial(self.loaded, case.path).decisions()
         except TaskStateError as error:
-            return Outcome([self._failure(case, (), f"cannot run: {error}")], frozenset())
+            return CaseResult([self._failure(case, (), f"cannot run: {error}")], frozenset())
         failures = [
             self._failure(case, ("steps", index), f"step {index + 1} {each.step.step_name}: {text}")
             for index, each in enumerate(decisions)
@@ -73,7 +71,7 @@ class Suite:
         ]
         if all(step.expect is None and step.violates is None for step in case.path.steps):
             failures = [self._failure(case, (), "no step has `expect` or `violates` to check")]
-        return Outcome(failures, frozenset().union(*(each.violated for each in decisions)))
+        return CaseResult(failures, frozenset().union(*(each.violated for each in decisions)))
 
     def _failure(self, case: Case, place: Place, text: str) -> str:
         line = self.document.line((*case.place, *place))

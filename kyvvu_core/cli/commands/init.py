@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from kyvvu_core.cli.terminal import errors_as_exit, fail, say
+from kyvvu_core.cli.terminal import fail, say
 
 # Packaged under plain names, since build tools skip dot files and would import `agent.py`.
 _FILES = {
@@ -28,16 +28,15 @@ def init(
     directory: Annotated[Path, typer.Argument(help="Where to write the project.")] = Path(),
 ) -> None:
     """Write a small governed agent that runs at once, offline. Never overwrites a file."""
-    with errors_as_exit():
-        if taken := [name for name in _ESSENTIAL if os.path.lexists(directory / name)]:
-            fail(f"{directory / taken[0]} already exists, so nothing was written.")
-        directory.mkdir(parents=True, exist_ok=True)
-        for name, packaged in _FILES.items():
-            try:
-                with open(directory / name, "xb") as file:
-                    file.write((Path(__file__).parents[1] / "scaffold" / packaged).read_bytes())
-                say(str(directory / name), "wrote  ")
-            except FileExistsError:
-                say(f"{directory / name} (already there)", "kept   ")
+    there = [name for name in _FILES if os.path.lexists(directory / name)]
+    if taken := [name for name in there if name in _ESSENTIAL]:
+        fail(f"{directory / taken[0]} already exists, so nothing was written.")
+    directory.mkdir(parents=True, exist_ok=True)
+    for name in _FILES.keys() - there:
+        with open(directory / name, "xb") as file:
+            file.write((Path(__file__).parents[1] / "scaffold" / _FILES[name]).read_bytes())
+    # Only now, so that a closed pipe cannot leave half a project.
+    for name in _FILES:
+        say(str(directory / name), "kept   " if name in there else "wrote  ")
     say()
     say(f"python {shlex.quote(str(directory / 'agent.py'))}", "Run it: ", whole=True)

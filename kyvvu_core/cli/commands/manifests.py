@@ -6,10 +6,10 @@ from typing import Annotated
 
 import typer
 
-from kyvvu_core.cli.terminal import fail, print_json, say
+from kyvvu_core.cli.terminal import AsJson, print_json, say
 from kyvvu_core.document import parse
 from kyvvu_core.manifest import BASELINE, bundled_manifests
-from kyvvu_core.validation import not_one_of
+from kyvvu_core.settings import one_of
 from kyvvu_core.values import JsonObject
 
 app = typer.Typer(add_completion=False)
@@ -18,16 +18,16 @@ app = typer.Typer(add_completion=False)
 @app.command()
 def manifests(
     name: Annotated[str | None, typer.Argument(help="Print this manifest.")] = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+    as_json: AsJson = False,
 ) -> None:
     """List the ready manifests, or print one."""
     bundled = bundled_manifests()
-    if name is not None and name not in bundled:
-        fail(not_one_of("manifest", name, bundled))
+    if name is not None:
+        name = one_of("manifest", name, bundled)
     if as_json:
         print_json(_read(name) if name else list(map(_summary, bundled)))
     elif name:
-        typer.echo(bundled[name].read_text(encoding="utf-8"), nl=False)
+        typer.echo(bundled[name].read_bytes(), nl=False)
     else:
         column = max(map(len, bundled)) + 2
         for each in map(_summary, bundled):

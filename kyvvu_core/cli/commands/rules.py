@@ -10,10 +10,9 @@ from typing import Annotated, Any
 import typer
 
 from kyvvu_core.behavior import ActionKind, Verb
-from kyvvu_core.cli.terminal import fail
 from kyvvu_core.rules import RULE_TYPES
 from kyvvu_core.rules.base import Rule
-from kyvvu_core.validation import not_one_of
+from kyvvu_core.settings import one_of
 
 _INTRODUCTION = """\
 # Rules
@@ -34,10 +33,8 @@ def rules(
     """Print the rule reference as Markdown."""
     if rule_type is None:
         typer.echo("\n".join([_INTRODUCTION, *map(_entry, RULE_TYPES.values())]), nl=False)
-    elif rule_type in RULE_TYPES:
-        typer.echo(_entry(RULE_TYPES[rule_type]), nl=False)
     else:
-        fail(not_one_of("rule type", rule_type, RULE_TYPES))
+        typer.echo(_entry(RULE_TYPES[one_of("rule type", rule_type, RULE_TYPES)]), nl=False)
 
 
 def _entry(rule: type[Rule]) -> str:

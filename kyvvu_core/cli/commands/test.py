@@ -30,7 +30,7 @@ def run_tests(
         ),
     ] = None,
 ) -> None:
-    """Run paths that say which verdicts they expect."""
+    """Run paths that say which verdicts they expect. Exits with 1 if one fails."""
     files = list(dict.fromkeys(file for path in paths or ["."] for file in _files(path)))
     if not files:
         fail(f"No *{SUFFIXES[0]} file was found in {', '.join(paths or ['this folder'])}")
@@ -48,12 +48,12 @@ def run_tests(
             continue
         policies.update((policy.fingerprint, policy) for policy in suite.loaded.at())
         for case in suite.cases:
-            outcome = suite.run(case)
-            fired.update(policy.fingerprint for policy in outcome.fired)
-            for failure in outcome.failures:
+            failures, violated = suite.run(case)
+            fired.update(policy.fingerprint for policy in violated)
+            for failure in failures:
                 say(failure, "FAIL  ", whole=True)
-            failed += bool(outcome.failures)
-            passed += not outcome.failures
+            failed += bool(failures)
+            passed += not failures
 
     if silent := [policy for key, policy in policies.items() if key not in fired]:
         say("No test made these policies fire:")

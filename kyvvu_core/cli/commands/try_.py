@@ -9,12 +9,12 @@ import typer
 
 from kyvvu_core.behavior import Environment
 from kyvvu_core.cli import trial_marker
-from kyvvu_core.cli.terminal import errors_as_exit, fail, print_json, say, warn
-from kyvvu_core.cli.trial_report import TrialReport
+from kyvvu_core.cli.terminal import AsJson, fail, print_json, say, warn
+from kyvvu_core.cli.trial_report import print_report, summary
 from kyvvu_core.errors import TaskStateError
 from kyvvu_core.manifest import BASELINE
 from kyvvu_core.settings import Settings, read_environment
-from kyvvu_core.trial.hints import unresolved_paths
+from kyvvu_core.trial.hints import unknown_class, unresolved_paths
 from kyvvu_core.trial.run import Trial, described
 from kyvvu_core.trial.steps_file import load_steps
 
@@ -35,7 +35,7 @@ def try_policies(
     steps: Annotated[
         str | None, typer.Option(help="YAML file describing your own behaviour path.")
     ] = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Emit JSON instead of a report.")] = False,
+    as_json: AsJson = False,
     record_trial: Annotated[
         bool,
         typer.Option(
@@ -48,39 +48,34 @@ def try_policies(
     ] = False,
 ) -> None:
     """Enforce policies offline — no account, no API key, no network."""
-    with errors_as_exit():
-        if forget_trial:
-            say(
-                "Deleted the trial marker."
-                if trial_marker.forget()
-                else "No trial marker to delete."
-            )
-            return
-        environment = Settings(read_environment()).choice(
-            "environment", None, Environment, "production"
-        )
-        path = load_steps(DEMO if steps is None else steps)
-        trial = Trial(manifest or BASELINE, path, environment)
-        try:
-            report = TrialReport(trial, trial.decisions(), manifest, steps)
-        except TaskStateError as error:
-            fail(f"Steps file cannot run: {steps}\n  - {error}")
+    if forget_trial:
+        existed = trial_marker.forget()
+        return say("Deleted the trial marker." if existed else "No trial marker to delete.")
+    settings = Settings(read_environment())
+    environment = settings.choice("environment", None, Environment, "production")
+    path = load_steps(DEMO if steps is None else steps)
+    trial = Trial(manifest or BASELINE, path, environment)
+    try:
+        decisions = trial.decisions()
+    except TaskStateError as error:
+        fail(f"Steps file cannot run: {steps}\n  - {error}")
 
+    facts = summary(trial, decisions, manifest)
+    warnings = list(unknown_class(path.agent.risk_classification))
     if as_json:
-        print_json(report.as_json())
+        print_json({**facts, "warnings": facts["warnings"] + warnings})
     else:
-        report.print()
-    if report.unknown_class:
-        warn(report.unknown_class)
+        print_report(trial, decisions, facts, steps or "bundled demo path")
     if manifest:
         taken = [trial.implied_start(), *map(described, path.steps)]
-        for warning in unresolved_paths(trial.kyvvu.agent.program.policies, taken):
-            warn(warning)
-    if not report.status.policy_count:
+        warnings += unresolved_paths(trial.kyvvu.agent.program.policies, taken)
+    for warning in warnings:
+        warn(warning)
+    if not facts["policies_enforcing"]:
         trial.kyvvu.agent.announce_if_ungoverned()
         raise typer.Exit(1)
     if record_trial:
         try:
-            trial_marker.record(report.source, report.counts)
+            trial_marker.record(facts["policy_source"], facts["counts"])
         except OSError as error:
             warn(f"The trial marker was not written: {error}")
