@@ -4,6 +4,10 @@ from __future__ import annotations
 
 import ipaddress
 import re
+import ssl
+import time
+import urllib.request
+from contextlib import closing
 from typing import Any
 
 import orjson
@@ -17,6 +21,7 @@ except ImportError as error:
     raise missing_extra("api_url", "remote") from error
 
 KEY_FORM = re.compile(r"KvKey-[A-Za-z0-9_-]{1,200}")
+MAX_REPLY = 64 * 2**20
 
 
 class Unreachable(KyvvuError):
@@ -28,7 +33,7 @@ class Refused(KyvvuError):
 
     def __init__(self, status: int, cause: str) -> None:
         super().__init__(cause)
-        self.status, self.is_about_key = status, status in (401, 403)
+        self.status = status
 
 
 def is_loopback(host: str) -> bool:
@@ -38,60 +43,91 @@ def is_loopback(host: str) -> bool:
         return host == "localhost"
 
 
+def _checked_url(url: object) -> httpx.URL:
+    try:
+        parts = httpx.URL(str(url).strip())
+        # httpx takes names that the resolver would raise on, such as `a..b`.
+        is_plain = parts.host.encode("idna") and not (parts.userinfo or set("?#") & set(str(url)))
+    except (httpx.InvalidURL, ValueError):
+        is_plain = False
+    if not (is_plain and parts.scheme in ("http", "https") and 0 <= (parts.port or 0) < 2**16):
+        raise KyvvuConfigError(
+            "api_url must look like https://host:port, with no password or query"
+        )
+    if parts.scheme == "http" and not is_loopback(parts.host):
+        raise KyvvuConfigError(
+            f"api_url would send the key in clear to {parts.host}. Use https://, or loopback."
+        )
+    return parts
+
+
+def _proxy(url: httpx.URL) -> str | None:
+    """The environment's, which gets only a TLS tunnel. Loopback is never reached through one."""
+    if is_loopback(url.host) or urllib.request.proxy_bypass(url.netloc.decode()):
+        return None
+    named = urllib.request.getproxies()
+    proxy = named.get("https") or named.get("all")
+    return proxy if not proxy or "://" in proxy else f"http://{proxy}"
+
+
 class Connection:
+    """On httpx's bare transport. Its client would put each request in the user's log."""
+
     def __init__(self, url: object, key: object) -> None:
-        try:
-            parts = httpx.URL(str(url).strip())
-        except httpx.InvalidURL:
-            parts = httpx.URL()
-        is_plain = parts.host and not (parts.userinfo or parts.query or parts.fragment)
-        if parts.scheme not in ("http", "https") or not is_plain or (parts.port or 0) > 65535:
-            raise KyvvuConfigError(
-                "api_url must look like https://host:port, with no password or query"
-            )
-        self._is_local = is_loopback(parts.host)
-        if parts.scheme == "http" and not self._is_local:
-            raise KyvvuConfigError(
-                f"api_url would send the key in clear to {parts.host}. Use https://, or loopback."
-            )
+        parts = _checked_url(url)
         if not isinstance(key, str) or not KEY_FORM.fullmatch(key.strip()):
             raise KyvvuConfigError(
                 "api_url needs an api_key (KV_API_KEY) that begins with KvKey-. "
                 "On the server, `kyvvu keys create NAME --role agent` makes one."
             )
         self.url, self.key = str(parts).rstrip("/"), key.strip()
+        # Where no hosts file has the name, a resolver could send the key in clear anywhere.
+        self._address = re.sub("^http://localhost", "http://127.0.0.1", self.url)
+        self._headers = {
+            "Host": parts.netloc.decode(),
+            "Authorization": f"Bearer {self.key}",
+            "Content-Type": "application/json",
+            "Accept-Encoding": "identity",
+            "User-Agent": "kyvvu",
+        }
+        self._proxy = _proxy(parts)
+        try:
+            # Loading certificates is slow, and plain HTTP has no use for them.
+            self._tls: ssl.SSLContext = httpx.create_ssl_context(verify=parts.scheme == "https")
+        except OSError as error:
+            raise KyvvuConfigError(f"api_url cannot use SSL_CERT_FILE: {error}") from None
         self.open()
 
     def open(self) -> None:
         """Also after a fork, since the old sockets are the parent's."""
-        uses_tls = self.url.startswith("https")
-        self._client = httpx.Client(
-            base_url=self.url,
-            headers={"Authorization": f"Bearer {self.key}", "Content-Type": "application/json"},
-            # A proxy named in the environment would be given the key in clear.
-            trust_env=uses_tls,
-            # Loading certificates is slow, and plain HTTP has no use for them.
-            verify=uses_tls,
-            # Each step that waits for a person holds a connection.
-            limits=httpx.Limits(max_connections=None, keepalive_expiry=30),
-        )
+        # Each step that waits for a person holds a connection.
+        limits = httpx.Limits(max_connections=None, keepalive_expiry=30)
+        try:
+            self._transport = httpx.HTTPTransport(self._tls, proxy=self._proxy, limits=limits)
+        except (httpx.InvalidURL, ValueError, ImportError):
+            # Without httpx's words, which can hold the proxy's password.
+            raise KyvvuConfigError(
+                "api_url cannot use the proxy in HTTPS_PROXY or ALL_PROXY. It must look like "
+                "http://host:port, or socks5://host:port with httpx[socks] installed."
+            ) from None
 
     def close(self) -> None:
-        self._client.close()
+        self._transport.close()
 
     def call(self, path: str, body: object = None, *, seconds: float = 30.0) -> Any:
         """GET, or POST if there is a `body`. It follows no redirect."""
-        method, content = ("GET", None) if body is None else ("POST", orjson.dumps(body))
-        timeout = httpx.Timeout(seconds, connect=min(seconds, 5.0))
+        request = httpx.Request(
+            "GET" if body is None else "POST",
+            self._address + path,
+            headers=self._headers,
+            content=None if body is None else orjson.dumps(body),
+            extensions={"timeout": httpx.Timeout(seconds, connect=5.0).as_dict()},
+        )
         try:
-            response = self._client.request(method, path, content=content, timeout=timeout)
+            with closing(self._transport.handle_request(request)) as response:
+                status, answer = response.status_code, self._read(response, seconds)
         except httpx.HTTPError as error:
             raise Unreachable(f"{self.url} did not answer: {error!r}") from None
-        status = response.status_code
-        try:
-            answer = orjson.loads(response.content)
-        except ValueError:
-            answer = None
         if status == 200 and isinstance(answer, dict):
             return answer
         detail = answer.get("detail", "") if isinstance(answer, dict) else "not Kyvvu's answer"
@@ -99,3 +135,15 @@ class Connection:
         if status in (401, 403, 409, 413, 422, 429):
             raise Refused(status, cause)
         raise Unreachable(cause)
+
+    def _read(self, response: httpx.Response, seconds: float) -> object:
+        """httpx limits neither a reply's size nor its time, but only the wait for each part."""
+        content, deadline = bytearray(), time.monotonic() + seconds
+        for chunk in response.iter_raw():
+            content += chunk
+            if len(content) > MAX_REPLY or time.monotonic() > deadline:
+                raise Unreachable(f"{self.url} sent a reply that is too large or too slow")
+        try:
+            return orjson.loads(content)
+        except ValueError:
+            return None

@@ -1,4 +1,4 @@
-"""A client's tie to its server. All waiting for the network is done by its two threads."""
+"""A client's tie to its server. All waiting for the network is done by its own threads."""
 
 from __future__ import annotations
 
@@ -8,6 +8,9 @@ import math
 import threading
 import time
 import weakref
+from collections.abc import Callable
+from contextlib import suppress
+from queue import Empty, SimpleQueue
 from typing import TYPE_CHECKING
 
 import kyvvu_core.forks as forks
@@ -16,11 +19,10 @@ from kyvvu_core.behavior import repaired_text
 from kyvvu_core.errors import KyvvuConfigError, KyvvuError
 from kyvvu_core.journal import Journal, Locations
 from kyvvu_core.policy_source import Fetched
-from kyvvu_core.remote.connection import Connection
-from kyvvu_core.remote.inbox import ask_in_inbox
+from kyvvu_core.remote.connection import Connection, Refused, Unreachable
 from kyvvu_core.remote.outbox import Outbox
 from kyvvu_core.remote.policies import PolicyFeed
-from kyvvu_core.remote.shipping import Shipper
+from kyvvu_core.remote.shipping import RecordsLost, Shipper
 from kyvvu_core.values import JsonObject
 
 if TYPE_CHECKING:
@@ -32,26 +34,35 @@ FIRST_FETCH_SECONDS = 3.0
 SEND_EVERY_SECONDS = 0.5
 LONGEST_RETRY_SECONDS = 8.0
 SWEEP_EVERY_SECONDS = 30.0
-"""How often it looks for what other processes of the agent left unsent."""
+"""How often it looks for what other processes of the agent left unsent, or the server lost."""
 EXIT_SECONDS = 2.0
 
 
+def _started(work: Callable[[], None]) -> threading.Thread:
+    thread = threading.Thread(target=work, name=f"kyvvu-{work.__name__}", daemon=True)
+    thread.start()
+    return thread
+
+
 class Link:
-    _asked: int
-    """Flushes asked for so far. `_served` says how many a finished round of sending covers."""
-    _is_complete: bool
-    _has_ended: bool
+    _flushes: SimpleQueue[SimpleQueue[bool | None]]
+    """Each is told whether the server has everything, or None if sending failed."""
+    _is_idle: bool
+    _is_down: bool
 
     def __init__(self, url: object, key: object) -> None:
         self._connection = Connection(url, key)
         self.feed = PolicyFeed(self._connection)
         self.stores_metadata = False
-        self._registered: object = None
+        self._registered: JsonObject | None = None
         self._is_stopping = False
 
     def greet(self, *names: str | None) -> None:
         """The one fetch that is waited for. It raises if the key is not that of these names."""
-        self.feed.fetch(FIRST_FETCH_SECONDS)
+        # In a thread, since no time-out of httpx covers the name's lookup or the whole request.
+        self._first_fetch = _started(self.feed.fetch)
+        self._first_fetch.join(FIRST_FETCH_SECONDS)
+        self._applied = self.feed.latest
         if self.feed.key_refused:
             raise KyvvuConfigError(f"The api_key was refused. {self.feed.latest.failure}")
         owner = self.feed.agent_key
@@ -77,96 +88,117 @@ class Link:
         return self.feed.latest
 
     def inbox(self, request: ApprovalRequest) -> Decision:
-        return ask_in_inbox(self._connection, request)
+        """Wait for a person's answer. The question outlasts a restart or restore of the server."""
+        call, is_posted = self._connection.call, False
+        while (left := request.seconds_left) > 0:
+            try:
+                if not is_posted:
+                    call("/approvals", {**request.as_json(), "timeout_seconds": left})
+                    is_posted = True
+                answer = call(f"/approvals/{request.id}?wait={min(left, 20):.3f}")
+            except Unreachable:
+                is_posted = False
+                time.sleep(0.5)
+                continue
+            except Refused as error:
+                return Decision(False, "nobody", str(error))
+            if answer["state"] == "expired":
+                break
+            if answer["state"] != "pending":
+                return Decision(answer["state"] == "approved", answer["by"], answer["reason"])
+        return Decision(False, "nobody", "nobody answered in the inbox in time")
 
     def flush(self, timeout: float | None) -> bool:
         """Whether the server has all that the agent has recorded. With no timeout, one try."""
-        deadline = time.monotonic() + (timeout or 0)
-        while True:
-            with self._progress:
-                self._asked = asked = self._asked + 1
-                self._wake.set()
-                left = None if timeout is None else deadline - time.monotonic()
-                if not self._progress.wait_for(lambda: self._served >= asked, left):  # noqa: B023
-                    return False
-                if self._failure is None:
-                    return self._is_complete
-            if (left := deadline - time.monotonic()) <= 0:
-                return False
-            time.sleep(min(left, 0.2))
+        deadline, outcome = time.monotonic() + (timeout or 0), SimpleQueue[bool | None]()
+        with suppress(Empty):
+            while True:
+                self._flushes.put(outcome)
+                left = max(deadline - time.monotonic(), 0)
+                is_complete = outcome.get(timeout=None if timeout is None else left)
+                if is_complete is not None or time.monotonic() + 0.2 > deadline:
+                    return bool(is_complete)
+                time.sleep(0.2)
+        return False
+
+    def after_fork(self) -> None:
+        if not self._is_stopping:
+            self._connection.open()
+            self._start_threads()
 
     def _start_threads(self) -> None:
-        self._progress, self._wake = threading.Condition(), threading.Event()
-        self._asked = self._served = 0
-        self._failure: str | None = None
-        self._is_complete = self._is_sending = self._has_swept = self._has_ended = False
-        for work in (self._keep_fetching, self._keep_sending):
-            threading.Thread(target=work, name=f"kyvvu{work.__name__}", daemon=True).start()
+        self._flushes, self._is_idle, self._is_down = SimpleQueue(), False, False
+        self._sender = _started(self._keep_sending)
+        _started(self._keep_fetching)
 
     def _stop(self) -> None:
         # Only a flag: a finaliser can run inside any lock of any thread.
         self._is_stopping = True
 
     def _keep_fetching(self) -> None:
-        while True:
+        self._first_fetch.join()
+        while not self._is_stopping:
+            self._apply_policies()
             # With nothing to enforce every step is blocked, so it asks again soon.
             has_none = self.feed.latest.manifests is None and not self.feed.key_refused
             time.sleep(min(self._refresh_seconds, 1.0 if has_none else 86400))
-            if self._is_stopping:
-                return
-            try:
-                self._refresh()
-            except Exception:
-                if not self._is_stopping:
-                    logger.exception("kyvvu: policies could not be refreshed")
+            if not self._is_stopping:
+                self.feed.fetch()
 
-    def _refresh(self) -> None:
-        before = self.feed.latest
-        self.feed.fetch(10.0)
-        if self.feed.latest != before and (agent := self._agent()):
-            # Compiled here, so that no step pays for it.
-            agent.refresh(wait=True)
+    def _apply_policies(self) -> None:
+        """They are compiled in this thread, so that no step pays for it."""
+        if self.feed.latest != self._applied and (agent := self._agent()):
+            self._applied = self.feed.latest
+            try:
+                agent.refresh(wait=True)
+            except Exception:
+                logger.exception("kyvvu: policies could not be refreshed")
 
     def _keep_sending(self) -> None:
-        pause, swept = SEND_EVERY_SECONDS, -math.inf
-        while True:
-            self._wake.wait(pause)
-            self._wake.clear()
-            asked, is_last, now = self._asked, self._is_stopping, time.monotonic()
-            everything = asked > self._served or now - swept > SWEEP_EVERY_SECONDS
-            self._is_sending, failure, is_complete = True, None, False
+        pause, next_sweep, is_last = SEND_EVERY_SECONDS, -math.inf, False
+        while not is_last:
+            flushes: list[SimpleQueue[bool | None]] = []
+            with suppress(Empty):
+                while True:
+                    flushes.append(self._flushes.get(timeout=0 if flushes else pause))
+            self._is_idle, is_last, now = False, self._is_stopping, time.monotonic()
+            everything = bool(flushes) or self._is_down or now > next_sweep
             try:
-                is_complete = self._send(everything)
-                pause, swept = SEND_EVERY_SECONDS, now if everything else swept
+                outcome: bool | None = self._send(everything)
+                pause = SEND_EVERY_SECONDS
             except Exception as error:
-                failure = str(error) if isinstance(error, KyvvuError) else repr(error)
-                pause, swept = min(pause * 2, LONGEST_RETRY_SECONDS), -math.inf
-                if self._failure is None:
-                    logger.warning("kyvvu: records wait to be sent. %s", failure)
-            with self._progress:
-                self._served, self._failure, self._is_complete = asked, failure, is_complete
-                self._is_sending, self._has_swept, self._has_ended = False, True, is_last
-                self._progress.notify_all()
-            if is_last:
-                return self._connection.close()
+                outcome, pause = None, min(pause * 2, LONGEST_RETRY_SECONDS)
+                if not self._is_down:
+                    cause = error if isinstance(error, KyvvuError) else repr(error)
+                    logger.warning("kyvvu: records wait to be sent. %s", cause)
+            if everything:
+                next_sweep = now + SWEEP_EVERY_SECONDS
+            self._is_idle, self._is_down = outcome is not None, outcome is None
+            for flush in flushes:
+                flush.put(outcome)
+        self._connection.close()
 
     def _send(self, everything: bool) -> bool:
-        registration, request = self._look_at_agent()
-        is_complete = not self._agent_id or self._shipper.send(self._agent_id, everything)
-        if request:
-            self._connection.call("/register_agent", request)
+        registration = self._registration()
+        try:
+            is_complete = not self._agent_id or self._shipper.send(self._agent_id, everything)
+        except RecordsLost:
+            self._registered = None
+            return self._send(True)
+        if registration:
+            self._connection.call("/register_agent", registration)
             self._registered = registration
         return is_complete
 
-    def _look_at_agent(self) -> tuple[object, JsonObject | None]:
-        """Its registration, and the request that records it if the server has not had it."""
+    def _registration(self) -> JsonObject | None:
+        """The request that records the agent's registration, if the server has not had it."""
         if not (agent := self._agent()):
-            return None, None
-        registration, record, context = agent.registration, agent.record, agent.context
+            return None
+        record, context = agent.record, agent.context
         self._agent_id = context.agent_id or self._agent_id
-        if record is None or registration is self._registered:
-            return None, None
-        return registration, {
+        if record is None:
+            return None
+        request = {
             "agent_data": record if self.stores_metadata else {**record, "metadata": None},
             "context": {
                 "agent_id": context.agent_id,
@@ -175,19 +207,13 @@ class Link:
                 "agent_allowed_tools": sorted(context.tools),
             },
         }
+        return None if request == self._registered else request
 
     def _before_exit(self, deadline: float) -> None:
-        has_work = self._outbox.changed or self._is_sending or self._failure
-        if self._has_ended or (self._has_swept and not has_work and not self._look_at_agent()[1]):
-            return
-        is_down = self._failure is not None
-        if not self.flush(max(deadline - time.monotonic(), 0) / (8 if is_down else 1)):
+        has_work = self._outbox.changed or not self._is_idle or self._registration()
+        seconds = max(deadline - time.monotonic(), 0) / (8 if self._is_down else 1)
+        if has_work and self._sender.is_alive() and not self.flush(seconds):
             logger.warning("kyvvu: not every record has reached %s", self._connection.url)
-
-    def after_fork(self) -> None:
-        if not self._is_stopping:
-            self._connection.open()
-            self._start_threads()
 
 
 _links: weakref.WeakSet[Link] = weakref.WeakSet()

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import logging
+import secrets
 import sqlite3
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,26 +15,41 @@ from kyvvu_core.journal.chain import Chain
 from kyvvu_core.journal.database import Execute
 from kyvvu_core.journal.sql import SqlLog, SqlStore
 from kyvvu_core.journal.sqlite import SQLite
-from kyvvu_core.remote.tables import LENGTH, ensure_tables
+from kyvvu_core.remote.tables import LENGTH, change, ensure_tables
 from kyvvu_core.step import Step
 
 logger = logging.getLogger("kyvvu")
 
-VERSION = 1
-_SCHEMA = (
-    """CREATE TABLE kyvvu_outbox (
-        server TEXT NOT NULL,
-        agent_id TEXT NOT NULL,
-        task_id TEXT NOT NULL,
-        sent BIGINT NOT NULL,
-        PRIMARY KEY (server, agent_id, task_id)){clustered}""",
-)
-_ROW = "server = ? AND agent_id = ? AND task_id = ?"
-_ENROL = """INSERT INTO kyvvu_outbox SELECT ?, ?, ?, 0 WHERE NOT EXISTS
+_VERSIONS = [
+    [
+        """CREATE TABLE kyvvu_outbox (
+            server TEXT NOT NULL,
+            agent_id TEXT NOT NULL,
+            task_id TEXT NOT NULL,
+            sent BIGINT NOT NULL,
+            PRIMARY KEY (server, agent_id, task_id)){clustered}""",
+    ],
+    [
+        "ALTER TABLE kyvvu_outbox ADD COLUMN done INTEGER NOT NULL DEFAULT 0",
+        "CREATE INDEX kyvvu_unsent ON kyvvu_outbox (server, agent_id, done, sent) WHERE done = 0",
+        # `sender` is this journal's name on the server, which has counted its `uploads`.
+        """CREATE TABLE kyvvu_uploads_sent (
+            server TEXT NOT NULL,
+            agent_id TEXT NOT NULL,
+            sender TEXT NOT NULL,
+            uploads BIGINT NOT NULL,
+            PRIMARY KEY (server, agent_id))""",
+    ],
+]
+_WHOSE = "server = ? AND agent_id = ?"
+_ROW = f"{_WHOSE} AND task_id = ?"
+_ENROL = """INSERT INTO kyvvu_outbox SELECT ?, ?, ?, 0, 0 WHERE NOT EXISTS
     (SELECT 1 FROM kyvvu_tasks WHERE agent_id = ? AND task_id = ?) ON CONFLICT DO NOTHING"""
-_WAITING = f"""SELECT t.number, t.task_id, o.sent, {LENGTH}, t.ended_by IS NOT NULL, t.pruned_length
-    FROM kyvvu_outbox o JOIN kyvvu_tasks t ON t.agent_id = o.agent_id AND t.task_id = o.task_id
-    WHERE o.server = ? AND o.agent_id = ? AND (t.ended_by IS NOT NULL OR o.sent < {LENGTH})"""
+_WAITING = f"""SELECT number, task_id, sent, {LENGTH}, ended_by IS NOT NULL, pruned_length
+    FROM kyvvu_outbox JOIN kyvvu_tasks t USING (agent_id, task_id)
+    WHERE {_WHOSE} AND done = 0 AND (ended_by IS NOT NULL OR sent < {LENGTH})"""
+_UNSEND = f"""UPDATE kyvvu_outbox SET sent = 0, done = 0 WHERE {_WHOSE} AND task_id IN
+    (SELECT task_id FROM kyvvu_tasks WHERE pruned_length IS NULL AND agent_id = ?)"""
 
 
 class Waiting(NamedTuple):
@@ -66,13 +82,13 @@ class Outbox(SqlStore):
 
     def _ensure_tables(self) -> None:
         if not self._has_tables:
-            ensure_tables(self.database, "outbox", VERSION, _SCHEMA)
+            ensure_tables(self.database, "outbox", _VERSIONS)
             self._has_tables = True
 
     def create(self, agent_id: str, task_id: str, key: str | None) -> SqlLog:
         self._ensure_tables()
         names = (agent_id, task_id)
-        self.database.run(lambda execute: execute(_ENROL, (self._server, *names, *names)).rowcount)
+        change(self.database, _ENROL, self._server, *names, *names)
         return _WatchedLog(self, Chain(self.database, *names, None), key, self.changed)
 
     def find(self, agent_id: str, task_id: str) -> SqlLog | None:
@@ -99,34 +115,53 @@ class Outbox(SqlStore):
         changed = [self.changed.pop() for _ in range(len(self.changed))]
         self._ensure_tables()
         names = (self._server, agent_id)
-        rows = self._reader.rows(_WAITING, *names) if everything else []
-        for some in () if everything else _in_parts(changed, 500):
-            among = f"{_WAITING} AND o.task_id IN ({', '.join('?' * len(some))})"
-            rows += self._reader.rows(among, *names, *some)
+        if everything:
+            rows = self._reader.rows(_WAITING, *names)
+        else:
+            one = f"{_WAITING} AND task_id = ?"
+            rows = [row for task_id in changed for row in self._reader.rows(one, *names, task_id)]
         return sorted(map(Waiting._make, rows))
 
     def chain(self, agent_id: str, task: Waiting) -> Chain:
         return Chain(self._reader, agent_id, task.task_id, task.number)
 
-    def mark(self, agent_id: str, arrived: Mapping[Waiting, int]) -> None:
-        """The server has that many records of each task."""
+    def sender(self, agent_id: str) -> tuple[str, int]:
+        """This journal's name on the server, and how many uploads it has been told have arrived."""
+        names = (self._server, agent_id)
+        found = f"SELECT sender, uploads FROM kyvvu_uploads_sent WHERE {_WHOSE}"
+        while not (rows := self._reader.rows(found, *names)):
+            naming = "INSERT INTO kyvvu_uploads_sent VALUES (?, ?, ?, 0) ON CONFLICT DO NOTHING"
+            change(self.database, naming, *names, secrets.token_hex(16))
+        return rows[0]
+
+    def mark(self, agent_id: str, arrived: Mapping[Waiting, int], uploads: int = 0) -> None:
+        """The server has that many records of each task, and has counted that many uploads."""
+        names = (self._server, agent_id)
 
         def write(execute: Execute) -> None:
+            counting = f"UPDATE kyvvu_uploads_sent SET uploads = ? WHERE {_WHOSE} AND uploads < ?"
+            execute(counting, (uploads, *names, uploads))
             for task, sent in sorted(arrived.items()):
-                row = (self._server, agent_id, task.task_id)
-                if not task.ended or sent < task.length:
-                    execute(f"UPDATE kyvvu_outbox SET sent = ? WHERE {_ROW}", (sent, *row))
-                    continue
-                execute(f"DELETE FROM kyvvu_outbox WHERE {_ROW}", row)
-                if self._is_in_memory:
+                row, done = (*names, task.task_id), int(task.ended and sent >= task.length)
+                if done and self._is_in_memory:
+                    execute(f"DELETE FROM kyvvu_outbox WHERE {_ROW}", row)
                     execute("DELETE FROM kyvvu_records WHERE task = ?", (task.number,))
                     execute("DELETE FROM kyvvu_tasks WHERE number = ?", (task.number,))
+                else:
+                    marking = f"UPDATE kyvvu_outbox SET sent = ?, done = ? WHERE {_ROW}"
+                    execute(marking, (sent, done, *row))
 
         self.database.run(write, atomic=True)
 
+    def start_over(self, agent_id: str) -> None:
+        """Every task that was sent, and is not pruned, waits again."""
+        names = (self._server, agent_id)
 
-def _in_parts(items: list[str], size: int) -> Iterator[list[str]]:
-    return (items[start : start + size] for start in range(0, len(items), size))
+        def write(execute: Execute) -> None:
+            execute(f"DELETE FROM kyvvu_uploads_sent WHERE {_WHOSE}", names)
+            execute(_UNSEND, (*names, agent_id))
+
+        self.database.run(write, atomic=True)
 
 
 class _WatchedLog(SqlLog):

@@ -12,13 +12,13 @@ from typing import Any
 
 import orjson
 
+from kyvvu_core.errors import KyvvuError
 from kyvvu_core.manifest import ManifestText
 from kyvvu_core.policy_source import Fetched
-from kyvvu_core.remote.connection import Connection, Refused, Unreachable
+from kyvvu_core.remote.connection import Connection, Refused
 from kyvvu_core.settings import home_folder
 
 logger = logging.getLogger("kyvvu")
-_MALFORMED = (ValueError, TypeError, KeyError)
 
 
 class PolicyFeed:
@@ -33,30 +33,29 @@ class PolicyFeed:
         """Whose key it is."""
         self.key_refused = False
         self.latest = Fetched(connection.url, None)
-        with suppress(OSError, *_MALFORMED):
+        with suppress(OSError, ValueError, TypeError, KeyError):
             self._take(orjson.loads(self._cache.read_bytes()))
+        self.latest = self.latest._replace(failure=f"{connection.url} has not answered in time")
 
-    def fetch(self, seconds: float) -> None:
+    def fetch(self) -> None:
         url = self._connection.url
         try:
-            answer = self._connection.call(f"/policies?have={self._version}", seconds=seconds)
+            answer = self._connection.call(f"/policies?have={self._version}", seconds=10)
             if self._version and answer["version"] == self._version:
                 self.latest = self.latest._replace(failure=None)
             else:
                 self._take(answer)
                 self._save(answer)
             self.key_refused = False
-        except (Refused, Unreachable) as error:
-            if isinstance(error, Refused) and error.is_about_key:
+        except Exception as error:
+            is_sentence = isinstance(error, KyvvuError)
+            cause = str(error) if is_sentence else f"{url} did not answer with policies: {error!r}"
+            if isinstance(error, Refused) and error.status in (401, 403):
                 # Not an outage: the agent has lost its right to run, after a restart too.
-                self.key_refused, self._version = True, ""
-                self.latest = Fetched(url, None, str(error))
+                self.latest, self._version, self.key_refused = Fetched(url, None, cause), "", True
                 with suppress(OSError):
                     self._cache.unlink()
-            else:
-                self.latest = self.latest._replace(failure=str(error))
-        except _MALFORMED:
-            self.latest = self.latest._replace(failure=f"{url} did not answer with policies")
+            self.latest = self.latest._replace(failure=cause)
 
     def _take(self, answer: Any) -> None:
         manifests = tuple(

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import logging
 from collections import deque
+from contextlib import suppress
 
 from kyvvu_core.journal.chain import BrokenChain
-from kyvvu_core.remote.connection import Connection, Refused
+from kyvvu_core.remote.connection import Connection, Refused, Unreachable
 from kyvvu_core.remote.outbox import Outbox, Waiting
 from kyvvu_core.remote.tables import head_at
 from kyvvu_core.values import JsonObject, printable
@@ -17,6 +18,10 @@ BATCH_BYTES = 512 * 2**10
 BATCH_TASKS = 200
 
 
+class RecordsLost(Exception):
+    """The server has counted fewer uploads than it confirmed, so the outbox has started over."""
+
+
 class Shipper:
     def __init__(self, connection: Connection, outbox: Outbox) -> None:
         self._connection, self._outbox = connection, outbox
@@ -25,16 +30,22 @@ class Shipper:
     def send(self, agent_id: str, everything: bool) -> bool:
         """Send what waits now. False if some of it can never arrive. An outage raises."""
         waiting = self._outbox.waiting(agent_id, everything)
-        queue = deque(task for task in waiting if task.task_id not in self._refused)
+        queue = deque(task for task in waiting if not self._is_stuck(task))
+        if everything and not queue:
+            # Nothing waits, so a server that cannot say whether it lost any is no failure.
+            with suppress(Unreachable, Refused):
+                self._upload(agent_id, {}, seconds=3)
         while queue:
-            batch = self._next_batch(agent_id, queue)
-            arrived = self._deliver(agent_id, batch) if batch else {}
-            self._outbox.mark(agent_id, arrived)
+            arrived = self._deliver(agent_id, self._next_batch(agent_id, queue))
             unfinished = [
                 task._replace(sent=sent) for task, sent in arrived.items() if sent < task.length
             ]
             queue.extendleft(reversed(unfinished))
-        return not self._refused and not self._outbox.left_behind
+        is_stuck = any(map(self._is_stuck, waiting))
+        return not is_stuck and not self._outbox.left_behind
+
+    def _is_stuck(self, task: Waiting) -> bool:
+        return task.task_id in self._refused and task.pruned_length is None
 
     def _next_batch(self, agent_id: str, queue: deque[Waiting]) -> dict[Waiting, JsonObject]:
         batch: dict[Waiting, JsonObject] = {}
@@ -70,8 +81,7 @@ class Shipper:
     def _deliver(self, agent_id: str, batch: dict[Waiting, JsonObject]) -> dict[Waiting, int]:
         """How many records of each task the server now has."""
         try:
-            body = {"agent_id": agent_id, "tasks": list(batch.values())}
-            receipts = self._connection.call("/records", body)["tasks"]
+            return self._upload(agent_id, batch) if batch else {}
         except Refused as error:
             if error.status != 413:
                 raise
@@ -81,12 +91,30 @@ class Shipper:
             # One task's record is too large, and must not hold up the others.
             alone = (self._deliver(agent_id, {task: part}) for task, part in batch.items())
             return {task: sent for arrived in alone for task, sent in arrived.items()}
+
+    def _upload(
+        self, agent_id: str, batch: dict[Waiting, JsonObject], seconds: float = 30
+    ) -> dict[Waiting, int]:
+        sender, uploads = self._outbox.sender(agent_id)
+        body = {"agent_id": agent_id, "sender": sender, "uploads": uploads}
+        answer = self._connection.call(
+            "/records", {**body, "tasks": list(batch.values())}, seconds=seconds
+        )
+        if answer["uploads"] <= uploads:
+            logger.warning(
+                "kyvvu: %s has lost records, as after a restore from a backup. "
+                "All that the local journal still holds are sent again.",
+                self._connection.url,
+            )
+            self._outbox.start_over(agent_id)
+            raise RecordsLost
         arrived = {}
-        for task, receipt in zip(batch, receipts, strict=True):
+        for task, receipt in zip(batch, answer["tasks"], strict=True):
             if receipt["refused"]:
                 self._give_up(task, receipt["refused"])
             else:
                 arrived[task] = int(receipt["length"])
+        self._outbox.mark(agent_id, arrived, answer["uploads"])
         return arrived
 
     def _give_up(self, task: Waiting, cause: str) -> None:

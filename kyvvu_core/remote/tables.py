@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 
 from kyvvu_core.journal.chain import Chain, Head
@@ -15,28 +16,36 @@ _IN_POSTGRES = """SELECT 1 FROM pg_tables
     WHERE tablename = ? AND schemaname = ANY (current_schemas(false))"""
 
 
-def ensure_tables(database: Database, part: str, version: int, schema: Sequence[str]) -> None:
-    """Create the tables of `part`, which has a version of its own, or refuse a newer one."""
+def ensure_tables(database: Database, part: str, versions: Sequence[Sequence[str]]) -> None:
+    """Bring the tables of `part` up to date, by the statements that each version adds."""
     marker = f"kyvvu_{part}_schema"
-    exists = _IN_POSTGRES if database.is_remote else _IN_SQLITE
 
-    def create(execute: Execute) -> None:
+    def version(execute: Execute) -> int:
+        if not list(execute(_IN_POSTGRES if database.is_remote else _IN_SQLITE, (marker,))):
+            return 0
+        return int(execute(f"SELECT max(version) FROM {marker}", ()).fetchone()[0])
+
+    def upgrade(execute: Execute) -> None:
         if database.is_remote:
             execute("SELECT pg_advisory_xact_lock(?)", (_CREATION_LOCK,))
-        if not list(execute(exists, (marker,))):
-            execute(f"CREATE TABLE {marker} (version INTEGER NOT NULL)", ())
-            execute(f"INSERT INTO {marker} VALUES (?)", (version,))
-            for statement in schema:
-                execute(statement.format(**database.types), ())
+        missing = versions[version(execute) :]
+        execute(f"CREATE TABLE IF NOT EXISTS {marker} (version INTEGER NOT NULL)", ())
+        execute(f"INSERT INTO {marker} VALUES (?)", (len(versions),))
+        for statement in itertools.chain.from_iterable(missing):
+            execute(statement.format(**database.types), ())
 
-    if not database.rows(exists, marker):
-        database.run(create, atomic=True)
-    [(found,)] = database.rows(f"SELECT max(version) FROM {marker}")
-    if found != version:
+    if (found := database.run(version)) < len(versions):
+        database.run(upgrade, atomic=True)
+    elif found > len(versions):
         raise database.failure(
-            f"its {part} tables have version {found}, and this Kyvvu reads only up to {version}. "
-            "They were written by a newer one, so upgrade Kyvvu"
+            f"its {part} tables have version {found}, and this Kyvvu reads only up to "
+            f"{len(versions)}. They were written by a newer one, so upgrade Kyvvu"
         )
+
+
+def change(database: Database, sql: str, *values: object) -> int:
+    """Run one statement, and say how many rows it changed."""
+    return int(database.run(lambda execute: execute(sql, values).rowcount))
 
 
 def head_at(chain: Chain, position: int) -> Head:

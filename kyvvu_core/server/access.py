@@ -3,23 +3,25 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Coroutine
-from typing import Any, ClassVar, get_type_hints
+from collections.abc import Callable, Coroutine, Sequence
+from typing import Any, get_type_hints
 
 import orjson
-from fastapi import HTTPException, Request, Response
-from fastapi.exceptions import RequestValidationError
+from fastapi import APIRouter, Depends, HTTPException, Request, Response
+from fastapi.concurrency import run_in_threadpool
 from fastapi.routing import APIRoute
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, ValidationError, create_model
 from pydantic_core import from_json
 
+from kyvvu_core.conversions import MAX_VALUES
 from kyvvu_core.server.keys import Key, Role
+from kyvvu_core.server.models import check_value_count
 from kyvvu_core.server.service import Service
-from kyvvu_core.server.threads import for_agent, off_loop
+from kyvvu_core.server.threads import for_agent
+from kyvvu_core.values import JsonObject, shorten
 
 MAX_BODY = 16 * 2**20
 MAX_UPLOAD = 256 * 2**20
-MAX_FORM = 16 * 2**10
 _READ_BEFORE_KEY = 64 * 2**10
 Handler = Callable[[Request], Coroutine[Any, Any, Response]]
 
@@ -30,7 +32,7 @@ def service_of(request: Request) -> Service:
 
 
 def key_of(request: Request) -> Key:
-    key: Key = request.state.key
+    key: Key = request.scope["key"]
     return key
 
 
@@ -39,9 +41,68 @@ def bearer_key(request: Request) -> Key | None:
     return service_of(request).keys.find(secret.strip()) if scheme.lower() == "bearer" else None
 
 
+def guarded(
+    *roles: Role,
+    identify: Callable[[Request], Key | None] = bearer_key,
+    limit: int = MAX_BODY,
+    **options: Any,
+) -> APIRouter:
+    """A router for these roles only."""
+
+    def admit(request: Request) -> None:
+        if not (key := identify(request)):
+            cause = "This needs a valid key, sent as `Authorization: Bearer KvKey-...`"
+            raise HTTPException(401, cause, {"WWW-Authenticate": "Bearer"})
+        if key.role not in roles:
+            needed = " or ".join(roles)
+            raise HTTPException(403, f"This needs the role {needed}; the key's is {key.role}")
+        request.scope["key"] = key
+
+    class Route(APIRoute):
+        def get_route_handler(self) -> Handler:
+            if "body" in self.endpoint.__annotations__:
+                return _json_handler(self.endpoint, admit, limit)
+            return super().get_route_handler()
+
+    return APIRouter(route_class=Route, dependencies=[Depends(admit)], **options)
+
+
+def _json_handler(
+    endpoint: Callable[..., Any], admit: Callable[[Request], None], limit: int
+) -> Handler:
+    """FastAPI would parse a body of any size, on the event loop, before it looks at the key.
+
+    Here the key, the parsing and the work take one trip to a thread, since the trips cost more
+    than a decision does.
+    """
+    hints = get_type_hints(endpoint, include_extras=True)
+    fields: JsonObject = {name: (hints[name], ...) for name in hints.keys() - {"request", "return"}}
+    parameters = create_model("Parameters", **fields)
+
+    def work(request: Request, content: bytes) -> Response:
+        admit(request)
+        try:
+            given = parameters(body=_parsed(content), **request.path_params)
+        except ValidationError as error:
+            if error.error_count() > 1000:
+                raise HTTPException(422, f"{error.error_count():,} fields are wrong") from None
+            raise HTTPException(422, problems(error.errors())) from None
+        answer = endpoint(request=request, **vars(given))
+        return json_response(answer.model_dump() if isinstance(answer, BaseModel) else answer)
+
+    async def handle(request: Request) -> Response:
+        service, is_small = service_of(request), _declared_length(request) <= _READ_BEFORE_KEY
+        if not is_small:
+            await run_in_threadpool(admit, request)
+        # Waits for a network are better had side by side.
+        run = service.lane.run if is_small and not service.database.is_remote else for_agent
+        return await run(work, request, await read_body(request, limit))
+
+    return handle
+
+
 def _declared_length(request: Request) -> float:
-    declared = request.headers.get("content-length", "")
-    return int(declared[:20]) if declared.isdecimal() else math.nan
+    return float(request.headers.get("content-length", math.nan))
 
 
 async def read_body(request: Request, limit: int) -> bytes:
@@ -56,79 +117,26 @@ async def read_body(request: Request, limit: int) -> bytes:
     raise HTTPException(413, f"The body is larger than the limit of {limit:,} bytes")
 
 
-class GuardedRoute(APIRoute):
-    roles: ClassVar[tuple[Role, ...]]
-    limit: ClassVar[int]
-
-    def identify(self, request: Request) -> Key | None:
-        return bearer_key(request)
-
-    def admit(self, request: Request) -> None:
-        if not (key := self.identify(request)):
-            raise HTTPException(
-                401,
-                "This needs a valid key, sent as `Authorization: Bearer KvKey-...`",
-                {"WWW-Authenticate": "Bearer"},
-            )
-        if key.role not in self.roles:
-            needed = " or ".join(self.roles)
-            raise HTTPException(403, f"This needs the role {needed}; the key's is {key.role}")
-        request.state.key = key
-
-    def get_route_handler(self) -> Handler:
-        handle = super().get_route_handler()
-
-        async def guarded(request: Request) -> Response:
-            await off_loop(self.admit, request)
-            if request.method == "POST":
-                # Where Starlette keeps a body that has been read.
-                request._body = await read_body(request, self.limit)
-            return await handle(request)
-
-        return guarded
+def _parsed(content: bytes) -> object:
+    try:
+        check_value_count(content, MAX_VALUES)
+        return from_json(content)
+    except ValueError as error:
+        problem = {"type": "json_invalid", "loc": ["body"], "msg": str(error)}
+        raise HTTPException(422, [problem]) from None
 
 
-class WorkerRoute(GuardedRoute):
-    """For a plain function of `(body, request)`, which gives a model or JSON.
-
-    The key, the parsing and the work take one trip to a thread, since the trips cost more than
-    a decision does. So a large body does not hold up the event loop either.
-    """
-
-    def get_route_handler(self) -> Handler:
-        model: type[BaseModel] = get_type_hints(self.endpoint)["body"]
-
-        def work(request: Request, content: bytes) -> Response:
-            self.admit(request)
-            try:
-                body = model.model_validate(from_json(content))
-            except ValidationError as error:
-                found = error.errors(include_input=False, include_context=False)
-                raise RequestValidationError(
-                    [{**each, "loc": ("body", *each["loc"])} for each in found]
-                ) from None
-            except ValueError as error:
-                problem = {"type": "json_invalid", "loc": ("body",), "msg": str(error)}
-                raise RequestValidationError([problem]) from None
-            answer = self.endpoint(body, request)
-            return json_response(answer.model_dump() if isinstance(answer, BaseModel) else answer)
-
-        async def handle(request: Request) -> Response:
-            service, is_small = service_of(request), _declared_length(request) <= _READ_BEFORE_KEY
-            if not is_small:
-                await off_loop(self.admit, request)
-            # Waits for a network are better had side by side.
-            run = service.lane.run if is_small and not service.database.is_remote else for_agent
-            return await run(work, request, await read_body(request, self.limit))
-
-        return handle
+def problems(errors: Sequence[Any]) -> list[JsonObject]:
+    """Without the input, which may be large or secret."""
+    return [
+        {
+            "type": each["type"],
+            "loc": [part if isinstance(part, int) else shorten(part) for part in each["loc"]],
+            "msg": shorten(each["msg"], 500),
+        }
+        for each in errors[:50]
+    ]
 
 
 def json_response(value: object, status: int = 200) -> Response:
     return Response(orjson.dumps(value), status, media_type="application/json")
-
-
-def only(
-    *roles: Role, limit: int = MAX_BODY, base: type[GuardedRoute] = GuardedRoute
-) -> type[APIRoute]:
-    return type(base.__name__, (base,), {"roles": roles, "limit": limit})

@@ -1,90 +1,76 @@
-"""The agents that the server decides for: their registrations, programs and open tasks."""
+"""The agents that the server decides for: their registrations, contexts and open tasks."""
 
 from __future__ import annotations
 
 import math
 import threading
 import time
-import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import replace
 from hashlib import sha256
-from typing import NamedTuple
 
-import orjson
+from pydantic import BaseModel
 
 from kyvvu_core.agent import Agent
 from kyvvu_core.behavior import Environment
-from kyvvu_core.capture import captured
-from kyvvu_core.engine import EvalResult, Program, Verdict
+from kyvvu_core.engine import EvalResult, Program, Verdict, judge_registration
 from kyvvu_core.journal import Journal
 from kyvvu_core.journal.database import Database
 from kyvvu_core.open_tasks import OpenTasks
 from kyvvu_core.policy_engine import EvalContext
 from kyvvu_core.policy_source import PolicySource
+from kyvvu_core.remote.tables import change
 from kyvvu_core.server.keys import Key
-from kyvvu_core.server.tables import change
 from kyvvu_core.step import Context, risk_class
-from kyvvu_core.task import Task
 from kyvvu_core.values import JsonObject
 
 _request_context: ContextVar[Context] = ContextVar("kyvvu_request_context")
+_KEPT = {"agent_id", "environment", "risk_classification", "agent_allowed_tools", "project_root"}
+_TASK = "agent_id = ? AND task_id = ?"
+_KEEP_CONTEXT = f"""INSERT INTO kyvvu_contexts SELECT number, ? FROM kyvvu_tasks WHERE {_TASK}
+    ON CONFLICT (task) DO UPDATE SET context = excluded.context"""
 
 
-def overlaid(base: Context, given: EvalContext) -> Context:
+def _overlaid(base: Context, given: EvalContext) -> Context:
     """`base` with the fields that a request gives. Links and the clock are not the agent's."""
-    environment, tools = given.environment.lower(), given.agent_allowed_tools
-    if "environment" not in given.model_fields_set:
-        environment = base.environment
-    risk = given.risk_classification
-    return replace(
-        base,
+    has_environment = "environment" in given.model_fields_set
+    environment = given.environment.lower() if has_environment else base.environment
+    risk, tools = given.risk_classification, given.agent_allowed_tools
+    return Context(
+        base.agent_id,
         # In `qa`, as in any environment that no policy can name, every policy applies.
-        environment=environment if environment in Environment.__members__ else "qa",
-        risk_classification=base.risk_classification if risk is None else risk_class(risk),
-        tools=base.tools if tools is None else frozenset(tools),
-        project_root=given.project_root or base.project_root,
+        environment if environment in Environment.__members__ else "qa",
+        base.risk_classification if risk is None else risk_class(risk),
+        base.tools if tools is None else frozenset(tools),
+        given.project_root or base.project_root,
     )
 
 
-class Registration(NamedTuple):
-    agent_id: str
-    at: float
-    action: str
+class Registration(BaseModel):
     record: JsonObject
     context: EvalContext
-    violated: list[str]
+
+    def for_rules(self, agent_id: str) -> Context:
+        declared = self.record.get("declared_tools")
+        tools = frozenset(map(str, declared if isinstance(declared, list) else ()))
+        risk = risk_class(self.record.get("risk_classification"))
+        return _overlaid(Context(agent_id, risk_classification=risk, tools=tools), self.context)
 
 
 class ServedAgent:
     """The governor of one agent's tasks. Each request may bring a context of its own."""
 
-    def __init__(self, agent_id: str, source: PolicySource, journal: Journal) -> None:
-        self.id, self.journal, self._source = agent_id, journal, source
-        self.tasks = OpenTasks(self)
-        self.contexts: weakref.WeakKeyDictionary[Task, Context] = weakref.WeakKeyDictionary()
-        """The last one that each task was judged in."""
-        self.digest: str | None = None
-        self._programs: dict[tuple[str, str], Program] = {}
-        self.policies = source.policies
-        self.registered = Agent(Context(agent_id), source, journal, math.inf)
+    registered: Agent
+    digest: str | None = None
+    policies: object = None
+    """`registered` was made from the registration with that `digest`, and from these."""
 
-    def register(self, record: JsonObject | None, given: EvalContext | None) -> None:
-        """Judge the record by the policies of now, and enforce those from here on."""
-        policies, context = self._source.policies, Context(self.id)
-        if record is not None and given is not None:
-            declared = record.get("declared_tools")
-            tools = frozenset(map(str, declared if isinstance(declared, list) else ()))
-            risk = risk_class(record.get("risk_classification"))
-            context = overlaid(replace(context, tools=tools, risk_classification=risk), given)
-        registered = Agent(context, self._source, self.journal, math.inf)
-        if record is not None:
-            registered.register(context, record)
-        if policies is not self.policies:
-            self._programs = {}
-        self.registered, self.policies = registered, policies
+    def __init__(self, agent_id: str, journal: Journal, database: Database) -> None:
+        self.id, self.journal, self._database = agent_id, journal, database
+        self.tasks = OpenTasks(self)
+        self.forget = self.tasks.forget
+        self.programs: dict[tuple[str, str], Program] = {}
 
     @property
     def refusal(self) -> Verdict | None:
@@ -92,30 +78,28 @@ class ServedAgent:
 
     @property
     def program(self) -> Program:
-        context, programs = _request_context.get(), self._programs
+        context, programs = _request_context.get(), self.programs
         scope = (context.environment, context.risk_classification)
         if scope not in programs:
-            programs.setdefault(scope, Program(self._source.policies or [], context))
+            programs.setdefault(scope, Program(self.registered.source.policies or [], context))
         return programs[scope]
-
-    def forget(self, task: Task) -> None:
-        self.tasks.forget(task)
 
     @contextmanager
     def serving(self, task_id: str, given: EvalContext | None) -> Iterator[Context]:
-        """A request with no context is judged in the one that its task last had."""
+        """A request with no context is judged in the last that its task had, in any process."""
+        found = f"SELECT context FROM kyvvu_contexts JOIN kyvvu_tasks ON number = task AND {_TASK}"
+        [(last,)] = self._database.rows(found, self.id, task_id) or [(None,)]
+        latest = given.model_dump_json(include=_KEPT, exclude_unset=True) if given else last
         context = self.registered.context
-        if given is not None:
-            context = overlaid(context, given)
-        elif task := self.tasks.by_id.get(task_id):
-            context = self.contexts.get(task, context)
+        if latest:
+            context = _overlaid(context, given or EvalContext.model_validate_json(latest))
         token = _request_context.set(context)
         try:
             yield context
         finally:
             _request_context.reset(token)
-            if given is not None and (task := self.tasks.by_id.get(task_id)):
-                self.contexts[task] = context
+        if latest != last:
+            change(self._database, _KEEP_CONTEXT, latest, self.id, task_id)
 
 
 class Agents:
@@ -127,46 +111,44 @@ class Agents:
     def of(self, key: Key) -> ServedAgent:
         """The key's agent, up to date with the policies and with its stored registration."""
         assert key.agent_id
-        agent = self._served.get(key.agent_id)
-        if agent and agent.digest == key.registration and agent.policies is self._source.policies:
+        agent, policies = self._served.get(key.agent_id), self._source.policies
+        if agent and agent.digest == key.registration and agent.policies is policies:
             return agent
         with self._lock:
-            if not (agent := self._served.get(key.agent_id)):
-                agent = ServedAgent(key.agent_id, self._source, self._journal)
+            agent = self._served.get(key.agent_id)
+            agent = agent or ServedAgent(key.agent_id, self._journal, self._database)
             found = "SELECT digest, registration FROM kyvvu_agents WHERE agent_id = ?"
-            digest, body = next(iter(self._database.rows(found, agent.id)), (None, None))
-            if (digest, self._source.policies) != (agent.digest, agent.policies):
-                stored = body and _registration(agent.id, 0, "", body)
-                agent.register(stored and stored.record, stored and stored.context)
-            agent.digest, self._served[agent.id] = digest, agent
+            [(digest, body)] = self._database.rows(found, agent.id) or [(None, None)]
+            registered = Agent(Context(agent.id), self._source, self._journal, math.inf)
+            if body:
+                stored = Registration.model_validate_json(body)
+                registered.register(stored.for_rules(agent.id), stored.record)
+            if agent.policies is not policies:
+                agent.programs = {}
+            agent.registered, agent.digest, agent.policies = registered, digest, policies
+            self._served[agent.id] = agent
             return agent
 
-    def register(self, key: Key, record: JsonObject, given: EvalContext) -> EvalResult:
-        assert key.agent_id
-        # Judged apart, so that it takes effect only by way of the store, in every process alike.
-        trial = ServedAgent(key.agent_id, self._source, self._journal)
-        trial.register(record, given)
-        result = trial.registered.registration
-        assert result
-        violated = [policy.name for policy in result.violated]
-        context = given.model_dump(mode="json", exclude_unset=True, exclude={"now"})
-        body = orjson.dumps({"record": record, "context": context, "violated": captured(violated)})
+    def register(self, agent_id: str, registration: Registration) -> EvalResult:
+        """It takes effect only by way of the store, in every process alike."""
+        result = self._judged(agent_id, registration)
+        body = registration.model_dump_json(exclude_unset=True).encode()
         change(
             self._database,
             """INSERT INTO kyvvu_agents VALUES (?, ?, ?, ?, ?) ON CONFLICT (agent_id) DO UPDATE
             SET digest = excluded.digest, registered = excluded.registered,
                 action = excluded.action, registration = excluded.registration""",
-            *(key.agent_id, sha256(body).hexdigest(), time.time(), result.action.value, body),
+            *(agent_id, sha256(body).hexdigest(), time.time(), result.action.value, body),
         )
         return result
 
+    def listed(self, reader: Database) -> Iterator[tuple[str, float, Registration, EvalResult]]:
+        """Each agent, when it registered, and how the policies of now judge that."""
+        found = "SELECT agent_id, registered, registration FROM kyvvu_agents"
+        for agent_id, at, body in sorted(reader.rows(found)):
+            registration = Registration.model_validate_json(body)
+            yield agent_id, at, registration, self._judged(agent_id, registration)
 
-def registrations(database: Database) -> list[Registration]:
-    found = "SELECT agent_id, registered, action, registration FROM kyvvu_agents ORDER BY agent_id"
-    return [_registration(*row) for row in database.rows(found)]
-
-
-def _registration(agent_id: str, at: float, action: str, body: bytes) -> Registration:
-    stored = orjson.loads(body)
-    context = EvalContext(**stored["context"])
-    return Registration(agent_id, at, action, stored["record"], context, stored["violated"])
+    def _judged(self, agent_id: str, registration: Registration) -> EvalResult:
+        policies, context = self._source.policies or [], registration.for_rules(agent_id)
+        return judge_registration(policies, registration.record, context, time.time())

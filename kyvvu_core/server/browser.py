@@ -9,7 +9,7 @@ from base64 import b64encode
 from hashlib import sha256
 from pathlib import Path
 from typing import Any
-from urllib.parse import parse_qsl, urlencode, urlsplit
+from urllib.parse import parse_qsl, urlencode
 
 import jinja2
 import yaml
@@ -17,11 +17,12 @@ from fastapi import HTTPException, Request, Response
 from fastapi.responses import HTMLResponse
 
 from kyvvu_core.journal.record import timestamp
-from kyvvu_core.server.access import GuardedRoute, bearer_key, service_of
+from kyvvu_core.server.access import bearer_key, read_body, service_of
 from kyvvu_core.server.keys import Key
 from kyvvu_core.values import printable, shorten
 
 COOKIE = "kyvvu_session"
+MAX_FORM = 16 * 2**10
 _FOLDER = Path(__file__).with_name("templates")
 _STYLE = (_FOLDER / "style.css").read_text(encoding="utf-8")
 _STYLE_HASH = b64encode(sha256(_STYLE.encode()).digest()).decode()
@@ -36,38 +37,30 @@ _HEADERS = {
 }
 
 
-class PageRoute(GuardedRoute):
-    """Takes a session too. The REST routes do not, so no cookie can be used against them."""
-
-    def identify(self, request: Request) -> Key | None:
-        request.state.is_page = True
-        if "authorization" in request.headers:
-            return bearer_key(request)
-        if not (token := request.cookies.get(COOKIE)):
-            return None
-        request.state.session = token
-        return service_of(request).keys.find_session(token)
+def session_key(request: Request) -> Key | None:
+    """Pages take a session too. The REST routes do not, so no cookie can be used against them."""
+    request.scope["is_page"] = True
+    if "authorization" in request.headers or not (token := request.cookies.get(COOKIE)):
+        return bearer_key(request)
+    request.scope["form_token"] = hmac.new(token.encode(), b"form", sha256).hexdigest()
+    return service_of(request).keys.find_session(token)
 
 
 def wants_page(request: Request) -> bool:
     is_browser = "text/html" in request.headers.get("accept", "") and "route" not in request.scope
-    return is_browser or getattr(request.state, "is_page", False)
+    return is_browser or "is_page" in request.scope
 
 
-def _form_token(request: Request) -> str:
-    session = getattr(request.state, "session", "")
-    return session and hmac.new(session.encode(errors="replace"), b"form", sha256).hexdigest()
-
-
-def checked_form(request: Request, body: bytes) -> dict[str, str]:
+async def checked_form(request: Request) -> dict[str, str]:
     """The fields of a form that one of this server's own pages sent."""
+    request.scope["is_page"] = True
     site, origin = request.headers.get("sec-fetch-site"), request.headers.get("origin")
     if site:
         is_foreign = site not in ("same-origin", "none")
     else:
         is_foreign = bool(origin and origin.partition("://")[2] != request.headers.get("host"))
-    fields = dict(parse_qsl(body.decode(errors="replace")))
-    token = _form_token(request).encode()
+    fields = dict(parse_qsl((await read_body(request, MAX_FORM)).decode(errors="replace")))
+    token = request.scope.get("form_token", "").encode()
     if is_foreign or (token and not hmac.compare_digest(token, fields.get("token", "").encode())):
         raise HTTPException(403, "This form did not come from this site. Open the page again.")
     return fields
@@ -119,18 +112,15 @@ _templates.filters.update(
 
 
 def page(request: Request, name: str, status: int = 200, **values: Any) -> Response:
-    key = getattr(request.state, "key", None)
-    html = _templates.get_template(f"{name}.html").render(
-        key=key, token=_form_token(request), page=name, **values
-    )
+    key, token = request.scope.get("key"), request.scope.get("form_token", "")
+    html = _templates.get_template(f"{name}.html").render(key=key, token=token, page=name, **values)
     return HTMLResponse(html.encode(errors="replace"), status, _HEADERS)
 
 
 def problem_page(request: Request, status: int, detail: Any) -> Response:
     if status == 401:
-        wanted = urlsplit(str(request.url))
-        target = f"{wanted.path}?{wanted.query}".rstrip("?") if request.method == "GET" else "/"
-        return page(request, "signin", 401, next=local_path(target))
+        target = f"{request.url.path}?{request.url.query}" if request.method == "GET" else "/"
+        return page(request, "signin", 401, next=local_path(target.rstrip("?")))
     if isinstance(detail, list):
         detail = "; ".join(f"{each['loc'][-1]}: {each['msg']}" for each in detail)
     return page(request, "problem", status, detail=detail, code=status)

@@ -7,6 +7,7 @@ from contextlib import suppress
 from functools import lru_cache
 
 import orjson
+from fastapi import HTTPException
 
 from kyvvu_core.approval import Approval, Call
 from kyvvu_core.asking import ApprovalRequest
@@ -30,10 +31,16 @@ from kyvvu_core.errors import (
     TaskStateError,
 )
 from kyvvu_core.journal.database import Database
+from kyvvu_core.remote.tables import change
 from kyvvu_core.server.agents import ServedAgent
-from kyvvu_core.server.inbox import Conflict, Inbox
-from kyvvu_core.server.models import EvaluateRequest, PolicyVerdict, Question, RecordRequest
-from kyvvu_core.server.tables import change
+from kyvvu_core.server.inbox import Inbox
+from kyvvu_core.server.models import (
+    EvaluateRequest,
+    PolicyVerdict,
+    Question,
+    RecordRequest,
+    check_clock,
+)
 from kyvvu_core.step import Context, Step
 from kyvvu_core.task import Task, Unanswered
 from kyvvu_core.values import JsonObject, deep_merge
@@ -44,6 +51,7 @@ class Decisions:
         self._database, self._inbox = database, inbox
 
     def evaluate(self, agent: ServedAgent, request: EvaluateRequest) -> JsonObject:
+        check_clock(request.context)
         task_id, step = request.intended.task_id, _step(request.intended)
         with agent.serving(task_id, request.context) as context:
             if step.kind == "task.start":
@@ -62,23 +70,32 @@ class Decisions:
             except KyvvuBlockedError as block:
                 return verdict_json(block.result)
             except Unanswered as held:
-                return self._ask(task, held.block, request.timeout_seconds)
+                return self._ask(task, step, context, held.block, request.timeout_seconds)
             return _allowed(step)
 
-    def _ask(self, task: Task, block: KyvvuBlockedError, seconds: float) -> JsonObject:
+    def _ask(
+        self, task: Task, step: Step, context: Context, block: KyvvuBlockedError, seconds: float
+    ) -> JsonObject:
         request = ApprovalRequest.about(block, task.agent_id, seconds)
+        try:
+            self._inbox.post(Question(**request.as_json(), timeout_seconds=seconds), request.call)
+        except HTTPException:
+            # Nobody can be asked, so the block stands, and goes on record.
+            step.denied = True
+            with suppress(KyvvuBlockedError):
+                task.begin(step, context)
+            raise
         task.note(request_note(request.call, request.id))
-        self._inbox.post(Question(**request.as_json(), timeout_seconds=seconds), request.call)
         return {**verdict_json(block.result), "approval_id": request.id}
 
     def _take_answer(self, task: Task, step: Step, approval_id: str) -> None:
         answer = self._inbox.find(approval_id)
         if answer is None or answer.agent_id != task.agent_id:
-            raise Conflict("The agent has no request with that approval_id")
+            raise HTTPException(409, "The agent has no request with that approval_id")
         if answer.state == "pending":
-            raise Conflict("Nobody has answered that request yet")
+            raise HTTPException(409, "Nobody has answered that request yet")
         if not (call := self._inbox.use(approval_id, Call.of(task.id, step))):
-            raise Conflict("That answer is about another call, or was used, or has lapsed")
+            raise HTTPException(409, "That answer is about another call, was used, or has lapsed")
         by, is_yes = answer.by or "nobody", answer.state == "approved"
         reason = "nobody answered in the inbox in time" if answer.by is None else answer.reason
         approval = Approval(by, reason, call.policies)
@@ -89,23 +106,29 @@ class Decisions:
         given, step = request.step, _step(request.step)
         output = _output(given, step)
         with agent.serving(given.task_id, request.context) as context:
-            try:
-                if step.kind == "task.start":
-                    _start(agent, given.task_id, step, context)
-                    return {"seq": step.seq, "task_id": given.task_id, "blocked": False}
-                task = agent.tasks.find(agent.id, given.task_id)
-                if output is not None and (reserved := _reserved(task, step)):
-                    step = _complete(task, reserved, given, output)
-                else:
-                    whole = None if output is None else captured_output(step, output)
-                    task.begin(step, context, output=whole)
-                    if step.ends_turn:
-                        self._inbox.lapse(agent.id, task.id)
-                    elif not task.is_open:
-                        self._inbox.withdraw_ended(agent.id, [task.id])
-            except KyvvuBlockedError:
-                return {"seq": step.seq or None, "task_id": given.task_id, "blocked": True}
-        return {"seq": step.seq, "task_id": given.task_id, "blocked": False}
+            task = None if step.kind == "task.start" else agent.tasks.find(agent.id, given.task_id)
+            is_blocked = False
+            if task and output is not None and (reserved := _reserved(task, step)):
+                step = _complete(task, reserved, given, output)
+            else:
+                check_clock(request.context)
+                try:
+                    if task:
+                        self._record_whole(task, step, context, output)
+                    else:
+                        _start(agent, given.task_id, step, context)
+                except KyvvuBlockedError:
+                    is_blocked = True
+        return {"seq": step.seq or None, "task_id": given.task_id, "blocked": is_blocked}
+
+    def _record_whole(
+        self, task: Task, step: Step, context: Context, output: JsonObject | None
+    ) -> None:
+        task.begin(step, context, output=None if output is None else captured_output(step, output))
+        if step.ends_turn:
+            self._inbox.lapse(task.agent_id, task.id)
+        elif not task.is_open:
+            self._inbox.withdraw_ended(task.agent_id, [task.id])
 
     def end_task(self, agent: ServedAgent, task_id: str) -> None:
         """Close it if `task.end` was not recorded, whatever the verdict on that."""
@@ -113,8 +136,10 @@ class Decisions:
             end = captured_step(("task.end", None), "task.end", {}, None)
             agent.tasks.find(agent.id, task_id).begin(end, context, force=True)
         self._inbox.withdraw_ended(agent.id, [task_id])
-        releasing = """INSERT INTO kyvvu_released SELECT number FROM kyvvu_tasks
-            WHERE agent_id = ? AND task_id = ? ON CONFLICT DO NOTHING"""
+        number = "SELECT number FROM kyvvu_tasks WHERE agent_id = ? AND task_id = ?"
+        forgetting = f"DELETE FROM kyvvu_contexts WHERE task = ({number})"
+        change(self._database, forgetting, agent.id, task_id)
+        releasing = f"INSERT INTO kyvvu_released {number} ON CONFLICT DO NOTHING"
         if not change(self._database, releasing, agent.id, task_id):
             raise TaskClosedError(f"Task {task_id!r} has ended")
 
@@ -175,22 +200,21 @@ def _start(agent: ServedAgent, task_id: str, step: Step, context: Context) -> No
 
 def _reserved(task: Task, step: Step) -> Step | None:
     """The evaluated step that this one completes. With no `action_id`, the oldest of its name."""
-    flying = list(task.in_flight.values())
-    for running in reversed(flying) if step.action_id else flying:
+    for running in list(task.in_flight.values()):
         is_alike = (running.pair, running.step_name) == (step.pair, step.step_name)
-        if step.action_id is None and is_alike:
-            return running
-        if step.action_id is not None and running.action_id == step.action_id:
-            if not is_alike:
-                raise KyvvuValidationError(
-                    f"action_id {step.action_id!r} is that of {running.kind} {running.step_name!r}"
-                )
+        if step.action_id and running.action_id == step.action_id and not is_alike:
+            raise KyvvuValidationError(
+                f"action_id {step.action_id!r} is that of {running.kind} {running.step_name!r}"
+            )
+        if is_alike and step.action_id in (None, running.action_id):
             return running
     return None
 
 
 def _complete(task: Task, step: Step, given: Behavior, output: JsonObject) -> Step:
-    late = _added(given.properties, step.properties)
+    # The properties that the outcome adds or corrects.
+    known = step.properties.items()
+    late = dict(item for item in given.properties.items() if item not in known)
     step.late_properties = late or None
     done: list[Step] = []
     task.complete(step, captured_output(step, output), done.append)
@@ -200,11 +224,6 @@ def _complete(task: Task, step: Step, given: Behavior, output: JsonObject) -> St
             raise JournalError("The outcome could not be stored")
         raise KyvvuValidationError(f"action_id {step.action_id!r} is already recorded")
     return step
-
-
-def _added(given: JsonObject, known: JsonObject) -> JsonObject:
-    """The properties that the outcome adds or corrects."""
-    return {key: value for key, value in given.items() if key not in known or known[key] != value}
 
 
 def _allowed(step: Step) -> JsonObject:

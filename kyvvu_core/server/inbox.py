@@ -9,31 +9,29 @@ from dataclasses import replace
 from typing import Any
 
 import orjson
+from fastapi import HTTPException
 
 from kyvvu_core.approval import Call
-from kyvvu_core.errors import JournalError, KyvvuError
+from kyvvu_core.errors import JournalError
 from kyvvu_core.journal.database import Database, Execute
-from kyvvu_core.server.models import LONGEST_WAIT_SECONDS, ApprovalState, Question
+from kyvvu_core.server.models import ApprovalState, Question
 
 MAX_PENDING = 1000
 """For each agent."""
+LONGEST_WAIT_SECONDS = 7 * 86400
 USE_WITHIN_SECONDS = 60
 """How long after its time-out an answer can still be used."""
 KEPT_SECONDS = 30 * 86400
-_FIELDS = "id agent_id task_id step_name asked expires state by reason question".split()
 _SELECT = """SELECT id, agent_id, task_id, step_name, asked, expires, state, answered_by, reason,
     {} FROM kyvvu_approvals"""
 _SPEND = "UPDATE kyvvu_approvals SET fingerprint = NULL"
 _EXPIRE = "UPDATE kyvvu_approvals SET state = 'expired', question = NULL"
 _PENDING = "state = 'pending' AND expires > ?"
-
-
-class Conflict(KyvvuError):
-    """The request does not fit what the server knows."""
-
-
-class InboxFull(KyvvuError):
-    pass
+_POST = f"""INSERT INTO kyvvu_approvals
+    (id, agent_id, task_id, step_name, asked, expires, fingerprint, question, state)
+    SELECT ?, ?, ?, ?, ?, ?, ?, ?, 'pending'
+    WHERE (SELECT count(*) FROM kyvvu_approvals WHERE {_PENDING} AND agent_id = ?) < {MAX_PENDING}
+    ON CONFLICT DO NOTHING"""
 
 
 class Inbox:
@@ -46,53 +44,44 @@ class Inbox:
         """Posting it again changes nothing. With `call`, the answer can be spent by `use`."""
         fingerprint = call and orjson.dumps([call.fingerprint, sorted(call.policies)]).decode()
         now, agent_id = time.time(), question.agent_id
+        expires = now + min(question.timeout_seconds, LONGEST_WAIT_SECONDS)
+        row = (question.id, agent_id, question.task_id, question.step_name, now, expires)
+        self._change(_POST, *row, fingerprint, orjson.dumps(question.model_dump()), now, agent_id)
         if not (known := self.find(question.id)):
-            if self.count(agent_id) >= MAX_PENDING:
-                raise InboxFull(f"The agent already has {MAX_PENDING:,} requests in the inbox")
-            self._change(
-                """INSERT INTO kyvvu_approvals
-                VALUES (?, ?, ?, ?, ?, ?, 'pending', NULL, NULL, ?, ?) ON CONFLICT DO NOTHING""",
-                *(question.id, agent_id, question.task_id, question.step_name, now),
-                now + min(question.timeout_seconds, LONGEST_WAIT_SECONDS),
-                fingerprint,
-                orjson.dumps(question.model_dump()),
-            )
-            known = self.find(question.id)
-        if known is None or (known.agent_id, known.task_id) != (agent_id, question.task_id):
-            raise Conflict("Another request has that id")
+            raise HTTPException(429, f"The agent already has {MAX_PENDING:,} requests in the inbox")
+        if (known.agent_id, known.task_id) != (agent_id, question.task_id):
+            raise HTTPException(409, "Another request has that id")
         return known
 
     def find(self, id: str) -> ApprovalState | None:
         return next(iter(self._select("WHERE id = ?", id)), None)
 
-    def count(self, agent_id: str | None = None) -> int:
-        sql = f"SELECT count(*) FROM kyvvu_approvals WHERE {_PENDING}"
-        whose = [] if agent_id is None else [agent_id]
-        return int(
-            self._reader.rows(sql + " AND agent_id = ?" * len(whose), time.time(), *whose)[0][0]
-        )
+    def count(self) -> int:
+        counting = f"SELECT count(*) FROM kyvvu_approvals WHERE {_PENDING}"
+        return int(self._reader.rows(counting, time.time())[0][0])
 
     def pending(self, limit: int, skip: int, with_questions: bool) -> list[ApprovalState]:
         """Oldest first, so that a new request moves no button under a person's finger."""
-        order = f"WHERE {_PENDING} ORDER BY asked LIMIT ? OFFSET ?"
+        order = f"WHERE {_PENDING} ORDER BY asked, id LIMIT ? OFFSET ?"
         return self._select(order, time.time(), limit, skip, with_questions=with_questions)
 
     def settled(self, limit: int) -> list[ApprovalState]:
         order = f"WHERE NOT ({_PENDING}) ORDER BY asked DESC LIMIT ?"
         return self._select(order, time.time(), limit)
 
-    def answer(self, id: str, approved: bool, by: str, reason: str | None) -> ApprovalState | None:
-        """The first answer stands. None if there is no such request."""
+    def answer(self, id: str, approved: bool, by: str, reason: str | None) -> ApprovalState:
+        """The first answer stands."""
         state = "approved" if approved else "denied"
         self._erase(
             f"""UPDATE kyvvu_approvals SET state = ?, answered_by = ?, reason = ?, question = NULL
             WHERE id = ? AND {_PENDING}""",
             *(state, by, reason or None, id, time.time()),
         )
-        found = self.find(id)
-        if found and (found.state, found.by) != (state, by):
+        if not (found := self.find(id)):
+            raise HTTPException(404, "There is no such request")
+        if (found.state, found.by) != (state, by):
             was = f"was already {found.state} by {found.by}" if found.by else "has expired"
-            raise Conflict(f"The request for {found.step_name} {was}")
+            raise HTTPException(409, f"The request for {found.step_name} {was}")
         return found
 
     def use(self, id: str, call: Call) -> Call | None:
@@ -112,12 +101,8 @@ class Inbox:
 
     def lapse(self, agent_id: str, task_id: str) -> None:
         """The turn has ended, and its approvals with it."""
-        self._change(
-            f"""{_SPEND}
-            WHERE fingerprint IS NOT NULL AND agent_id = ? AND task_id = ?""",
-            agent_id,
-            task_id,
-        )
+        unused = "fingerprint IS NOT NULL AND agent_id = ? AND task_id = ?"
+        self._change(f"{_SPEND} WHERE {unused}", agent_id, task_id)
         self._withdraw(agent_id, task_id)
 
     def withdraw_ended(self, agent_id: str, task_ids: Collection[str]) -> None:
@@ -177,7 +162,7 @@ class Inbox:
         sql = f"{_SELECT.format('question' if with_questions else 'NULL')} {rest}"
         found = []
         for row in self._reader.rows(sql, *values):
-            fields = dict(zip(_FIELDS, row, strict=True))
+            fields = dict(zip(ApprovalState.model_fields, row, strict=True))
             if fields["state"] == "pending" and fields["expires"] <= time.time():
                 fields.update(state="expired", question=None)
             fields["question"] = fields["question"] and orjson.loads(fields["question"])

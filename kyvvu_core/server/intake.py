@@ -7,21 +7,32 @@ from hashlib import sha256
 from typing import Annotated, Any, Literal, cast
 
 import orjson
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, FailFast, Field, ValidationError
 
 from kyvvu_core.behavior import TASK_BOUNDARY_KINDS, checked_pair, checked_text
+from kyvvu_core.conversions import MAX_VALUES
 from kyvvu_core.errors import JournalError
 from kyvvu_core.journal.chain import BrokenChain, Chain, Head, closing_kind
 from kyvvu_core.journal.database import Database, Execute, ResultT
-from kyvvu_core.remote.tables import LENGTH, head_at, head_before
-from kyvvu_core.server.models import Cause, Receipt, TaskRecords
+from kyvvu_core.remote.tables import LENGTH, change, head_at, head_before
+from kyvvu_core.server.models import (
+    Cause,
+    Receipt,
+    Receipts,
+    TaskRecords,
+    Upload,
+    check_value_count,
+)
 from kyvvu_core.values import JsonObject, place_text, shorten
 
 _YEAR_3000 = 32_503_680_000
-_Paths = list[Annotated[list[str], Field(min_length=1)]]
+_Paths = Annotated[list[Annotated[list[str], Field(min_length=1, fail_fast=True)]], FailFast()]
 _Count = Annotated[int, Field(ge=0, le=2**53)]
 _TASK = f"""SELECT number, {LENGTH}, ended_by, pruned_length FROM kyvvu_tasks t
     WHERE agent_id = ? AND task_id = ?"""
+_UPLOADS = "SELECT uploads FROM kyvvu_uploads_taken WHERE agent_id = ? AND sender = ?"
+_COUNT_UPLOAD = """INSERT INTO kyvvu_uploads_taken VALUES (?, ?, 1) ON CONFLICT (agent_id, sender)
+    DO UPDATE SET uploads = kyvvu_uploads_taken.uploads + 1"""
 _ANOTHER = "The server has other records for a task of that id"
 
 
@@ -77,7 +88,7 @@ class _Decision(_Entry):
     withheld: _Paths = []
     action: Literal["warn", "block"] = "warn"
     risk_score: float = Field(0, ge=0, le=1)
-    violated: list[_Violated] = []
+    violated: list[_Violated] = Field([], fail_fast=True)
     meta: _Meta = _Meta()
     action_id: str = ""
     approved_by: str = ""
@@ -89,21 +100,33 @@ class _Unfit(Exception):
     pass
 
 
-def receive(database: Database, agent_id: str, part: TaskRecords) -> Receipt:
+def receive(database: Database, upload: Upload) -> Receipts:
+    sender = (upload.agent_id, upload.sender)
+    [(uploads,)] = database.rows(_UPLOADS, *sender) or [(0,)]
+    if uploads < upload.uploads:
+        return Receipts(uploads=uploads, tasks=[])
+    receipts = [_receive_task(database, upload.agent_id, part) for part in upload.tasks]
+    # Counted last, so that any copy of the database that has the count has the records.
+    change(database, _COUNT_UPLOAD, *sender)
+    [(uploads,)] = database.rows(_UPLOADS, *sender) or [(0,)]
+    return Receipts(uploads=uploads, tasks=receipts)
+
+
+def _receive_task(database: Database, agent_id: str, part: TaskRecords) -> Receipt:
     """Store the records that are new, all or none. Sending them again changes nothing."""
     try:
         for _ in range(5):
-            if receipt := _receive(database, agent_id, part):
+            if receipt := _try_to_store(database, agent_id, part):
                 return receipt
     except (_Unfit, BrokenChain) as error:
         return Receipt(length=0, refused=str(error))
     raise JournalError(f"Others keep writing to task {part.task_id!r}")
 
 
-def _receive(database: Database, agent_id: str, part: TaskRecords) -> Receipt | None:
+def _try_to_store(database: Database, agent_id: str, part: TaskRecords) -> Receipt | None:
     """None if another writer came between."""
-    rows = database.rows(_TASK, agent_id, part.task_id)
-    number, length, ended_by, pruned_length = rows[0] if rows else (None, 0, None, None)
+    rows = database.rows(_TASK, agent_id, part.task_id) or [(None, 0, None, None)]
+    [(number, length, ended_by, pruned_length)] = rows
     end = part.after + len(part.records)
     if pruned_length is not None:
         if end > pruned_length:
@@ -113,10 +136,7 @@ def _receive(database: Database, agent_id: str, part: TaskRecords) -> Receipt | 
         return Receipt(length=length)
     chain = Chain(database, agent_id, part.task_id, number)
     head = head_at(chain, min(length, end))
-    try:
-        bodies = [record.encode() for record in part.records[head.length - part.after :]]
-    except ValueError:
-        raise _Unfit("A record is not UTF-8") from None
+    bodies = [record.encode() for record in part.records[head.length - part.after :]]
     last = head.hash
     for body in bodies:
         last = sha256(last + body).digest()
@@ -145,6 +165,8 @@ def _receive(database: Database, agent_id: str, part: TaskRecords) -> Receipt | 
 
 def _checked(body: bytes, position: int) -> JsonObject:
     try:
+        # A step's input, output, properties and meta can each be at the limit.
+        check_value_count(body, 4 * MAX_VALUES)
         entry: JsonObject = orjson.loads(body)
         # A reader puts its parts a few levels deeper, and must be able to write them again.
         orjson.dumps([[[[entry]]]])

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from kyvvu_core.behavior import TextEnum, repaired_text
 from kyvvu_core.errors import KyvvuConfigError
 from kyvvu_core.journal.database import Database
-from kyvvu_core.server.tables import change
+from kyvvu_core.remote.tables import change
 from kyvvu_core.validation import did_you_mean
 
 SESSION_SECONDS = 12 * 3600

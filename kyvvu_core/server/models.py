@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+import time
 from functools import partial
 from typing import Annotated, Any, Literal
 
@@ -9,16 +11,33 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 
 from kyvvu_core.behavior import Behavior, checked_text
 from kyvvu_core.capture import checked_json
+from kyvvu_core.errors import KyvvuValidationError
+from kyvvu_core.journal.record import timestamp
 from kyvvu_core.policy_engine import EvalContext
 from kyvvu_core.values import JsonObject
 
-LONGEST_WAIT_SECONDS = 7 * 86400
+CLOCK_SKEW_SECONDS = 300
 
 
-def _is_text(text: str) -> str:
-    if "\0" in text:
-        raise ValueError("it holds a NUL character")
-    return text
+def check_value_count(content: bytes, limit: int) -> None:
+    """Before JSON is parsed, since small values then take thirty times their size."""
+
+    def marks(text: bytes) -> int:
+        return text.count(b",") + text.count(b"[") + text.count(b"{")
+
+    if len(content) > limit and marks(content) > limit:
+        unescaped = content.replace(b"\\\\", b"").replace(b'\\"', b"")
+        if marks(re.sub(b'"[^"]*"', b"", unescaped, count=2 * limit)) > limit:
+            raise ValueError(f"it has more than the limit of {limit:,} values")
+
+
+def check_clock(context: EvalContext | None) -> None:
+    """A caller cannot choose the hour that it is judged at, and must not think that it has."""
+    if context and abs(context.clock() - time.time()) > CLOCK_SKEW_SECONDS:
+        raise KyvvuValidationError(
+            f"context.now is not the server's time, {timestamp(time.time())}, which is the one "
+            "that policies see. Leave it out. To try another hour, use `kyvvu try`."
+        )
 
 
 _IsJson = BeforeValidator(partial(checked_json, name="it"))
@@ -27,7 +46,7 @@ ApprovalId = Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]{8,100}$")]
 Timeout = Annotated[
     float, Field(ge=0, allow_inf_nan=False, description="Anything over a week counts as a week.")
 ]
-Reason = Annotated[str, Field(max_length=500), AfterValidator(_is_text)]
+Reason = Annotated[str, Field(max_length=500, pattern=r"^[^\x00]*$")]
 Context = Annotated[EvalContext, _IsJson]
 
 
@@ -108,27 +127,26 @@ class Health(BaseModel):
     registration_blocked: bool = Field(description="Of the agent whose key was sent, if one was.")
 
 
-class ServedManifest(BaseModel):
-    source: str
-    base64: str
-
-
 class ServedPolicies(BaseModel):
     agent_key: str
     version: str
-    manifests: list[ServedManifest] | None = Field(description="None if you `have` this version.")
+    manifests: list[dict[str, str]] | None = Field(
+        description="Each one's `source` and `base64`. None if you `have` this version."
+    )
 
 
 class TaskRecords(Body):
     task_id: TaskId
     after: int = Field(ge=0, le=2**53, description="How many of its records come before these.")
-    records: list[str] = Field(description="Journal entries, byte for byte.")
+    records: list[str] = Field(fail_fast=True, description="Journal entries, byte for byte.")
     head: str = Field(pattern="^[0-9a-f]{64}$", description="The chain's hash after the last one.")
 
 
 class Upload(Body):
     agent_id: str
-    tasks: list[TaskRecords] = Field(max_length=1000)
+    sender: ApprovalId = Field("anonymous", description="A random name for the client's journal.")
+    uploads: int = Field(0, ge=0, description="The highest count that the sender was told of.")
+    tasks: list[TaskRecords] = Field(max_length=1000, fail_fast=True)
 
 
 class Receipt(BaseModel):
@@ -137,6 +155,7 @@ class Receipt(BaseModel):
 
 
 class Receipts(BaseModel):
+    uploads: int = Field(description="Unless it is above the sender's, records have been lost.")
     tasks: list[Receipt]
 
 
@@ -150,7 +169,7 @@ class BlockingPolicy(BaseModel):
     name: str
     details: str | None = None
     caused_by: Cause | None = None
-    findings: list[Finding] = []
+    findings: list[Finding] = Field([], fail_fast=True)
 
 
 class Question(BaseModel):
@@ -164,7 +183,7 @@ class Question(BaseModel):
     step_name: Annotated[str, AfterValidator(partial(checked_text, "step_name"))]
     arguments: Annotated[JsonObject, _IsJson]
     properties: Annotated[JsonObject, _IsJson] = {}
-    policies: list[BlockingPolicy]
+    policies: list[BlockingPolicy] = Field(fail_fast=True)
     timeout_seconds: Timeout = 600
 
 

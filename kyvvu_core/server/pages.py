@@ -1,4 +1,4 @@
-"""The pages. Those that are plain functions run in FastAPI's threads, apart from decisions."""
+"""The pages. They run in FastAPI's threads, apart from decisions."""
 
 from __future__ import annotations
 
@@ -6,18 +6,16 @@ import time
 from itertools import groupby, islice
 from typing import Annotated, Any, Literal
 
-from fastapi import APIRouter, HTTPException, Query, Request, Response
+from fastapi import APIRouter, Depends, HTTPException, Query, Request, Response
 from fastapi.responses import RedirectResponse
 
 from kyvvu_core.journal.reading import TaskFilter
 from kyvvu_core.remote.tables import head_at, head_before
-from kyvvu_core.server.access import MAX_FORM, key_of, only, read_body, service_of
-from kyvvu_core.server.agents import registrations
-from kyvvu_core.server.browser import COOKIE, PageRoute, checked_form, local_path, page
+from kyvvu_core.server.access import guarded, key_of, service_of
+from kyvvu_core.server.browser import COOKIE, checked_form, local_path, page, session_key
 from kyvvu_core.server.keys import SESSION_SECONDS, Role
 from kyvvu_core.server.models import ApprovalId
 from kyvvu_core.server.overview import PERIODS, overview
-from kyvvu_core.server.threads import off_loop
 from kyvvu_core.server.timeline import STEPS_A_PAGE, timeline
 
 TASKS_A_PAGE = 50
@@ -25,14 +23,10 @@ REQUESTS_A_PAGE = 20
 _AGES = {"1h": 3600, "24h": 86400, "7d": 7 * 86400, "30d": 30 * 86400}
 Name = Annotated[str, Query(max_length=300, pattern=r"^[^\x00]*$")]
 Position = Annotated[int, Query(ge=0, le=2**53)]
+Form = Annotated[dict[str, str], Depends(checked_form)]
 
-
-def _router(*roles: Role) -> APIRouter:
-    route_class = only(*roles, limit=MAX_FORM, base=PageRoute)
-    return APIRouter(route_class=route_class, include_in_schema=False)
-
-
-people, approvers = _router(Role.viewer, Role.approver), _router(Role.approver)
+people = guarded(Role.viewer, Role.approver, identify=session_key, include_in_schema=False)
+approvers = guarded(Role.approver, identify=session_key, include_in_schema=False)
 door = APIRouter(include_in_schema=False)
 ROUTERS = (people, approvers, door)
 
@@ -113,7 +107,8 @@ def policies_page(request: Request) -> Response:
 
 @people.get("/agents")
 def agents_page(request: Request) -> Response:
-    return _page(request, "agents", agents=registrations(service_of(request).reader.database))
+    service = service_of(request)
+    return _page(request, "agents", agents=list(service.agents.listed(service.reader.database)))
 
 
 @people.get("/inbox")
@@ -124,23 +119,18 @@ def inbox_page(request: Request, skip: Position = 0) -> Response:
 
 
 @approvers.post("/inbox/{id}")
-async def answer(id: ApprovalId, request: Request) -> Response:
-    form = checked_form(request, await request.body())
+def answer(id: ApprovalId, form: Form, request: Request) -> Response:
     if form.get("answer") not in ("approve", "deny"):
         raise HTTPException(422, "The answer must be approve or deny")
     reason = form.get("reason", "").replace("\0", "").strip()[:500]
-    inbox, name = service_of(request).inbox, key_of(request).name
-    if not await off_loop(inbox.answer, id, form["answer"] == "approve", name, reason):
-        raise HTTPException(404, "There is no such request")
+    service_of(request).inbox.answer(id, form["answer"] == "approve", key_of(request).name, reason)
     return RedirectResponse("/inbox", 303)
 
 
 @door.post("/signin")
-async def sign_in(request: Request) -> Response:
-    request.state.is_page = True
-    form, keys = checked_form(request, await read_body(request, MAX_FORM)), service_of(request).keys
-    target = local_path(form.get("next", "/"))
-    key = await off_loop(keys.find, form.get("key", "").strip())
+def sign_in(form: Form, request: Request) -> Response:
+    keys, target = service_of(request).keys, local_path(form.get("next", "/"))
+    key = keys.find(form.get("key", "").strip())
     if key is None:
         return page(request, "signin", 401, next=target, error="That key is unknown or revoked.")
     if key.role == Role.agent:
@@ -148,7 +138,7 @@ async def sign_in(request: Request) -> Response:
     response = RedirectResponse(target, 303)
     response.set_cookie(
         COOKIE,
-        await off_loop(keys.sign_in, key),
+        keys.sign_in(key),
         max_age=SESSION_SECONDS,
         httponly=True,
         samesite="lax",
@@ -158,10 +148,9 @@ async def sign_in(request: Request) -> Response:
     return response
 
 
-@people.post("/signout")
-async def sign_out(request: Request) -> Response:
-    checked_form(request, await request.body())
-    await off_loop(service_of(request).keys.sign_out, request.cookies.get(COOKIE, ""))
+@people.post("/signout", dependencies=[Depends(checked_form)])
+def sign_out(request: Request) -> Response:
+    service_of(request).keys.sign_out(request.cookies.get(COOKIE, ""))
     response = RedirectResponse("/", 303)
     response.delete_cookie(COOKIE)
     return response

@@ -7,97 +7,87 @@ import time
 from typing import Annotated, Any
 
 from fastapi import APIRouter, HTTPException, Query, Request, Response
+from fastapi.concurrency import run_in_threadpool
 
-from kyvvu_core.behavior import repaired_text
 from kyvvu_core.server import intake, models
 from kyvvu_core.server.access import (
     MAX_UPLOAD,
-    WorkerRoute,
     bearer_key,
+    guarded,
     json_response,
     key_of,
-    only,
     service_of,
 )
+from kyvvu_core.server.agents import Registration, ServedAgent
 from kyvvu_core.server.decisions import verdict_json
-from kyvvu_core.server.inbox import Conflict
-from kyvvu_core.server.keys import Key, Role
-from kyvvu_core.server.threads import off_loop
+from kyvvu_core.server.keys import Role
 from kyvvu_core.values import JsonObject
 
 _ANSWER_CHECK_SECONDS = 0.2
 _PROBLEMS = {
-    400: "The body is not JSON.",
     401: "No key, or a revoked one.",
     403: "The key's role may not do this.",
     404: "No such approval request.",
     409: "The task or request is in another state, or is another agent's.",
     413: "The body is too large.",
-    422: "A field is missing or wrong.",
+    422: "The body is not JSON, or a field is missing or wrong.",
     429: "The agent has too many requests in the inbox.",
     503: "The journal cannot be used, so the step must not run.",
 }
 
 
 def _router(*roles: Role, **options: Any) -> APIRouter:
-    return APIRouter(
-        route_class=only(*roles, **options),
-        tags=[f"role: {', '.join(roles)}"],
-        responses={
-            status: {"model": models.Problem, "description": text}
-            for status, text in _PROBLEMS.items()
-        },
-    )
+    responses = {
+        status: {"model": models.Problem, "description": text} for status, text in _PROBLEMS.items()
+    }
+    return guarded(*roles, tags=[f"role: {', '.join(roles)}"], responses=responses, **options)
 
 
 anyone = APIRouter(tags=["no key"])
-agent_posts = _router(Role.agent, base=WorkerRoute)
-uploads = _router(Role.agent, base=WorkerRoute, limit=MAX_UPLOAD)
 agents = _router(Role.agent)
+uploads = _router(Role.agent, limit=MAX_UPLOAD)
 people = _router(Role.viewer, Role.approver)
 approvers = _router(Role.approver)
 every_role = _router(*Role)
-ROUTERS = (agent_posts, uploads, agents, people, approvers, every_role, anyone)
+ROUTERS = (agents, uploads, people, approvers, every_role, anyone)
 
 
-def _own_key(request: Request, *named: str | None) -> Key:
-    """The caller's key, if every agent that the body names is the key's."""
+def _own_agent(request: Request, *named: str | None) -> ServedAgent:
+    """The key's agent, if the body names no other."""
     key = key_of(request)
-    for name in named:
-        if name not in (None, key.agent_id, key.name):
-            raise Conflict(f"The key is that of the agent {key.agent_id!r}, and no other")
-    return key
+    if not {None, key.agent_id, key.name}.issuperset(named):
+        raise HTTPException(409, f"The key is that of the agent {key.agent_id!r}, and no other")
+    return service_of(request).agents.of(key)
 
 
-@agent_posts.post("/evaluate", response_model=models.Verdict)
+@agents.post("/evaluate", response_model=models.Verdict)
 def evaluate(body: models.EvaluateRequest, request: Request) -> JsonObject:
     """Judge a step before it runs. An allowed step is reserved, and a blocked one is recorded."""
-    service = service_of(request)
-    key = _own_key(request, body.intended.agent_id, body.context.agent_id)
-    return service.decisions.evaluate(service.agents.of(key), body)
+    agent = _own_agent(request, body.intended.agent_id, body.context.agent_id)
+    return service_of(request).decisions.evaluate(agent, body)
 
 
-@agent_posts.post("/record", response_model=models.Recorded)
+@agents.post("/record", response_model=models.Recorded)
 def record(body: models.RecordRequest, request: Request) -> JsonObject:
     """Complete an evaluated step. A boundary, or any other step, is judged and recorded at once."""
-    service = service_of(request)
-    key = _own_key(request, body.step.agent_id, body.context.agent_id if body.context else None)
-    return service.decisions.record(service.agents.of(key), body)
+    agent = _own_agent(request, body.step.agent_id, body.context.agent_id if body.context else None)
+    return service_of(request).decisions.record(agent, body)
 
 
-@agent_posts.post("/end_task")
+@agents.post("/end_task")
 def end_task(body: models.EndTaskRequest, request: Request) -> models.Ended:
     """Be done with a task. If it is still open, it is closed with `task.end`."""
-    service, key = service_of(request), _own_key(request, body.agent_id)
-    service.decisions.end_task(service.agents.of(key), body.task_id)
+    service_of(request).decisions.end_task(_own_agent(request, body.agent_id), body.task_id)
     return models.Ended(status="ok", task_id=body.task_id)
 
 
-@agent_posts.post("/register_agent", response_model=models.Verdict)
+@agents.post("/register_agent", response_model=models.Verdict)
 def register_agent(body: models.RegisterRequest, request: Request) -> JsonObject:
     """Judge and store the agent record. After a block, every step is blocked until one passes."""
-    key = _own_key(request, body.context.agent_id)
-    return verdict_json(service_of(request).agents.register(key, body.agent_data, body.context))
+    agent = _own_agent(request, body.context.agent_id)
+    models.check_clock(body.context)
+    registration = Registration(record=body.agent_data, context=body.context)
+    return verdict_json(service_of(request).agents.register(agent.id, registration))
 
 
 @agents.get("/policies", response_model=models.ServedPolicies)
@@ -115,28 +105,28 @@ def records(body: models.Upload, request: Request) -> models.Receipts:
     """Take records from a Python client's journal. Each is stored once, however often it comes."""
     service, agent_id = service_of(request), key_of(request).agent_id
     if body.agent_id != agent_id:
-        raise Conflict(f"The key is that of the agent {agent_id!r}, and no other")
-    receipts = [intake.receive(service.database, body.agent_id, task) for task in body.tasks]
-    pairs = zip(body.tasks, receipts, strict=True)
+        raise HTTPException(409, f"The key is that of the agent {agent_id!r}, and no other")
+    receipts = intake.receive(service.database, body)
+    pairs = zip(body.tasks, receipts.tasks, strict=False)
     taken = {task.task_id for task, receipt in pairs if not receipt.refused}
     service.inbox.withdraw_ended(body.agent_id, taken)
-    return models.Receipts(tasks=receipts)
+    return receipts
 
 
-@agent_posts.post("/approvals")
+@agents.post("/approvals")
 def ask(body: models.Question, request: Request) -> models.ApprovalState:
     """For a client that decides by itself. Others pass `ask` to /evaluate."""
-    body.agent_id = repaired_text("agent_id", _own_key(request, body.agent_id).name)
+    body.agent_id = _own_agent(request, body.agent_id).id
     return service_of(request).inbox.post(body)
 
 
 @people.get("/approvals")
-async def pending_approvals(
+def pending_approvals(
     request: Request, skip: Annotated[int, Query(ge=0, le=10**9)] = 0
 ) -> models.Approvals:
     """The 50 oldest requests that wait."""
-    inbox, may_answer = service_of(request).inbox, key_of(request).role == Role.approver
-    return models.Approvals(pending=await off_loop(inbox.pending, 50, skip, may_answer))
+    may_answer = key_of(request).role == Role.approver
+    return models.Approvals(pending=service_of(request).inbox.pending(50, skip, may_answer))
 
 
 @every_role.get("/approvals/{id}")
@@ -146,23 +136,18 @@ async def approval(
     """How a request stands. While it is pending, the reply takes up to `wait` seconds."""
     service, key, deadline = service_of(request), key_of(request), time.monotonic() + wait
     while True:
-        found = await off_loop(service.inbox.find, id)
+        found = await run_in_threadpool(service.inbox.find, id)
         if found is None or key.agent_id not in (None, found.agent_id):
             raise HTTPException(404, "There is no such request")
-        if found.state != "pending" or time.monotonic() >= deadline or service.is_stopping:
+        if found.state != "pending" or time.monotonic() >= deadline or service.stopping.is_set():
             return found
         await asyncio.sleep(_ANSWER_CHECK_SECONDS)
 
 
 @approvers.post("/approvals/{id}/answer")
-async def answer(
-    id: models.ApprovalId, body: models.Answer, request: Request
-) -> models.ApprovalState:
+def answer(id: models.ApprovalId, body: models.Answer, request: Request) -> models.ApprovalState:
     """Approve or deny one call. The key's name goes on record, and the arguments are erased."""
-    inbox, name = service_of(request).inbox, key_of(request).name
-    if not (answered := await off_loop(inbox.answer, id, body.approved, name, body.reason)):
-        raise HTTPException(404, "There is no such request")
-    return answered
+    return service_of(request).inbox.answer(id, body.approved, key_of(request).name, body.reason)
 
 
 @every_role.get("/openapi.json", include_in_schema=False)
@@ -171,10 +156,10 @@ async def openapi(request: Request) -> Response:
 
 
 @anyone.get("/health", openapi_extra={"security": []})
-async def health(request: Request) -> models.Health:
+def health(request: Request) -> models.Health:
     """Whether policies are in force. It names no file and no policy."""
-    service, key = service_of(request), await off_loop(bearer_key, request)
-    agent = await off_loop(service.agents.of, key) if key and key.agent_id else None
+    service, key = service_of(request), bearer_key(request)
+    agent = service.agents.of(key) if key and key.agent_id else None
     status = service.status()
     return models.Health(
         loaded=status.loaded,

@@ -5,8 +5,7 @@ from __future__ import annotations
 import logging
 import threading
 from base64 import b64encode
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from hashlib import sha256
 from pathlib import PurePath
 
@@ -45,7 +44,7 @@ class Service:
         self.agents = Agents(self.database, source, journal)
         self.decisions = Decisions(self.database, self.inbox)
         self.lane = QuickLane()
-        self.is_stopping = False
+        self.stopping = threading.Event()
         self._served: tuple[object, str, list[JsonObject]] = (None, "", [])
 
     def status(self) -> PolicyStatus:
@@ -68,27 +67,20 @@ class Service:
             self._served = (manifests, sha256(orjson.dumps(listed)).hexdigest()[:32], listed)
         return self._served[1:]
 
-    @contextmanager
-    def running(self) -> Iterator[None]:
-        stop = threading.Event()
+    def start_chores(self) -> None:
+        for chore in (self._reload, self._tidy, self._count):
+            threading.Thread(target=self._repeat, args=(chore,), daemon=True).start()
 
-        def repeat(work: Callable[[], float]) -> None:
-            """`work` says how long to rest."""
-            pause, complaint = 0.0, None
-            while not stop.wait(pause):
-                try:
-                    pause, complaint = work(), None
-                except Exception as error:
-                    if str(error) != complaint:
-                        logger.error("kyvvu: %s", error, exc_info=not isinstance(error, KyvvuError))
-                    pause, complaint = 1.0, str(error)
-
-        for work in (self._reload, self._tidy, self._count):
-            threading.Thread(target=repeat, args=(work,), daemon=True).start()
-        try:
-            yield
-        finally:
-            stop.set()
+    def _repeat(self, chore: Callable[[], float]) -> None:
+        """`chore` says how long to rest."""
+        pause, complaint = 0.0, None
+        while not self.stopping.wait(pause):
+            try:
+                pause, complaint = chore(), None
+            except Exception as error:
+                if str(error) != complaint:
+                    logger.error("kyvvu: %s", error, exc_info=not isinstance(error, KyvvuError))
+                pause, complaint = 1.0, str(error)
 
     def _reload(self) -> float:
         if self.source.reload():

@@ -2,15 +2,12 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from kyvvu_core.errors import KyvvuConfigError
 from kyvvu_core.journal import Locations
 from kyvvu_core.journal.database import Database
 from kyvvu_core.remote.tables import ensure_tables
 
-VERSION = 1
-_SCHEMA = (
+_FIRST = (
     """CREATE TABLE kyvvu_api_keys (
         id TEXT PRIMARY KEY,
         name TEXT NOT NULL,
@@ -63,6 +60,17 @@ _SCHEMA = (
         done INTEGER NOT NULL){clustered}""",
     "CREATE INDEX kyvvu_untallied ON kyvvu_tallied (task) WHERE done = 0",
 )
+_SECOND = (
+    # The last context that a REST client gave for each task.
+    "CREATE TABLE kyvvu_contexts (task BIGINT PRIMARY KEY, context TEXT NOT NULL)",
+    # A client that was told of a higher count knows that the database has gone back in time.
+    """CREATE TABLE kyvvu_uploads_taken (
+        agent_id TEXT NOT NULL,
+        sender TEXT NOT NULL,
+        uploads BIGINT NOT NULL,
+        PRIMARY KEY (agent_id, sender))""",
+)
+VERSIONS = (_FIRST, _SECOND)
 
 
 def open_database(locations: Locations, full_sync: bool = False) -> Database:
@@ -72,10 +80,5 @@ def open_database(locations: Locations, full_sync: bool = False) -> Database:
             "a .db path or a postgresql:// URL"
         )
     database = locations.database(create=True, full_sync=full_sync)
-    ensure_tables(database, "server", VERSION, _SCHEMA)
+    ensure_tables(database, "server", VERSIONS)
     return database
-
-
-def change(database: Database, sql: str, *values: Any) -> int:
-    """Run one statement, and say how many rows it changed."""
-    return int(database.run(lambda execute: execute(sql, values).rowcount))

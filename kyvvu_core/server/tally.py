@@ -2,22 +2,24 @@
 
 from __future__ import annotations
 
+import itertools
 import threading
 import time
 from collections import Counter
-from typing import Any, NamedTuple
+from typing import Any
 
 import orjson
 
 from kyvvu_core.journal.database import Database, Execute
-from kyvvu_core.remote.tables import LENGTH
-from kyvvu_core.server.tables import change
+from kyvvu_core.remote.tables import LENGTH, change
 from kyvvu_core.values import printable, shorten
 
 _RECORDS_A_ROUND = 5000
 _TASKS_A_ROUND = 200
 _LATE_COMMITS = 1000
 """In PostgreSQL a task can appear after some that have higher numbers."""
+_FULL_LOOK_EVERY = 100
+"""Every so many looks cover all numbers, for a task that came later still."""
 _UNSEEN = """FROM kyvvu_tasks t WHERE number > ?
     AND NOT EXISTS (SELECT 1 FROM kyvvu_tallied WHERE task = t.number)"""
 _BEHIND = f"""SELECT c.task, c.position, c.steps, t.agent_id, t.ended_by IS NOT NULL
@@ -33,20 +35,11 @@ _ADD = """INSERT INTO kyvvu_tally VALUES (?, ?, ?, ?, ?)
 Counts = Counter[tuple[int, str, str, str]]
 
 
-class _Counted(NamedTuple):
-    position: int
-    steps: int
-    done: int
-    task: int
-    began_at: int
-    counts: Counts
-
-
 class Tally:
     def __init__(self, database: Database) -> None:
         self._database = database
         self._lock = threading.Lock()
-        self._seen = 0
+        self._seen, self._looks = 0, itertools.count()
 
     def catch_up(self, seconds: float) -> bool:
         """Count for about that long at most. Whether all is counted."""
@@ -65,18 +58,19 @@ class Tally:
             self._lock.release()
 
     def _find_new_tasks(self) -> None:
-        database, after = self._database, self._seen - _LATE_COMMITS
+        after = self._seen - _LATE_COMMITS if next(self._looks) % _FULL_LOOK_EVERY else 0
+        database = self._database
         [(newest,)] = database.rows("SELECT coalesce(max(number), 0) FROM kyvvu_tasks")
         # In parts, so that the first count of a large journal holds up no step.
         while numbers := database.rows(f"SELECT number {_UNSEEN} ORDER BY 1 LIMIT 5000", after):
             adding = f"INSERT INTO kyvvu_tallied SELECT number, 0, 0, 0 {_UNSEEN} AND number <= ?"
-            change(database, f"{adding} ON CONFLICT DO NOTHING", after, numbers[-1][0])
             after = numbers[-1][0]
+            change(database, f"{adding} ON CONFLICT DO NOTHING", numbers[0][0] - 1, after)
         self._seen = newest
 
     def _count(self, tasks: list[tuple[Any, ...]]) -> int:
         """One round. Gives the number after which the next one goes on."""
-        counted: list[_Counted] = []
+        counted: dict[tuple[int, ...], Counts] = {}
         room, after = _RECORDS_A_ROUND, 0
         for number, began_at, steps, agent_id, ended in tasks:
             counts: Counts = Counter()
@@ -88,19 +82,17 @@ class Tally:
                     for policy, effect in _violated(body) if body else ():
                         counts[hour, agent_id, policy, effect] += 1
             is_all = len(rows) < _RECORDS_A_ROUND
-            counted.append(
-                _Counted(position, steps, int(ended and is_all), number, began_at, counts)
-            )
+            counted[position, steps, int(ended and is_all), number, began_at] = counts
             after = number if is_all else number - 1
             if (room := room - len(rows)) <= 0:
                 break
 
         def write(execute: Execute) -> None:
             total: Counts = Counter()
-            for each in counted:
+            for move, counts in counted.items():
                 # Another server process may have counted the same records.
-                if execute(_MOVE, each[:5]).rowcount:
-                    total.update(each.counts)
+                if execute(_MOVE, move).rowcount:
+                    total.update(counts)
             for row, count in sorted(total.items()):
                 execute(_ADD, (*row, count))
 

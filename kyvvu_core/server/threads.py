@@ -9,17 +9,14 @@ from concurrent.futures import ThreadPoolExecutor
 from queue import Empty, SimpleQueue
 from typing import Any, TypeVar
 
+from fastapi.concurrency import run_in_threadpool
+
 PAUSE_SECONDS = 0.01
 """The longest that one request holds up the event loop."""
 ResultT = TypeVar("ResultT")
 
-_general = ThreadPoolExecutor(32, "kyvvu")
 # Apart, so that agents that wait for a locked journal leave threads for /health and the pages.
 _agents = ThreadPoolExecutor(32, "kyvvu-agents")
-
-
-async def off_loop(function: Callable[..., ResultT], *arguments: Any) -> ResultT:
-    return await asyncio.get_running_loop().run_in_executor(_general, function, *arguments)
 
 
 async def for_agent(function: Callable[..., ResultT], *arguments: Any) -> ResultT:
@@ -48,7 +45,7 @@ class QuickLane:
         try:
             result, error = self._outcomes.get(timeout=PAUSE_SECONDS)
         except Empty:
-            result, error = await off_loop(self._outcomes.get)
+            result, error = await run_in_threadpool(self._outcomes.get)
         # Not after a cancellation, or the next request would be given this one's outcome.
         self._is_taken = False
         if error is not None:

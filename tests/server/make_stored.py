@@ -12,7 +12,7 @@ sys.path.insert(0, str(Path(__file__).parents[1]))
 from server_support import serving
 
 from kyvvu_core import Kyvvu
-from kyvvu_core.server.tables import VERSION
+from kyvvu_core.server.tables import VERSIONS
 
 with tempfile.TemporaryDirectory() as folder:
     with serving(f"{folder}/journal.db") as server:
@@ -37,4 +37,4 @@ with tempfile.TemporaryDirectory() as folder:
     stored.execute("UPDATE kyvvu_approvals SET asked = 4e9")
     stored.execute("VACUUM INTO ?", (f"{folder}/copy.db",))
     packed = gzip.compress(Path(folder, "copy.db").read_bytes(), mtime=0)
-    Path(__file__).with_name(f"version-{VERSION}.db.gz").write_bytes(packed)
+    Path(__file__).with_name(f"version-{len(VERSIONS)}.db.gz").write_bytes(packed)

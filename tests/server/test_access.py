@@ -142,10 +142,13 @@ def test_it_does_not_start_on_a_bad_setting(options, cause):
     assert (result.exit_code, cause in result.stderr) == (1, True)
 
 
-def test_a_database_of_version_1_is_read_and_a_newer_one_refused(manifest, tmp_path):
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_stored_database_is_read_and_a_newer_one_refused(manifest, tmp_path, version):
     """`python tests/server/make_stored.py` made it."""
     store = tmp_path / "stored.db"
-    store.write_bytes(gzip.decompress(Path(__file__).with_name("version-1.db.gz").read_bytes()))
+    store.write_bytes(
+        gzip.decompress(Path(__file__).with_name(f"version-{version}.db.gz").read_bytes())
+    )
     with serving(store, "-m", manifest) as server:
         bot = server.caller("bot", key="KvKey-stored-agent")
         person = server.caller("ann", key="KvKey-stored-approver")
@@ -161,5 +164,5 @@ def test_a_database_of_version_1_is_read_and_a_newer_one_refused(manifest, tmp_p
             stored.execute("SELECT sum(count) FROM kyvvu_tally WHERE policy = ''").fetchone()[0]
             == 6
         )
-    change(str(store), "UPDATE kyvvu_server_schema SET version = 2")
+    change(str(store), "UPDATE kyvvu_server_schema SET version = 99")
     assert "upgrade Kyvvu" in kyvvu("keys", "list", "--log-location", store).stderr

@@ -282,6 +282,84 @@ def test_a_server_that_lost_the_tail_of_a_task_gets_it_again(sqlite_server, name
     assert stored(sqlite_server.store, name) == stored("local.db", name)
 
 
+def tables(store):
+    """A backup of what uploads change."""
+    names = ("kyvvu_tasks", "kyvvu_records", "kyvvu_uploads_taken", "kyvvu_agents")
+    return {name: database(store).rows(f"SELECT * FROM {name}") for name in names}
+
+
+def restore(store, backup):
+    def write(execute):
+        for name, rows in backup.items():
+            execute(f"DELETE FROM {name}", ())
+            numbered = "OVERRIDING SYSTEM VALUE" if "://" in store else ""
+            for row in rows:
+                execute(f"INSERT INTO {name} {numbered} VALUES ({', '.join('?' * len(row))})", row)
+
+    database(store).run(write, atomic=True)
+
+
+def test_what_a_restore_lost_is_sent_again(manifest, store, caplog):
+    with serving(store, "-m", manifest) as server:
+        empty = tables(store)
+        one, two = (connect(server, "bot", log_location=f"{n}.db") for n in range(2))
+
+        def work(kv, *task_ids):
+            for task_id in task_ids:
+                with kv.task(task_id):
+                    is_blocked(kv, "step.exec")
+                assert kv.flush()
+
+        work(one, "before")
+        backup = tables(store)
+        work(one, "after")
+        one.start_task("idle")
+        assert one.flush()
+        assert "lost records" not in caplog.text
+        for earlier in (backup, empty):
+            restore(store, earlier)
+            # Another machine's uploads must not hide the loss.
+            work(two, None, None, None)
+            assert one.flush()
+            assert sorted(stored(store, "bot")) == sorted(
+                stored("0.db", "bot") + stored("1.db", "bot")
+            )
+        assert "lost records" in caplog.text
+        assert len(tables(store)["kyvvu_agents"]) == 1
+    log(store, "verify")
+
+
+def test_a_replaced_server_gets_all_but_the_pruned_with_no_flush(manifest, tmp_path):
+    with serving(tmp_path / "old.db", "-m", manifest) as server:
+        kv = connect(server, "bot", log_location="local.db")
+        for task_id in ("pruned", "kept"):
+            with kv.task(task_id):
+                pass
+        assert kv.flush()
+        kv._link._stop()
+    reader = JournalReader(database("local.db"))
+    assert prune(reader, reader.task("pruned", "bot"))
+    with serving(tmp_path / "new.db", "-m", manifest, "--port", server.port) as server:
+        connect(server, "bot", log_location="local.db")
+        assert eventually(lambda: stored(server.store, "bot")) == stored("local.db", "bot")
+
+
+def test_a_question_that_the_server_lost_is_asked_again(sqlite_server, name):
+    server, person = sqlite_server, sqlite_server.caller("ann", "approver")
+    kv = connect(server, name, approver="inbox", approval_timeout_seconds=60)
+
+    def asked():
+        return [each["id"] for each in person.pending() if each["agent_id"] == name]
+
+    def lose_then_answer():
+        change(server.store, "DELETE FROM kyvvu_approvals WHERE id = ?", *eventually(asked))
+        person.answer(*eventually(asked))
+
+    with kv.task(), ThreadPoolExecutor() as pool:
+        pool.submit(lose_then_answer)
+        assert not is_blocked(kv, "step.exec")
+
+
 def test_two_machines_with_one_task_id_or_one_conversation(manifest, tmp_path, caplog):
     with serving(tmp_path / "server.db", "-m", manifest) as server:
         one, two = (connect(server, "bot", log_location=f"{n}.db") for n in range(2))
@@ -295,6 +373,9 @@ def test_two_machines_with_one_task_id_or_one_conversation(manifest, tmp_path, c
         assert "other records for a task of that id" in caplog.text
         assert len({row[0] for row in stored(server.store, "bot")}) == 5
         log(server.store, "verify")
+        local = JournalReader(database("1.db"))
+        assert prune(local, local.task("order-1", "bot"))
+        assert two.flush()
         # The second stays sound once the first has ended, and once that is pruned.
         first = one.agent.find_keyed("thread-1")
         one.runner.close_task(first, {})
@@ -332,13 +413,15 @@ def test_a_request_leaves_the_inbox_when_its_task_ends(server, name):
     assert state() == "expired"
 
 
-def test_a_stored_outbox_of_version_1_still_travels(sqlite_server):
-    packed = Path(__file__).with_name("version-1.db.gz").read_bytes()
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_stored_outbox_still_travels(manifest, tmp_path, version):
+    packed = Path(__file__).with_name(f"version-{version}.db.gz").read_bytes()
     Path("stored.db").write_bytes(gzip.decompress(packed))
-    with closing(sqlite3.connect("stored.db", isolation_level=None)) as local:
-        local.execute("UPDATE kyvvu_outbox SET server = ?", (sqlite_server.url,))
-    assert connect(sqlite_server, "late", log_location="stored.db").flush()
-    assert [row[0] for row in stored(sqlite_server.store, "late")] == ["unsent"]
+    with serving(tmp_path / "server.db", "-m", manifest) as server:
+        with closing(sqlite3.connect("stored.db", isolation_level=None)) as local:
+            local.execute("UPDATE kyvvu_outbox SET server = ?", (server.url,))
+        assert connect(server, "late", log_location="stored.db").flush()
+        assert [row[0] for row in stored(server.store, "late")] == ["unsent"]
 
 
 def test_the_inbox_approver(server, name):
@@ -399,6 +482,10 @@ def test_a_question_outlasts_a_restart_and_nobody_is_asked_unless_wanted(manifes
         ({"api_url": "http://127.0.0.1.kyvvu.test"}, "in clear"),
         ({"api_url": "http://127.0.0.1@kyvvu.test"}, "must look like"),
         ({"api_url": "localhost:8080"}, "must look like"),
+        ({"api_url": "http://127.0.0.1:-1"}, "must look like"),
+        ({"api_url": "http://127.0.0.1/?"}, "must look like"),
+        ({"api_url": "http://a..test"}, "must look like"),
+        ({"api_url": "http://xn--.test"}, "must look like"),
         ({"api_key": None}, "needs an api_key"),
         ({"api_key": "KvKey-a\nb"}, "needs an api_key"),
         ({"api_url": None}, "needs an api_url"),

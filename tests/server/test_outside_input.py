@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import socket
 from collections import Counter
 from hashlib import sha256
 
@@ -139,6 +140,48 @@ def test_requests_made_from_the_openapi_document_never_give_a_500(server, bot):
     }
     assert person.get("/inbox").status_code == person.get("/agents").status_code == 200
     log(server.store, "export", "--agent", bot.name)
+
+
+def test_a_client_that_offers_http2_as_javas_does_keeps_its_body(sqlite_server, name):
+    bot = sqlite_server.caller(name)
+    bot.headers.update({"Connection": "Upgrade, HTTP2-Settings", "Upgrade": "h2c"})
+    bot.headers["HTTP2-Settings"] = "AAEAAEAA"
+    assert not bot.run(bot.step(bot.start("t"), "step.model"))["blocked"]
+
+
+def test_headers_that_do_not_end_are_refused(sqlite_server):
+    with socket.create_connection(("127.0.0.1", sqlite_server.port), timeout=60) as line:
+        line.sendall(b"GET /health HTTP/1.1\r\nX: ".ljust(2**16 + 1, b"x"))
+        assert line.recv(1000).startswith(b"HTTP/1.1 400")
+
+
+def test_too_many_values_or_errors_are_refused_before_they_are_built(sqlite_server, name):
+    bot, person = sqlite_server.caller(name), sqlite_server.caller("ann", "approver")
+    many = b'["\\\\", ' + b"[]," * 2_000_000 + b'"\\""]'
+    for caller, path in ((bot, "/evaluate"), (bot, "/records"), (person, "/approvals/x/answer")):
+        assert "limit of 2,000,000 values" in caller.post(path, content=many).text
+        assert "recursion limit" in caller.post(path, content=b"[" * 300).text
+        unknown = dict.fromkeys(map(str, range(2000)))
+        assert "fields are wrong" in caller.call(path, unknown, 422)["detail"]
+    record = upload(bot, "t", ["[" + "0," * 8_000_000 + "0]"])
+    [receipt] = bot.call("/records", {"agent_id": name, "tasks": [record]})["tasks"]
+    assert "limit of 8,000,000 values" in receipt["refused"]
+    text = bot.step(bot.start("t"), "step.model", input={"text": '",[\\' * 1_100_000})
+    assert bot.evaluate(text)["action"] == "allow"
+
+
+def test_nul_and_surrogates_never_reach_the_database(server, bot):
+    person = server.caller("ann", "approver")
+    question = {**bot.step("t", "step.exec"), "id": "a" * 8, "arguments": {}, "policies": []}
+    for odd in ("\0", "\ud800"):
+        for field in ("id", "task_id", "step_name"):
+            body = json.dumps({**question, field: question[field] + odd})
+            assert bot.post("/approvals", content=body).status_code == 422
+        answer = json.dumps({"approved": True, "reason": odd})
+        assert person.post("/approvals/abcdefgh/answer", content=answer).status_code == 422
+    person.answer("abcdefgh%00", status=422)
+    bot.context["project_root"] = "/a\0b"
+    assert not bot.run(bot.step(bot.start("t"), "step.model"))["blocked"]
 
 
 def test_odd_addresses_and_forms_are_answered(server, bot):

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from journal_support import change
 from server_support import eventually, serving
-from support import client
+from support import EXEC_NEEDS_GATE, client, policy, write_manifest
 
 from kyvvu_core import Kyvvu, KyvvuBlockedError
 from kyvvu_core.journal import Locations
@@ -158,6 +158,33 @@ def test_a_damaged_task_says_so(manifest, tmp_path):
         change(server.store, "UPDATE kyvvu_records SET body = ? WHERE position = 2", b"[]")
         assert re.search("record 2 .* match its hash", viewer.get("/task?agent=bot&id=t").text)
         assert viewer.get("/").status_code == 200
+
+
+def test_the_agents_page_judges_by_the_policies_of_now(tmp_path):
+    manifest = tmp_path / write_manifest(EXEC_NEEDS_GATE)
+    with serving(tmp_path / "server.db", "-m", manifest) as server:
+        bot, viewer = server.caller("bot"), server.caller("v", "viewer")
+        bot.call("/register_agent", {"agent_data": {}, "context": bot.context})
+        assert ">passed<" in viewer.get("/agents").text
+        write_manifest(policy("field_not_empty", point="agent_registration", field="name"))
+        eventually(lambda: bot.get("/health").json()["registration_blocked"])
+        assert ">blocked<" in viewer.get("/agents").text
+
+
+def test_a_task_whose_commit_comes_very_late_is_counted(store):
+    database, kv = open_database(Locations.read([store])), client(log_location=store)
+    numbered = "OVERRIDING SYSTEM VALUE" if "://" in store else ""
+    with kv.task():
+        pass
+    [late] = database.rows("SELECT * FROM kyvvu_tasks")
+    change(store, "DELETE FROM kyvvu_tasks")
+    adding = f"INSERT INTO kyvvu_tasks {numbered} VALUES ({', '.join('?' * len(late))})"
+    change(store, adding, 5000, "other", *late[2:])
+    tally = Tally(database)
+    assert tally.catch_up(60)
+    change(store, adding, *late)
+    assert all(tally.catch_up(60) for _ in range(100))
+    assert database.rows("SELECT sum(count) FROM kyvvu_tally") == [(2,)]
 
 
 def test_each_decision_is_counted_once_by_any_number_of_servers(store, monkeypatch):

@@ -1,9 +1,10 @@
 import sqlite3
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from datetime import datetime, timedelta, timezone
 
 import pytest
-from journal_support import exported, log
+from journal_support import change, exported, log
 from server_support import eventually, serving
 
 DONE = {"status": "success"}
@@ -116,6 +117,31 @@ def test_the_context_comes_from_the_request_or_else_the_registration(bot):
     bot.context |= {"agent_allowed_tools": [], "risk_classification": "minimal"}
     assert bot.run(recall)["action"] == "warn"
     assert not bot.run(bot.step("t", "step.unknown"))["blocked"]
+
+
+def test_a_tasks_last_context_holds_in_another_process(postgres_pair, name):
+    first = postgres_pair[0].caller(name)
+    second = postgres_pair[1].caller(name, key=first.key)
+    step = first.step(first.start("t"), "step.unknown")
+    for risk, is_blocked in (("high", True), ("minimal", False), ("high", True)):
+        first.context["risk_classification"] = risk
+        assert first.run(step)["blocked"] is is_blocked
+        assert second.record(step, output=DONE)["blocked"] is is_blocked
+
+
+def test_a_caller_cannot_choose_the_hour_and_is_told_so(sqlite_server, name):
+    bot = sqlite_server.caller(name)
+    step, now = bot.step(bot.start("t"), "step.model"), datetime.now(timezone.utc)
+    bot.context["now"] = now.isoformat()
+    reserved = bot.evaluate(step)["action_id"]
+    for hours in (-1, 1):
+        bot.context["now"] = (now + timedelta(hours=hours)).isoformat()
+        assert "context.now is not the server's time" in bot.evaluate(step, 422)["detail"]
+        bot.call("/register_agent", {"agent_data": {}, "context": bot.context}, 422)
+        bot.call("/record", {"step": bot.step("t", "task.end"), "context": bot.context}, 422)
+    # The step has run, and its outcome is not judged.
+    outcome = {**step, "action_id": reserved, "output": DONE}
+    assert bot.call("/record", {"step": outcome, "context": bot.context})["seq"] == 2
 
 
 def test_provenance_holds_across_requests_with_and_without_a_context(bot):
@@ -242,6 +268,19 @@ class TestAsking:
         assert states == ["expired", "pending", "pending"]
         for id, status in zip(ids, (409, 200, 200), strict=True):
             person.answer(id, False, status)
+
+    def test_a_block_that_a_full_inbox_cannot_take_is_on_record(self, server, bot, pay):
+        filling = """INSERT INTO kyvvu_approvals (id, agent_id, task_id, step_name, asked, expires,
+            state) WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < 999)
+            SELECT 'filler-' || i, ?, 't', 'pay', 4e9, 4e9, 'pending' FROM n"""
+        change(server.store, filling, bot.name)
+        try:
+            assert bot.evaluate(pay, ask=True)["approval_id"]
+            bot.evaluate(pay, 429, ask=True)
+        finally:
+            change(server.store, "DELETE FROM kyvvu_approvals WHERE agent_id = ?", bot.name)
+        _, asked, blocked = exported(server.store, "--agent", bot.name)
+        assert (asked["step_name"], blocked["output"]["status"]) == ("approval_request", "blocked")
 
     def test_nobody_is_asked_about_what_an_approval_cannot_clear(self, bot):
         bot.run(bot.step(bot.start("t"), "step.credential", verb="GET"))

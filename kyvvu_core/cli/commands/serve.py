@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import socket
-import ssl
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -48,8 +47,8 @@ def serve(
     with errors_as_exit():
         try:
             from kyvvu_core.remote.connection import is_loopback
-            from kyvvu_core.server.app import run
             from kyvvu_core.server.service import Service
+            from kyvvu_core.server.transport import Server
         except ImportError as error:
             raise missing_extra("kyvvu serve", "server") from error
 
@@ -64,7 +63,12 @@ def serve(
         service = Service(source, locations(log_location), payloads == "full", sync == "full")
         if not service.status().policy_count and not allow_ungoverned:
             fail("No policy is in effect. To serve all the same, pass --allow-ungoverned.")
-        _check_certificate(tls_cert, tls_key)
+        if tls_key and not tls_cert:
+            fail("--tls-key needs --tls-cert.")
+        try:
+            server = Server(service, tls_cert, tls_key)
+        except OSError as error:
+            fail(f"Cannot use the certificate {tls_cert} with {tls_key or 'no --tls-key'}: {error}")
         listener = _listen(host, port)
         if not tls_cert and not is_loopback(host):
             warn(
@@ -72,17 +76,9 @@ def serve(
             )
         place = f"[{host}]" if ":" in host else host
         url = f"{'https' if tls_cert else 'http'}://{place}:{listener.getsockname()[1]}"
-        run(service, listener, tls_cert, tls_key, lambda: _greet(service, url, bool(log_location)))
-
-
-def _check_certificate(certificate: str | None, key: str | None) -> None:
-    if key and not certificate:
-        fail("--tls-key needs --tls-cert.")
-    try:
-        if certificate:
-            ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(certificate, key)
-    except OSError as error:
-        fail(f"Cannot use the certificate {certificate} with {key or 'no --tls-key'}: {error}")
+        _greet(service, url, bool(log_location))
+        service.start_chores()
+        server.run([listener])
 
 
 def _listen(host: str, port: int) -> socket.socket:
