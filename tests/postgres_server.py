@@ -9,6 +9,7 @@ import subprocess
 import tempfile
 from contextlib import contextmanager
 from pathlib import Path
+from urllib.parse import quote
 
 import psycopg
 
@@ -43,13 +44,19 @@ class Server:
         """As in a crash: nothing is shut down cleanly."""
         self._run("pg_ctl", "stop", "-D", "data", "-m", "immediate")
 
-    def new_database(self):
+    def execute(self, sql):
+        with psycopg.connect(self.url(), autocommit=True) as connection:
+            connection.execute(sql)
+
+    def url(self, database="postgres"):
+        return f"postgresql://kyvvu:pa55word@127.0.0.1:{self.port}/{database}"
+
+    def new_database(self, **settings):
         """A schema of its own, which is far quicker to make than a database."""
         name = f"journal_{next(self._names)}"
-        url = f"postgresql://kyvvu:pa55word@127.0.0.1:{self.port}/postgres"
-        with psycopg.connect(url) as connection:
-            connection.execute(f"CREATE SCHEMA {name}")
-        return f"{url}?options=-csearch_path%3D{name}"
+        self.execute(f"CREATE SCHEMA {name}")
+        options = " ".join(f"-c{key}={value}" for key, value in settings.items())
+        return f"{self.url()}?options={quote(f'-csearch_path={name} {options}'.strip())}"
 
 
 @contextmanager

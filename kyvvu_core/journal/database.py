@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-import os
-import threading
 import time
-import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
@@ -13,7 +10,7 @@ from typing import Any, TypeVar
 from kyvvu_core.errors import JournalError, NoJournal
 
 SCHEMA_VERSION = 1
-RETRY_SECONDS = 3.0
+LOCK_SECONDS = 10
 ResultT = TypeVar("ResultT")
 Execute = Callable[[str, Sequence[Any]], Any]
 """Runs one statement, with `?` for each value, and gives a cursor."""
@@ -51,40 +48,34 @@ class Database(ABC):
     is_remote = False
     types: dict[str, str]
     errors: tuple[type[Exception], ...]
+    pause: float
+    """Seconds between tries."""
 
     def __init__(self, shown: str, create: bool) -> None:
         self.shown = shown
         """The location, without any password."""
         self.creates = create
-        _open_databases.add(self)
 
     @abstractmethod
     def attempt(self, work: Callable[[Execute], ResultT], atomic: bool) -> ResultT:
         """Run `work` once, on a connection of its own."""
 
     @abstractmethod
-    def may_pass(self, error: Exception) -> bool:
-        """Whether trying again could help."""
-
-    @abstractmethod
-    def before_fork(self) -> None: ...
-
-    @abstractmethod
-    def after_fork(self, in_child: bool) -> None: ...
+    def patience(self, error: Exception) -> float:
+        """For how many seconds it is worth trying again."""
 
     def run(self, work: Callable[[Execute], ResultT], atomic: bool = False) -> ResultT:
         """Run `work`, in one transaction if `atomic`. It must be safe to run twice."""
-        deadline = 0.0
+        first_failure = pause = 0.0
         while True:
             try:
                 return self.attempt(work, atomic)
             except self.errors as error:
-                first_try = not deadline
-                deadline = deadline or time.monotonic() + RETRY_SECONDS
-                if not self.may_pass(error) or time.monotonic() > deadline:
-                    cause = " ".join(str(error).split())
-                    raise self.failure(cause) from None
-                time.sleep(0 if first_try else 0.05)
+                first_failure = first_failure or time.monotonic()
+                if time.monotonic() - first_failure >= self.patience(error):
+                    raise self.failure(" ".join(str(error).split())) from None
+            time.sleep(pause)
+            pause = self.pause
 
     def rows(self, sql: str, *values: Any) -> list[tuple[Any, ...]]:
         return self.run(lambda execute: list(execute(sql, values)))
@@ -108,29 +99,3 @@ class Database(ABC):
                 f"its schema version is {version}, and this Kyvvu reads only up to "
                 f"{SCHEMA_VERSION}. It was written by a newer one, so upgrade Kyvvu"
             )
-
-
-_open_databases: weakref.WeakSet[Database] = weakref.WeakSet()
-_forking: list[Database] = []
-_one_fork_at_a_time = threading.Lock()
-
-
-def _before_fork() -> None:
-    _one_fork_at_a_time.acquire()
-    for database in list(_open_databases):
-        database.before_fork()
-        _forking.append(database)
-
-
-def _after_fork(in_child: bool) -> None:
-    while _forking:
-        _forking.pop().after_fork(in_child)
-    _one_fork_at_a_time.release()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=_before_fork,
-        after_in_parent=lambda: _after_fork(False),
-        after_in_child=lambda: _after_fork(True),
-    )

@@ -6,7 +6,7 @@ import json
 import os
 import sys
 import threading
-import weakref
+from abc import ABC, abstractmethod
 from collections import deque
 from pathlib import Path
 
@@ -14,6 +14,8 @@ import orjson
 
 import kyvvu_core.forks as forks
 from kyvvu_core.errors import JournalError, KyvvuConfigError
+from kyvvu_core.journal.disk import OpenFile, has_moved, unsynced
+from kyvvu_core.settings import absolute_path
 from kyvvu_core.values import JsonObject
 
 
@@ -23,7 +25,7 @@ def ascii_line(value: JsonObject) -> bytes:
     return line if line.isascii() else f"{json.dumps(value, separators=(',', ':'))}\n".encode()
 
 
-class Sink:
+class Sink(ABC):
     """A line that cannot be written waits in `backlog`, and no step runs until it is."""
 
     def __init__(self, location: str) -> None:
@@ -55,11 +57,11 @@ class Sink:
                     "No step runs until the record is written."
                 ) from error
 
-    def encode(self, record: JsonObject) -> bytes:
-        raise NotImplementedError
+    @abstractmethod
+    def encode(self, record: JsonObject) -> bytes: ...
 
-    def write(self, line: bytes) -> int:
-        raise NotImplementedError
+    @abstractmethod
+    def write(self, line: bytes) -> int: ...
 
 
 class StdoutSink(Sink):
@@ -75,22 +77,32 @@ class StdoutSink(Sink):
 class FileSink(Sink):
     def __init__(self, location: str) -> None:
         super().__init__(location)
-        path = Path(os.path.expanduser(location))
+        path = Path(absolute_path(location))
         try:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            flags = os.O_WRONLY | os.O_APPEND | os.O_CREAT | getattr(os, "O_BINARY", 0)
-            self._descriptor = os.open(path, flags, 0o600)
-            if path.is_file() and path.stat().st_size and os.access(path, os.R_OK):
+            self._file = _appending_to(path)
+            if path.is_file() and self._file.opened.st_size and os.access(path, os.R_OK):
                 with open(path, "rb") as file:
                     file.seek(-1, os.SEEK_END)
                     if file.read(1) != b"\n":
                         self.backlog.append(b"\n")  # A full disk tore the last line.
         except OSError as error:
             raise KyvvuConfigError(f"Cannot open log_location {location!r}: {error}") from error
-        weakref.finalize(self, os.close, self._descriptor).atexit = False
 
     def encode(self, record: JsonObject) -> bytes:
         return orjson.dumps(record, option=orjson.OPT_APPEND_NEWLINE)
 
     def write(self, line: bytes) -> int:
-        return os.write(self._descriptor, line)
+        file = self._file
+        if file not in unsynced:
+            file.check_synced()
+            if has_moved(file.path, file.opened):  # As when a log is rotated.
+                file = self._file = _appending_to(file.path)
+        written = os.write(file.descriptor, line)
+        if file not in unsynced:
+            file.sync_soon()
+        return written
+
+
+def _appending_to(path: Path) -> OpenFile:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    return OpenFile(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT)

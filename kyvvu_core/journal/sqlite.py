@@ -4,93 +4,165 @@ from __future__ import annotations
 
 import os
 import sqlite3
+import struct
+import sys
 import threading
 import weakref
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
+import kyvvu_core.forks as forks
 from kyvvu_core.errors import NoJournal
-from kyvvu_core.journal.database import Database, Execute, ResultT
+from kyvvu_core.journal.database import LOCK_SECONDS, Database, Execute, ResultT
+from kyvvu_core.journal.disk import OpenFile, has_moved, unsynced
 
-BUSY_SECONDS = 10.0
+WAL_BYTES = 16 * 2**20
 _HAS_SCHEMA = "SELECT 1 FROM sqlite_master WHERE name = 'kyvvu_schema'"
+_MOUNTS = Path("/proc/self/mounts")
+_NETWORK_FILE_SYSTEMS = ("nfs", "nfs4", "cifs", "smb3", "ceph", "lustre", "fuse.sshfs")
+_SHARED_LOCK_BYTES = (2**30 + 2, 510)
 
 
 class SQLite(Database):
     types = {"serial": "INTEGER", "bytes": "BLOB", "clustered": " WITHOUT ROWID"}
-    errors = (sqlite3.Error, OSError)
+    errors = (sqlite3.Error, OSError, UnicodeError)
+    pause = 0.005
 
     def __init__(self, path: Path, full_sync: bool, create: bool) -> None:
-        self._path, self._full_sync = path, full_sync
+        super().__init__(str(path), create)
+        # SQLite puts its other files beside the target of a link.
+        self._path, self._full_sync = Path(os.path.realpath(path)), full_sync
         # Reentrant, since a finaliser that ends a task can run in the middle of any call.
         self._lock = threading.RLock()
-        self._connections: list[sqlite3.Connection] = []
+        self._connections: list[Any] = []
+        """The connection, and what is closed with it."""
+        self._wal: OpenFile | None = None
+        self._checkpoint_past = WAL_BYTES
         weakref.finalize(self, _close, self._connections, self._lock)
-        super().__init__(str(path), create)
+        forks.pause(self)
 
     def attempt(self, work: Callable[[Execute], ResultT], atomic: bool) -> ResultT:
         with self._lock:
             connection = self._connections[0] if self._connections else self._connect()
-            if not atomic:
-                return work(connection.execute)
-            with connection:
-                connection.execute("BEGIN IMMEDIATE")
-                return work(connection.execute)
+            if connection.in_transaction:
+                return work(connection.execute)  # A finaliser joins the call that it interrupted.
+            wal, changes = self._wal, connection.total_changes
+            if wal and wal not in unsynced:
+                self._check_files(wal)
+            if atomic:
+                with connection:
+                    connection.execute("BEGIN IMMEDIATE")
+                    result = work(connection.execute)
+            else:
+                result = work(connection.execute)
+            if wal and wal not in unsynced and connection.total_changes != changes:
+                wal.sync_soon()
+                self._checkpoint(connection, os.fstat(wal.descriptor).st_size)
+            return result
 
-    def may_pass(self, error: Exception) -> bool:
-        # Switching a new file to WAL reports a lock at once, without waiting for it.
-        return not self._connections and "locked" in str(error)
+    def patience(self, error: Exception) -> float:
+        return LOCK_SECONDS if "database is locked" in str(error) else 0
+
+    def _check_files(self, wal: OpenFile) -> None:
+        wal.check_synced()
+        if has_moved(self._path, self._opened) or has_moved(wal.path, wal.opened):
+            raise OSError("it was deleted or replaced while in use, so restart this process")
+
+    def _checkpoint(self, connection: sqlite3.Connection, size: int) -> None:
+        """SQLite's own checkpoints let writers go on. The log then grows for as long as they
+        overlap, and before SQLite 3.51.3 a race between the two can lose a commit."""
+        if size > self._checkpoint_past:
+            # If a long reader is in the way, writers must not wait for it again and again.
+            self._checkpoint_past = size + WAL_BYTES
+            with suppress(sqlite3.Error):  # The write before it is stored all the same.
+                [(was_busy, *_)] = connection.execute("PRAGMA wal_checkpoint(RESTART)")
+                if not was_busy:
+                    self._checkpoint_past = WAL_BYTES
 
     def _connect(self) -> sqlite3.Connection:
         if self.creates:
+            if (system := _file_system(self._path)) in _NETWORK_FILE_SYSTEMS:
+                raise self.failure(
+                    f"it is on a network file system ({system}), where SQLite can lose records. "
+                    "Name a .db path on a local disk, or a postgresql:// URL"
+                )
             self._path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             # Only a new file is opened here: closing any descriptor drops this process's locks.
             with suppress(FileExistsError):
-                os.close(os.open(self._path, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600))
+                self._path.touch(0o600, exist_ok=False)
         elif not self._path.exists():
             raise self.failure("there is no such file", NoJournal)
+        wal = Path(f"{self._path}-wal")
         # An archive in a read-only folder has no writer, and no room for WAL's shared memory.
-        is_archive = not (
-            self.creates
-            or os.access(self._path.parent, os.W_OK)
-            or os.path.exists(f"{self._path}-wal")
-        )
+        is_archive = not (self.creates or os.access(self._path.parent, os.W_OK) or wal.exists())
         connection = sqlite3.connect(
             self._path.as_uri() + "?immutable=1" * is_archive,
             uri=True,
-            timeout=BUSY_SECONDS,
+            # `run` does the long wait, during which other threads and Ctrl-C get their turn.
+            timeout=0.05,
             isolation_level=None,
             check_same_thread=False,
         )
-        try:
-            self._prepare(connection)
-        except BaseException:
-            connection.close()
-            raise
         self._connections.append(connection)
+        try:
+            if self._prepare(connection) == "wal":
+                self._opened = self._path.stat()
+                self._wal = OpenFile(wal, os.O_RDWR if os.access(wal, os.W_OK) else os.O_RDONLY)
+                self._hold_shared_lock()
+        except BaseException:
+            _close(self._connections, self._lock)
+            raise
         return connection
 
-    def _prepare(self, connection: sqlite3.Connection) -> None:
+    def _prepare(self, connection: sqlite3.Connection) -> str:
+        """Gives the journal mode. A copy restored from a dump is not in WAL until it is written."""
         execute = connection.execute
-        execute(f"PRAGMA synchronous = {'FULL' if self._full_sync else 'NORMAL'}")
-        execute("PRAGMA wal_autocheckpoint = 4000")
+        for setting in (
+            f"synchronous = {'FULL' if self._full_sync else 'NORMAL'}",
+            "fullfsync = ON",
+            "secure_delete = ON",
+            "wal_autocheckpoint = 0",
+            f"journal_size_limit = {WAL_BYTES}",
+        ):
+            execute(f"PRAGMA {setting}")
+        [(mode,)] = execute("PRAGMA journal_mode" + " = WAL" * self.creates)
         with connection:
             if self.creates and not execute(_HAS_SCHEMA).fetchone():
-                execute("PRAGMA journal_mode = WAL")
                 execute("BEGIN IMMEDIATE")
             self.check_schema(execute, bool(execute(_HAS_SCHEMA).fetchone()))
+        return str(mode)
+
+    def _hold_shared_lock(self) -> None:
+        """SQLite's own lock goes when any code in this process closes the file, as a tool that
+        searches its folder does. The next process to leave would then delete the log in use."""
+        if sys.platform == "linux":
+            import fcntl
+
+            self._connections.append(file := self._path.open("rb", buffering=0))
+            lock = struct.pack("hhqqi", fcntl.F_RDLCK, os.SEEK_SET, *_SHARED_LOCK_BYTES, 0)
+            with suppress(OSError):  # Some sandboxes lack such locks.
+                fcntl.fcntl(file, fcntl.F_OFD_SETLK, lock)
 
     def before_fork(self) -> None:
         # SQLite tracks its locks per process, so a child that inherits a connection corrupts it.
         self._lock.acquire()
         _close(self._connections, self._lock)
 
-    def after_fork(self, in_child: bool) -> None:
+    def resume(self) -> None:
         self._lock.release()
 
 
-def _close(connections: list[sqlite3.Connection], lock: threading.RLock) -> None:
+def _close(connections: list[Any], lock: threading.RLock) -> None:
     with lock:
         while connections:
             connections.pop().close()
+
+
+def _file_system(path: Path) -> str | None:
+    """The type of the innermost mount that holds `path`, where Linux lists them."""
+    mounts = _MOUNTS.read_text(errors="replace").splitlines() if _MOUNTS.exists() else []
+    systems = {place: system for _, place, system, *_ in (each.split(" ") for each in mounts)}
+    places = (str(each).replace(" ", r"\040") for each in path.parents)
+    return next((systems[place] for place in places if place in systems), None)

@@ -177,6 +177,11 @@ def test_prune_keeps_the_rest_verifiable_and_open_tasks_unless_asked(filled, mon
         running.add_step("step.model")
 
 
+def test_an_id_that_is_not_text_gets_a_message(filled):
+    assert "surrogates" in log(filled, "show", "\udcff", code=1).stderr
+    assert log(filled, "show", "a\0", code=1).stderr.startswith("Error: ")
+
+
 def test_reading_creates_nothing():
     result = kyvvu("log", "verify")
     assert (result.exit_code, list(Path.home().iterdir())) == (1, [])

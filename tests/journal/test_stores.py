@@ -27,7 +27,7 @@ from kyvvu_core import (
     open_tasks,
 )
 from kyvvu_core.engine import State
-from kyvvu_core.journal import database as database_module
+from kyvvu_core.journal import postgres as postgres_module
 
 SECRET = "s3cr3t"
 TAINT = policy(
@@ -203,7 +203,7 @@ def test_a_home_that_cannot_be_written_stops_the_task_and_names_the_setting(monk
 
 
 def test_while_the_server_is_down_no_step_runs_and_then_work_goes_on(postgres, monkeypatch):
-    monkeypatch.setattr(database_module, "RETRY_SECONDS", 0.1)
+    monkeypatch.setattr(postgres_module, "RETRY_SECONDS", 0.1)
     kv = client(TWO_CALLS, log_location=postgres.new_database())
     kv.start_task()
     postgres.stop()
@@ -286,6 +286,7 @@ def test_a_journal_of_version_1_opens_whole():
         ("mysql://u:pa55word@h/db", "not one of"),
         ("postgresql://u:pa55word@x@h/db", "percent-encode"),
         ("postgresql://u:pa55word@h/db?nonsense=1", "not a valid"),
+        ("postgresql://u:pa55word%ff@h/db", "not a valid"),
         (f"{__file__}/a.db", "Cannot use the journal"),
     ],
 )

@@ -1,0 +1,192 @@
+"""SQLite and file sinks, among other programs that touch their files."""
+
+import json
+import os
+import shutil
+import sqlite3
+import stat
+import subprocess
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+from journal_support import exported
+from support import EXEC_NEEDS_GATE, client
+
+from kyvvu_core import JournalError, KyvvuConfigError
+from kyvvu_core.journal import disk, sqlite
+
+WRITTEN = {"journal.db": "journal.db-wal", "log.jsonl": "log.jsonl"}
+
+
+def started(location="journal.db"):
+    kv = client(EXEC_NEEDS_GATE, log_location=location)
+    kv.start_task()
+    a_moment_later()
+    return kv
+
+
+def a_moment_later():
+    disk._syncer._sync()
+
+
+def python(code):
+    return subprocess.run([sys.executable, "-c", code], check=True, capture_output=True).stdout
+
+
+@pytest.mark.parametrize("location", WRITTEN)
+def test_a_write_is_soon_synced_by_another_thread(location, monkeypatch):
+    kv, synced, threads = started(location), threading.Event(), set()
+    written = os.stat(WRITTEN[location])
+
+    def fsync(descriptor):
+        if os.path.samestat(os.fstat(descriptor), written):
+            threads.add(threading.current_thread())
+            synced.set()
+
+    monkeypatch.setattr(os, "fsync", fsync)
+    for _ in range(2):
+        synced.clear()
+        kv.add_step("step.model")
+        assert synced.wait(60)
+    assert threading.current_thread() not in threads
+
+
+def test_what_is_written_before_or_during_exit_is_synced():
+    printed = python("""if True:
+        import atexit, os
+        atexit.register(lambda: kv.end_task("t"))
+        from kyvvu_core import Kyvvu
+        from kyvvu_core.journal import disk
+        disk.SYNC_SECONDS = 1000
+        os.fsync = lambda descriptor: print(len(open("log.jsonl").readlines()))
+        kv = Kyvvu(agent_id="a", log_location="log.jsonl")
+        kv.start_task("t")""")
+    assert printed.split() == [b"1", b"2"]
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_a_fork_syncs_its_own_writes():
+    kv, synced = started("log.jsonl"), threading.Event()
+    kv.add_step("step.model")
+    if not (child := os.fork()):
+        try:
+            os.fsync = lambda descriptor: synced.set()
+            kv.add_step("step.model")
+            synced.wait(60)
+        finally:
+            os._exit(not synced.is_set())
+    assert os.waitpid(child, 0)[1] == 0
+
+
+def test_a_failed_sync_stops_the_next_step(mocker):
+    kv = started()
+    mocker.patch("os.fsync", side_effect=OSError(5, "Input/output error"))
+    kv.add_step("step.model", output={"status": "success"})
+    a_moment_later()
+    with pytest.raises(JournalError, match="Input/output error"):
+        kv.add_step("step.model")
+
+
+@pytest.mark.parametrize("name", ["journal.db", "journal.db-wal"])
+@pytest.mark.parametrize("is_replaced", [False, True])
+def test_no_step_is_recorded_in_a_file_that_is_gone(name, is_replaced):
+    kv, ran = started(), []
+    os.rename(name, "moved")
+    if is_replaced:
+        shutil.copy("moved", name)
+    for _ in range(2):
+        with pytest.raises(JournalError, match="deleted or replaced"):
+            kv.step("step.model")(ran.append)(1)
+    assert not ran
+
+
+def test_a_sink_follows_the_rotation_of_its_file():
+    kv = started("log.jsonl")
+    os.rename("log.jsonl", "log.1")
+    kv.end_task()
+    assert json.loads(Path("log.jsonl").read_text())["kind"] == "task.end"
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux has such locks")
+def test_reading_the_file_in_the_agents_process_loses_no_record():
+    count = """if True:
+        import sqlite3
+        connection = sqlite3.connect("journal.db")
+        print(*connection.execute("SELECT count(*) FROM kyvvu_records").fetchone())
+        connection.close()"""
+    kv = started()
+    Path("journal.db").read_bytes()
+    assert int(python(count)) == 1
+    kv.end_task()
+    assert int(python(count)) == 2
+
+
+def test_the_log_shrinks_again_after_a_long_reader(monkeypatch):
+    monkeypatch.setattr(sqlite, "WAL_BYTES", limit := 200_000)
+    kv = started()
+
+    def size_after(steps):
+        for _ in range(steps):
+            kv.add_step("step.model")
+            disk.unsynced.clear()
+        return os.path.getsize("journal.db-wal")
+
+    with closing(sqlite3.connect("journal.db", isolation_level=None)) as reader:
+        reader.execute("BEGIN")
+        reader.execute("SELECT * FROM kyvvu_records").fetchall()
+        assert size_after(200) > 4 * limit
+    assert size_after(200) < 1.2 * limit
+    assert len(exported("journal.db")) == 401
+
+
+def test_a_held_lock_fails_each_thread_and_is_then_forgotten(monkeypatch):
+    monkeypatch.setattr(sqlite, "LOCK_SECONDS", 0.1)
+    kv = started()
+    with closing(sqlite3.connect("journal.db")) as holder, ThreadPoolExecutor() as pool:
+        holder.execute("BEGIN IMMEDIATE")
+        for waiting in [pool.submit(kv.start_task) for _ in range(3)]:
+            with pytest.raises(JournalError, match="locked"):
+                waiting.result()
+    kv.end_task()
+
+
+def test_a_task_that_a_finaliser_ends_spoils_no_transaction():
+    kv = started()
+    other = kv.start_task()
+
+    def interrupted(execute):
+        execute("UPDATE kyvvu_tasks SET open_key = 'k' WHERE number = 1", ())
+        kv.end_task(other)
+
+    (database := kv.agent.journal.store.database).run(interrupted, atomic=True)
+    found = database.rows("SELECT open_key, ended_by FROM kyvvu_tasks ORDER BY number")
+    assert found == [("k", None), (None, "task.end")]
+
+
+def test_a_restored_backup_goes_back_to_wal():
+    started().agent.journal.store.database.rows("VACUUM INTO 'backup.db'")
+    assert len(exported("backup.db")) == 1
+    assert started("backup.db").agent.journal.store.database.rows("PRAGMA journal_mode") == [
+        ("wal",)
+    ]
+
+
+def test_a_journal_behind_a_link_is_private_too():
+    os.symlink("target.db", "journal.db")
+    started()
+    assert stat.S_IMODE(os.stat("target.db").st_mode) == 0o600
+
+
+def test_a_network_file_system_is_refused(monkeypatch):
+    here = Path.cwd()
+    Path("mounts").write_text(
+        f"a / ext4 rw 0 0\nb {here}/my\\040home nfs4 rw 0 0\nc {here}/my\\040home/x xfs rw 0 0\n"
+    )
+    monkeypatch.setattr(sqlite, "_MOUNTS", here / "mounts")
+    with pytest.raises(KyvvuConfigError, match=r"network file system \(nfs4\)"):
+        started("my home/a/journal.db")
+    started("my home/x/journal.db")
