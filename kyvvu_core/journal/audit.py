@@ -7,10 +7,8 @@ import time
 from collections.abc import Iterator
 from functools import partial
 
-from pydantic import ValidationError
-
 from kyvvu_core.errors import JournalError, LoadError
-from kyvvu_core.journal.chain import BrokenChain, closing_kind
+from kyvvu_core.journal.chain import BrokenChain
 from kyvvu_core.journal.database import Execute
 from kyvvu_core.journal.reading import JournalReader, StoredTask, TaskFilter
 from kyvvu_core.journal.record import timestamp
@@ -21,7 +19,7 @@ EVERY_TASK = TaskFilter(with_pruned=True)
 _LONGEST_SEAL_LINE = 2000
 _STARTS_BEFORE = """SELECT number, pruned_length, body FROM kyvvu_tasks
     LEFT JOIN kyvvu_records ON task = number AND position = 1
-    WHERE agent_id = ? AND number < ? ORDER BY number DESC LIMIT 500"""
+    WHERE agent_id = ? AND number < ? ORDER BY number DESC"""
 
 
 def verify_task(reader: JournalReader, task: StoredTask) -> None:
@@ -37,21 +35,9 @@ def verify_task(reader: JournalReader, task: StoredTask) -> None:
 
 
 def _verify(reader: JournalReader, task: StoredTask) -> None:
-    broken = partial(BrokenChain, task.task_id)
-    length, ended_by = 0, None
-    for head, entry, _ in reader.chain(task).entries():
-        length = head.length
-        if task.pruned or ended_by:
-            raise broken(length, "comes after the task's end")
-        if length == 1 and (entry["at"] != task.started or not _has_key(reader, task, entry)):
-            raise broken(1, "does not match the task's row")
-        ended_by = closing_kind(entry)
-    if task.pruned:
-        return
-    if not length or (task.ended_by and not ended_by):
-        raise broken(length + 1, "is missing")
-    if ended_by != task.ended_by and length == task.length:
-        raise broken(length, "does not match the task's row")
+    for position, entry in enumerate(reader.entries(task), 1):
+        if position == 1 and not _has_key(reader, task, entry):
+            raise BrokenChain(task.task_id, 1, "does not match the task's row")
 
 
 def _has_key(reader: JournalReader, task: StoredTask, first: JsonObject) -> bool:
@@ -59,13 +45,9 @@ def _has_key(reader: JournalReader, task: StoredTask, first: JsonObject) -> bool
     key = None if task.ended_by else first.get("key")
     if task.open_key is not None or key is None:
         return task.open_key == key
-    before = task.number
-    while rows := reader.database.rows(_STARTS_BEFORE, task.agent_id, before):
-        # A pruned task no longer says which key it held.
-        if any(pruned or str(key) in str(start) for _, pruned, start in rows):
-            return True
-        before = rows[-1][0]
-    return False
+    starts = reader.database.stream(_STARTS_BEFORE, task.agent_id, after=task.number)
+    # A pruned task no longer says which key it held.
+    return any(pruned or str(key) in str(start) for _, pruned, start in starts)
 
 
 def verify_no_strays(reader: JournalReader) -> None:
@@ -116,7 +98,7 @@ def read_seal(path: str) -> Iterator[SealLine]:
                     sealed = (sealed or 0) + line["tasks"]
                     continue
                 checked = SealLine.model_validate(line)
-            except (ValueError, ValidationError, KeyError, TypeError, RecursionError):
+            except (ValueError, KeyError, TypeError, RecursionError):
                 raise refuse("this is not a line that `kyvvu log seal` wrote") from None
             count += 1
             yield checked

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from hashlib import sha256
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import orjson
 
@@ -13,14 +13,16 @@ from kyvvu_core.journal.database import Database, Execute
 from kyvvu_core.journal.store import CLOSING_KINDS
 from kyvvu_core.values import JsonObject
 
-_BATCH = 500
-_COLUMNS = "kyvvu_records (task, position, at, steps, action, hash, body)"
-_FIRST = f"INSERT INTO {_COLUMNS} VALUES (?, ?, ?, ?, ?, ?, ?)"
-_NEXT = f"""INSERT INTO {_COLUMNS} SELECT ?, ?, ?, ?, ?, ?, ? WHERE EXISTS
-    (SELECT 1 FROM kyvvu_records WHERE task = ? AND position = ? AND hash = ?)
+_INSERT = "INSERT INTO kyvvu_records (task, position, at, steps, action, hash, body)"
+_HOLDS = "SELECT 1 FROM kyvvu_records WHERE task = ? AND position = ? AND hash = ?"
+_FIRST = f"{_INSERT} VALUES (?, ?, ?, ?, ?, ?, ?)"
+_NEXT = f"{_INSERT} SELECT ?, ?, ?, ?, ?, ?, ? WHERE EXISTS ({_HOLDS}) ON CONFLICT DO NOTHING"
+_START = """INSERT INTO kyvvu_tasks (agent_id, task_id, open_key, started) VALUES (?, ?, ?, ?)
     ON CONFLICT DO NOTHING"""
-_BATCH_AFTER = f"""SELECT position, at, steps, action, hash, body FROM kyvvu_records
-    WHERE task = ? AND position > ? ORDER BY position LIMIT {_BATCH}"""
+_NUMBER = "SELECT max(number) FROM kyvvu_tasks WHERE agent_id = ? AND task_id = ?"
+_END = "UPDATE kyvvu_tasks SET ended_by = ?, open_key = NULL WHERE number = ?"
+_AFTER = """SELECT position, at, steps, action, hash, body FROM kyvvu_records
+    WHERE task = ? AND position > ? ORDER BY position"""
 
 
 class Head(NamedTuple):
@@ -52,24 +54,22 @@ class Chain:
         self.origin = Head(0, sha256(orjson.dumps(["kyvvu", agent_id, task_id])).digest())
 
     def entries(self, head: Head | None = None) -> Iterator[tuple[Head, JsonObject, bytes]]:
-        """Each entry after `head`, checked, with its stored bytes. It reads in batches."""
+        """Each entry after `head`, checked, with its stored bytes."""
         head = head or self.origin
-        while rows := self.database.rows(_BATCH_AFTER, self.number, head.length):
-            for position, at, steps, action, stored_hash, body in rows:
-                if position != head.length + 1:
-                    raise BrokenChain(self.task_id, head.length + 1, "is missing")
-                if type(body) is not bytes or sha256(head.hash + body).digest() != stored_hash:
-                    raise BrokenChain(self.task_id, position, "does not match its hash")
-                try:
-                    entry = orjson.loads(body)
-                    head = _after(head, entry, stored_hash)
-                except (ValueError, TypeError, KeyError):
-                    raise BrokenChain(self.task_id, position, "is not an entry") from None
-                if at != head.at or steps != head.steps or action != entry.get("action"):
-                    raise BrokenChain(self.task_id, position, "does not match its own columns")
-                yield head, entry, body
-            if len(rows) < _BATCH:
-                return
+        rows = self.database.stream(_AFTER, self.number, after=head.length)
+        for position, at, steps, action, stored_hash, body in rows:
+            if position != head.length + 1:
+                raise BrokenChain(self.task_id, head.length + 1, "is missing")
+            if type(body) is not bytes or sha256(head.hash + body).digest() != stored_hash:
+                raise BrokenChain(self.task_id, position, "does not match its hash")
+            try:
+                entry = orjson.loads(body)
+                head = _after(head, entry, stored_hash)
+            except (ValueError, TypeError, KeyError):
+                raise BrokenChain(self.task_id, position, "is not an entry") from None
+            if at != head.at or steps != head.steps or action != entry.get("action"):
+                raise BrokenChain(self.task_id, position, "does not match its own columns")
+            yield head, entry, body
 
     def append(self, head: Head, entry: JsonObject, body: bytes) -> Head | None:
         """Store `body`, which is `entry` as JSON, right after `head`. None if the place is taken.
@@ -83,12 +83,17 @@ class Chain:
         def write(execute: Execute) -> int | None:
             number = self.number
             if number is None:
-                number = self._start(execute, entry, row)
-            elif not execute(_NEXT, (number, *row, number, head.length, head.hash)).rowcount:
-                return number if self._holds(execute, number, new) else None
-            if ended_by and number is not None:
-                ending = "UPDATE kyvvu_tasks SET ended_by = ?, open_key = NULL WHERE number = ?"
-                execute(ending, (ended_by, number))
+                names = (self.agent_id, self.task_id)
+                stored = execute(_START, (*names, entry.get("key"), new.at)).rowcount
+                [(number,)] = execute(_NUMBER, names)
+                if stored:
+                    execute(_FIRST, (number, *row))
+            else:
+                stored = execute(_NEXT, (number, *row, number, head.length, head.hash)).rowcount
+            if not stored:
+                return number if list(execute(_HOLDS, (number, new.length, new.hash))) else None
+            if ended_by:
+                execute(_END, (ended_by, number))
             return number
 
         number = self.database.run(write, atomic=bool(ended_by) or self.number is None)
@@ -96,24 +101,6 @@ class Chain:
             return None
         self.number = number
         return new
-
-    def _start(self, execute: Execute, entry: JsonObject, row: tuple[Any, ...]) -> int | None:
-        names = (self.agent_id, self.task_id)
-        created = execute(
-            """INSERT INTO kyvvu_tasks (agent_id, task_id, open_key, started) VALUES (?, ?, ?, ?)
-            ON CONFLICT DO NOTHING""",
-            (*names, entry.get("key"), entry["at"]),
-        ).rowcount
-        found = "SELECT number FROM kyvvu_tasks WHERE agent_id = ? AND task_id = ?"
-        number: int | None = next((each for (each,) in list(execute(found, names))), None)
-        if created:
-            execute(_FIRST, (number, *row))
-        return number if created or self._holds(execute, number, Head(1, row[4])) else None
-
-    @staticmethod
-    def _holds(execute: Execute, number: int | None, head: Head) -> bool:
-        found = "SELECT 1 FROM kyvvu_records WHERE task = ? AND position = ? AND hash = ?"
-        return bool(list(execute(found, (number, head.length, head.hash))))
 
 
 def _after(head: Head, entry: JsonObject, hash: bytes) -> Head:

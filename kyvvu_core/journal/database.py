@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
 from kyvvu_core.errors import JournalError, NoJournal
 
 SCHEMA_VERSION = 1
 LOCK_SECONDS = 10
+_BATCH = 500
 ResultT = TypeVar("ResultT")
 Execute = Callable[[str, Sequence[Any]], Any]
 """Runs one statement, with `?` for each value, and gives a cursor."""
@@ -79,6 +80,16 @@ class Database(ABC):
 
     def rows(self, sql: str, *values: Any) -> list[tuple[Any, ...]]:
         return self.run(lambda execute: list(execute(sql, values)))
+
+    def stream(self, sql: str, *values: Any, after: int) -> Iterator[tuple[Any, ...]]:
+        """Read in batches, so that no transaction stays open. `sql` is ordered by its first
+        column, and its last `?` is the value of that column after which to go on."""
+        while True:
+            rows = self.rows(f"{sql} LIMIT {_BATCH}", *values, after)
+            yield from rows
+            if len(rows) < _BATCH:
+                return
+            after = rows[-1][0]
 
     def failure(self, cause: str, sort: type[JournalError] = JournalError) -> JournalError:
         return sort(

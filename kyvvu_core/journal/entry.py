@@ -10,10 +10,10 @@ from collections.abc import Mapping
 from itertools import zip_longest
 
 from kyvvu_core.engine import Plan
-from kyvvu_core.journal.privacy import outline, without_payloads
+from kyvvu_core.journal.privacy import kept_output, without_payloads
 from kyvvu_core.journal.store import Event
 from kyvvu_core.step import Step
-from kyvvu_core.values import JsonObject, Path
+from kyvvu_core.values import JsonObject
 
 
 def decision_entry(step: Step, full: bool) -> JsonObject:
@@ -65,14 +65,10 @@ def outcome_part(step: Step, full: bool) -> JsonObject:
     if output is None:
         return {}
     keeps_output = full and "output" not in step.private
-    withheld: list[Path] = (
-        [] if keeps_output and ("output",) not in step.withheld else [("output",)]
-    )
-    part = {
-        "output": output if keeps_output else outline(step.kind, output),
-        "size": step.output_size,
-        "withheld": withheld,
-    }
+    kept, withheld = kept_output(step.kind, output, keeps_output)
+    if ("output",) in step.withheld:
+        withheld = [("output",)]
+    part = {"output": kept, "size": step.output_size, "withheld": withheld}
     if late := step.late_properties:
         part["properties"] = late if keeps_output else without_payloads(late, withheld)
     return part

@@ -33,7 +33,9 @@ class Journal:
 
     def record(self, agent_id: str, task_id: str, step: Step) -> JsonObject:
         decision = step.decision or decision_entry(step, self.full)
-        return log_record(agent_id, task_id, decision, outcome_part(step, self.full))
+        if "outcome" not in decision:
+            decision["outcome"] = outcome_part(step, self.full)
+        return log_record(agent_id, task_id, decision)
 
     def publish(self, record: JsonObject) -> None:
         """Queue a record on every sink. `flush` writes it."""

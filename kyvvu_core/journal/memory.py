@@ -8,12 +8,12 @@ from typing import Any
 
 from kyvvu_core.engine import Plan
 from kyvvu_core.errors import TaskClosedError
-from kyvvu_core.journal.privacy import outline
+from kyvvu_core.journal.privacy import kept_output
 from kyvvu_core.journal.store import Event, Events
 from kyvvu_core.step import Step
 
 _ENDED_IDS_REMEMBERED = 1000
-_WITHHELD: dict[str, Any] = {}
+_INPUT = (("input",),)
 
 
 class MemoryStore:
@@ -44,14 +44,15 @@ class MemoryLog:
         self._rows: list[tuple[Any, ...]] = []
 
     def append(self, event: Event, step: Step, plan: Plan, facts: int) -> None:
-        input, output = step.input, step.output
+        input, output, withheld = step.input, step.output, step.withheld
         if not self._full:
-            input = None if input is None else _WITHHELD
+            if input is not None:
+                input, withheld = None, withheld + _INPUT
             if output is not None:
                 output = {"status": output.get("status"), "decision": output.get("decision")}
         self._rows.append((
             event, step.pair, step.step_name, step.properties, input, step.at,
-            step.seq, output, step.late_properties, step.approved, step.withheld, plan, facts,
+            step.seq, output, step.late_properties, step.approved, withheld, plan, facts,
         ))  # fmt: skip
 
     def read(self, flying: Mapping[int, Step]) -> Events:
@@ -59,11 +60,9 @@ class MemoryLog:
             step = Step(*described)
             step.seq, step.output, step.withheld = seq, output, withheld
             step.late_properties, step.approved = late, approved
-            if step.input is _WITHHELD:
-                step.withheld += (("input",),)
-            if output is not None and not self._full:
-                step.output = outline(step.kind, output)
-                step.withheld += (("output",),)
+            if output is not None:
+                step.output, lacking = kept_output(step.kind, output, self._full)
+                step.withheld += tuple(lacking)
             kept = tuple(step.output or ())
             step.answers = plan.answers(facts, step.withheld, kept if event.completes else None)
             yield event, step

@@ -8,18 +8,10 @@ from typing import Any
 from kyvvu_core.values import JsonObject, Path
 
 # The properties that Kyvvu itself fills from prompts, arguments and error texts.
-_PAYLOAD_PROPERTIES: frozenset[Path] = frozenset(
-    {
-        ("properties", *path.split("."))
-        for path in (
-            "command",
-            "error",
-            "task.error",
-            "message.recipient",
-            "crewai.task_description",
-        )
-    }
-)
+_PAYLOAD_PROPERTIES = {
+    ("properties", *path.split("."))
+    for path in ("command", "error", "task.error", "message.recipient", "crewai.task_description")
+}
 _PAYLOAD_KEYS = {path[-1] for path in _PAYLOAD_PROPERTIES}
 _AFTER_SCHEME = re.compile(r"(?<=://)(?:[^\s/?#]*@)?(\S*)")
 _WHOLE_URL = re.compile(r"((?:[a-zA-Z][a-zA-Z0-9+.:-]*:)?//)(?:[^/?#]*@)?(.*)", re.DOTALL)
@@ -30,8 +22,14 @@ _ORIGIN = re.compile(
 _OUTCOME_DETAILS = ("execution_time_seconds", "error_type")
 
 
-def outline(kind: str, output: JsonObject) -> JsonObject:
-    """The status, a gate's decision and the timing. A null says that the key was absent."""
+def kept_output(kind: str, output: JsonObject, whole: bool) -> tuple[JsonObject, list[Path]]:
+    """What may be stored, and the paths that it lacks.
+
+    Short of the whole, that is the status, a gate's decision and the timing. A null says that the
+    key was absent.
+    """
+    if whole:
+        return output, []
     kept = {}
     for key in ("status", "decision") if kind == "step.gate" else ("status",):
         if _is_label(value := output.get(key)):
@@ -39,7 +37,7 @@ def outline(kind: str, output: JsonObject) -> JsonObject:
     for key in _OUTCOME_DETAILS:
         if key in output and _is_label(output[key]):
             kept[key] = output[key]
-    return kept
+    return kept, [("output",)]
 
 
 def _is_label(value: Any) -> bool:

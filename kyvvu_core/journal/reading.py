@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Any, NamedTuple
 
 from kyvvu_core.errors import KyvvuConfigError
@@ -14,7 +15,6 @@ from kyvvu_core.journal.store import Events
 from kyvvu_core.step import Step
 from kyvvu_core.values import JsonObject
 
-_BATCH = 500
 _FINDINGS = "FROM kyvvu_records WHERE task = t.number AND action IS NOT NULL"
 _TASKS = f"""SELECT t.number, t.agent_id, t.task_id, t.open_key, t.started, t.ended_by,
         coalesce(r.at, t.started), coalesce(r.steps, 0),
@@ -97,7 +97,7 @@ class TaskFilter(NamedTuple):
         given = {test: value for test, value in tests.items() if value is not None}
         fixed = [_VERDICTS[self.verdict]] if self.verdict else []
         fixed += [] if self.with_pruned else ["t.pruned_head IS NULL"]
-        return "".join(f" AND {test}" for test in [*given, *fixed]), list(given.values())
+        return "".join(f"{test} AND " for test in [*given, *fixed]), list(given.values())
 
 
 class JournalReader:
@@ -114,14 +114,9 @@ class JournalReader:
         """`after` is the `number` of the last task of the page before."""
         tests, values = (wanted or TaskFilter()).sql()
         beyond, order, first = ("<", "DESC", 2**63 - 1) if newest_first else (">", "", -(2**63))
-        sql = f"{_TASKS} WHERE t.number {beyond} ?{tests} ORDER BY t.number {order} LIMIT {_BATCH}"
-        last = first if after is None else after
-        while True:
-            rows = self.database.rows(sql, last, *values)
-            yield from (StoredTask._make(row).checked() for row in rows)
-            if len(rows) < _BATCH:
-                return
-            last = rows[-1][0]
+        sql = f"{_TASKS} WHERE {tests} t.number {beyond} ? ORDER BY t.number {order}"
+        for row in self.database.stream(sql, *values, after=first if after is None else after):
+            yield StoredTask._make(row).checked()
 
     def task(self, task_id: str, agent_id: str | None = None) -> StoredTask:
         found = list(self.tasks(TaskFilter(agent_id, task_id=task_id, with_pruned=True)))
@@ -140,12 +135,20 @@ class JournalReader:
 
     def entries(self, task: StoredTask) -> Iterator[JsonObject]:
         """Raises `BrokenChain` at the first one that was tampered with."""
+        broken = partial(BrokenChain, task.task_id)
         length, ended_by = 0, None
         for head, entry, _ in self.chain(task).entries():
-            length, ended_by = head.length, closing_kind(entry)
+            length = head.length
+            if task.pruned or ended_by:
+                raise broken(length, "comes after the task's end")
+            ended_by = closing_kind(entry)
+            starts_wrong = length == 1 and head.at != task.started
+            ends_wrong = length == task.length and ended_by not in (None, task.ended_by)
+            if starts_wrong or ends_wrong:
+                raise broken(length, "does not match the task's row")
             yield entry
-        if task.ended_by and not ended_by and not task.pruned:
-            raise BrokenChain(task.task_id, length + 1, "is missing")
+        if not task.pruned and (not length or (task.ended_by and not ended_by)):
+            raise broken(length + 1, "is missing")
 
     def records(self, task: StoredTask) -> Iterator[JsonObject]:
         return log_records(task.agent_id, task.task_id, self.entries(task))

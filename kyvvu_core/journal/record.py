@@ -15,10 +15,10 @@ from kyvvu_core.values import JsonObject, deep_merge
 _HELD_BACK_FOR_ORDER = 10_000
 
 
-def log_record(
-    agent_id: str, task_id: str, decision: JsonObject, outcome: JsonObject
-) -> JsonObject:
+def log_record(agent_id: str, task_id: str, decision: JsonObject) -> JsonObject:
+    """`decision` is the step's entry, with its `outcome` if it has one."""
     get, seq, kind = decision.get, decision["seq"], decision["kind"]
+    outcome = get("outcome", {})
     meta: JsonObject = {
         "kyvvu.eval": {
             "action": get("action", "allow"),
@@ -100,8 +100,8 @@ def log_records(agent_id: str, task_id: str, entries: Iterable[JsonObject]) -> I
             waiting.append(entry)
         while waiting and ("outcome" in waiting[0] or len(waiting) > _HELD_BACK_FOR_ORDER):
             if "outcome" in (first := waiting.popleft()):
-                yield log_record(agent_id, task_id, first, first["outcome"])
+                yield log_record(agent_id, task_id, first)
             else:
                 passed_over[first["seq"]] = first
     for entry in (*passed_over.values(), *waiting):
-        yield log_record(agent_id, task_id, entry, entry.get("outcome", {}))
+        yield log_record(agent_id, task_id, entry)

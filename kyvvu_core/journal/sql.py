@@ -70,6 +70,8 @@ class SqlLog:
         self._head = head
         if event is not Event.OUTCOME:
             step.decision = entry
+        elif step.decision:
+            step.decision["outcome"] = entry["outcome"]
 
     def read(self, flying: Mapping[int, Step]) -> Events:
         for head, entry, _ in self._chain.entries():

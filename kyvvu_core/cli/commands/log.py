@@ -30,6 +30,7 @@ from kyvvu_core.journal.sinks import ascii_line
 from kyvvu_core.values import JsonObject
 
 app = typer.Typer(no_args_is_help=True, add_completion=False)
+AlwaysJson = Annotated[bool, typer.Option("--json", help="It always is.")]
 
 
 @app.callback()
@@ -69,10 +70,10 @@ def list_tasks(
         tasks = islice(open_reader(log_location).tasks(wanted, newest_first=True), limit)
         if as_json:
             return _print_array(task.as_json() for task in tasks)
-        header = f"{'STARTED (UTC)':<16}  {'STATE':<6}  STEPS  WARN  BLOCK  TASK  AGENT"
+        header = f"{'STARTED (UTC)':<16}  {'STATE':<6}  STEPS  WARN  BLOCK  {'TASK':<36}  AGENT"
         for task in tasks:
             if header:
-                say(header.replace("TASK", f"{'TASK':<36}"), whole=True)
+                say(header, whole=True)
                 header = ""
             started = timestamp(task.started)[:16].replace("T", " ")
             counts = f"{task.steps:>5}  {task.warned:>4}  {task.blocked:>5}"
@@ -144,7 +145,7 @@ def export(
     verdict: Verdict = None,
     since: Since = None,
     until: Until = None,
-    as_json: Annotated[bool, typer.Option("--json", help="It always is.")] = True,
+    as_json: AlwaysJson = True,
     log_location: LogLocation = None,
 ) -> None:
     """Write one JSON line for each step to stdout."""
@@ -198,7 +199,7 @@ def verify(
 
 @app.command("seal")
 def seal_journal(
-    as_json: Annotated[bool, typer.Option("--json", help="It always is.")] = True,
+    as_json: AlwaysJson = True,
     log_location: LogLocation = None,
 ) -> None:
     """Write each task's length and head to stdout, to be kept somewhere else."""
