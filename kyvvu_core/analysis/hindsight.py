@@ -76,13 +76,14 @@ class PastProgram(Program):
         ways: Ways = {}
         for index in indexes(self.machines if unknown else 0):
             bits = {1 << at for f in self.watches[index] for at in indexes(f.atoms() & unknown)}
-            if bits:
-                choices = [facts & ~self.all_bands(sum(bits))] * (len(bits) <= _MOST_UNKNOWNS)
+            if len(bits) > _MOST_UNKNOWNS:
+                ways[index] = []
+            elif bits:
+                choices = [facts & ~self.all_bands(sum(bits))]
                 for bit in bits:
                     choices += [each | bit for each in choices]
-                ways[index] = [
-                    dict(plan.moves(each, admitting).each).get(index) for each in choices
-                ]
+                moves = (plan.moves(each, admitting) for each in choices)
+                ways[index] = [dict(move.each).get(index) for move in moves]
         return ways
 
     def _judged(self, plan: Plan, verdict: Verdict) -> Judged:

@@ -113,9 +113,10 @@ class Graph:
         self.start_matters = started != self.empty
 
     def narrowed(self) -> Iterator[Graph]:
-        has_root = any(self.program.each(InsideRoot, self.program.every))
-        for root in [self.context.project_root, *["/"] * has_root]:
-            context = replace(self.context, project_root=root)
+        contexts = [self.context]
+        if any(isinstance(atom, InsideRoot) for atom in self.program.atoms):
+            contexts.append(replace(self.context, project_root="/"))
+        for context in contexts:
             yield Graph(self.question, context, self._start.step, self.deadline, self)
 
     def find(self, shorter_than: float) -> Found | None:
