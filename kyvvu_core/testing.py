@@ -11,7 +11,7 @@ __tracebackhide__ = True
 """A failed assertion points at the user's test, and not here."""
 
 
-class Recorded(NamedTuple):
+class RecordedStep(NamedTuple):
     step_name: str
     action: str
     violated: tuple[str, ...]
@@ -27,12 +27,12 @@ class RecordedPath:
     """The finished and blocked steps, in that order. A failed assertion shows them all."""
 
     def __init__(self) -> None:
-        self.steps: list[Recorded] = []
+        self.steps: list[RecordedStep] = []
 
     def on_record(self, record: JsonObject) -> None:
         verdict = record["meta"]["kyvvu.eval"]
         violated = tuple(policy["name"] for policy in verdict["policies"])
-        self.steps.append(Recorded(record["step_name"], verdict["action"], violated, record))
+        self.steps.append(RecordedStep(record["step_name"], verdict["action"], violated, record))
 
     def assert_ran(self, *step_names: str) -> None:
         """These steps were let through, in this order. Others may lie between."""

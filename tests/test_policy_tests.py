@@ -162,6 +162,15 @@ def test_the_offline_client_records_a_path_to_assert_on(monkeypatch):
     assert not list(Path("home").iterdir())
 
 
+def test_a_failed_assertion_points_at_the_users_test():
+    Path("test_mine.py").write_text(
+        "def test_mine(kyvvu_client):\n    kyvvu_client().path.assert_ran('x')\n"
+    )
+    shown = run_pytest("test_mine.py").stdout
+    assert "test_mine.py:2: AssertionError" in shown
+    assert "testing.py" not in shown
+
+
 def test_a_path_that_expects_nothing_fails():
     write_yaml("steps.yaml", "steps: [{step_name: run, kind: step.exec, expect: }]")
     result = kyvvu("test", "steps.yaml")

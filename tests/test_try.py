@@ -178,6 +178,14 @@ def test_the_agent_block_sets_the_clock_root_class_and_registration():
     assert "unclassified" in found["warnings"][0]
 
 
+def test_a_class_registers_in_any_letter_case():
+    known = policy(
+        "field_in_list", point="agent_registration", field="risk_classification", values=["high"]
+    )
+    found = try_json("-m", write_manifest(known), "--steps", steps(RUN, risk_classification="High"))
+    assert (found["registration"]["action"], found["warnings"]) == ("allow", [])
+
+
 @pytest.mark.parametrize(
     ("arguments", "code", "message"),
     [

@@ -10,7 +10,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from kyvvu_core.analysis.letters import Alphabet, Ending
+from kyvvu_core.analysis.letters import Alphabet, StepEnding
 from kyvvu_core.analysis.limits import MAX_STEPS
 from kyvvu_core.engine.formula import Formula, indexes
 from kyvvu_core.rules.conditions import Machine
@@ -22,7 +22,7 @@ class Guide:
     """Distances are exact up to `MAX_STEPS` from the start, and more than that past it."""
 
     def __init__(
-        self, alphabet: Alphabet, start: Ending, slots: Mapping[int, int], must_fire: bool
+        self, alphabet: Alphabet, start: StepEnding, slots: Mapping[int, int], must_fire: bool
     ) -> None:
         self.slots, self.must_fire, self.deadline = slots, must_fire, alphabet.deadline
         self.goals = list(dict.fromkeys(letter.formulas[:2] for letter in alphabet.letters))
@@ -52,7 +52,7 @@ class Guide:
         return join([0, *costs]) if formula.needs_all == wanted else min(costs, default=math.inf)
 
     def _flips(
-        self, index: int, machine: Machine, endings: Iterable[Ending]
+        self, index: int, machine: Machine, endings: Iterable[StepEnding]
     ) -> Mapping[Any, float]:
         """For each state of one machine, the fewest steps that change its answer."""
         steps = [[moved for at, moved in each.moves if at == index] for each in endings]

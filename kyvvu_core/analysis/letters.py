@@ -25,7 +25,7 @@ PAIRS: list[Pair] = [
 ]
 
 
-class Ending(NamedTuple):
+class StepEnding(NamedTuple):
     """How a step ends, and what the whole step then does to the machines."""
 
     step: Step
@@ -40,8 +40,8 @@ class Letter(NamedTuple):
     formulas: tuple[Formula, ...]
     """What is left of the formulas that were asked about: only machines and meters."""
     meters: list[tuple[int, Meter]]
-    ran: list[Ending]
-    blocked: list[Ending]
+    ran: list[StepEnding]
+    blocked: list[StepEnding]
 
 
 class _Row(NamedTuple):
@@ -74,7 +74,7 @@ class Alphabet:
         self._splits: dict[Hashable, list[_Row]] = {}
         self.letters = [letter for pair in PAIRS for letter in self._letters(pair)]
 
-    def real(self, step: Step) -> Ending:
+    def real(self, step: Step) -> StepEnding:
         """What a step does whose output is already given."""
         return self._ending(step, self.program.plans[step.pair].read(step, None))
 
@@ -104,7 +104,7 @@ class Alphabet:
                     left = tuple(f.folded(facts, self.stateless & ~facts) for f in asked)
                 if is_boundary:
                     # A blocked boundary is on no path.
-                    ran, blocked = [self._ending(step, facts)], [Ending(step, None, [])]
+                    ran, blocked = [self._ending(step, facts)], [StepEnding(step, None, [])]
                 else:
                     ends = self._split(row.left[len(asked) :], "output")
                     ran = [self._ran(pair, settings, facts, end) for end in ends]
@@ -114,12 +114,12 @@ class Alphabet:
                     blocked += ran * (self.wide and self._reads_block_text)
                 yield Letter(step, is_declared, left, meters, ran, blocked)
 
-    def _ran(self, pair: Pair, settings: Settings, facts: int, end: _Row) -> Ending:
+    def _ran(self, pair: Pair, settings: Settings, facts: int, end: _Row) -> StepEnding:
         step = step_with(settings + end.settings, pair)
         step.output = step.output or {}
         return self._ending(step, facts, facts & ~self.outputs | end.true if self.wide else None)
 
-    def _ending(self, step: Step, facts: int, after: int | None = None) -> Ending:
+    def _ending(self, step: Step, facts: int, after: int | None = None) -> StepEnding:
         """`after` are the facts at its completion, where they are not read from its output."""
         plan = self.program.plans[step.pair]
         if after is None:
@@ -136,7 +136,7 @@ class Alphabet:
             truths.append((after, ~after))
             effect = bytes(formula.passes(*truth) for formula in self.watched for truth in truths)
             self._effects[key] = effect, admission.each + completion.each
-        return Ending(step, *self._effects[key])
+        return StepEnding(step, *self._effects[key])
 
     def _split(self, formulas: tuple[Formula, ...], part: str) -> list[_Row]:
         """One row for each way that the variables of `part` can leave the formulas.

@@ -11,7 +11,7 @@ from heapq import heappop, heappush
 from typing import Any, NamedTuple
 
 from kyvvu_core.analysis.guide import Guide
-from kyvvu_core.analysis.letters import Alphabet, Ending, Letter
+from kyvvu_core.analysis.letters import Alphabet, Letter, StepEnding
 from kyvvu_core.analysis.limits import MAX_STATES, MAX_STEPS, Deadline, Unsettled
 from kyvvu_core.engine import Program
 from kyvvu_core.engine.formula import Formula, indexes
@@ -48,7 +48,7 @@ class Question(NamedTuple):
 
 class Taken(NamedTuple):
     letter: Letter
-    ending: Ending
+    ending: StepEnding
     is_blocked: bool
 
 
@@ -202,7 +202,7 @@ class Graph:
             path.append(taken)
         return path[::-1]
 
-    def _after(self, node: Node, ending: Ending, meters: list[tuple[int, Meter]]) -> Node:
+    def _after(self, node: Node, ending: StepEnding, meters: list[tuple[int, Meter]]) -> Node:
         values, slot_of = list(node), self._slot
         holding = node[0] & ~self._unstarted
         try:

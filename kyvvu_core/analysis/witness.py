@@ -13,7 +13,7 @@ from kyvvu_core.analysis.search import Found, Taken
 from kyvvu_core.rules.agent import ClassifiedAs, Declared
 from kyvvu_core.rules.conditions import Atom, ContextTest
 from kyvvu_core.rules.paths import InsideRoot
-from kyvvu_core.trial.run import Decision
+from kyvvu_core.trial.run import JudgedStep
 from kyvvu_core.values import JsonObject
 
 
@@ -22,7 +22,7 @@ class Witness:
     """A path that the real engine has run."""
 
     path: JsonObject
-    runs: list[list[Decision]]
+    runs: list[list[JudgedStep]]
     """Its verdicts under each set of manifests."""
     is_shortest: bool
 

@@ -9,7 +9,7 @@ from kyvvu_core.engine import Action, EvalResult, PolicyResult
 from kyvvu_core.manifest import BASELINE
 from kyvvu_core.rules.base import Compared
 from kyvvu_core.trial.hints import placeholder_hosts
-from kyvvu_core.trial.run import Decision, Trial
+from kyvvu_core.trial.run import JudgedStep, Trial
 from kyvvu_core.values import JsonObject, printable, shorten
 
 _INDENT = "    "
@@ -17,7 +17,7 @@ _NARROWEST_POLICY_COLUMN = 32
 _WIDEST_BEHAVIOUR_COLUMN = 48
 
 
-def summary(trial: Trial, decisions: list[Decision], manifests: list[str] | None) -> JsonObject:
+def summary(trial: Trial, decisions: list[JudgedStep], manifests: list[str] | None) -> JsonObject:
     status = trial.kyvvu.policy_status()
     actions = [decision.result.action for decision in decisions]
     baseline = f"bundled frozen baseline ({', '.join(BASELINE)})"
@@ -58,7 +58,7 @@ def _verdict_json(result: EvalResult) -> JsonObject:
     return {"action": result.action, "risk_score": result.risk_score, "violated": violated}
 
 
-def print_report(trial: Trial, decisions: list[Decision], facts: JsonObject, path: str) -> None:
+def print_report(trial: Trial, decisions: list[JudgedStep], facts: JsonObject, path: str) -> None:
     say("kyvvu try — enforcement with no account, no API key and no network")
     say()
     _print_setup(trial, facts, path)
@@ -95,7 +95,7 @@ def _print_setup(trial: Trial, facts: JsonObject, path: str) -> None:
         say(text, f"  {label:<16}")
 
 
-def _print_table(decisions: list[Decision]) -> None:
+def _print_table(decisions: list[JudgedStep]) -> None:
     behaviours = [
         printable(" ".join(filter(None, (step.kind, step.verb, step.step_name))))
         for step, _, _ in decisions
@@ -132,7 +132,7 @@ def _compared(compared: Compared, limit: int | None = None) -> str:
     return f"{compared.field} = {shorten(value, limit) if limit else value}"
 
 
-def _print_block(decision: Decision) -> None:
+def _print_block(decision: JudgedStep) -> None:
     result = decision.result
     blocking = [policy for policy in result.violated if policy.severity == "critical"]
     values = dict.fromkeys(_compared(each.compared, 60) for each in blocking if each.compared)
@@ -147,7 +147,7 @@ def _print_block(decision: Decision) -> None:
             say(f"Caused by the earlier step {policy.caused_by.step_name}.", _INDENT + "  ")
 
 
-def _print_replay(blocked: Decision, gate: EvalResult, retried: EvalResult) -> None:
+def _print_replay(blocked: JudgedStep, gate: EvalResult, retried: EvalResult) -> None:
     name, word = blocked.step.step_name, retried.action.upper()
     say("The same step, after an approval gate")
     if gate.action == "block":

@@ -22,7 +22,7 @@ from kyvvu_core.trial.loaded import Loaded
 from kyvvu_core.trial.steps_file import StepsFile, TrialStep
 
 
-class Decision(NamedTuple):
+class JudgedStep(NamedTuple):
     step: TrialStep
     result: EvalResult
     violated: frozenset[Policy]
@@ -76,7 +76,7 @@ class Trial:
             self.policies, self.path.agent_record, self.kyvvu.agent.context, now
         )
 
-    def decisions(self, steps: Sequence[TrialStep] | None = None) -> list[Decision]:
+    def decisions(self, steps: Sequence[TrialStep] | None = None) -> list[JudgedStep]:
         """Run the path in a task of its own. It carries on after a block."""
         steps = self.path.steps if steps is None else steps
         task = self.kyvvu.agent.new_task()
@@ -111,7 +111,7 @@ class Trial:
         *_, gated, retried = self.decisions([*self.path.steps[: index + 1], gate, step])
         return gated.result, retried.result
 
-    def _take(self, task: Task, written: TrialStep) -> Decision:
+    def _take(self, task: Task, written: TrialStep) -> JudgedStep:
         runner = self.kyvvu.runner
         step = described(written)
         try:
@@ -125,7 +125,9 @@ class Trial:
             result = block.result
         else:
             result = EvalResult(step.verdict, step, step.causes, recorded_seq=step.seq)
-        return Decision(written, result, frozenset(each.policy for each in step.verdict.violations))
+        return JudgedStep(
+            written, result, frozenset(each.policy for each in step.verdict.violations)
+        )
 
 
 def described(written: TrialStep) -> Step:

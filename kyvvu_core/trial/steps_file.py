@@ -93,7 +93,9 @@ class StepsFile(StrictModel):
     @property
     def agent_record(self) -> JsonObject:
         record = self.agent.model_dump(exclude={"allowed_tools", "project_root"})
-        return {**record, "declared_tools": self.agent.tools}
+        # As a client does, which takes the class in any letter case.
+        risk = self.agent.risk_classification.lower()
+        return {**record, "risk_classification": risk, "declared_tools": self.agent.tools}
 
 
 def load_steps(path: str | os.PathLike[str]) -> StepsFile:

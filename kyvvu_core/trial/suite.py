@@ -12,7 +12,7 @@ from pydantic import Field
 from kyvvu_core.errors import TaskStateError
 from kyvvu_core.manifest import BASELINE, Policy, bundled_manifests
 from kyvvu_core.trial.loaded import Loaded
-from kyvvu_core.trial.run import Decision, Trial
+from kyvvu_core.trial.run import JudgedStep, Trial
 from kyvvu_core.trial.steps_file import EnvironmentName, StepsFile, TrialAgent, load_file
 from kyvvu_core.validation import Place, StrictModel, did_you_mean
 from kyvvu_core.values import printable
@@ -77,7 +77,7 @@ class Suite:
         line = self.document.line((*case.place, *place))
         return printable(f"{self.document.source}:{line}: {case.name}: {text}")
 
-    def _surprises(self, decision: Decision) -> Iterator[str]:
+    def _surprises(self, decision: JudgedStep) -> Iterator[str]:
         step, result = decision.step, decision.result
         violated = [policy.name for policy in result.violated]
         if step.expect not in (None, result.action):
