@@ -8,6 +8,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import lru_cache
 from hashlib import sha256
 
 from pydantic import BaseModel
@@ -21,7 +22,6 @@ from kyvvu_core.open_tasks import OpenTasks
 from kyvvu_core.policy_engine import EvalContext
 from kyvvu_core.policy_source import PolicySource
 from kyvvu_core.remote.tables import change
-from kyvvu_core.server.keys import Key
 from kyvvu_core.step import Context, risk_class
 from kyvvu_core.values import JsonObject
 
@@ -45,6 +45,11 @@ def _overlaid(base: Context, given: EvalContext) -> Context:
         base.tools if tools is None else frozenset(tools),
         given.project_root or base.project_root,
     )
+
+
+@lru_cache(maxsize=64)
+def _in_context(base: Context, stored: str) -> Context:
+    return _overlaid(base, EvalContext.model_validate_json(stored))
 
 
 class Registration(BaseModel):
@@ -90,9 +95,8 @@ class ServedAgent:
         found = f"SELECT context FROM kyvvu_contexts JOIN kyvvu_tasks ON number = task AND {_TASK}"
         [(last,)] = self._database.rows(found, self.id, task_id) or [(None,)]
         latest = given.model_dump_json(include=_KEPT, exclude_unset=True) if given else last
-        context = self.registered.context
-        if latest:
-            context = _overlaid(context, given or EvalContext.model_validate_json(latest))
+        base = self.registered.context
+        context = _in_context(base, latest) if latest else base
         token = _request_context.set(context)
         try:
             yield context
@@ -108,17 +112,17 @@ class Agents:
         self._served: dict[str, ServedAgent] = {}
         self._lock = threading.Lock()
 
-    def of(self, key: Key) -> ServedAgent:
-        """The key's agent, up to date with the policies and with its stored registration."""
-        assert key.agent_id
-        agent, policies = self._served.get(key.agent_id), self._source.policies
-        if agent and agent.digest == key.registration and agent.policies is policies:
+    def of(self, agent_id: str, digest: str | None) -> ServedAgent:
+        """The agent, up to date with the policies and with its registration of that `digest`."""
+        agent, policies = self._served.get(agent_id), self._source.policies
+        if agent and agent.digest == digest and agent.policies is policies:
             return agent
         with self._lock:
-            agent = self._served.get(key.agent_id)
-            agent = agent or ServedAgent(key.agent_id, self._journal, self._database)
+            agent = self._served.get(agent_id) or ServedAgent(
+                agent_id, self._journal, self._database
+            )
             found = "SELECT digest, registration FROM kyvvu_agents WHERE agent_id = ?"
-            [(digest, body)] = self._database.rows(found, agent.id) or [(None, None)]
+            [(digest, body)] = self._database.rows(found, agent_id) or [(None, None)]
             registered = Agent(Context(agent.id), self._source, self._journal, math.inf)
             if body:
                 stored = Registration.model_validate_json(body)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from contextlib import suppress
 from functools import lru_cache
+from typing import Any
 
 import orjson
 from fastapi import HTTPException
@@ -200,7 +201,8 @@ def _start(agent: ServedAgent, task_id: str, step: Step, context: Context) -> No
 
 def _reserved(task: Task, step: Step) -> Step | None:
     """The evaluated step that this one completes. With no `action_id`, the oldest of its name."""
-    for running in list(task.in_flight.values()):
+    flying = list(task.in_flight.values())
+    for running in reversed(flying) if step.action_id else flying:
         is_alike = (running.pair, running.step_name) == (step.pair, step.step_name)
         if step.action_id and running.action_id == step.action_id and not is_alike:
             raise KyvvuValidationError(
@@ -257,9 +259,6 @@ def _passed(verdict: Verdict) -> tuple[list[JsonObject], orjson.Fragment]:
     return listed, orjson.Fragment(orjson.dumps(listed))
 
 
-def _policy_json(policy: PolicyResult) -> JsonObject:
+def _policy_json(policy: PolicyResult) -> Any:
     fields = {name: getattr(policy, name) for name in PolicyVerdict.model_fields}
-    checked: JsonObject = captured(
-        {**fields, "caused_by": policy.caused_by and policy.caused_by._asdict()}
-    )
-    return checked
+    return captured({**fields, "caused_by": policy.caused_by and policy.caused_by._asdict()})

@@ -6,6 +6,7 @@ import time
 from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import orjson
@@ -13,7 +14,8 @@ from fastapi import HTTPException
 
 from kyvvu_core.approval import Call
 from kyvvu_core.errors import JournalError
-from kyvvu_core.journal.database import Database, Execute
+from kyvvu_core.journal.database import Database
+from kyvvu_core.remote.tables import change
 from kyvvu_core.server.models import ApprovalState, Question
 
 MAX_PENDING = 1000
@@ -35,9 +37,9 @@ _POST = f"""INSERT INTO kyvvu_approvals
 
 
 class Inbox:
-    def __init__(self, database: Database, reader: Database, spare: Database) -> None:
-        """`spare` is a connection that no decision waits for."""
-        self._database, self._reader, self._spare = database, reader, spare
+    def __init__(self, database: Database, reader: Database) -> None:
+        """`reader` is a connection that no decision waits for."""
+        self._change, self._reader = partial(change, database), reader
         self._has_erased = True  # An earlier process may have been killed just after erasing.
 
     def post(self, question: Question, call: Call | None = None) -> ApprovalState:
@@ -121,13 +123,9 @@ class Inbox:
     def tidy(self) -> None:
         """Erase what has expired."""
         now = time.time()
-        for changing, test, moment in (
-            (_EXPIRE, "state = 'pending' AND expires <= ?", now),
-            (_SPEND, "fingerprint IS NOT NULL AND expires < ?", now - 86400),
-            ("DELETE FROM kyvvu_approvals", "asked < ?", now - KEPT_SECONDS),
-        ):
-            if self._spare.rows(f"SELECT 1 FROM kyvvu_approvals WHERE {test} LIMIT 1", moment):
-                self._erase(f"{changing} WHERE {test}", moment)
+        self._erase(f"{_EXPIRE} WHERE state = 'pending' AND expires <= ?", now)
+        self._erase(f"{_SPEND} WHERE fingerprint IS NOT NULL AND expires < ?", now - 86400)
+        self._erase("DELETE FROM kyvvu_approvals WHERE asked < ?", now - KEPT_SECONDS)
         self._empty_log()
 
     def _erase(self, sql: str, *values: Any) -> None:
@@ -142,21 +140,12 @@ class Inbox:
 
         Writers wait while it is emptied, so it gives way to a reader quickly, and is tried again.
         """
-        if self._has_erased and not self._spare.is_remote:
+        if self._has_erased and not self._reader.is_remote:
             self._has_erased, was_busy = False, True
             try:
-                self._spare.rows("PRAGMA busy_timeout = 50")
-                [(was_busy, *_)] = self._spare.rows("PRAGMA wal_checkpoint(TRUNCATE)")
+                [(was_busy, *_)] = self._reader.rows("PRAGMA wal_checkpoint(TRUNCATE)")
             finally:
                 self._has_erased |= bool(was_busy)
-
-    def _change(self, sql: str, *values: Any) -> int:
-        def write(execute: Execute) -> int:
-            if not self._database.is_remote:
-                list(execute("PRAGMA secure_delete = ON", ()))
-            return int(execute(sql, values).rowcount)
-
-        return self._database.run(write)
 
     def _select(self, rest: str, *values: Any, with_questions: bool = False) -> list[ApprovalState]:
         sql = f"{_SELECT.format('question' if with_questions else 'NULL')} {rest}"

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 import time
 from functools import partial
 from typing import Annotated, Any, Literal
@@ -21,13 +20,15 @@ CLOCK_SKEW_SECONDS = 300
 
 def check_value_count(content: bytes, limit: int) -> None:
     """Before JSON is parsed, since small values then take thirty times their size."""
-
-    def marks(text: bytes) -> int:
-        return text.count(b",") + text.count(b"[") + text.count(b"{")
-
-    if len(content) > limit and marks(content) > limit:
-        unescaped = content.replace(b"\\\\", b"").replace(b'\\"', b"")
-        if marks(re.sub(b'"[^"]*"', b"", unescaped, count=2 * limit)) > limit:
+    if len(content) <= limit:
+        return
+    unescaped, values, quotes = content.replace(b"\\\\", b"").replace(b'\\"', b""), 0, 0
+    for start in range(0, len(unescaped), 2**20):
+        parts = unescaped[start : start + 2**20].split(b'"')
+        outside_strings = b"".join(parts[quotes % 2 :: 2])
+        values += sum(map(outside_strings.count, b",[{"))
+        quotes += len(parts) - 1
+        if max(values, quotes / 4) > limit:
             raise ValueError(f"it has more than the limit of {limit:,} values")
 
 

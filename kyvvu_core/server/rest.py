@@ -4,11 +4,17 @@ from __future__ import annotations
 
 import asyncio
 import time
+from base64 import b64encode
+from functools import lru_cache
+from hashlib import sha256
+from pathlib import PurePath
 from typing import Annotated, Any
 
+import orjson
 from fastapi import APIRouter, HTTPException, Query, Request, Response
 from fastapi.concurrency import run_in_threadpool
 
+from kyvvu_core.manifest import ManifestText
 from kyvvu_core.server import intake, models
 from kyvvu_core.server.access import (
     MAX_UPLOAD,
@@ -21,7 +27,7 @@ from kyvvu_core.server.access import (
 from kyvvu_core.server.agents import Registration, ServedAgent
 from kyvvu_core.server.decisions import verdict_json
 from kyvvu_core.server.keys import Role
-from kyvvu_core.values import JsonObject
+from kyvvu_core.values import JsonObject, printable
 
 _ANSWER_CHECK_SECONDS = 0.2
 _PROBLEMS = {
@@ -52,12 +58,16 @@ every_role = _router(*Role)
 ROUTERS = (agents, uploads, people, approvers, every_role, anyone)
 
 
-def _own_agent(request: Request, *named: str | None) -> ServedAgent:
-    """The key's agent, if the body names no other."""
+def _own_id(request: Request, *named: str | None) -> str:
+    """The id of the key's agent, if the body names no other."""
     key = key_of(request)
-    if not {None, key.agent_id, key.name}.issuperset(named):
+    if not key.agent_id or not {None, key.agent_id, key.name}.issuperset(named):
         raise HTTPException(409, f"The key is that of the agent {key.agent_id!r}, and no other")
-    return service_of(request).agents.of(key)
+    return key.agent_id
+
+
+def _own_agent(request: Request, *named: str | None) -> ServedAgent:
+    return service_of(request).agents.of(_own_id(request, *named), key_of(request).registration)
 
 
 @agents.post("/evaluate", response_model=models.Verdict)
@@ -84,28 +94,39 @@ def end_task(body: models.EndTaskRequest, request: Request) -> models.Ended:
 @agents.post("/register_agent", response_model=models.Verdict)
 def register_agent(body: models.RegisterRequest, request: Request) -> JsonObject:
     """Judge and store the agent record. After a block, every step is blocked until one passes."""
-    agent = _own_agent(request, body.context.agent_id)
+    agent_id = _own_id(request, body.context.agent_id)
     models.check_clock(body.context)
     registration = Registration(record=body.agent_data, context=body.context)
-    return verdict_json(service_of(request).agents.register(agent.id, registration))
+    return verdict_json(service_of(request).agents.register(agent_id, registration))
 
 
 @agents.get("/policies", response_model=models.ServedPolicies)
 async def policies(request: Request, have: str = "") -> Response:
     """The manifests in force, for a client that decides by itself."""
-    version, manifests = service_of(request).served_manifests()
+    version, manifests = _served(tuple(service_of(request).source.manifests))
     listed = None if have == version else manifests
     return json_response(
         {"agent_key": key_of(request).name, "version": version, "manifests": listed}
     )
 
 
+@lru_cache(maxsize=1)
+def _served(manifests: tuple[ManifestText, ...]) -> tuple[str, list[JsonObject]]:
+    """A digest of the manifests, and each of them byte for byte."""
+    listed = [
+        {
+            "source": printable(PurePath(each.source).name),
+            "base64": b64encode(each.content).decode(),
+        }
+        for each in manifests
+    ]
+    return sha256(orjson.dumps(listed)).hexdigest()[:32], listed
+
+
 @uploads.post("/records")
 def records(body: models.Upload, request: Request) -> models.Receipts:
     """Take records from a Python client's journal. Each is stored once, however often it comes."""
-    service, agent_id = service_of(request), key_of(request).agent_id
-    if body.agent_id != agent_id:
-        raise HTTPException(409, f"The key is that of the agent {agent_id!r}, and no other")
+    service, body.agent_id = service_of(request), _own_id(request, body.agent_id)
     receipts = intake.receive(service.database, body)
     pairs = zip(body.tasks, receipts.tasks, strict=False)
     taken = {task.task_id for task, receipt in pairs if not receipt.refused}
@@ -116,7 +137,7 @@ def records(body: models.Upload, request: Request) -> models.Receipts:
 @agents.post("/approvals")
 def ask(body: models.Question, request: Request) -> models.ApprovalState:
     """For a client that decides by itself. Others pass `ask` to /evaluate."""
-    body.agent_id = _own_agent(request, body.agent_id).id
+    body.agent_id = _own_id(request, body.agent_id)
     return service_of(request).inbox.post(body)
 
 
@@ -159,7 +180,7 @@ async def openapi(request: Request) -> Response:
 def health(request: Request) -> models.Health:
     """Whether policies are in force. It names no file and no policy."""
     service, key = service_of(request), bearer_key(request)
-    agent = service.agents.of(key) if key and key.agent_id else None
+    agent = service.agents.of(key.agent_id, key.registration) if key and key.agent_id else None
     status = service.status()
     return models.Health(
         loaded=status.loaded,

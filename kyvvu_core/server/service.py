@@ -4,12 +4,7 @@ from __future__ import annotations
 
 import logging
 import threading
-from base64 import b64encode
 from collections.abc import Callable
-from hashlib import sha256
-from pathlib import PurePath
-
-import orjson
 
 from kyvvu_core.errors import KyvvuError
 from kyvvu_core.journal import Journal, Locations
@@ -23,7 +18,6 @@ from kyvvu_core.server.keys import Keys
 from kyvvu_core.server.tables import open_database
 from kyvvu_core.server.tally import Tally
 from kyvvu_core.server.threads import QuickLane
-from kyvvu_core.values import JsonObject, printable
 
 logger = logging.getLogger("kyvvu")
 
@@ -40,12 +34,11 @@ class Service:
         journal = Journal(locations, full, sync)
         assert isinstance(journal.store, SqlStore)
         self.database = journal.store.database
-        self.inbox = Inbox(self.database, open_database(locations), open_database(locations))
+        self.inbox = Inbox(self.database, open_database(locations))
         self.agents = Agents(self.database, source, journal)
         self.decisions = Decisions(self.database, self.inbox)
         self.lane = QuickLane()
         self.stopping = threading.Event()
-        self._served: tuple[object, str, list[JsonObject]] = (None, "", [])
 
     def status(self) -> PolicyStatus:
         offered = self.source.policies or []
@@ -53,19 +46,6 @@ class Service:
         state = "stale_cache" if self.source.failure else "enforcing"
         state = state if count else "none_configured"
         return PolicyStatus(state, count, len(offered), self.source.describe(), self.source.failure)
-
-    def served_manifests(self) -> tuple[str, list[JsonObject]]:
-        """The last good manifests, byte for byte, and a digest of them."""
-        if (manifests := self.source.manifests) is not self._served[0]:
-            listed = [
-                {
-                    "source": printable(PurePath(each.source).name),
-                    "base64": b64encode(each.content).decode(),
-                }
-                for each in manifests
-            ]
-            self._served = (manifests, sha256(orjson.dumps(listed)).hexdigest()[:32], listed)
-        return self._served[1:]
 
     def start_chores(self) -> None:
         for chore in (self._reload, self._tidy, self._count):

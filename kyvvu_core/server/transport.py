@@ -55,6 +55,7 @@ class Server(uvicorn.Server):
             workers=1,  # Or it would read WEB_CONCURRENCY.
             log_level="warning",
             access_log=False,
+            proxy_headers=False,
             server_header=False,
             timeout_keep_alive=75,
             timeout_graceful_shutdown=10,

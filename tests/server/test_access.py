@@ -2,6 +2,7 @@ import gzip
 import json
 import re
 import sqlite3
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -9,7 +10,9 @@ from journal_support import change, log
 from server_support import serving
 from support import kyvvu, write_manifest
 
+from kyvvu_core.journal import Locations
 from kyvvu_core.server import pages, rest
+from kyvvu_core.server.tables import open_database
 
 AGENT, PEOPLE, APPROVER = {"agent"}, {"viewer", "approver"}, {"approver"}
 ROLES = {
@@ -93,6 +96,10 @@ def test_a_session_answers_only_through_this_sites_own_form(sqlite_server, name)
     assert browser.get("/").status_code == 401
     browser.cookies.clear()
     browser.post("/signin", data=key)
+    change(server.store, "UPDATE kyvvu_sessions SET expires = expires - 12 * 3600")
+    assert browser.get("/").status_code == 401
+    browser.cookies.clear()
+    browser.post("/signin", data=key)
     assert browser.get("/").status_code == 200
     server.keys.revoke(f"{name}-ann")
     assert browser.get("/").status_code == 401
@@ -115,6 +122,16 @@ def test_keys_are_printed_once_listed_and_revoked(store):
     assert keys("list").stdout.count("revoked") == 2
     assert keys("create", "a\x1b", "--role", "agent").exit_code == 1
     assert not any(first[14:-1].encode() in path.read_bytes() for path in Path().glob("journal*"))
+
+
+def test_servers_that_start_together_make_the_tables_once(store):
+    if "://" in store:
+        database = Locations.read([store]).database(create=True)
+        [(name,)] = database.rows("SELECT current_database()")
+        change(store, f"ALTER DATABASE {name} SET default_transaction_isolation = serializable")
+    with ThreadPoolExecutor(6) as pool:
+        opened = list(pool.map(open_database, [Locations.read([store])] * 6))
+    assert [each.rows("SELECT * FROM kyvvu_uploads_taken") for each in opened] == [[]] * 6
 
 
 def test_the_first_start_serves_the_baseline_and_says_how_to_sign_in(tmp_path):

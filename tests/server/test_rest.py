@@ -282,6 +282,15 @@ class TestAsking:
         _, asked, blocked = exported(server.store, "--agent", bot.name)
         assert (asked["step_name"], blocked["output"]["status"]) == ("approval_request", "blocked")
 
+    def test_an_approval_lapses_and_is_later_removed(self, server, bot, person, pay):
+        id = bot.evaluate(pay, ask=True)["approval_id"]
+        person.answer(id)
+        aging = "UPDATE kyvvu_approvals SET {0} = {0} - ? WHERE id = ?"
+        change(server.store, aging.format("expires"), 600 + 61, id)
+        bot.evaluate(pay, 409, approval_id=id)
+        change(server.store, aging.format("asked"), 30 * 86400, id)
+        eventually(lambda: bot.get(f"/approvals/{id}").status_code == 404)
+
     def test_nobody_is_asked_about_what_an_approval_cannot_clear(self, bot):
         bot.run(bot.step(bot.start("t"), "step.credential", verb="GET"))
         verdict = bot.evaluate(bot.step("t", "step.resource", verb="DELETE"), ask=True)
