@@ -31,13 +31,13 @@ _STATES_REMEMBERED = 64
 ValueT = TypeVar("ValueT")
 
 
-class Memo(dict[int, ValueT]):
+class Memo(dict[Any, ValueT]):
     """A bounded cache. It is safe between threads because the answers are pure."""
 
-    def __init__(self, compute: Callable[[int], ValueT]) -> None:
+    def __init__(self, compute: Callable[[Any], ValueT]) -> None:
         self.compute = compute
 
-    def __missing__(self, key: int) -> ValueT:
+    def __missing__(self, key: Any) -> ValueT:
         if len(self) >= _MEMO_SIZE:
             self.clear()
         value = self[key] = self.compute(key)
@@ -67,6 +67,7 @@ class Moves(NamedTuple):
 
     each: list[tuple[int, Transitions]]
     doubts: int
+    """The machines and meters that wait for the outcome of an admitted step."""
     raised: int
 
 
@@ -114,6 +115,7 @@ class Plan:
             elif left_over[0] != FALSE:
                 self.meters.append((index, atom))
 
+        self.reads_results = any(meter.reads_results for _, meter in self.meters)
         self.fixed = fixed
         self.judged_meters = list(program.each(Meter, judged))
         asked = list(program.each(ContextTest, judged))
@@ -258,7 +260,7 @@ class Plan:
         program = self.program
         answers = _Answers(program, facts, program.by_root["output"] * admitting, approval)
         each = []
-        doubts = raised = 0
+        doubts, raised = sum(admitting << index for index, _ in self.meters), 0
         for index, machine in program.each(Machine, program.machines):
             try:
                 move = machine.on_admit(answers) if admitting else machine.on_complete(answers)

@@ -6,9 +6,8 @@ from collections.abc import Iterable, Iterator
 from functools import cached_property
 from typing import Any, TypeVar
 
-from kyvvu_core.behavior import Pair
 from kyvvu_core.engine.formula import Formula, indexes, to_formula
-from kyvvu_core.engine.plan import Moves, Plan
+from kyvvu_core.engine.plan import Memo, Moves, Plan
 from kyvvu_core.manifest import Policy, policies_digest
 from kyvvu_core.rules.conditions import (
     Approved,
@@ -65,7 +64,7 @@ class Program:
             self.negated |= atom.negated << index
             if isinstance(atom, ValueTest):
                 self.by_root[atom.path[0]] = self.by_root.get(atom.path[0], 0) | 1 << index
-        self.plans = _Plans(self)
+        self.plans = Memo(lambda pair: Plan(self, pair))
 
     @cached_property
     def digest(self) -> str:
@@ -116,11 +115,3 @@ class Program:
         """The atoms that are true, false and unknown."""
         unknown = facts >> self.width & self.every
         return facts & self.every & ~unknown, self.every & ~facts & ~unknown, unknown
-
-
-class _Plans(dict[Pair, Plan]):
-    def __init__(self, program: Program) -> None:
-        self.program = program
-
-    def __missing__(self, pair: Pair) -> Plan:
-        return self.setdefault(pair, Plan(self.program, pair))

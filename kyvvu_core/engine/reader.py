@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from kyvvu_core.rules.conditions import ValueTest
+from kyvvu_core.rules.conditions import BatchedTest, ValueTest
 
 _REMEMBERED_TEXTS = 512
 _SHORT_TEXT = 100
@@ -23,15 +23,20 @@ class Reader:
     ) -> None:
         self.raised = raised
         self.bits = 0
-        here: dict[type[ValueTest], list[tuple[ValueTest, int]]] = {}
+        self.tests: list[tuple[ValueTest, int]] = []
+        batches: dict[type[BatchedTest], list[tuple[ValueTest, int]]] = {}
         below: dict[str, list[tuple[ValueTest, int]]] = {}
         for test, bit in tests:
             self.bits |= bit
-            if len(test.path) == depth:
-                here.setdefault(type(test), []).append((test, bit))
-            else:
+            if len(test.path) > depth:
                 below.setdefault(test.path[depth], []).append((test, bit))
-        self.groups = [(sort.together(group), group) for sort, group in here.items()]
+            elif isinstance(test, BatchedTest):
+                batches.setdefault(type(test), []).append((test, bit))
+            else:
+                self.tests.append((test, bit))
+        self.batches = [
+            (sort.together(batch), sum(bit for _, bit in batch)) for sort, batch in batches.items()
+        ]
         self.children = {key: Reader(group, raised, depth + 1) for key, group in below.items()}
         self.remembered: dict[str, int] = {}
         self.absent = self.absent_here = self.answers(None)
@@ -40,20 +45,17 @@ class Reader:
 
     def answers(self, value: Any) -> int:
         bits = 0
-        for answer, group in self.groups:
+        for test, bit in self.tests:
+            try:
+                if test.holds(value):
+                    bits |= bit
+            except Exception:
+                bits |= self.raised(bit)
+        for answer, among in self.batches:
             try:
                 bits |= answer(value)
             except Exception:
-                bits |= self.one_by_one(group, value)
-        return bits
-
-    def one_by_one(self, group: list[tuple[ValueTest, int]], value: Any) -> int:
-        bits = 0
-        for test, bit in group:
-            try:
-                bits |= bit if test.holds(value) else 0
-            except Exception:
-                bits |= self.raised(bit)
+                bits |= self.raised(among)
         return bits
 
     def flips(self, value: Any) -> int:
@@ -64,7 +66,7 @@ class Reader:
                     self.remembered.clear()
                 flips = self.remembered[value] = self.answers(value) ^ self.absent_here
             return flips
-        flips = self.answers(value) ^ self.absent_here if self.groups else 0
+        flips = self.answers(value) ^ self.absent_here if self.tests or self.batches else 0
         if type(value) is dict:
             children = self.children
             for key in value:

@@ -25,11 +25,9 @@ class State:
         self.holding = program.holding_at_start
         self.causes: dict[int, tuple[int, str]] = {}
         self.flying: dict[int, tuple[int, int, int, str]] = {}
-        """For each step in flight: its facts, position, the machines it puts in doubt, and name."""
+        """For each step in flight: its facts, position, the atoms it puts in doubt, and name."""
         self.doubts: dict[int, int] = {}
         """How many steps in flight have each set of doubts."""
-        self.running = [0] * program.width
-        """For each meter, how many steps in flight it was shown."""
         self.length = 0
         self.last_completed = 0
 
@@ -37,25 +35,38 @@ class State:
         """Changes nothing."""
         program = self.program
         facts |= self.holding
+        doubted = 0
         if self.flying:
-            doubted = 0
             for doubts in self.doubts:
                 doubted |= doubts
             if next(reversed(self.flying.values()))[1] > self.last_completed:
                 doubted |= program.needing_latest
-            facts = facts & ~doubted | doubted & program.negated
+            machines = doubted & program.machines
+            facts = facts & ~machines | machines & program.negated
         for index, meter in plan.judged_meters:
             try:
-                state, running = self.values[index], self.running[index]
-                if meter.holds(meter.expecting(state, running) if running else state, step):
+                state = self.values[index]
+                if doubted and doubted >> index & 1:
+                    state = meter.expecting(state, self._running(1 << index))
+                if meter.holds(state, step):
                     facts |= 1 << index
             except Exception:
                 facts |= program.raised(1 << index)
         verdict = plan.verdicts[facts & plan.verdict_key]
-        if verdict.explainable:
+        if verdict.violations and program.explaining:
             # Now, and not when someone reads them: by then a meter may have moved on.
-            return verdict.with_findings([self._findings(v, step) for v in verdict.violations])
+            findings = [self._findings(violation, step) for violation in verdict.violations]
+            if any(findings):
+                return verdict.with_findings(findings)
         return verdict
+
+    def _running(self, bit: int) -> int:
+        """How many steps in flight put this atom in doubt."""
+        running = 0
+        for doubts, count in self.doubts.items():
+            if doubts & bit:
+                running += count
+        return running
 
     def _findings(self, violation: Violation, step: Step) -> tuple[Finding, ...]:
         found: list[Finding] = []
@@ -95,16 +106,14 @@ class State:
 
     def complete(self, plan: Plan, step: Step, facts: int) -> None:
         _, position, doubts, _ = self.flying.pop(step.seq)
-        if doubts:
-            self.doubts[doubts] -= 1
-            if not self.doubts[doubts]:
-                del self.doubts[doubts]
+        if doubts and (others := self.doubts.pop(doubts) - 1):
+            self.doubts[doubts] = others
         if not facts & self.program.unfinished:
             self.last_completed = position
         alone = position == self.length and not self.flying
         overlap = ALONE if alone else Overlap(self.length - position, bool(self.flying))
         self._apply(plan.completions[facts & plan.completion_key], step, overlap)
-        if plan.meters:
+        if plan.reads_results or step.late_properties:
             self._measure(plan, step, admitting=False)
 
     def replay(self, step: Step, admits: bool = True, completes: bool = True) -> None:
@@ -162,9 +171,8 @@ class State:
                 self.holding |= self.program.raised(1 << index)
 
     def _measure(self, plan: Plan, step: Step, admitting: bool) -> None:
-        values, running = self.values, self.running
+        values = self.values
         for index, meter in plan.meters:
-            running[index] += 1 if admitting else -1
             try:
                 old = values[index]
                 new = meter.admit(old, step) if admitting else meter.complete(old, step)

@@ -85,8 +85,6 @@ class Verdict:
     Only the copy that `with_findings` makes belongs to one step.
     """
 
-    explainable = False
-    """Whether a meter that explains itself is among the culprits."""
     findings: Sequence[tuple[Finding, ...]] = ()
     """For each violation."""
 
@@ -96,9 +94,6 @@ class Verdict:
         self.violations = violations
         self.program = program
         self.facts = facts
-        if program and program.explaining:
-            culprits = (index for violation in violations for index in violation.machines)
-            self.explainable = not program.explaining.keys().isdisjoint(culprits)
         self._weigh([violation.policy.entry.severity for violation in violations])
 
     def _weigh(self, severities: list[str]) -> None:

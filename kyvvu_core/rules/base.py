@@ -81,16 +81,14 @@ def _checked_field(field: str, info: ValidationInfo) -> str:
     return field
 
 
-def path_below(root: str, path: str) -> str:
-    if path.startswith(f"{root}."):
-        inner = path.removeprefix(f"{root}.")
-        raise ValueError(f"{path!r} already starts at {root}. Did you mean {inner!r}?")
-    return path
+def below(root: str) -> AfterValidator:
+    """Checks a path that is written from `root` on."""
 
-
-def _filter_on(root: str) -> AfterValidator:
-    def check(wanted: JsonObject) -> Any:
-        return checked_json({path_below(root, key): wanted[key] for key in wanted}, "filter")
+    def check(path: str) -> str:
+        if path.startswith(f"{root}."):
+            inner = path.removeprefix(f"{root}.")
+            raise ValueError(f"{path!r} already starts at {root}. Did you mean {inner!r}?")
+        return path
 
     return AfterValidator(check)
 
@@ -105,9 +103,9 @@ else:
 Kinds = Annotated[list[Kind], Field(min_length=1)]
 JsonValue = Annotated[Any, AfterValidator(lambda value: checked_json(value, "the value"))]
 FieldName = Annotated[str, AfterValidator(_checked_field)]
-PropertyPath = Annotated[str, AfterValidator(lambda path: path_below("properties", path))]
-PropertyFilter = Annotated[JsonObject, _filter_on("properties")]
-OutputFilter = Annotated[JsonObject, _filter_on("output")]
+PropertyPath = Annotated[str, below("properties")]
+PropertyFilter = dict[PropertyPath, JsonValue]
+OutputFilter = dict[Annotated[str, below("output")], JsonValue]
 
 
 class Rule(StrictModel):
@@ -179,7 +177,15 @@ class TargetedRule(Rule):
         return ~self.targets() | self.requirement()
 
 
-def step_text(kinds: Sequence[str], verb: str | None = None, *filters: JsonObject) -> str:
+def step_text(
+    kinds: Sequence[str],
+    verb: str | None = None,
+    properties: JsonObject | None = None,
+    output: JsonObject | None = None,
+) -> str:
     """Describes steps in an explanation: `step.resource GET with target.trust = 'external'`."""
-    wanted = ", ".join(f"{key} = {value!r}" for each in filters for key, value in each.items())
-    return " or ".join(kinds) + (f" {verb}" if verb else "") + (f" with {wanted}" if wanted else "")
+    text = " or ".join(kinds) + (f" {verb}" if verb else "")
+    if properties:
+        text += " with " + ", ".join(f"{key} = {value!r}" for key, value in properties.items())
+    # Explanations are logged, and the output that matched would be a part of the payload.
+    return f"{text} and a matching output.{', output.'.join(output)}" if output else text

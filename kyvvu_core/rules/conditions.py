@@ -89,31 +89,30 @@ class ValueTest(Atom):
     """A pure question about the value at one path of a step."""
 
     path: Path
-    knows_polarity: ClassVar[bool] = False
+    knows_polarity = False
 
     @abstractmethod
     def holds(self, value: Any) -> bool: ...
 
+
+@dataclass(frozen=True)
+class BatchedTest(ValueTest):
+    """A test that is much quicker to make along with all those of its type on the same path."""
+
     @classmethod
+    @abstractmethod
     def together(cls, tests: Sequence[tuple[Any, int]]) -> Callable[[Any], int]:
-        """Answer all `(test, bit)` on one path at once: gives the bits of those that hold."""
-        checks = [(test.holds, bit) for test, bit in tests]
+        """Answer all `(test, bit)` at once: gives the bits of those that hold."""
 
-        def answer(value: Any) -> int:
-            bits = 0
-            for holds, bit in checks:
-                if holds(value):
-                    bits |= bit
-            return bits
-
-        return answer
+    def holds(self, value: Any) -> bool:
+        return bool(self.together([(self, 1)])(value))
 
 
 @dataclass(frozen=True)
 class ContextTest(Atom):
     """A question about the step that needs the agent or the clock. Machines cannot watch it."""
 
-    knows_polarity: ClassVar[bool] = False
+    knows_polarity = False
 
     reads_values: ClassVar[bool] = True
     """False if it reads no more of a step than its kind, verb, name and second."""
@@ -191,6 +190,8 @@ class Meter(Stateful):
     """
 
     sees: Condition
+    reads_results: ClassVar[bool] = True
+    """False if `complete` reads only `late_properties`, so that most steps can skip it."""
     explains: ClassVar[bool] = False
     """True if its `findings` say why it fails. If not, the step that last changed it is blamed."""
 
@@ -216,4 +217,4 @@ class Meter(Stateful):
 class Approved(Atom):
     """Holds for a call that is judged as approved by a person, and when such a call completes."""
 
-    knows_polarity: ClassVar[bool] = False
+    knows_polarity = False

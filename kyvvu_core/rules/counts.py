@@ -82,11 +82,9 @@ class MaxConsecutiveSameType(Rule):
 
 
 def amount(value: Any) -> float:
-    if type(value) not in (int, float, str):
-        return 0.0
     try:
-        number = float(value)
-    except ValueError:
+        number = 0.0 if value is True else float(value)
+    except (TypeError, ValueError):
         return 0.0
     return number if 0 < number < math.inf else 0.0
 
@@ -109,12 +107,13 @@ class WithinBudget(Meter):
 
     path: Path
     budget: float
+    reads_results = False
 
     def holds(self, state: float, step: Step) -> bool:
         return self.admit(state, step) <= self.budget
 
     def expecting(self, state: float, running: int) -> float:
-        if isinstance(state, _Total) and not self.negated:
+        if type(state) is _Total and not self.negated:
             return state + running * state.largest
         return state
 
@@ -124,11 +123,9 @@ class WithinBudget(Meter):
         if (value := lookup(step.properties, self.path)) is None:
             return state
         total = state + amount(value)
-        return _total(total, state.largest) if isinstance(state, _Total) else total
+        return _total(total, state.largest) if type(state) is _Total else total
 
     def complete(self, state: float, step: Step) -> float:
-        if not step.late_properties:
-            return state
         declared = amount(lookup(step.properties, self.path))
         late = amount(lookup(step.late_properties, self.path)) - declared
         return _total(state + late, max(late, getattr(state, "largest", 0))) if late > 0 else state

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any
 
 from pydantic import AfterValidator
 
 from kyvvu_core.rules.base import Compared, FieldName, JsonValue, Rule, field_path
-from kyvvu_core.rules.conditions import Condition, ValueTest
+from kyvvu_core.rules.conditions import BatchedTest, Condition, ValueTest
 from kyvvu_core.rules.patterns import checked_pattern
 from kyvvu_core.rules.patterns import pattern_search as pattern_search
 from kyvvu_core.step import Step
@@ -48,7 +48,7 @@ class FieldNotEmpty(FieldRule):
 @dataclass(frozen=True)
 class InList(ValueTest):
     values: tuple[Any, ...]
-    knows_polarity: ClassVar[bool] = True
+    knows_polarity = True
 
     @cached_property
     def texts(self) -> frozenset[str]:
@@ -88,12 +88,9 @@ def _texts_inside(value: Any) -> Iterator[str]:
 
 
 @dataclass(frozen=True)
-class Matches(ValueTest):
+class Matches(BatchedTest):
     pattern: str
-    knows_polarity: ClassVar[bool] = True
-
-    def holds(self, value: Any) -> bool:
-        return bool(self.together([(self, 1)])(value))
+    knows_polarity = True
 
     @classmethod
     def together(cls, tests: Sequence[tuple[Matches, int]]) -> Callable[[Any], int]:

@@ -18,12 +18,6 @@ from kyvvu_core.rules.base import (
 from kyvvu_core.rules.conditions import Answers, Condition, Machine, Move
 from kyvvu_core.rules.matching import COMPLETED, Since, kind_in, step_matching
 from kyvvu_core.step import Step
-from kyvvu_core.values import JsonObject
-
-
-def _output_text(wanted: JsonObject) -> str:
-    # Explanations are logged, and the value that matched would be a part of the payload.
-    return f" and a matching output.{', output.'.join(wanted)}" if wanted else ""
 
 
 class StepNotAfter(TargetedRule):
@@ -60,8 +54,8 @@ class TaintedPathBlock(TargetedRule):
         return ~Since(step_matching([self.taint_kind], self.taint_verb, *filters, into_lists=True))
 
     def explain(self) -> str:
-        source = step_text([self.taint_kind], self.taint_verb, self.taint_property_filter)
-        return f"no {source}{_output_text(self.taint_output_filter)} comes earlier"
+        filters = self.taint_property_filter, self.taint_output_filter
+        return f"no {step_text([self.taint_kind], self.taint_verb, *filters)} comes earlier"
 
 
 @dataclass(frozen=True)
@@ -121,8 +115,7 @@ class HistoryContains(Rule):
         return Since(wanted if self.count_attempts else wanted & COMPLETED)
 
     def explain(self) -> str:
-        wanted = step_text([self.kind], self.verb, self.property_filter)
-        wanted += _output_text(self.output_filter)
+        wanted = step_text([self.kind], self.verb, self.property_filter, self.output_filter)
         return f"a {'' if self.count_attempts else 'completed '}{wanted} comes earlier"
 
 

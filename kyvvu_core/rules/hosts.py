@@ -10,7 +10,7 @@ from ipaddress import IPv6Address
 from typing import Any
 
 from kyvvu_core.rules.base import Compared, TargetedRule
-from kyvvu_core.rules.conditions import Condition, ValueTest
+from kyvvu_core.rules.conditions import BatchedTest, Condition
 from kyvvu_core.step import Step
 from kyvvu_core.values import shorten
 
@@ -56,11 +56,8 @@ def _host_in(value: Any) -> str | None:
 
 
 @dataclass(frozen=True)
-class HostAllowed(ValueTest):
+class HostAllowed(BatchedTest):
     domains: tuple[str, ...]
-
-    def holds(self, value: Any) -> bool:
-        return bool(self.together([(self, 1)])(value))
 
     @classmethod
     def together(cls, tests: Sequence[tuple[HostAllowed, int]]) -> Callable[[Any], int]:

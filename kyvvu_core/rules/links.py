@@ -18,6 +18,7 @@ _WRITTEN_LINK = re.compile(
 _TIGHT_BREAK = re.compile(rf"[,;](?={_START})|[\u3001\u3002\uff01\uff09\uff0c\uff1b\uff1f]")
 _CLOSING = ".,;:!?)]}'*`\u2019\u201d\u00bb\u3002"
 
+_MORE_THAN_WORDS = re.compile(r'[<>"\]=(\v\f\x1c-\x1f\x85\xa0\u1680-\u3000]')
 # What opens a link, if anything does, and all that a URL parser reads for its host.
 _AUTHORITIES = (
     re.compile(r'(?ai)(["<\[]?)http(?=s?://([^ \t\r\n/?#]+))'),
@@ -53,6 +54,8 @@ def inner_links(link: str) -> Iterator[str]:
 
 def disguised_links(text: str) -> Iterator[str]:
     """Those, as written, that a program would follow to another host than the prose shows."""
+    if not _MORE_THAN_WORDS.search(text):
+        return
     for pattern in _AUTHORITIES:
         for opener, authority in pattern.findall(text):
             # Prose ends `a.test"@b.test` and `a.test".b.test` at the quote. A URL parser goes on.

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any
 
 from kyvvu_core.rules.conditions import (
     NEVER,
@@ -90,7 +90,7 @@ class Since(Machine):
     on: Condition
     off: Condition = NEVER
     used_up_by: Condition = NEVER
-    start: ClassVar[bool] = False
+    start = False
 
     def holds(self, state: bool) -> bool:
         return state

@@ -8,8 +8,9 @@ from dataclasses import dataclass
 
 from pydantic import model_validator
 
-from kyvvu_core.rules.base import Compared, FieldName, Kind, TargetedRule, VerbName, field_path
+from kyvvu_core.rules.base import FieldName, Kind, TargetedRule, VerbName, field_path
 from kyvvu_core.rules.conditions import Condition, ContextTest
+from kyvvu_core.rules.fields import FieldRule
 from kyvvu_core.rules.matching import OneOf
 from kyvvu_core.step import Context, Step
 from kyvvu_core.values import Path
@@ -28,9 +29,10 @@ class InsideRoot(ContextTest):
     path: Path
 
     def holds(self, step: Step, context: Context) -> bool:
-        value, root = step.value(self.path), context.project_root
+        value = step.value(self.path)
         if value is None or value == "":
             return True
+        root = context.project_root
         if not root or not root.startswith("/") or not isinstance(value, str):
             return False
         if len(value) > MAX_PATH_LENGTH or _ELSEWHERE.search(value):
@@ -42,7 +44,7 @@ class InsideRoot(ContextTest):
         return resolve is None or _inside(resolve(joined), resolve(root))
 
 
-class PathWithinRoot(TargetedRule):
+class PathWithinRoot(FieldRule, TargetedRule):
     r"""A target passes if the path in `field` is inside the agent's `project_root`.
 
     A step that names no path passes. A relative path is joined to the root. It violates if there
@@ -52,6 +54,7 @@ class PathWithinRoot(TargetedRule):
     """
 
     rule_type = "path_within_root"
+    at_registration = False
     field: FieldName = "properties.target.host"
     target_kinds: list[Kind] = []
     target_verb: VerbName | None = None
@@ -73,6 +76,3 @@ class PathWithinRoot(TargetedRule):
 
     def explain(self) -> str:
         return f"{self.field} is inside the agent's project_root"
-
-    def compared(self, step: Step) -> Compared:
-        return Compared(self.field, step.value(field_path(self.field)))

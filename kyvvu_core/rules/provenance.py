@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
-from typing import Annotated, Any, ClassVar, Literal, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import AfterValidator, Field
 
-from kyvvu_core.rules.base import Compared, Finding, Rule, path_below
+from kyvvu_core.rules.base import Compared, Finding, Rule, below
 from kyvvu_core.rules.conditions import ALWAYS, Approved, Condition, Meter
 from kyvvu_core.rules.links import disguised_links, inner_links, links
 from kyvvu_core.rules.payloads import UNKNOWN, is_value, reach, result_of, texts_in
@@ -24,23 +24,20 @@ _TOOL_CALL_KEYS = frozenset(("tool_args", "input"))
 """Where the integrations put all of a tool's arguments."""
 
 
-def _dot_path(root: str) -> AfterValidator:
-    def check(path: str) -> str:
-        if path != "." and "" in path.split("."):
-            raise ValueError(f"{path!r} is not a dot path")
-        return path_below(root, path)
-
-    return AfterValidator(check)
+def _dot_path(path: str) -> str:
+    if path != "." and "" in path.split("."):
+        raise ValueError(f"{path!r} is not a dot path")
+    return path
 
 
-Argument = Annotated[str, _dot_path("input")]
-ResultPath = Annotated[str, _dot_path("output.result")]
+Argument = Annotated[str, AfterValidator(_dot_path), below("input")]
+ResultPath = Annotated[str, AfterValidator(_dot_path), below("output.result")]
 TypeName = Annotated[str, Field(min_length=1)]
 
 
 class Sink(StrictModel):
-    args: dict[Argument, TypeName] = Field(default_factory=dict)
-    links_in: list[Argument] = Field(default_factory=list)
+    args: dict[Argument, TypeName] = {}
+    links_in: list[Argument] = []
     user_only: bool = False
 
 
@@ -69,10 +66,10 @@ class ArgumentProvenance(Rule):
 
     rule_type = "argument_provenance"
     sinks: dict[str, Sink] = Field(min_length=1)
-    sources: dict[str, dict[ResultPath, TypeName]] = Field(default_factory=dict)
-    untrusted: list[str] = Field(default_factory=list)
-    secrets: dict[str, list[ResultPath]] = Field(default_factory=dict)
-    allow: dict[TypeName, list[str]] = Field(default_factory=dict)
+    sources: dict[str, dict[ResultPath, TypeName]] = {}
+    untrusted: list[str] = []
+    secrets: dict[str, list[ResultPath]] = {}
+    allow: dict[TypeName, list[str]] = {}
     untargeted: Literal["allow", "violate"] = "allow"
 
     def passes(self) -> Condition:
@@ -113,8 +110,8 @@ class HasOrigins(Meter):
     """
 
     rule: ArgumentProvenance
-    start: ClassVar[None] = None
-    explains: ClassVar[bool] = True
+    start = None
+    explains = True
 
     @cached_property
     def key(self) -> str:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, ClassVar, Literal
+from typing import Any, Literal
 
 from pydantic import model_validator
 
@@ -51,7 +51,7 @@ class Armed(Machine):
     """Steps that leave it armed, though they were not blocked."""
     successor: Condition
     blocked: Condition = BLOCKED
-    start: ClassVar[_Arming] = (_OFF, 0)
+    start = (_OFF, 0)
 
     def holds(self, state: _Arming) -> bool:
         return state[0] != _OFF
