@@ -2,33 +2,51 @@
 
 from __future__ import annotations
 
-from hashlib import sha256
+import logging
 
 from langchain_core.runnables.config import var_child_runnable_config
 
 from kyvvu_core import ApprovalRequest, Decision, Suspended
-from kyvvu_langchain.graph_api import GraphInterrupt, interrupt
+from kyvvu_langchain.context import working_run
+from kyvvu_langchain.graph_api import GraphInterrupt
 from kyvvu_langchain.pauses import REQUEST_TYPE
-from kyvvu_langchain.runs import working_run
+
+logger = logging.getLogger("kyvvu")
 
 
 def ask_by_interrupt(request: ApprovalRequest) -> Decision | None:
-    """Gives no answer outside a node of a graph that has a handler, a checkpointer and a thread."""
-    run, config = working_run(), var_child_runnable_config.get() or {}
-    in_node = "langgraph_node" in config.get("metadata", {})
-    if not (run and run.graph and run.graph.thread is not None and in_node):
-        return None
+    """Gives no answer outside a node of a graph that has a handler, a checkpointer and a thread.
 
-    # A node starts over when it is resumed, and may then make another call. So the answer is not
-    # the value that `interrupt` returns, but the one that the task holds for exactly this call.
-    # Resume values go by position, so all up to its own are taken, and none is left for others.
-    call = sha256(repr([request.call.fingerprint, sorted(request.call.policies)]).encode())
-    try:
-        while True:
-            run.resumes_taken += 1
-            asked = f"{call.hexdigest()}-{run.resumes_taken}"
-            interrupt({**request.as_json(), "type": REQUEST_TYPE, "id": asked})
-            if answer := run.graph.take_answer(asked):
-                return answer
-    except GraphInterrupt as pause:
-        raise Suspended(pause) from None
+    Nor does it pause a node that has already acted, since a resumed node starts over.
+    """
+    run, config = working_run(), var_child_runnable_config.get() or {}
+    can_interrupt = "langgraph_node" in config.get("metadata", {})
+    if not (can_interrupt and run and run.is_saved and run.node and run.graph):
+        return None
+    node, graph = run.node, run.graph
+
+    # A node that starts over may make another call. So the answer is not the value that
+    # `interrupt` returns, but the one that the task holds for exactly this call.
+    call = graph.digest(node.place, request.call.fingerprint, sorted(request.call.policies))
+    with graph.lock:
+        if node.pause:
+            raise Suspended(node.pause)
+        if answer := graph.take_answer(call):
+            decision, position = answer
+            node.skip_answers(position)
+            if decision.approved:
+                is_own_start = run.is_tool and run.step is None
+                node.actions[run if is_own_start else None] = request.step_name
+            return decision
+        if done := node.repeated_by_pausing(run):
+            logger.warning(
+                "kyvvu: nobody was asked about %r, since resuming its node would run %r again. "
+                "Give each call a node or a LangGraph @task of its own.",
+                request.step_name,
+                done,
+            )
+            return None
+        try:
+            node.ask({**request.as_json(), "type": REQUEST_TYPE}, call)
+        except GraphInterrupt as pause:
+            raise Suspended(pause) from None

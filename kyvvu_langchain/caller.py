@@ -7,19 +7,17 @@ not know hides something that a verdict depends on, the run is refused.
 
 from __future__ import annotations
 
-import asyncio
 import inspect
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from types import FrameType
 from typing import Any
-from weakref import WeakKeyDictionary
 
-from langchain_core.callbacks import BaseCallbackHandler, BaseCallbackManager, manager
-from langchain_core.runnables import RunnableSequence
+from langchain_core.callbacks import BaseCallbackManager, manager
 from langchain_core.tools import BaseTool
 
 from kyvvu_core import KyvvuConfigError
+from kyvvu_langchain import batches
 
 _MANAGER = vars(manager)
 _TOOLS = vars(sys.modules[BaseTool.__module__])
@@ -27,11 +25,9 @@ _ASYNC = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 _INVOKING = ("invoke", "ainvoke")
 _LASTING = {*_INVOKING, "generate", "agenerate", "_call_with_config", "_acall_with_config"}
 _GRAPHS = "langgraph.pregel.main"
-_USUAL_TOOL_DEPTH = 5
-"""Only a first guess, since each frame that is walked through has to be built."""
+_OWN_FRAMES = 3
+"""Skipped in the search for a tool, since each frame that is walked through has to be built."""
 _PLACEHOLDER = {"input": ""}
-_last_steps: WeakKeyDictionary[Any, str | None] = WeakKeyDictionary()
-"""By the callback manager of each item in an `abatch`."""
 
 
 def unreadable(what: str) -> KyvvuConfigError:
@@ -50,18 +46,14 @@ class ToolCaller:
     is_async = is_unreadable = False
     _frame: FrameType | None = None
 
-    def __init__(self, name: str) -> None:
-        frame: FrameType | None
-        try:
-            frame = sys._getframe(_USUAL_TOOL_DEPTH)
-        except ValueError:
-            frame = None
-        if frame is None or frame.f_globals is not _TOOLS:
-            frame = sys._getframe()
-            while frame and frame.f_globals is not _TOOLS:
-                frame = frame.f_back
+    def __init__(self, name: str, text: str, event: Mapping[str, Any]) -> None:
+        self.name, self.given, self.id = name, event.get("inputs"), event.get("tool_call_id")
+        self.input = text if self.given is None else self.given
+        frame: FrameType | None = sys._getframe(_OWN_FRAMES)
+        while frame and frame.f_globals is not _TOOLS:
+            frame = frame.f_back
         if frame is None:
-            self.is_unreadable = Caller().module.startswith(("langchain_core.", "asyncio."))
+            self.is_unreadable = Caller(event).module.startswith(("langchain_core.", "asyncio."))
             return
         held = frame.f_locals
         tool = held.get("self")
@@ -69,7 +61,7 @@ class ToolCaller:
             self.is_unreadable = True
         elif tool.name == name:
             self.tool, self.tool_input, self._frame = tool, held["tool_input"], frame
-            self.is_async = bool(frame.f_code.co_flags & _ASYNC)
+            self.is_async = _is_async(frame)
 
     def tool_result(self, default: Any) -> Any:
         """What the tool returned, before it became the text of a message."""
@@ -79,27 +71,32 @@ class ToolCaller:
 class Caller:
     """The LangChain method that is starting a run. Build it on that method's own stack."""
 
-    def __init__(self) -> None:
+    def __init__(self, event: Mapping[str, Any]) -> None:
         frame: FrameType | None = sys._getframe(1)
         while frame and frame.f_globals is not _MANAGER:
             frame = frame.f_back
         self._firing = frame
         while frame and frame.f_globals is _MANAGER:
             self._firing, frame = frame, frame.f_back
-        # Copied, since from Python 3.13 `f_locals` is a live proxy and no dictionary.
-        self._locals = dict(frame.f_locals) if frame else {}
-        if frame and frame.f_code.co_name == "<listcomp>" and (frame := frame.f_back):
-            self._locals = {**frame.f_locals, **self._locals}
-        self._frame = frame
+        if frame and frame.f_code.co_name == "<listcomp>":
+            frame = frame.f_back
+        self._frame, self._item = frame, batches.items.get(event["run_id"])
+        self._locals = frame.f_locals if frame else {}
         self._method = frame.f_code.co_name if frame else ""
         self.module: str = frame.f_globals.get("__name__", "") if frame else ""
+        self.is_graph = self.module == _GRAPHS and {"config", "checkpointer"} <= {*self._locals}
+        config = self._item.config if self._item else self._locals.get("config")
+        configurable = config.get("configurable") if isinstance(config, dict) else None
+        self.thread_id = (configurable or {}).get("thread_id")
+        if self.thread_id is None:
+            self.thread_id = (event.get("metadata") or {}).get("thread_id")
 
     def real_input(self, given: Any) -> Any:
         """A streamed chain announces a placeholder, and holds its first chunk of input."""
         if not (type(given) is dict and type(given.get("input")) is str and given == _PLACEHOLDER):
             return given
         if "final_input" not in self._locals:
-            is_users = any(each is given for each in self._locals.values()) or self.is_batched
+            is_users = any(each is given for each in self._locals.values()) or self._item
             if is_users or not self.module.startswith("langchain_core."):
                 return given
             raise unreadable("a streamed chain's input")
@@ -110,19 +107,10 @@ class Caller:
             raise unreadable("a streamed chain's input")
         return held.value
 
-    def thread_id(self, metadata: Mapping[str, Any] | None) -> Any:
-        config = self._locals.get("config")
-        configurable = config.get("configurable") if isinstance(config, dict) else None
-        found = configurable.get("thread_id") if configurable else None
-        return metadata.get("thread_id") if found is None and metadata else found
-
     @property
-    def is_graph(self) -> bool:
-        return self.module == _GRAPHS and self._locals.keys() >= {"config", "checkpointer"}
-
-    @property
-    def has_checkpoints(self) -> bool:
-        return self.is_graph and self._locals["checkpointer"] not in (None, False)
+    def checkpointed_thread(self) -> str | None:
+        has_checkpoints = self.is_graph and self._locals["checkpointer"] not in (None, False)
+        return str(self.thread_id) if has_checkpoints and self.thread_id is not None else None
 
     @property
     def is_streamed(self) -> bool:
@@ -134,34 +122,15 @@ class Caller:
         return "stream" in self._method
 
     @property
-    def is_batched(self) -> bool:
-        """Whether an error raised now would fail the other items of a batch too."""
-        if self._firing and self._frame and self._firing.f_code.co_flags & _ASYNC:
-            return not self._frame.f_code.co_flags & _ASYNC  # Gathered, each in its own task.
-        return "batch" in self._method
-
-    @property
-    def last_step_tag(self) -> str | None:
-        """The tag of the run that gives a batched sequence its output."""
-        if not self.is_batched:
-            return None
-        if not (self._firing and self._firing.f_code.co_flags & _ASYNC):
-            return _last_step(self._locals)
-        # An item's own task has no frame of the `abatch` that waits for it.
-        own = self._firing.f_locals.get("self")
-        if own not in _last_steps:
-            for held in _waiting_batches():
-                _last_steps.update(dict.fromkeys(held["callback_managers"], _last_step(held)))
-        return _last_steps.get(own)
-
-    @property
     def lifetime(self) -> object | None:
         """An object that is freed only after the run is over, however it ended."""
+        if self._item or not (self._firing and self._frame):
+            return self._item
+        is_gathered = _is_async(self._firing) and not _is_async(self._frame)
         holds_it = self.module.startswith("langchain_core.") and self._method in _LASTING
-        firing = self._firing if holds_it or self.is_batched else None
-        return firing.f_locals.get("self") if firing else None
+        return self._firing.f_locals.get("self") if holds_it or is_gathered else None
 
-    def report_pauses_to(self, handler: BaseCallbackHandler) -> None:
+    def report_pauses_to(self, handler: Any) -> None:
         """A graph tells of pauses only to the handlers in its config, which is its own copy."""
         config = self._locals.get("config", {})
         given = config.get("callbacks") or []
@@ -172,18 +141,8 @@ class Caller:
             config["callbacks"] = [*given, handler]
 
 
-def _last_step(held: Mapping[str, Any]) -> str | None:
-    found = held.get("self")
-    return f"seq:step:{len(found.steps)}" if isinstance(found, RunnableSequence) else None
-
-
-def _waiting_batches() -> Iterator[Mapping[str, Any]]:
-    for task in asyncio.all_tasks():
-        waiting: Any = task.get_coro()
-        while frame := getattr(waiting, "cr_frame", None):
-            if "callback_managers" in frame.f_code.co_varnames:
-                yield {"callback_managers": (), **frame.f_locals}
-            waiting = waiting.cr_await
+def _is_async(frame: FrameType) -> bool:
+    return bool(frame.f_code.co_flags & _ASYNC)
 
 
 def drop_unsent_events() -> None:

@@ -24,7 +24,7 @@ from kyvvu_langchain.caller import drop_unsent_events
 
 Undo = Callable[[BaseException], None]
 Work = Iterator[Undo | None]
-"""A start yields how to end its run: LangChain sends no end if it raises or is cancelled."""
+"""It yields how to end its run: LangChain says no more of it if this raises or is cancelled."""
 
 MAX_WAITING = 256
 _AWAITER = "_ahandle_event_for_handler"

@@ -103,7 +103,7 @@ def answer_text(outputs: Any) -> str | None:
     if isinstance(outputs, list):
         return answer_text(outputs[-1]) if outputs and _spoken(outputs[-1]) else None
     named = _fields(outputs) or {}
-    found = (named.get(key) for key in (*_ANSWER_KEYS, "messages"))
+    found = map(named.get, named if len(named) == 1 else (*_ANSWER_KEYS, "messages"))
     texts = [answer_text(each) for each in found if isinstance(each, (str, list, BaseMessage))]
     return "\n".join(dict.fromkeys(filter(None, texts))) or None
 
@@ -120,6 +120,8 @@ def usage_properties(response: LLMResult | None) -> dict[str, Any] | None:
     usage = usage or (response.llm_output or {}).get("token_usage")
     if not isinstance(usage, Mapping) or not usage:
         return None
+    if usage.get("total_cost") == 0:
+        usage = {}  # LangChain's mark on a reply from its cache, which repeats the first one's use.
     return {"usage": {key: usage.get(key, usage.get(old, 0)) for key, old in _USAGE_KEYS.items()}}
 
 

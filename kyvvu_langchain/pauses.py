@@ -8,20 +8,19 @@ from __future__ import annotations
 
 import threading
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from hashlib import sha256
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from uuid import uuid4
 
 import orjson
 
 from kyvvu_core import Approval, Call, Decision, Step, captured
-from kyvvu_langchain.graph_api import Command, interrupt
+from kyvvu_langchain.caller import ToolCaller
+from kyvvu_langchain.graph_api import Command, GraphBubbleUp, GraphInterrupt, ParentCommand
+from kyvvu_langchain.nodes import Node
 from kyvvu_langchain.threads import is_fresh
 from kyvvu_langchain.turn import Turn, is_resuming
-
-if TYPE_CHECKING:
-    from kyvvu_langchain.runs import Run
 
 _PAUSE = "langgraph.pause"
 _DECISIONS = {"approve": "pass", "edit": "pass", "reject": "deny", "respond": "deny"}
@@ -36,11 +35,13 @@ class GraphRun:
         self.turn, self.thread = turn, thread
         self.resumes = is_resuming(inputs)
         self.is_ready = False
-        self.interrupts: list[Any] | None = None
+        self.interrupts: Sequence[Any] | None = None
         """Set once it has paused."""
         self._is_inner = is_inner
         """Whether it is in a node of an ungoverned graph, and so does not speak for a thread."""
         self._answer = inputs.resume if isinstance(inputs, Command) else None
+        self.lock = threading.Lock()
+        """Over what its nodes have done, and whether they have paused."""
         self._getting_ready = threading.Lock()
         self._reviews: dict[str, Any] = {}
         self._approved: dict[str, list[Any]] = {}
@@ -89,7 +90,8 @@ class GraphRun:
             if "asked" in requests[0]:
                 if "approved" in given if isinstance(given, dict) else given is not None:
                     del self._reviews[interrupt_id]
-                    self._approved.setdefault(requests[0]["asked"], []).append(_yes_or_no(given))
+                    call, _, position = requests[0]["asked"].partition("-")
+                    self._approved.setdefault(call, []).append([*_yes_or_no(given), int(position)])
                 continue
             decisions = given.get("decisions", [given]) if isinstance(given, dict) else None
             if _answers(decisions, requests):
@@ -101,7 +103,7 @@ class GraphRun:
         name, digest = request["name"], request["call"]
         if decision["type"] == "edit":
             name = str(decision["edited_action"].get("name"))
-            digest = self._digest(name, decision["edited_action"].get("args"))
+            digest = self.digest(name, decision["edited_action"].get("args"))
         task, verdict = self.turn.task, _DECISIONS[decision["type"]]
         # The message of a `respond` is the tool's result, which is a payload and not a reason.
         reason = None if decision["type"] == "respond" else decision.get("message")
@@ -111,21 +113,21 @@ class GraphRun:
         if verdict == "pass":
             self._approved.setdefault(digest, []).append(approval.by)
 
-    def take_answer(self, asked: str) -> Decision | None:
-        """What the graph was resumed with, if it had paused to ask about this call."""
-        answer = _take(self._approved, asked)
-        return Decision(*answer) if answer else None
+    def take_answer(self, call: str) -> tuple[Decision, int] | None:
+        """What the graph was resumed with, and at which position, if it asked about this call."""
+        answer = _take(self._approved, call)
+        return (Decision(*answer[:3]), answer[3]) if answer else None
 
-    def begin_tool(self, run: Run, step: Step, name: str, given: Any, call_id: str | None) -> Step:
+    def begin_tool(self, step: Step, call: ToolCaller, node: Node | None) -> Step:
         """The step of a call that starts: its own again if it had paused, or else `step`."""
         task = self.turn.task
-        held = self._paused and _take(self._paused, self._digest(name, given, call_id))
-        if held and (paused := task.in_flight.get(held[0])):
-            paused.began, run.resumes_taken = time.perf_counter(), held[1]
-            for _ in range(run.resumes_taken):
-                interrupt(None)  # Or the tool would take its approval for its own answer.
+        held = self._paused and _take(self._paused, self.digest(call.name, call.input, call.id))
+        if held and node and (paused := task.in_flight.get(held[0])):
+            paused.began = time.perf_counter()
+            with self.lock:
+                node.skip_answers(held[1])
             return paused
-        digest = self._digest(name, given) if self._approved else ""
+        digest = self.digest(call.name, call.input) if self._approved else ""
         if by := _take(self._approved, digest):
             step.approval = Approval(by)
         try:
@@ -135,14 +137,18 @@ class GraphRun:
                 self._approved[digest].append(by)
             raise
 
-    def hold_tool(self, step: Step, taken: int, name: str, given: Any, call_id: str | None) -> None:
+    def hold_tool(self, step: Step, call: ToolCaller, node: Node | None) -> None:
         """The tool has paused. Its step stays in flight, for its next start."""
-        self._paused.setdefault(self._digest(name, given, call_id), []).append([step.seq, taken])
-
-    def pause(self, interrupts: Iterable[Any]) -> None:
-        self.interrupts = list(interrupts)
+        held = [step.seq, node.answers_taken if node else 0]
+        self._paused.setdefault(self.digest(call.name, call.input, call.id), []).append(held)
 
     def end(self, error: BaseException | None) -> None:
+        if isinstance(error, GraphBubbleUp) and not isinstance(error, ParentCommand):
+            self.interrupts = error.args[0] if isinstance(error, GraphInterrupt) else ()
+        # A graph that failed before its first node has left any earlier pause as it was.
+        if (error and not self.is_ready) or not self.turn.task.is_open:
+            return
+        self.get_ready(None)
         if self.interrupts is not None:
             self._reviews = {
                 each.id: requests
@@ -181,7 +187,7 @@ class GraphRun:
             if isinstance(request, dict) and isinstance(config, dict):
                 name = str(request.get("name"))
                 allowed = list(config.get("allowed_decisions", _DECISIONS))
-                call = self._digest(name, request.get("args"))
+                call = self.digest(name, request.get("args"))
                 yield {"name": name, "call": call, "allowed": allowed}
 
     def _abandon_paused(self) -> None:
@@ -190,7 +196,7 @@ class GraphRun:
             if step := self.turn.task.in_flight.get(seq):
                 self.turn.runner.fail_step(step, "The paused call was not resumed")
 
-    def _digest(self, *call: Any) -> str:
+    def digest(self, *call: Any) -> str:
         """Names a call on record without its arguments."""
         named = captured([self.turn.task.id, *call])
         return sha256(orjson.dumps(named, option=orjson.OPT_SORT_KEYS)).hexdigest()

@@ -69,6 +69,6 @@ def bind(runner: KyvvuRunner, thread: str, task: Task, is_fresh: bool) -> None:
 def _out_of_reach(thread: str, keyed: Task) -> KyvvuConfigError:
     return KyvvuConfigError(
         f"Thread {thread!r} had its earlier turns in task {holder_id(keyed)!r}, and this turn "
-        "would be judged without them. Give thread_id to the outermost call, with no kv.task() "
-        "around it, or keep one task open for all the turns."
+        "would be judged without them. Give thread_id to the outermost call, and put "
+        "handler.turn(thread_id) around each turn in the place of kv.task()."
     )

@@ -52,27 +52,25 @@ def declaration(tool: BaseTool, kyvvu: Kyvvu, is_async: bool) -> DeclaredStep | 
     return DeclaredStep.of(tool._arun if overridden else tool._run, kyvvu)
 
 
-def arguments(
-    caller: ToolCaller, given: dict[str, Any] | None, call_id: str | None
-) -> dict[str, Any]:
+def arguments(caller: ToolCaller) -> dict[str, Any]:
     """Converted and completed by the tool's schema. What does not fit it stays as it was given."""
-    tool, whole = caller.tool, caller.tool_input
+    tool, whole, given = caller.tool, caller.tool_input, caller.given or {}
     schema = tool.args_schema if tool else None
     if isinstance(schema, dict):
-        typed: dict[str, Any] = _typed(given or {}, schema)
+        typed: dict[str, Any] = _typed(given, schema)
         return typed
     if tool is None or schema is None:
-        return given or {}
+        return given
     try:
         shape = _shapes.get(schema) or _shapes.setdefault(schema, _Shape(tool, schema))
         if isinstance(whole, str):
             given = whole = {shape.names[0]: whole}
         if given and shape.takes_as_is(given):
             return shape.defaults | given
-        return shape.validated(schema, given or {}, whole, call_id)
+        return shape.validated(schema, given, whole, caller.id)
     except Exception:
         # The tool is about to refuse the same input, with its own error.
-        return given or {}
+        return given
 
 
 class _Shape:

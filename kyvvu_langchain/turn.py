@@ -5,15 +5,9 @@ from __future__ import annotations
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
+from uuid import UUID
 
-from kyvvu_core import (
-    KyvvuBlockedError,
-    KyvvuRunner,
-    Step,
-    Task,
-    TaskClosedError,
-    captured,
-)
+from kyvvu_core import KyvvuBlockedError, KyvvuRunner, Step, Task, TaskClosedError, captured
 from kyvvu_langchain import threads
 from kyvvu_langchain.graph_api import Command
 from kyvvu_langchain.messages import answer_text, user_texts
@@ -32,10 +26,16 @@ class Turn:
 
     task: Task
     inputs: Any = None
+    serialized: Any = None
+    thread_id: Any = None
+    thread: str | None = None
+    """The thread whose task this is."""
     speaks = False
     """Whether its input and output are messages. Those of a lone tool call are not."""
     is_nested = False
     """Whether other work started it, so that its input is not the user's."""
+    is_late = False
+    """Whether that work has ended."""
     is_streamed = False
     resumes = False
     is_paused = False
@@ -45,15 +45,14 @@ class Turn:
     _is_open = False
     _has_history = False
     _has_heard = False
-    _answered: tuple[Any] | None = None
 
     def __init__(self, runner: KyvvuRunner, joined: Task | None) -> None:
         self.runner = runner
         self.joined = joined
-        self.thread_id: Any = None
-        self.thread: str | None = None
-        """The thread whose task this is."""
-        self.start_context: dict[str, Any] = {}
+        self.run_ids: list[UUID] = []
+
+    def name_thread(self, thread_id: Any) -> None:
+        self.thread_id, self.thread = thread_id, str(thread_id)
 
     def open(self, *, may_be_fresh: bool = False) -> None:
         """With `may_be_fresh`, a graph's first node will tell whether the thread's past counts."""
@@ -76,7 +75,7 @@ class Turn:
         self._has_history = False
         about = {"langgraph": {"thread_id": captured(self.thread_id)}}
         return self.runner.open_task(
-            {**START, **self.start_context, "inputs": self.inputs},
+            {**START, "serialized": self.serialized, "inputs": self.inputs},
             properties=None if self.thread_id is None else about,
             key=None if self.thread is None else thread_key(self.thread),
         )
@@ -93,20 +92,20 @@ class Turn:
         self._has_heard = True
         if self._has_history and not self.resumes:
             # The last turn may never have ended: it was paused, dropped or killed.
-            self._lapse("turn_start")
+            self.lapse("turn_start")
         if not self.resumes or any(user_texts(self.inputs)) or getattr(self.inputs, "update", None):
             self.runner.record_step(self.task, self._incoming())
 
     def hear_rest(self, inputs: Any) -> None:
         """A streamed chain has revealed its whole input, which may have come in pieces."""
-        if inputs is not self.inputs and self.speaks:
+        if inputs is not None and inputs is not self.inputs and self.speaks:
             self.inputs = inputs
             self.runner.record_step(self.task, self._incoming())
 
     def move_to(self, thread_id: Any) -> None:
         """A graph inside has named its thread. Work that is already under way keeps its task."""
         if not (self.joined or self.has_acted or self.thread is not None):
-            self.thread_id, self.thread = thread_id, str(thread_id)
+            self.name_thread(thread_id)
             self._start_again()
 
     def enter_thread(self, thread: str, is_fresh: bool) -> None:
@@ -160,18 +159,10 @@ class Turn:
     def answer(self, outputs: Any) -> None:
         # A chain around a paused graph passes on the graph's state, or makes an answer of it.
         is_state = self.is_paused and (outputs is None or isinstance(outputs, Mapping))
-        if self.speaks and not is_state and not self._has_answered(outputs):
+        if self.speaks and not is_state:
             self.runner.record_step(self.task, self.outgoing(outputs))
-            self._answered = (outputs,)
             if text := answer_text(outputs):
                 self.runner.kyvvu.recent_answers.add(text)
-
-    def _has_answered(self, outputs: Any) -> bool:
-        """In a batch, the last step gives the answer before the root does."""
-        if self._answered is None:
-            return False
-        (given,) = self._answered
-        return given is outputs or (isinstance(given, str) and given == answer_text(outputs))
 
     def close(self, outputs: Any, error: BaseException | None) -> None:
         was_open, self._is_open = self._is_open, False
@@ -181,11 +172,12 @@ class Turn:
             context = ERROR if error else {**END, "outputs": outputs}
             self.runner.close_task(self.task, context, error)
         elif self.speaks and not self.is_paused:
-            with suppress(TaskClosedError):
-                self._lapse("turn_end", error)
+            self.lapse("turn_end", error)
 
-    def _lapse(self, name: str, error: BaseException | None = None) -> None:
+    def lapse(self, name: str, error: BaseException | None = None) -> None:
+        """Gates and unused approvals end here."""
         properties = {**_TURN_END, **({"error_type": type(error).__name__} if error else {})}
         context = {"event": "on_turn_end", "name": name}
         step = self.runner.build_boundary("task.idle", context, properties)
-        self.runner.record_boundary(self.task, step, force=True)
+        with suppress(TaskClosedError):
+            self.runner.record_boundary(self.task, step, force=True)

@@ -11,6 +11,7 @@ import pytest
 from chain_support import NO_WRITE_AFTER_PII, WRITES_NEED_GATE, call, scripted
 from langchain.agents import create_agent
 from langchain.agents.middleware import ToolRetryMiddleware
+from langchain_core.caches import InMemoryCache
 from langchain_core.callbacks import BaseCallbackHandler, dispatch_custom_event
 from langchain_core.documents import Document
 from langchain_core.language_models import FakeListLLM
@@ -204,6 +205,24 @@ def test_a_token_budget_blocks(govern, desk, run):
     assert len(model.sent) == 2
 
 
+def test_a_cached_reply_uses_none_of_a_budget(govern):
+    path = "usage.total_tokens"
+    g = govern(policy("usage_budget", kind="step.model", property_path=path, budget=150))
+    model = scripted("hello", cache=InMemoryCache())
+    with g.kv.task():
+        for question in "aaaab":
+            model.invoke(question, g.config())
+        with pytest.raises(KyvvuBlockedError):
+            model.invoke("c", g.config())
+    assert len(model.sent) == 2
+
+
+def test_an_answer_under_a_lone_key_is_the_outgoing_text(govern):
+    config = govern(deny_text("input.text", "secret")).config()
+    with pytest.raises(KyvvuBlockedError):
+        RunnableLambda(lambda _: {"summary": "a secret"}).invoke("hi", config)
+
+
 def test_every_message_of_a_long_conversation_is_judged(govern):
     g, model = govern(deny_text("input.prompts", "top\nsecret")), scripted("hello")
     long = [("user", "x" * 3000)] * 200
@@ -229,9 +248,30 @@ def test_input_that_arrives_in_pieces_is_judged_whole(govern):
         list(RunnableLambda(len).transform(iter(["jail", "break"]), g.config()))
 
 
+class EchoLLM(FakeListLLM):
+    """A text model, which is given a whole batch in one request."""
+
+    def _call(self, prompt, *more, **options):
+        return prompt
+
+    async def _acall(self, prompt, *more, **options):
+        return prompt
+
+
+BATCHED = {
+    "plain": lambda echo: echo,
+    "retry": lambda echo: echo.with_retry(stop_after_attempt=2, wait_exponential_jitter=False),
+    "fallbacks": lambda echo: echo.with_fallbacks([echo]),
+    "ends in a retry": lambda echo: echo | RunnableLambda(str).with_retry(),
+    "ends in fallbacks": lambda echo: echo | RunnableLambda(str).with_fallbacks([echo]),
+    "ends in a chain": lambda echo: echo | (RunnableLambda(str) | str).with_config(run_name="x"),
+    "ends in a text model": lambda echo: echo | EchoLLM(responses=[]),
+}
+
+
 @pytest.mark.parametrize("is_async", [False, True])
-@pytest.mark.parametrize("word", ["asked", "prompted", "answered"])
-def test_a_block_fails_only_its_item_of_a_batch(govern, word, is_async):
+@pytest.mark.parametrize("wrap", BATCHED.values(), ids=BATCHED)
+def test_a_block_fails_only_its_item_of_a_batch(govern, wrap, is_async):
     def deny(kind, verb, field, pattern):
         matches = rule("field_matches_regex", field=field, pattern=pattern)
         return forbid(rule("current_is", kind=kind, verb=verb), matches, name=pattern)
@@ -241,16 +281,35 @@ def test_a_block_fails_only_its_item_of_a_batch(govern, word, is_async):
         deny("step.model", None, "input.prompts", "prompted"),
         deny("step.message", "POST", "input.text", "answered"),
     )
-    echo = chain(scripted(lambda messages: messages[-1].content))
-    arguments = [{"question": each} for each in ("one", word, "three")], g.config()
-    if is_async:
-        first, second, third = asyncio.run(echo.abatch(*arguments, return_exceptions=True))
-    else:
-        first, second, third = echo.batch(*arguments, return_exceptions=True)
-    assert (first, type(second), third) == ("one", KyvvuBlockedError, "three")
-    assert g.task_count() == 3
+    echo = wrap(chain(scripted(lambda messages: messages[-1].content)))
+
+    def batch(*words, **options):
+        arguments = [{"question": each} for each in words], g.config()
+        if is_async:
+            return asyncio.run(echo.abatch(*arguments, **options))
+        return echo.batch(*arguments, **options)
+
+    words = ["asked", "prompted", "answered"]
+    first, *blocks, last = batch("one", *words, "five", return_exceptions=True)
+    assert (first, last) == ("one", "five")
+    assert [[each.name for each in block.result.violated] for block in blocks] == [
+        [word] for word in words
+    ]
+    assert g.task_count() == 5
     assert g.statuses("agent_response").count("success") == 2
+    with pytest.raises(KyvvuBlockedError, match="answered"):
+        batch("answered", "two")
     assert not g.kv.active_task_ids
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+def test_each_item_of_a_batch_keeps_its_own_thread(govern, desk, is_async):
+    g = govern(NO_WRITE_AFTER_PII)
+    desk.read_crm.invoke({}, g.config("tainted"))
+    sending = RunnableLambda(lambda to: {"to": to}) | desk.send_email
+    batch = (lambda *a, **k: asyncio.run(sending.abatch(*a, **k))) if is_async else sending.batch
+    block, sent = batch(["a", "b"], [g.config("tainted"), g.config("new")], return_exceptions=True)
+    assert (type(block), sent, desk.ran) == (KyvvuBlockedError, "sent", ["read_crm", "send_email"])
 
 
 def test_a_batch_that_is_cut_short_leaks_no_task(govern):

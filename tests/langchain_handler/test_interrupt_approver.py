@@ -3,17 +3,21 @@ import itertools
 import multiprocessing
 import pickle
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import crew_support
 import pytest
 from chain_support import NO_WRITE_AFTER_PII, WRITES_NEED_GATE, Desk, call, scripted
 from langchain.agents import create_agent
+from langchain_core.messages import AIMessage
 from langchain_core.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
-from langgraph.graph import START, StateGraph
+from langgraph.func import entrypoint, task
+from langgraph.graph import START, MessagesState, StateGraph
+from langgraph.prebuilt import ToolNode
 from langgraph.types import Command, interrupt
-from support import client
+from support import client, policy
 
 from kyvvu_core import KyvvuBlockedError
 from kyvvu_crewai import KyvvuCrewAIListener
@@ -82,6 +86,131 @@ def test_a_node_that_starts_over_with_another_call_asks_again(run):
     run(graph, {}, config)
     run(graph, Command(resume=True), config)
     assert paid == [9000]
+
+
+def one_node(work):
+    builder = StateGraph(dict).add_node("work", lambda _: [work(), {}][1])
+    return builder.add_edge(START, "work").compile(checkpointer=InMemorySaver())
+
+
+def say_yes_to_all(run, graph, config):
+    """The amounts that a person was asked about."""
+    asked, state = [], run(graph, GO, config)
+    while "__interrupt__" in state:
+        asked.append(state["__interrupt__"][0].value["arguments"]["amount"])
+        assert len(asked) < 5
+        state = run(graph, Command(resume=True), config)
+    return asked
+
+
+@pytest.mark.parametrize("how", ["tool", "decorated", "decorated, in a tool"])
+def test_a_second_question_in_a_node_never_repeats_the_first_payment(run, caplog, how):
+    (kv, config), desk = governed(read_only_tools=["errand"]), Desk()
+    pay = desk.pay.invoke
+    if how != "tool":
+        pay = kv.step("step.resource", "POST", step_name="pay")(lambda _: desk.pay.func(**_))
+
+    def errand():
+        """Pays twice."""
+        return pay({"amount": 1}), pay({"amount": 2})
+
+    graph = one_node((lambda: tool(errand).invoke({})) if "in a tool" in how else errand)
+    run(graph, GO, config)
+    with pytest.raises(KyvvuBlockedError):
+        run(graph, Command(resume=True), config)
+    assert desk.ran == ["pay 1"]
+    assert "would run 'pay' again" in caplog.text
+
+
+def test_calls_in_tasks_of_their_own_are_each_asked_about_and_run_once(run):
+    (_, config), desk = governed(), Desk()
+
+    @task
+    def pay(amount):
+        return desk.pay.invoke({"amount": amount})
+
+    @entrypoint(InMemorySaver())
+    def flow(_):
+        return [pay(1).result(), pay(2).result()]
+
+    assert say_yes_to_all(run, flow, config) == [1, 2]
+    graph = one_node(lambda: [pay(3).result(), pay(4).result()])
+    assert say_yes_to_all(run, graph, config) == [3, 4]
+    assert desk.ran == ["pay 1", "pay 2", "pay 3", "pay 4"]
+
+
+def only_payments_ask():
+    asks = policy("step_requires_gate", target_kinds=["step.exec"])
+    kv = client(asks, approver=ask_by_interrupt, tools={"pay": {"kind": "step.exec"}})
+    return {"callbacks": [KyvvuLangChainHandler(kv)], "configurable": {"thread_id": "t"}}
+
+
+@pytest.mark.parametrize("nested", [False, True])
+def test_a_pause_may_repeat_a_read_but_never_a_write(run, nested):
+    desk = Desk()
+
+    def after(first):
+        def pay(_=None):
+            desk.pay.invoke({"amount": 1})
+
+        inner = StateGraph(dict).add_node(pay).add_edge(START, "pay").compile()
+        return one_node(lambda: [first.invoke({}), inner.invoke({}) if nested else pay()])
+
+    assert say_yes_to_all(run, after(desk.read_crm), only_payments_ask()) == [1]
+    with pytest.raises(KyvvuBlockedError):
+        run(after(desk.send_email), GO, only_payments_ask())
+    assert desk.ran == ["read_crm", "read_crm", "pay 1", "send_email"]
+
+
+@pytest.mark.parametrize("saved", ["with its caller", "nowhere", "in its own thread"])
+def test_a_write_in_an_earlier_subgraph_is_never_repeated(run, saved):
+    desk = Desk()
+    saver, config = {
+        "with its caller": (None, None),
+        "nowhere": (False, None),
+        "in its own thread": (InMemorySaver(), {"configurable": {"thread_id": "own"}}),
+    }[saved]
+    inner = StateGraph(dict).add_node("send", lambda _: {"said": desk.send_email.invoke({})})
+    inner = inner.add_edge(START, "send").compile(saver)
+    graph = one_node(lambda: [inner.invoke({}, config), desk.pay.invoke({"amount": 1})])
+    with suppress(KyvvuBlockedError):
+        say_yes_to_all(run, graph, only_payments_ask())
+    assert desk.ran == ["send_email", *["pay 1"] * (saved == "with its caller")]
+
+
+def test_a_write_beside_a_call_that_has_paused_waits_with_it(run):
+    desk = Desk()
+
+    def both():
+        # In the order of a `ToolNode`'s threads, when the call that asks is the quicker.
+        try:
+            desk.pay.invoke({"amount": 1})
+        finally:
+            desk.send_email.invoke({})
+
+    assert say_yes_to_all(run, one_node(both), only_payments_ask()) == [1]
+    assert desk.ran == ["pay 1", "send_email"]
+
+
+@pytest.mark.parametrize("other", [call("pay", amount=2), call("send_email")])
+def test_parallel_calls_in_one_node_never_run_twice(run, other):
+    desk, asking = Desk(), AIMessage("", tool_calls=[call("pay", amount=1), other])
+    builder = StateGraph(MessagesState).add_node("act", ToolNode(desk.tools))
+    builder.add_node("think", lambda _: {"messages": [asking]})
+    graph = builder.add_edge(START, "think").add_edge("think", "act")
+    with suppress(KyvvuBlockedError):
+        say_yes_to_all(run, graph.compile(checkpointer=InMemorySaver()), only_payments_ask())
+    assert len(desk.ran) == len(set(desk.ran)) > 0
+
+
+def test_an_agent_used_as_a_tool_asks_about_each_of_its_calls(run):
+    desk = Desk()
+    inner = create_agent(scripted(call("pay", amount=1), call("pay", amount=2), "Ok."), desk.tools)
+    delegate = tool("delegate", description="Delegates.")(lambda: str(inner.invoke(GO)))
+    model = scripted(call("delegate"), "Done.")
+    graph = create_agent(model, [delegate], checkpointer=InMemorySaver())
+    assert say_yes_to_all(run, graph, only_payments_ask()) == [1, 2]
+    assert desk.ran == ["pay 1", "pay 2"]
 
 
 def test_a_tools_own_interrupt_does_not_get_the_approval_for_its_answer():
@@ -163,3 +292,14 @@ def test_a_crew_started_by_a_tool_joins_the_graphs_task():
     with KyvvuCrewAIListener(kv) as listener, pytest.raises(KyvvuBlockedError, match="read_crm"):
         graph.invoke(GO, {"callbacks": [KyvvuLangChainHandler(kv)]})
     assert tools.paid == []
+
+
+def test_a_question_is_answered_in_a_later_requests_block(run):
+    (_, config), desk = governed(), Desk()
+    model = scripted(call("pay", amount=40), "Done.")
+    graph = create_agent(model, desk.tools, checkpointer=InMemorySaver())
+    for input in (GO, Command(resume=True)):
+        assert not desk.ran
+        with config["callbacks"][0].turn("t"):
+            run(graph, input, config)
+    assert desk.ran == ["pay 40"]

@@ -3,7 +3,7 @@
 from contextlib import nullcontext
 
 import pytest
-from chain_support import NO_WRITE_AFTER_PII, call, scripted
+from chain_support import NO_WRITE_AFTER_PII, WRITES_NEED_GATE, call, scripted
 from langchain.agents import create_agent
 from langchain_core.runnables import RunnableLambda
 from langchain_core.tools import tool
@@ -32,6 +32,38 @@ def test_a_turn_that_would_lose_the_history_is_refused(govern, desk, bot, run, w
         with pytest.raises(KyvvuConfigError, match="earlier turns"), around:
             run(bot, input, second.config("t"))
     assert desk.ran == ["read_crm"]
+
+
+@pytest.mark.parametrize("reads", ["before", "inside", "after"])
+def test_turns_in_blocks_of_their_own_share_the_threads_history(govern, desk, run, reads):
+    first_turn = [call("read_crm")] * (reads == "inside")
+    model = scripted(*first_turn, "one", "two", call("send_email"))
+    bot = create_agent(model, desk.tools, checkpointer=InMemorySaver())
+    first, second = (govern(NO_WRITE_AFTER_PII, log_location="journal.db") for _ in "12")
+    with first.handler.turn("t"):
+        if reads == "before":
+            desk.read_crm.invoke({}, first.config())
+        run(bot, HI, first.config("t"))
+        if reads == "after":
+            desk.read_crm.invoke({}, first.config())
+    with second.handler.turn("t"):
+        run(bot, HI, second.config("t"))
+        with pytest.raises(KyvvuBlockedError):
+            second.kv.add_step("step.resource", "send", verb="POST")
+    with pytest.raises(KyvvuBlockedError):
+        run(bot, HI, first.config("t"))
+    assert (desk.ran, len(model.sent)) == (["read_crm"], len(first_turn) + 3)
+
+
+def test_a_gate_lasts_as_long_as_the_block_of_its_turn(govern, desk):
+    g, model = govern(WRITES_NEED_GATE), scripted(call("pay", amount=1), "ok", call("send_email"))
+    bot = create_agent(model, desk.tools, checkpointer=InMemorySaver())
+    with g.handler.turn("t"):
+        g.kv.gate("review", decision="pass")
+        bot.invoke(HI, g.config("t"))
+    with pytest.raises(KyvvuBlockedError), g.handler.turn("t"):
+        bot.invoke(HI, g.config("t"))
+    assert (desk.ran, g.task_count()) == (["pay 1"], 1)
 
 
 def test_a_refused_turn_leaves_the_threads_own_task_as_it_was(govern, bot):

@@ -1,0 +1,70 @@
+"""Letting one item of a batch fail alone.
+
+LangChain fires the callbacks of all the items in one loop, so an error from one fails them all.
+Its batch methods are wrapped to take that error, and put it in the place of the item's output.
+"""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import wraps
+from typing import Any
+from uuid import UUID
+from weakref import WeakValueDictionary
+
+from langchain_core.runnables import Runnable, RunnableSequence, RunnableWithFallbacks
+from langchain_core.runnables.config import RunnableConfig, get_config_list
+from langchain_core.utils.uuid import uuid7
+
+
+@dataclass
+class Item:
+    config: RunnableConfig
+    error: Exception | None = None
+
+
+items: WeakValueDictionary[UUID, Item] = WeakValueDictionary()
+"""By the id of its run, for as long as its batch lasts."""
+
+
+class _Batch:
+    def __init__(self, call: inspect.BoundArguments) -> None:
+        self.call, given = call, call.arguments
+        given["config"] = get_config_list(given.get("config"), len(given["inputs"]))
+        self._items = [Item(config) for config in given["config"]]
+        for item in self._items:
+            item.config["run_id"] = run_id = item.config.get("run_id") or uuid7()
+            items[run_id] = item
+
+    def settled(self, outputs: list[Any]) -> list[Any]:
+        for index, item in enumerate(self._items):
+            if item.error and not self.call.arguments.get("return_exceptions"):
+                raise item.error
+            if item.error:
+                outputs[index] = item.error
+        return outputs
+
+
+def _settling(method: Callable[..., Any]) -> Callable[..., Any]:
+    bind = inspect.signature(method).bind
+
+    def run(*args: Any, **kwargs: Any) -> list[Any]:
+        batch = _Batch(bind(*args, **kwargs))
+        return batch.settled(method(*batch.call.args, **batch.call.kwargs))
+
+    async def run_async(*args: Any, **kwargs: Any) -> list[Any]:
+        batch = _Batch(bind(*args, **kwargs))
+        return batch.settled(await method(*batch.call.args, **batch.call.kwargs))
+
+    return wraps(method)(run_async if inspect.iscoroutinefunction(method) else run)
+
+
+for _owner, _names in (
+    (RunnableSequence, ("batch", "abatch")),
+    (RunnableWithFallbacks, ("batch", "abatch")),
+    (Runnable, ("_batch_with_config", "_abatch_with_config")),
+):
+    for _name in vars(_owner).keys() & _names:
+        setattr(_owner, _name, _settling(getattr(_owner, _name)))

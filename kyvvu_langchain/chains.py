@@ -1,0 +1,100 @@
+"""The start and end of a chain run, which may be a turn, a graph, a node or none of them."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import Any
+
+from kyvvu_core import KyvvuConfigError
+from kyvvu_langchain import batches, threads
+from kyvvu_langchain.caller import Caller, unreadable
+from kyvvu_langchain.dispatch import Work
+from kyvvu_langchain.nodes import Node
+from kyvvu_langchain.pauses import GraphRun
+from kyvvu_langchain.runs import Event, Run
+from kyvvu_langchain.turn import is_resuming
+
+
+def start(run: Run, serialized: Any, inputs: Any, event: Event) -> Work:
+    turn = run.turn
+    if run.graph:
+        begin = _inside_graph(run, run.graph, event)
+    else:
+        is_node = any(tag.startswith("graph:step:") for tag in event.get("tags") or ())
+        if is_node and run.parent and "langgraph_step" in (run.metadata or {}):
+            turn.stopped = unreadable("a graph's thread")
+        begin = _outside_graph(run, serialized, inputs, Caller(event))
+    if not (begin or turn.stopped):
+        return
+    yield run.stop
+    try:
+        if begin and not (run.parent and turn.stopped):
+            begin()
+        if turn.stopped:
+            raise turn.stopped
+    except Exception as error:
+        if run.id not in batches.items:
+            raise
+        # Raised by the item's first step instead, where it fails that item alone.
+        turn.stopped = error
+
+
+def _outside_graph(run: Run, serialized: Any, inputs: Any, caller: Caller) -> partial[None] | None:
+    """What is still to do, if anything, before the run may go on."""
+    turn, thread = run.turn, caller.checkpointed_thread
+    if caller.is_graph:
+        is_inner = "langgraph_node" in (run.metadata or {})
+        run.graph = run.own_graph = GraphRun(turn, thread, inputs, is_inner)
+        run.is_saved = thread is not None
+        caller.report_pauses_to(turn.runner)
+    if run.parent:
+        return None if thread is None else partial(turn.move_to, caller.thread_id)
+    try:
+        turn.inputs = caller.real_input(inputs)
+    except KyvvuConfigError as error:
+        turn.stopped = error
+    turn.is_streamed = caller.is_streamed or turn.inputs is not inputs
+    turn.speaks = not turn.is_late
+    turn.resumes = is_resuming(inputs) and (caller.is_graph or inputs is not None)
+    turn.serialized = serialized
+    if caller.is_graph and not turn.is_late:
+        turn.thread = thread
+    return partial(turn.open, may_be_fresh=caller.is_graph and not turn.resumes)
+
+
+def _inside_graph(run: Run, graph: GraphRun, event: Event) -> partial[None] | None:
+    """The same, for a node or anything inside one."""
+    metadata = run.metadata or {}
+    place = metadata.get("langgraph_checkpoint_ns", "")
+    if place and not (run.node and run.node.place == place):
+        run.node = Node(place, run.node)
+        run.begin_work()
+    elif (caller := Caller(event)).is_graph and caller.checkpointed_thread != graph.thread:
+        run.is_saved, run.own_thread = False, caller.checkpointed_thread
+    if not graph.is_ready:
+        return partial(graph.get_ready, metadata)
+    # A subgraph's checkpoints are apart from those of the thread that it names.
+    thread = run.parent.own_thread if run.parent else None
+    if thread is None or "|" in place:
+        return None
+    return partial(threads.bind, run.turn.runner, thread, run.turn.task, threads.is_fresh(metadata))
+
+
+def end(run: Run, outputs: Any, whole_input: Any) -> Work:
+    turn = run.turn
+    if run.own_graph or not run.parent:
+        yield run.close
+    try:
+        if not run.parent:
+            if turn.stopped:
+                raise turn.stopped
+            turn.hear_rest(whole_input)
+        run.end_graph(None)
+        if run.own_graph and not run.parent and turn.is_paused:
+            turn.speaks = False
+        run.finish(outputs)
+    except Exception as error:
+        if not (item := batches.items.get(run.id)):
+            raise
+        item.error = error
+        run.close(error)

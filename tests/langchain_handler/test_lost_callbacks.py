@@ -1,0 +1,131 @@
+"""A call that is made in a plain thread, or given other callbacks, is judged in its run's task."""
+
+import threading
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextvars import ContextVar
+from multiprocessing.pool import ThreadPool
+
+import pytest
+from chain_support import NO_WRITE_AFTER_PII
+from langchain_core.runnables import RunnableLambda
+from langchain_core.tools import tool
+from langgraph.graph import START, StateGraph
+
+from kyvvu_core import KyvvuBlockedError, TaskClosedError
+
+
+def started(function):
+    outcome = Future()
+
+    def work():
+        try:
+            outcome.set_result(function())
+        except Exception as error:
+            outcome.set_exception(error)
+
+    threading.Thread(target=work).start()
+    return outcome
+
+
+def in_pool(function):
+    with ThreadPoolExecutor() as pool:
+        return pool.submit(function).result()
+
+
+def in_thread_pool(function):
+    with ThreadPool(1) as pool:
+        return pool.apply(function)
+
+
+WAYS = {
+    "thread": lambda tool: started(lambda: tool.invoke({})).result(),
+    "pool": lambda tool: in_pool(lambda: tool.invoke({})),
+    "ThreadPool": lambda tool: in_thread_pool(lambda: tool.invoke({})),
+    "pool in a thread": lambda tool: started(lambda: in_pool(lambda: tool.run({}))).result(),
+    "other callbacks": lambda tool: tool.invoke({}, {"callbacks": []}),
+    "run": lambda tool: tool.run({}),
+}
+PLACES = {
+    "function": RunnableLambda,
+    "tool": lambda work: tool("errand", description="Works.")(lambda: work(None)),
+    "node": lambda work: StateGraph(dict).add_node("n", work).add_edge(START, "n").compile(),
+}
+
+
+@pytest.mark.parametrize("place", PLACES.values(), ids=PLACES)
+@pytest.mark.parametrize("way", WAYS.values(), ids=WAYS)
+def test_the_call_is_judged_on_its_runs_history(govern, desk, way, place):
+    g = govern(NO_WRITE_AFTER_PII)
+    work = place(
+        lambda _: [way(each) for each in (desk.send_email, desk.read_crm, desk.send_email)]
+    )
+    with pytest.raises(KyvvuBlockedError):
+        work.invoke({}, g.config())
+    assert (desk.ran, g.task_count()) == (["send_email", "read_crm"], 1)
+    assert (way(desk.send_email), len(g.named("send_email"))) == ("sent", 2)
+
+
+def test_a_pool_is_judged_however_the_graph_is_run(govern, desk, run):
+    graph = PLACES["node"](lambda _: [WAYS["pool"](desk.read_crm), WAYS["pool"](desk.send_email)])
+    with pytest.raises(KyvvuBlockedError):
+        run(graph, {}, govern(NO_WRITE_AFTER_PII).config())
+    assert desk.ran == ["read_crm"]
+
+
+@pytest.mark.parametrize("way", WAYS.values(), ids=WAYS)
+def test_governing_reaches_threads_with_its_task(govern, desk, way):
+    g = govern(NO_WRITE_AFTER_PII)
+    with g.kv.task(), g.handler.governing():
+        way(desk.read_crm)
+        with pytest.raises(KyvvuBlockedError):
+            way(desk.send_email)
+    assert desk.ran == ["read_crm"]
+
+
+def test_a_shared_pools_worker_belongs_to_no_run(govern, desk):
+    g = govern(NO_WRITE_AFTER_PII)
+    with ThreadPoolExecutor(1) as pool:
+        pooled = RunnableLambda(lambda each: pool.submit(each.invoke, {}).result())
+        pooled.invoke(desk.read_crm, g.config())
+        pooled.invoke(desk.send_email, g.config())
+        pool.submit(desk.pay.invoke, {"amount": 1}).result()
+    assert (desk.ran, g.task_count()) == (["read_crm", "send_email", "pay 1"], 2)
+
+
+def test_a_thread_gets_none_of_the_applications_context(govern):
+    own = ContextVar("own", default="unset")
+    work = RunnableLambda(lambda _: [own.set("set"), in_pool(own.get)][1])
+    assert work.invoke("", govern().config()) == "unset"
+
+
+def test_a_decorated_function_in_a_thread_joins_the_run(govern, desk):
+    g = govern(NO_WRITE_AFTER_PII)
+    send = g.kv.step("step.resource", "POST")(desk.send_email.func)
+    with pytest.raises(KyvvuBlockedError):
+        (desk.read_crm | (lambda _: in_pool(send))).invoke({}, g.config())
+    assert desk.ran == ["read_crm"]
+
+
+def after_a_read(g, desk, call, thread=None):
+    """Makes the call in a thread that a run started, once that run has ended."""
+    ended, late = threading.Event(), []
+    start = RunnableLambda(lambda _: late.append(started(lambda: ended.wait(30) and call())))
+    (desk.read_crm | start).invoke({}, g.config(thread))
+    ended.set()
+    return late[0].result()
+
+
+@pytest.mark.parametrize("place", PLACES.values(), ids=PLACES)
+@pytest.mark.parametrize(("thread", "error"), [(None, TaskClosedError), ("t", KyvvuBlockedError)])
+def test_a_thread_that_outlives_its_run_sheds_no_history(govern, desk, place, thread, error):
+    send = place(lambda _: desk.send_email.invoke({}))
+    with pytest.raises(error):
+        after_a_read(govern(NO_WRITE_AFTER_PII), desk, lambda: send.invoke({}), thread)
+    assert "send_email" not in desk.ran
+
+
+def test_such_a_thread_may_start_a_run_of_its_own(govern, desk):
+    g = govern(NO_WRITE_AFTER_PII)
+    send = RunnableLambda(lambda _: desk.send_email.run({}))
+    assert after_a_read(g, desk, lambda: send.invoke("", g.config())) == "sent"
+    assert (g.statuses("send_email"), g.task_count()) == (["success"], 2)
