@@ -38,7 +38,7 @@ def cases():
     yield "headers of 16 MiB", "/evaluate", {"headers": {"X": "x" * 16 * MIB}}
     yield "JSON of a million levels", "/evaluate", {"content": b"[" * 10**6}
     yield "15 MiB of empty lists", "/evaluate", {"content": b"[" + b"[]," * 5 * MIB}
-    yield "255 MiB of them, as records", "/records", {"content": b"[" + b"[]," * 85 * MIB}
+    yield "255 MiB of them, as records", "/records", {"content": iter([b"[]," * MIB] * 85)}
     yield "a million unknown keys", "/evaluate", {"json": dict.fromkeys(range(10**6), 0)}
     yield "10,000 tasks in one upload", "/records", upload(10_000)
     yield "request 1,001 in the inbox", "/approvals", {"json": {**QUESTION, "id": "one-more"}}
@@ -62,7 +62,7 @@ def main():
             with suppress(httpx.NetworkError):
                 status = bot.request("POST" if options else "GET", path, **options).status_code
             took, rise = time.perf_counter() - began, memory(server.process, "VmHWM") - before
-            print(f"| {name} | {status} | {took * 1000:,.0f} ms | {rise:,.0f} MiB |", flush=True)
+            print(f"| {name} | {status} | {took * 1000:,.0f} ms | {max(rise, 0):,.0f} MiB |", flush=True)
 
 
 if __name__ == "__main__":
