@@ -27,7 +27,7 @@ Handler = Callable[[Request], Coroutine[Any, Any, Response]]
 
 
 def service_of(request: Request) -> Service:
-    service: Service = request.app.state.service
+    service: Service = request.app.service
     return service
 
 
@@ -106,13 +106,13 @@ def _declared_length(request: Request) -> float:
 
 
 async def read_body(request: Request, limit: int) -> bytes:
-    body = bytearray()
-    if not _declared_length(request) > limit:
-        async for chunk in request.stream():
-            body += chunk
-            if len(body) > limit:
-                break
-        else:
+    body, size = bytearray(), _declared_length(request)
+    while not size > limit:
+        message = await request.receive()
+        if message["type"] == "http.disconnect":
+            raise HTTPException(400, "The body was cut short")
+        body += message["body"]
+        if (size := len(body)) <= limit and not message["more_body"]:
             return bytes(body)
     raise HTTPException(413, f"The body is larger than the limit of {limit:,} bytes")
 

@@ -9,7 +9,6 @@ from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.routing import APIRoute
 from starlette.exceptions import HTTPException
-from starlette.requests import ClientDisconnect
 from starlette.types import Receive, Scope, Send
 
 from kyvvu_core import __version__
@@ -26,7 +25,6 @@ logger = logging.getLogger("kyvvu")
 _EXPECTED = (
     HTTPException,
     RequestValidationError,
-    ClientDisconnect,
     JournalError,
     KyvvuValidationError,
     TaskStateError,
@@ -47,7 +45,7 @@ class App(FastAPI):
             redirect_slashes=False,
             exception_handlers=dict.fromkeys(_EXPECTED, _problem),
         )
-        self.state.service = service
+        self.service = service
         for router in (*rest.ROUTERS, *pages.ROUTERS):
             self.include_router(router)
 

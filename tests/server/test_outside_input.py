@@ -155,6 +155,17 @@ def test_headers_that_do_not_end_are_refused(sqlite_server):
         assert line.recv(1000).startswith(b"HTTP/1.1 400")
 
 
+def test_a_body_that_is_cut_short_does_nothing(sqlite_server, name):
+    bot = sqlite_server.caller(name)
+    body = json.dumps({"step": bot.step("t", "task.start")})
+    head = f"POST /record HTTP/1.1\r\nAuthorization: Bearer {bot.key}\r\nContent-Length: 999"
+    with socket.create_connection(("127.0.0.1", sqlite_server.port), timeout=60) as line:
+        line.sendall(f"{head}\r\n\r\n{body}".encode())
+        line.shutdown(socket.SHUT_WR)
+        assert line.recv(1000) == b""
+    bot.start("t")
+
+
 def test_too_many_values_or_errors_are_refused_before_they_are_built(sqlite_server, name):
     bot, person = sqlite_server.caller(name), sqlite_server.caller("ann", "approver")
     many = b'["\\\\", ' + b"[]," * 2_000_000 + b'"\\""]'
