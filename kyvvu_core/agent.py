@@ -115,8 +115,7 @@ class Agent:
         self.refusal = refusal
 
     def _registration_blocked_by(self) -> tuple[str, ...]:
-        violated = self.registration.violated if self.registration else ()
-        return tuple(each.name for each in violated if each.severity == "critical")
+        return tuple(each.name for each in self.registration.blocking) if self.registration else ()
 
     def status(self) -> PolicyStatus:
         if time.monotonic() >= self.next_refresh:

@@ -55,8 +55,7 @@ class ApprovalRequest:
         call = replace(
             block.call, input=captured(block.call.input), properties=captured(block.call.properties)
         )
-        blocking = [each for each in block.result.violated if each.severity == "critical"]
-        return cls(agent_id, call, blocking, time.monotonic() + seconds)
+        return cls(agent_id, call, block.result.blocking, time.monotonic() + seconds)
 
     @property
     def step_name(self) -> str:

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Collection
 
 from kyvvu_core.engine import Program, State, Verdict
-from kyvvu_core.rules.fields import Matches, pattern_search
+from kyvvu_core.rules.fields import Matches
+from kyvvu_core.rules.patterns import lasting, pattern_search
 from kyvvu_core.runner import KyvvuRunner
 from kyvvu_core.step import Step
 from kyvvu_core.task import Task
@@ -15,7 +15,6 @@ WINDOW = 4096
 """A match up to this many characters long is found in the piece that completes it."""
 _GROWTH = 1.125
 """Longer ones are found when the whole text is searched, each time it has grown this much."""
-_ESCAPE_CLASS_OR_END = re.compile(r"\\Q.*?\\E|\\.|\[\^?\]?(?:\[:\w+:\]|\\.|[^\]])*\]|\$", re.DOTALL)
 
 
 class Draft:
@@ -61,7 +60,11 @@ class Draft:
         if self._bits:
             self._search()
         if self._last[:2] != (verdict, self._found):
-            self._last = (verdict, self._found, self._hopeless(verdict, verdict.program))
+            may_hold = self._on_input | self._awaited
+            hopeless = verdict.still_blocking(
+                self._step.pair, may_hold, self._on_input, self._found
+            )
+            self._last = (verdict, self._found, hopeless)
         return self._last[2]
 
     def _prepare(self, program: Program) -> None:
@@ -73,12 +76,12 @@ class Draft:
         for index, atom in enumerate(program.atoms):
             if getattr(atom, "path", ())[:1] == ("input",) and evaluated >> index & 1:
                 self._on_input |= 1 << index
-                if isinstance(atom, Matches) and atom.path in self._paths and _lasts(atom.pattern):
+                if isinstance(atom, Matches) and atom.path in self._paths:
                     self._bits.append(1 << index)
-                    patterns.append(atom.pattern)
+                    patterns.append(lasting(atom.pattern))
         self._in_whole = pattern_search(tuple(patterns))
         # The tail's first character is only context, so that `^` and `\b` keep their meaning.
-        self._in_tail = pattern_search(tuple(f".(?:{pattern})" for pattern in patterns))
+        self._in_tail = pattern_search(tuple(f".{pattern}" for pattern in patterns))
 
     def _permitted_by_writer(self, program: Program) -> int:
         """The machines that hold once the writer has completed, whatever came before it."""
@@ -97,18 +100,3 @@ class Draft:
             found = self._in_tail(self._tail)
         for index in found:
             self._found |= self._bits[index]
-
-    def _hopeless(self, verdict: Verdict, program: Program) -> frozenset[str]:
-        true, false, _ = program.truth(verdict.facts)
-        true |= self._on_input | self._awaited
-        false = (false | self._on_input) & ~self._found
-        return frozenset(
-            policy.name
-            for policy, formula, _ in program.plans[self._step.pair].policies
-            if policy.entry.severity == "critical" and not formula.passes(true, false)
-        )
-
-
-def _lasts(pattern: str) -> bool:
-    """False for a pattern tied to the end of the text, which more text may stop matching."""
-    return {"$", r"\z"}.isdisjoint(_ESCAPE_CLASS_OR_END.findall(pattern))

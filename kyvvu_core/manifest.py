@@ -68,6 +68,10 @@ class Policy:
     def rule(self) -> Rule:
         return self.entry.rule
 
+    @property
+    def blocks(self) -> bool:
+        return self.entry.severity == "critical"
+
     @cached_property
     def fingerprint(self) -> bytes:
         """Changes whenever the policy's text does."""

@@ -7,7 +7,6 @@ from collections import OrderedDict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from crewai.execution import get_execution_uuid
@@ -62,7 +61,6 @@ class Kickoff:
             outer.check()
         self.subject = subject
         self.memories: dict[int, Any] = outer.memories if outer else {}
-        self.output_files: dict[Path, str] = {}
         self.runs: list[Run] = []
         self.own_runs: list[Run] = []
         name = str(getattr(subject, "name", None) or role_of(subject) or type(subject).__name__)
@@ -117,7 +115,7 @@ class Kickoff:
         A harmless change, such as a generated default, must not count as a second step.
         """
         return action != judged and any(
-            run.blocking(action).keys() - run.blocking(judged) for run in self.runs
+            run.blocking(action) - run.blocking(judged) for run in self.runs
         )
 
     def take_up(self, error: object, may_go_on: bool = False) -> Stop | None:

@@ -6,23 +6,19 @@ yet a gate that such a callback records must count. So the answer is first tried
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator
 from copy import copy
-from pathlib import Path
 from typing import Any
 
 from crewai import Agent, Crew, Task
 from crewai.hooks.dispatch import InterceptionPoint
 
-from kyvvu_core import KyvvuBlockedError
 from kyvvu_crewai.action import MESSAGE_IN, MESSAGE_OUT, Action
 from kyvvu_crewai.kickoff import Kickoff, current, finish
 from kyvvu_crewai.wiring import Invocation, around, hook
 from kyvvu_crewai.words import answer_text, escaped_in, texts
 
 _HAS_ARTIFACTS = "artifact" in Task.model_fields  # Older versions have none.
-_WANTS_A_GATE = re.compile(r"\bgate\b")
 
 
 def hear(kickoff: Kickoff, inputs: Any, words: Any) -> None:
@@ -48,11 +44,7 @@ def give(kickoff: Kickoff, answer: Any) -> None:
     if answer is not None and (action := _outgoing(answer)) != kickoff.answer:
         text = answer_text(answer)
         if kickoff.answer is None or kickoff.is_worse(action, kickoff.answer):
-            try:
-                finish(kickoff.admit(action), text)
-            except KyvvuBlockedError:
-                _remove_files_of(kickoff, {text, *texts(answer)})
-                raise
+            finish(kickoff.admit(action), text)
         kickoff.answer = action
         _remember(kickoff, text)
     held, kickoff.held_writes = kickoff.held_writes, None
@@ -71,13 +63,6 @@ def _remember(kickoff: Kickoff, text: str) -> None:
         run.listener.kyvvu.recent_answers.add(text)
 
 
-def _remove_files_of(kickoff: Kickoff, blocked: set[str]) -> None:
-    """Nobody could know that these would be the answer, as when a flow returns a crew's."""
-    for path, text in kickoff.output_files.items():
-        if text in blocked and path.is_file():
-            path.unlink()
-
-
 @hook(InterceptionPoint.POST_STEP, "last")
 def _after_guardrails(context: Any) -> None:
     task, output = context.task, context.payload
@@ -88,12 +73,12 @@ def _after_guardrails(context: Any) -> None:
     if task is not (subject.tasks[-1] if isinstance(subject, Crew) else subject):
         return
     kickoff.wait_for_memory()
-    wants = [each for run in kickoff.runs for each in run.blocking(_outgoing(output)).values()]
-    if not wants:
+    blocks = [block for run in kickoff.runs if (block := run.check(_outgoing(output)))]
+    if not blocks:
         return
     kickoff.held_writes = []
     if task.callback or getattr(context.agent.crew, "task_callback", None):
-        if not all(map(_WANTS_A_GATE.search, wants)):
+        if not all(block.result.gate_may_clear for block in blocks):
             give(kickoff, output)
     elif task.output_file or getattr(task, "artifact", None):
         give(kickoff, output)
@@ -114,9 +99,6 @@ def _saving(call: Invocation) -> Iterator[None]:
         kickoff.held_writes.append(write)
         call.function = lambda *_, **__: None
     yield
-    if kickoff and kickoff.held_writes is None and call.method == "_save_file":
-        path = Path(call.subject.output_file).expanduser().resolve()
-        kickoff.output_files[path] = answer_text(call.subject.output)
 
 
 @around(Agent, *(["_save_kickoff_artifact"] if _HAS_ARTIFACTS else []))

@@ -85,15 +85,13 @@ class Run:
             declared.stand_in(step, input)
         return step
 
-    def blocking(self, action: Action) -> dict[str, str]:
-        """The policies that would block it now, each with what it wants. Records nothing."""
-        block = self.listener.check_step(self.task, self.describe(action._replace(body=None)))
-        violated = block.result.violated if block else []
-        return {
-            each.name: str(each.violation_details)
-            for each in violated
-            if each.severity == "critical"
-        }
+    def check(self, action: Action) -> KyvvuBlockedError | None:
+        """The block that it would meet now. Records nothing."""
+        return self.listener.check_step(self.task, self.describe(action._replace(body=None)))
+
+    def blocking(self, action: Action) -> set[str]:
+        block = self.check(action)
+        return {each.name for each in block.result.blocking} if block else set()
 
     def close(self, error: BaseException | None) -> None:
         if not self._owns_task:

@@ -82,8 +82,7 @@ class Turn:
 
     def _is_refused_on_any_path(self) -> bool:
         block = self.runner.check_step(self.task, self._incoming())
-        violated = block.result.violated if block else ()
-        return any(each.severity == "critical" and not each.caused_by for each in violated)
+        return bool(block and any(not each.caused_by for each in block.result.blocking))
 
     def hear(self) -> None:
         """Begin the turn on record, once."""
@@ -175,7 +174,7 @@ class Turn:
             self.lapse("turn_end", error)
 
     def lapse(self, name: str, error: BaseException | None = None) -> None:
-        """Gates and unused approvals end here."""
+        """Gates end here."""
         properties = {**_TURN_END, **({"error_type": type(error).__name__} if error else {})}
         context = {"event": "on_turn_end", "name": name}
         step = self.runner.build_boundary("task.idle", context, properties)

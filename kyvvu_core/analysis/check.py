@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from kyvvu_core.analysis.letters import PAIRS
 from kyvvu_core.analysis.limits import Deadline, Unsettled
-from kyvvu_core.analysis.policies import blocks
+from kyvvu_core.analysis.policies import blocking
 from kyvvu_core.analysis.questions import Analyst, Answer
 from kyvvu_core.analysis.search import Question
 from kyvvu_core.analysis.witness import Witness
@@ -44,7 +44,7 @@ class Checker(Analyst):
     def __init__(self, loaded: Loaded, seconds: float) -> None:
         super().__init__(loaded)
         self.seconds = seconds
-        self.blockers = list(filter(blocks, self.alone))
+        self.blockers = blocking(self.alone)
         self._covered: set[Policy] = set()
 
     def findings(self) -> Iterator[Assessment]:
@@ -54,7 +54,7 @@ class Checker(Analyst):
                 yield Assessment(policy, fires)
                 continue
             unsettled: list[str] = []
-            stopped = self._stopped_kinds(policy, unsettled) if blocks(policy) else []
+            stopped = self._stopped_kinds(policy, unsettled) if policy.blocks else []
             cover = self._cover(policy, fires.witness, unsettled)
             dead_end = self._dead_end(policy, unsettled)
             yield Assessment(policy, fires, stopped, cover, dead_end, unsettled)
@@ -79,7 +79,7 @@ class Checker(Analyst):
         """Only a policy that each path of this one violates too can cover it."""
         along = witness.runs[0][-1].violated - self._covered - {policy}
         for other in self.alone:
-            if other not in along or (blocks(policy) and not blocks(other)):
+            if other not in along or (policy.blocks and not other.blocks):
                 continue
             question = Question([policy, other], [policy], [other], self.blockers)
             answer = self.ask(question, self.seconds * _REMARK)
@@ -94,7 +94,7 @@ class Checker(Analyst):
         return None
 
     def _dead_end(self, policy: Policy, unsettled: list[str]) -> Witness | None:
-        if not blocks(policy) or not self.judges(policy, ("task.end", None)):
+        if not policy.blocks or not self.judges(policy, ("task.end", None)):
             return None
         question = Question([policy], [policy], (), self.blockers, dead_end=True)
         answer = self.ask(question, self.seconds * _REMARK)
@@ -108,7 +108,7 @@ class Checker(Analyst):
 
 
 def breaches(checked: Loaded, forbidden: list[Policy], seconds: float) -> Iterator[Breach]:
-    blockers = list(filter(blocks, checked.at()))
+    blockers = blocking(checked.at())
     # The forbidding policies only watch: as warnings, they leave the history as it would be.
     watchers = [
         replace(p, entry=p.entry.model_copy(update={"severity": "high"})) for p in forbidden

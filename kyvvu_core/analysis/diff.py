@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from kyvvu_core.analysis.policies import blocks, meaning
+from kyvvu_core.analysis.policies import blocking, meaning
 from kyvvu_core.analysis.questions import Analyst, Answer
 from kyvvu_core.analysis.search import Question
 from kyvvu_core.analysis.witness import Witness
@@ -44,17 +44,17 @@ def compare(old: Loaded, new: Loaded, seconds: float) -> Comparison:
     analyst = Analyst(old, new)
     removed, added = _only_in(old.at(), new.at()), _only_in(new.at(), old.at())
     changed = [*removed, *added]
-    blockers = list(filter(blocks, [*old.at(), *added]))
+    blockers = blocking([*old.at(), *added])
 
     def ask(policy: Policy, seconds: float) -> Answer:
         others = (new if policy in removed else old).at()
-        as_stern = [other for other in others if blocks(other) or not blocks(policy)]
+        as_stern = [other for other in others if other.blocks or not policy.blocks]
         twins = [other for other in as_stern if other.name == policy.name]
         question = Question([policy, *twins], [policy], as_stern, blockers)
         answer = analyst.ask(question, seconds)
         if answer.was_refuted:
             # The path may have run into another change first.
-            around = analyst.ask(question._replace(avoided=list(filter(blocks, changed))), seconds)
+            around = analyst.ask(question._replace(avoided=blocking(changed)), seconds)
             return around if around.witness else answer
         return answer
 

@@ -11,7 +11,6 @@ from collections.abc import Iterable
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from kyvvu_core.analysis.policies import blocks
 from kyvvu_core.engine import Plan, Program, State, Verdict
 from kyvvu_core.engine.formula import indexes
 from kyvvu_core.engine.plan import Moves, Transitions
@@ -117,13 +116,13 @@ class PastState(State):
         unknown = self._unknown(plan, step, facts)
         facts = facts & ~program.all_bands(unknown) | program.unknown(unknown) if unknown else facts
         plain = program.judged(plan, self.judge(plan, step, facts))
-        if not step.approved or not any(map(blocks, plain.surely | plain.perhaps)):
+        if not step.approved or not any(policy.blocks for policy in plain.surely | plain.perhaps):
             return plain
         approved = program.judged(plan, self.judge_approved(plan, step, facts))
-        if any(map(blocks, plain.surely)):
+        if any(policy.blocks for policy in plain.surely):
             return approved
         # Whether the approval would have been needed is not known.
-        warnings = {policy for policy in plain.surely | plain.perhaps if not blocks(policy)}
+        warnings = {policy for policy in plain.surely | plain.perhaps if not policy.blocks}
         surely = plain.surely & approved.surely
         return Judged(surely, (approved.surely | approved.perhaps | warnings) - surely)
 

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 
 from kyvvu_core.engine import Action
 from kyvvu_core.manifest import Policy
 from kyvvu_core.rules.conditions import AllOf, AnyOf, Atom, Condition
 
 
-def blocks(policy: Policy) -> bool:
-    return policy.entry.severity == "critical"
+def blocking(policies: Iterable[Policy]) -> list[Policy]:
+    return [policy for policy in policies if policy.blocks]
 
 
 def direction(old: str, new: str) -> str:
@@ -23,7 +23,7 @@ def meaning(policy: Policy) -> Hashable:
     """Equal for policies that always give the same action."""
     entry = policy.entry
     scope = (entry.risk_classification or "").lower(), entry.environment, entry.agent_id
-    return _unordered(policy.rule.passes()), blocks(policy), scope
+    return _unordered(policy.rule.passes()), policy.blocks, scope
 
 
 def _unordered(condition: Condition) -> Hashable:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from functools import cache, lru_cache, partial
 
 from kyvvu_core.analysis.hindsight import Judged, PastProgram, PastState
-from kyvvu_core.analysis.policies import blocks, meaning
+from kyvvu_core.analysis.policies import meaning
 from kyvvu_core.behavior import Environment, RiskClassification
 from kyvvu_core.journal.store import Events
 from kyvvu_core.manifest import Policy, policies_digest
@@ -111,12 +111,12 @@ class Replay:
         new = _action(surely)
         if perhaps and new != "block" and (new == "allow" or _action(perhaps) == "block"):
             self.unknown += 1
-            return [(p.name, old, "unknown") for p in perhaps if new == "allow" or blocks(p)]
+            return [(p.name, old, "unknown") for p in perhaps if new == "allow" or p.blocks]
         if new == old:
             return []
         self.flipped += 1
         if old == "allow" or new == "block":
-            return [(p.name, old, new) for p in surely if new == "warn" or blocks(p)]
+            return [(p.name, old, new) for p in surely if new == "warn" or p.blocks]
         lifted = (each for each in recorded if old == "warn" or each["severity"] == "critical")
         return [(each["name"], old, new) for each in lifted]
 
@@ -135,7 +135,7 @@ def _with(context: Context, tools: frozenset[str], project_root: str | None) -> 
 
 
 def _action(violated: frozenset[Policy]) -> str:
-    return "block" if any(map(blocks, violated)) else "warn" if violated else "allow"
+    return "block" if any(policy.blocks for policy in violated) else "warn" if violated else "allow"
 
 
 class _Kept:

@@ -134,7 +134,7 @@ def _compared(compared: Compared, limit: int | None = None) -> str:
 
 def _print_block(decision: JudgedStep) -> None:
     result = decision.result
-    blocking = [policy for policy in result.violated if policy.severity == "critical"]
+    blocking = result.blocking
     values = dict.fromkeys(_compared(each.compared, 60) for each in blocking if each.compared)
     headline = f"{decision.step.step_name} was stopped before it ran (risk {result.risk_score:.2f})"
     say(f"{headline}: {'; '.join(values)}" if values else headline, "BLOCKED — ", verdict="BLOCKED")

@@ -79,6 +79,16 @@ class Program:
         plan = self.plans[gate.pair]
         return plan.moves(plan.read_outcome(gate, plan.read(gate, None)), approval=True)
 
+    @cached_property
+    def watching_gates(self) -> int:
+        """The machines that look out for a `step.gate` by its kind."""
+        is_gate = self.plans["step.gate", None].base & self.by_root.get("kind", 0)
+        return sum(
+            1 << index
+            for index, formulas in self.watches.items()
+            if any(formula.atoms() & is_gate for formula in formulas)
+        )
+
     def bit(self, atom: Atom) -> int:
         index = self.index.get(atom.key)
         if index is None:

@@ -45,6 +45,20 @@ class EvalResult:
             )
         ]
 
+    @property
+    def blocking(self) -> list[PolicyResult]:
+        """Of the violated policies, those that do more than warn."""
+        return [result for result in self.violated if result.severity == "critical"]
+
+    @cached_property
+    def gate_may_clear(self) -> bool:
+        """Whether some gate, recorded first, might lift the block."""
+        program = self._verdict.program
+        if program is None:
+            return False
+        either = program.watching_gates
+        return not self._verdict.still_blocking(self._step.pair, either, either)
+
     @cached_property
     def policies(self) -> list[PolicyResult]:
         return sorted([*self.violated, *self._verdict.passed()], key=lambda result: result.name)
@@ -67,7 +81,7 @@ class EvalResult:
     def __getstate__(self) -> dict[str, Any]:
         # The compiled policies cannot be pickled, so all that they would explain is built now.
         kept = "action risk_score approvable action_id recorded_seq violated policies _reason"
-        return {name: getattr(self, name) for name in kept.split()}
+        return {name: getattr(self, name) for name in [*kept.split(), "gate_may_clear"]}
 
     def __repr__(self) -> str:
         names = [result.name for result in self.violated]

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from kyvvu_core.behavior import TextEnum
+from kyvvu_core.behavior import Pair, TextEnum
 from kyvvu_core.engine.formula import to_formula
 from kyvvu_core.manifest import Policy
 from kyvvu_core.rules.base import Compared, Finding, Rule
@@ -122,6 +122,19 @@ class Verdict:
     @cached_property
     def blocking(self) -> frozenset[str]:
         return frozenset(each.name for each in self.violated if each.severity == "critical")
+
+    def still_blocking(
+        self, pair: Pair, may_hold: int, may_fail: int, must_hold: int = 0
+    ) -> frozenset[str]:
+        """The policies that would block the step, whichever way these atoms went."""
+        assert self.program
+        true, false, _ = self.program.truth(self.facts)
+        true, false = true | may_hold | must_hold, (false | may_fail) & ~must_hold
+        return frozenset(
+            policy.name
+            for policy, formula, _ in self.program.plans[pair].policies
+            if policy.blocks and not formula.passes(true, false)
+        )
 
     def passed(self) -> list[PolicyResult]:
         violated = {violation.policy for violation in self.violations}

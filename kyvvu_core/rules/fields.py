@@ -11,8 +11,7 @@ from pydantic import AfterValidator
 
 from kyvvu_core.rules.base import Compared, FieldName, JsonValue, Rule, field_path
 from kyvvu_core.rules.conditions import BatchedTest, Condition, ValueTest
-from kyvvu_core.rules.patterns import checked_pattern
-from kyvvu_core.rules.patterns import pattern_search as pattern_search
+from kyvvu_core.rules.patterns import checked_pattern, pattern_search
 from kyvvu_core.step import Step
 from kyvvu_core.values import nested_values
 

@@ -22,7 +22,7 @@ _PIECE = re.compile(
     r"|(?P<named_class>\[:\^?[a-z]{4,}:\])"
     r"|(?P<group_number>\\[1-7][0-7](?![0-7]))"
     r"|(?P<backspace>\x08)"
-    r"|\\Q.*?(?:\\E|\Z)|\\x\{\w+\}|\\."
+    r"|\\Q.*?(?:\\E|\Z)|\\x\{\w+\}|\\.|\$"
     r"|\[\^?\]?(?:\[:\^?\w+:\]|\\.|[^\]])*\]",
     re.DOTALL | re.ASCII,
 )
@@ -58,6 +58,14 @@ def checked_pattern(pattern: str) -> str:
             r"Write (^|\PL) before the word, and (\PL|$) after it"
         )
     return pattern
+
+
+def lasting(pattern: str) -> str:
+    """A group that matches only where `pattern` will still match if the text goes on."""
+    pieces = [piece[0] for piece in _PIECE.finditer(pattern)]
+    if pieces and pieces[-1].startswith(r"\Q") and not pieces[-1].endswith(r"\E"):
+        pattern += r"\E"
+    return f"(?:{pattern})" + ("" if {"$", r"\z"}.isdisjoint(pieces) else ".")
 
 
 @lru_cache(maxsize=256)

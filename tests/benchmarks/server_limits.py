@@ -62,7 +62,10 @@ def main():
             with suppress(httpx.NetworkError):
                 status = bot.request("POST" if options else "GET", path, **options).status_code
             took, rise = time.perf_counter() - began, memory(server.process, "VmHWM") - before
-            print(f"| {name} | {status} | {took * 1000:,.0f} ms | {max(rise, 0):,.0f} MiB |", flush=True)
+            print(
+                f"| {name} | {status} | {took * 1000:,.0f} ms | {max(rise, 0):,.0f} MiB |",
+                flush=True,
+            )
 
 
 if __name__ == "__main__":

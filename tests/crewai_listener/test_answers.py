@@ -126,20 +126,29 @@ def test_an_earlier_tasks_output_is_not_the_answer(govern):
     assert REPORT.read_text() == "A SECRET."
 
 
-@pytest.mark.parametrize("in_a_dict", [False, True])
-def test_the_file_of_a_crews_output_goes_if_that_is_a_flows_blocked_answer(in_a_dict, govern):
-    govern(NO_SECRET_OUT)
+@pytest.mark.parametrize("by_listener", [False, True])
+def test_a_crew_in_a_flow_has_an_answer_only_if_the_listener_starts_it(by_listener, govern):
+    listener = govern(NO_SECRET_OUT)
 
     class Reporting(Flow):
         @start()
         def report(self):
-            crew(Model("Notes."), output_file="notes.txt").kickoff()
-            output = reporting("A SECRET.").kickoff()
-            return {"report": output.raw} if in_a_dict else output
+            work = reporting("A SECRET.")
+            return listener.kickoff(work) if by_listener else work.kickoff()
 
     with pytest.raises(KyvvuBlockedError):
         Reporting().kickoff()
-    assert (REPORT.exists(), Path("notes.txt").read_text()) == (False, "Notes.")
+    assert REPORT.exists() != by_listener
+
+
+def test_a_policy_that_wants_a_gate_and_forbids_the_text_stops_the_callback(govern):
+    secret = rule("field_matches_regex", field="input.outputs", pattern="SECRET")
+    both = [rule("step_requires_gate", **ANSWERS), rule("not", condition=secret)]
+    govern(policy("all_of", conditions=both))
+    heard = []
+    with pytest.raises(KyvvuBlockedError):
+        reporting("A SECRET.", callback=heard.append).kickoff()
+    assert not heard
 
 
 def test_an_output_hook_may_redact_an_answer_that_goes_nowhere_else(govern, other_hook):

@@ -116,6 +116,12 @@ def test_what_more_text_could_put_right_is_judged_at_the_end(govern, condition):
     assert released(by_chain, config, "I", " am") == ("I am", True)
 
 
+@pytest.mark.parametrize("pattern", [r"\d{4}(\s|$)", r"(?m)^pin.*$", r"\Q1234"])
+def test_a_match_that_more_text_cannot_undo_stops_the_stream(govern, pattern):
+    config = govern(forbid(OUTGOING, matches(pattern))).config()
+    assert released(by_chain, config, "pin 12", "34\nand", " the rest") == ("pin 12", True)
+
+
 def test_an_escaped_dollar_is_no_anchor(govern):
     config = govern(forbid(OUTGOING, matches(r"\$\d|[$]x"))).config()
     assert released(by_chain, config, "pay $", "5") == ("pay $", True)

@@ -8,7 +8,7 @@ import typer
 
 from kyvvu_core.analysis.check import Assessment, Breach, Checker, breaches
 from kyvvu_core.analysis.limits import SECONDS
-from kyvvu_core.analysis.policies import blocks
+from kyvvu_core.analysis.policies import blocking
 from kyvvu_core.analysis.questions import Answer
 from kyvvu_core.cli.analysis_report import SCOPE, Report, SaveIn, Seconds
 from kyvvu_core.cli.terminal import CANNOT_RUN, AsJson, errors_as_exit, fail
@@ -38,7 +38,7 @@ def check(
     unknown, and with 2 if it could not run.
     """
     loaded = Loaded.from_files(manifests)
-    forbidden = list(filter(blocks, Loaded.from_files([never]).at())) if never else []
+    forbidden = blocking(Loaded.from_files([never]).at()) if never else []
     if never is not None and not forbidden:
         fail(f"{never} has no critical step policy, so it forbids nothing", CANNOT_RUN)
     report = _CheckReport(as_json, save)
