@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from bisect import bisect_left
 from collections.abc import Iterator
 from hashlib import sha256
 from typing import NamedTuple
@@ -13,6 +14,8 @@ from kyvvu_core.journal.database import Database, Execute
 from kyvvu_core.journal.store import CLOSING_KINDS
 from kyvvu_core.values import JsonObject
 
+LENGTH = "coalesce((SELECT max(position) FROM kyvvu_records WHERE task = t.number), 0)"
+"""How many records the task `t` has."""
 _INSERT = "INSERT INTO kyvvu_records (task, position, at, steps, action, hash, body)"
 _HOLDS = "SELECT 1 FROM kyvvu_records WHERE task = ? AND position = ? AND hash = ?"
 _FIRST = f"{_INSERT} VALUES (?, ?, ?, ?, ?, ?, ?)"
@@ -21,6 +24,7 @@ _START = """INSERT INTO kyvvu_tasks (agent_id, task_id, open_key, started) VALUE
     ON CONFLICT DO NOTHING"""
 _NUMBER = "SELECT max(number) FROM kyvvu_tasks WHERE agent_id = ? AND task_id = ?"
 _END = "UPDATE kyvvu_tasks SET ended_by = ?, open_key = NULL WHERE number = ?"
+_HEAD = "SELECT position, hash, steps, at FROM kyvvu_records WHERE task = ? AND position = ?"
 _AFTER = """SELECT position, at, steps, action, hash, body FROM kyvvu_records
     WHERE task = ? AND position > ? ORDER BY position"""
 
@@ -71,10 +75,23 @@ class Chain:
                 raise BrokenChain(self.task_id, position, "does not match its own columns")
             yield head, entry, body
 
-    def append(self, head: Head, entry: JsonObject, body: bytes) -> Head | None:
+    def head_at(self, position: int) -> Head:
+        """The chain as it ended after that many records. Its origin, if it has no such record."""
+        rows = self.database.rows(_HEAD, self.number, position) if position else []
+        return Head(*rows[0]) if rows else self.origin
+
+    def head_before(self, seq: int, length: int) -> Head:
+        """The chain as it ended just before step `seq` began."""
+        later = range(1, length + 1)
+        return self.head_at(bisect_left(later, seq, key=lambda at: self.head_at(at).steps))
+
+    def append(
+        self, head: Head, entry: JsonObject, body: bytes, inside: Execute | None = None
+    ) -> Head | None:
         """Store `body`, which is `entry` as JSON, right after `head`. None if the place is taken.
 
         Finding the very record there means that an earlier try was stored, and its reply lost.
+        With `inside`, it is part of that transaction.
         """
         new = _after(head, entry, sha256(head.hash + body).digest())
         row = (new.length, new.at, new.steps, entry.get("action"), new.hash, body)
@@ -96,7 +113,8 @@ class Chain:
                 execute(_END, (ended_by, number))
             return number
 
-        number = self.database.run(write, atomic=bool(ended_by) or self.number is None)
+        atomic = bool(ended_by) or self.number is None
+        number = write(inside) if inside else self.database.run(write, atomic)
         if number is None:
             return None
         self.number = number

@@ -5,13 +5,14 @@ from __future__ import annotations
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
+from itertools import chain
 from typing import Any, TypeVar
 
 from kyvvu_core.errors import JournalError, NoJournal
 
-SCHEMA_VERSION = 1
 LOCK_SECONDS = 10
 _BATCH = 500
+_SCHEMA_LOCK = int.from_bytes(b"kyvvu", "big")
 ResultT = TypeVar("ResultT")
 Execute = Callable[[str, Sequence[Any]], Any]
 """Runs one statement, with `?` for each value, and gives a cursor."""
@@ -19,8 +20,6 @@ Execute = Callable[[str, Sequence[Any]], Any]
 # A step writes to one tree only, which is what keeps it cheap. So a task's row changes only when
 # it ends or is pruned, and all else about it is read from its last record.
 _SCHEMA = (
-    "CREATE TABLE kyvvu_schema (version INTEGER NOT NULL)",
-    f"INSERT INTO kyvvu_schema VALUES ({SCHEMA_VERSION})",
     """CREATE TABLE kyvvu_tasks (
         number {serial} PRIMARY KEY,
         agent_id TEXT NOT NULL,
@@ -48,6 +47,8 @@ _SCHEMA = (
 class Database(ABC):
     is_remote = False
     types: dict[str, str]
+    has_table: str
+    """A query that finds a table by its name."""
     errors: tuple[type[Exception], ...]
     pause: float
     """Seconds between tries."""
@@ -81,6 +82,10 @@ class Database(ABC):
     def rows(self, sql: str, *values: Any) -> list[tuple[Any, ...]]:
         return self.run(lambda execute: list(execute(sql, values)))
 
+    def change(self, sql: str, *values: Any) -> int:
+        """Run one statement, and say how many rows it changed."""
+        return int(self.run(lambda execute: execute(sql, values).rowcount))
+
     def stream(self, sql: str, *values: Any, after: int) -> Iterator[tuple[Any, ...]]:
         """Read in batches, so that no transaction stays open. `sql` is ordered by its first
         column, and its last `?` is the value of that column after which to go on."""
@@ -97,16 +102,36 @@ class Database(ABC):
             "It is set by log_location, or KV_LOG_LOCATION."
         )
 
-    def check_schema(self, execute: Execute, exists: bool) -> None:
-        """Inside a transaction that excludes other creators, if it does not exist."""
-        if not exists:
-            if not self.creates:
-                raise self.failure("it holds no journal", NoJournal)
-            for statement in _SCHEMA:
-                execute(statement.format(**self.types), ())
-        (version,) = execute("SELECT max(version) FROM kyvvu_schema", ()).fetchone()
-        if version != SCHEMA_VERSION:
+    def check_schema(self, execute: Execute) -> None:
+        """Make the journal's own tables, if this is a new database that may be written."""
+        if not self.creates and not self._version(execute, "kyvvu_schema"):
+            raise self.failure("it holds no journal", NoJournal)
+        self._upgrade(execute, "kyvvu_schema", "its schema version is", [_SCHEMA])
+
+    def ensure_tables(self, part: str, versions: Sequence[Sequence[str]]) -> None:
+        """Bring the tables of `part` up to date, by the statements that each version adds."""
+        marker, said = f"kyvvu_{part}_schema", f"its {part} tables have version"
+        if self.run(lambda execute: self._version(execute, marker)) != len(versions):
+            self.run(lambda execute: self._upgrade(execute, marker, said, versions), atomic=True)
+
+    def _version(self, execute: Execute, marker: str) -> int:
+        if not list(execute(self.has_table, (marker,))):
+            return 0
+        return int(execute(f"SELECT max(version) FROM {marker}", ()).fetchone()[0])
+
+    def _upgrade(
+        self, execute: Execute, marker: str, said: str, versions: Sequence[Sequence[str]]
+    ) -> None:
+        """Inside a transaction. In SQLite, that must already exclude other writers."""
+        if self.is_remote and self._version(execute, marker) < len(versions):
+            execute("SELECT pg_advisory_xact_lock(?)", (_SCHEMA_LOCK,))
+        if (found := self._version(execute, marker)) > len(versions):
             raise self.failure(
-                f"its schema version is {version}, and this Kyvvu reads only up to "
-                f"{SCHEMA_VERSION}. It was written by a newer one, so upgrade Kyvvu"
+                f"{said} {found}, and this Kyvvu reads only up to {len(versions)}. "
+                "A newer one wrote it, so upgrade Kyvvu"
             )
+        if found < len(versions):
+            execute(f"CREATE TABLE IF NOT EXISTS {marker} (version INTEGER NOT NULL)", ())
+            execute(f"INSERT INTO {marker} VALUES (?)", (len(versions),))
+            for statement in chain.from_iterable(versions[found:]):
+                execute(statement.format(**self.types), ())

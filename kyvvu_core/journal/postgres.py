@@ -21,7 +21,6 @@ from kyvvu_core.journal.database import LOCK_SECONDS, Database, Execute, ResultT
 MAX_CONNECTIONS = 8
 RETRY_SECONDS = 3.0
 ANSWER_SECONDS = 30.0
-_SCHEMA_LOCK = int.from_bytes(b"kyvvu", "big")
 # The URL's own win.
 _DEFAULTS = {
     "connect_timeout": "5",
@@ -36,8 +35,6 @@ _SETTINGS = f"""SELECT set_config(name, value, ?) FROM (VALUES
     ('idle_in_transaction_session_timeout', '60s'),
     ('synchronous_commit', replace(current_setting('synchronous_commit'), 'off', 'on'))
     ) AS wanted (name, value)"""
-_HAS_SCHEMA = """SELECT 1 FROM pg_tables
-    WHERE tablename = 'kyvvu_schema' AND schemaname = ANY (current_schemas(false))"""
 
 
 class _Connection(psycopg.Connection[Any]):
@@ -69,6 +66,8 @@ class _Connection(psycopg.Connection[Any]):
 class PostgreSQL(Database):
     is_remote = True
     types = {"serial": "BIGINT GENERATED ALWAYS AS IDENTITY", "bytes": "BYTEA", "clustered": ""}
+    has_table = """SELECT 1 FROM pg_tables
+        WHERE tablename = ? AND schemaname = ANY (current_schemas(false))"""
     errors = (psycopg.Error, UnicodeError)
     pause = 0.2
 
@@ -130,9 +129,7 @@ class PostgreSQL(Database):
                 if list(execute("SELECT pg_backend_pid()", ())) != [(connection.info.backend_pid,)]:
                     connection.is_pooled, connection.prepare_threshold = True, None
                 execute(_SETTINGS, (connection.is_pooled,))
-                if not execute(_HAS_SCHEMA, ()).fetchone():
-                    execute("SELECT pg_advisory_xact_lock(?)", (_SCHEMA_LOCK,))
-                self.check_schema(execute, bool(execute(_HAS_SCHEMA, ()).fetchone()))
+                self.check_schema(execute)
         except BaseException:
             connection.close()
             raise

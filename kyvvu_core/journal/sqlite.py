@@ -19,7 +19,6 @@ from kyvvu_core.journal.database import LOCK_SECONDS, Database, Execute, ResultT
 from kyvvu_core.journal.disk import OpenFile, has_moved, unsynced
 
 WAL_BYTES = 16 * 2**20
-_HAS_SCHEMA = "SELECT 1 FROM sqlite_master WHERE name = 'kyvvu_schema'"
 _MOUNTS = Path("/proc/self/mounts")
 _NETWORK_FILE_SYSTEMS = ("nfs", "nfs4", "cifs", "smb3", "ceph", "lustre", "fuse.sshfs")
 _SHARED_LOCK_BYTES = (2**30 + 2, 510)
@@ -27,6 +26,7 @@ _SHARED_LOCK_BYTES = (2**30 + 2, 510)
 
 class SQLite(Database):
     types = {"serial": "INTEGER", "bytes": "BLOB", "clustered": " WITHOUT ROWID"}
+    has_table = "SELECT 1 FROM sqlite_master WHERE name = ?"
     errors = (sqlite3.Error, OSError, UnicodeError)
     pause = 0.005
 
@@ -129,9 +129,9 @@ class SQLite(Database):
             execute(f"PRAGMA {setting}")
         [(mode,)] = execute("PRAGMA journal_mode" + " = WAL" * self.creates)
         with connection:
-            if self.creates and not execute(_HAS_SCHEMA).fetchone():
+            if self.creates and not list(execute(self.has_table, ("kyvvu_schema",))):
                 execute("BEGIN IMMEDIATE")
-            self.check_schema(execute, bool(execute(_HAS_SCHEMA).fetchone()))
+            self.check_schema(execute)
         return str(mode)
 
     def _hold_shared_lock(self) -> None:

@@ -11,11 +11,10 @@ from typing import NamedTuple
 
 from kyvvu_core.engine import Plan
 from kyvvu_core.journal import Event, Journal, Locations
-from kyvvu_core.journal.chain import Chain
+from kyvvu_core.journal.chain import LENGTH, Chain
 from kyvvu_core.journal.database import Execute
 from kyvvu_core.journal.sql import SqlLog, SqlStore
 from kyvvu_core.journal.sqlite import SQLite
-from kyvvu_core.remote.tables import LENGTH, change, ensure_tables
 from kyvvu_core.step import Step
 
 logger = logging.getLogger("kyvvu")
@@ -82,13 +81,13 @@ class Outbox(SqlStore):
 
     def _ensure_tables(self) -> None:
         if not self._has_tables:
-            ensure_tables(self.database, "outbox", _VERSIONS)
+            self.database.ensure_tables("outbox", _VERSIONS)
             self._has_tables = True
 
     def create(self, agent_id: str, task_id: str, key: str | None) -> SqlLog:
         self._ensure_tables()
         names = (agent_id, task_id)
-        change(self.database, _ENROL, self._server, *names, *names)
+        self.database.change(_ENROL, self._server, *names, *names)
         return _WatchedLog(self, Chain(self.database, *names, None), key, self.changed)
 
     def find(self, agent_id: str, task_id: str) -> SqlLog | None:
@@ -131,7 +130,7 @@ class Outbox(SqlStore):
         found = f"SELECT sender, uploads FROM kyvvu_uploads_sent WHERE {_WHOSE}"
         while not (rows := self._reader.rows(found, *names)):
             naming = "INSERT INTO kyvvu_uploads_sent VALUES (?, ?, ?, 0) ON CONFLICT DO NOTHING"
-            change(self.database, naming, *names, secrets.token_hex(16))
+            self.database.change(naming, *names, secrets.token_hex(16))
         return rows[0]
 
     def mark(self, agent_id: str, arrived: Mapping[Waiting, int], uploads: int = 0) -> None:

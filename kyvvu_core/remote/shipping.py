@@ -9,7 +9,6 @@ from contextlib import suppress
 from kyvvu_core.journal.chain import BrokenChain
 from kyvvu_core.remote.connection import Connection, Refused, Unreachable
 from kyvvu_core.remote.outbox import Outbox, Waiting
-from kyvvu_core.remote.tables import head_at
 from kyvvu_core.values import JsonObject, printable
 
 logger = logging.getLogger("kyvvu")
@@ -58,7 +57,7 @@ class Shipper:
                 self._outbox.mark(agent_id, {task: task.length})
                 continue
             chain = self._outbox.chain(agent_id, task)
-            start = end = head_at(chain, task.sent)
+            start = end = chain.head_at(task.sent)
             records = []
             try:
                 for end, _, body in chain.entries(start):  # noqa: B007

@@ -21,7 +21,6 @@ from kyvvu_core.journal.database import Database
 from kyvvu_core.open_tasks import OpenTasks
 from kyvvu_core.policy_engine import EvalContext
 from kyvvu_core.policy_source import PolicySource
-from kyvvu_core.remote.tables import change
 from kyvvu_core.step import Context, risk_class
 from kyvvu_core.values import JsonObject
 
@@ -103,7 +102,7 @@ class ServedAgent:
         finally:
             _request_context.reset(token)
         if latest != last:
-            change(self._database, _KEEP_CONTEXT, latest, self.id, task_id)
+            self._database.change(_KEEP_CONTEXT, latest, self.id, task_id)
 
 
 class Agents:
@@ -137,8 +136,7 @@ class Agents:
         """It takes effect only by way of the store, in every process alike."""
         result = self._judged(agent_id, registration)
         body = registration.model_dump_json(exclude_unset=True).encode()
-        change(
-            self._database,
+        self._database.change(
             """INSERT INTO kyvvu_agents VALUES (?, ?, ?, ?, ?) ON CONFLICT (agent_id) DO UPDATE
             SET digest = excluded.digest, registered = excluded.registered,
                 action = excluded.action, registration = excluded.registration""",

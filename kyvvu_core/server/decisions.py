@@ -32,7 +32,6 @@ from kyvvu_core.errors import (
     TaskStateError,
 )
 from kyvvu_core.journal.database import Database
-from kyvvu_core.remote.tables import change
 from kyvvu_core.server.agents import ServedAgent
 from kyvvu_core.server.inbox import Inbox
 from kyvvu_core.server.models import (
@@ -139,9 +138,9 @@ class Decisions:
         self._inbox.withdraw_ended(agent.id, [task_id])
         number = "SELECT number FROM kyvvu_tasks WHERE agent_id = ? AND task_id = ?"
         forgetting = f"DELETE FROM kyvvu_contexts WHERE task = ({number})"
-        change(self._database, forgetting, agent.id, task_id)
+        self._database.change(forgetting, agent.id, task_id)
         releasing = f"INSERT INTO kyvvu_released {number} ON CONFLICT DO NOTHING"
-        if not change(self._database, releasing, agent.id, task_id):
+        if not self._database.change(releasing, agent.id, task_id):
             raise TaskClosedError(f"Task {task_id!r} has ended")
 
 

@@ -15,7 +15,6 @@ from fastapi import HTTPException
 from kyvvu_core.approval import Call
 from kyvvu_core.errors import JournalError
 from kyvvu_core.journal.database import Database
-from kyvvu_core.remote.tables import change
 from kyvvu_core.server.models import ApprovalState, Question
 
 MAX_PENDING = 1000

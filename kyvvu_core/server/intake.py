@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from hashlib import sha256
-from typing import Annotated, Any, Literal, cast
+from typing import Annotated, Literal
 
 import orjson
 from pydantic import BaseModel, ConfigDict, FailFast, Field, ValidationError
@@ -12,9 +11,8 @@ from pydantic import BaseModel, ConfigDict, FailFast, Field, ValidationError
 from kyvvu_core.behavior import TASK_BOUNDARY_KINDS, checked_pair, checked_text
 from kyvvu_core.conversions import MAX_VALUES
 from kyvvu_core.errors import JournalError
-from kyvvu_core.journal.chain import BrokenChain, Chain, Head, closing_kind
-from kyvvu_core.journal.database import Database, Execute, ResultT
-from kyvvu_core.remote.tables import LENGTH, change, head_at, head_before
+from kyvvu_core.journal.chain import LENGTH, BrokenChain, Chain, Head, closing_kind
+from kyvvu_core.journal.database import Database, Execute
 from kyvvu_core.server.models import (
     Cause,
     Receipt,
@@ -107,7 +105,7 @@ def receive(database: Database, upload: Upload) -> Receipts:
         return Receipts(uploads=uploads, tasks=[])
     receipts = [_receive_task(database, upload.agent_id, part) for part in upload.tasks]
     # Counted last, so that any copy of the database that has the count has the records.
-    change(database, _COUNT_UPLOAD, *sender)
+    database.change(_COUNT_UPLOAD, *sender)
     [(uploads,)] = database.rows(_UPLOADS, *sender) or [(0,)]
     return Receipts(uploads=uploads, tasks=receipts)
 
@@ -135,7 +133,7 @@ def _try_to_store(database: Database, agent_id: str, part: TaskRecords) -> Recei
     if part.after > length:
         return Receipt(length=length)
     chain = Chain(database, agent_id, part.task_id, number)
-    head = head_at(chain, min(length, end))
+    head = chain.head_at(min(length, end))
     bodies = [record.encode() for record in part.records[head.length - part.after :]]
     last = head.hash
     for body in bodies:
@@ -148,14 +146,15 @@ def _try_to_store(database: Database, agent_id: str, part: TaskRecords) -> Recei
     _check_order(chain, head, entries, bool(ended_by))
 
     def append(execute: Execute) -> bool:
-        inside = Chain(cast(Database, _Transaction(execute)), agent_id, part.task_id, number)
+        # A new one for each try, since a try that is rolled back may have numbered it.
+        fresh = Chain(database, agent_id, part.task_id, number)
         last: Head | None = head
         for entry, body in zip(entries, bodies, strict=True):
             assert last
-            new = inside.append(last, entry, body)
+            new = fresh.append(last, entry, body, execute)
             if new is None and "key" in entry and not last.length:
                 # Two machines can each have an open task for one conversation. Both are kept.
-                new = inside.append(last, {**entry, "key": None}, body)
+                new = fresh.append(last, {**entry, "key": None}, body, execute)
             if not (last := new):
                 return False
         return True
@@ -200,7 +199,7 @@ def _check_order(chain: Chain, head: Head, entries: list[JsonObject], ended: boo
     steps = head.steps
     oldest = min((entry["seq"] for entry in entries if "kind" not in entry), default=steps + 1)
     if oldest <= steps:
-        for stored, entry, _ in chain.entries(head_before(chain, oldest, head.length)):
+        for stored, entry, _ in chain.entries(chain.head_before(oldest, head.length)):
             if stored.length <= head.length:
                 follow(entry)
     for position, entry in enumerate(entries, head.length + 1):
@@ -215,13 +214,3 @@ def _check_order(chain: Chain, head: Head, entries: list[JsonObject], ended: boo
             raise _Unfit(f"Record {position} cannot follow the one before it")
         follow(entry)
         steps, ended = max(steps, seq), bool(closing_kind(entry))
-
-
-class _Transaction:
-    """Stands in for a database, so that many appends share one commit."""
-
-    def __init__(self, execute: Execute) -> None:
-        self._execute = execute
-
-    def run(self, work: Callable[[Execute], ResultT], **_: Any) -> ResultT:
-        return work(self._execute)

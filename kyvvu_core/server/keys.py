@@ -10,7 +10,6 @@ from typing import NamedTuple
 from kyvvu_core.behavior import TextEnum, repaired_text
 from kyvvu_core.errors import KyvvuConfigError
 from kyvvu_core.journal.database import Database
-from kyvvu_core.remote.tables import change
 from kyvvu_core.validation import did_you_mean
 
 SESSION_SECONDS = 12 * 3600
@@ -52,8 +51,7 @@ class Keys:
         key_id = secrets.token_hex(4)
         secret = f"KvKey-{key_id}{secrets.token_hex(24)}"
         agent_id = repaired_text("agent_id", name) if role == Role.agent else None
-        change(
-            self._database,
+        self._database.change(
             "INSERT INTO kyvvu_api_keys VALUES (?, ?, ?, ?, ?, ?, NULL)",
             *(key_id, name, role.value, agent_id, _hash(secret), time.time()),
         )
@@ -73,7 +71,7 @@ class Keys:
             raise KyvvuConfigError(f"No active key has the name or id {which!r}.{hint}")
         for key in found:
             revoking = "UPDATE kyvvu_api_keys SET revoked = ? WHERE id = ?"
-            change(self._database, revoking, time.time(), key.id)
+            self._database.change(revoking, time.time(), key.id)
         return found
 
     def find(self, secret: str) -> Key | None:
@@ -82,13 +80,13 @@ class Keys:
     def sign_in(self, key: Key) -> str:
         """A session's token. The browser keeps this, and not the key."""
         token, now = secrets.token_urlsafe(32), time.time()
-        change(self._database, "DELETE FROM kyvvu_sessions WHERE expires < ?", now)
+        self._database.change("DELETE FROM kyvvu_sessions WHERE expires < ?", now)
         opening = "INSERT INTO kyvvu_sessions VALUES (?, ?, ?) ON CONFLICT DO NOTHING"
-        change(self._database, opening, _hash(token), key.id, now + SESSION_SECONDS)
+        self._database.change(opening, _hash(token), key.id, now + SESSION_SECONDS)
         return token
 
     def sign_out(self, token: str) -> None:
-        change(self._database, "DELETE FROM kyvvu_sessions WHERE hash = ?", _hash(token))
+        self._database.change("DELETE FROM kyvvu_sessions WHERE hash = ?", _hash(token))
 
     def find_session(self, token: str) -> Key | None:
         test = "k.id = (SELECT key_id FROM kyvvu_sessions WHERE hash = ? AND expires > ?)"

@@ -10,7 +10,6 @@ from fastapi import APIRouter, Depends, HTTPException, Query, Request, Response
 from fastapi.responses import RedirectResponse
 
 from kyvvu_core.journal.reading import TaskFilter
-from kyvvu_core.remote.tables import head_at, head_before
 from kyvvu_core.server.access import guarded, key_of, service_of
 from kyvvu_core.server.browser import COOKIE, checked_form, local_path, page, session_key
 from kyvvu_core.server.keys import SESSION_SECONDS, Role
@@ -90,9 +89,9 @@ def task_page(
         raise HTTPException(404, "The server has no such task. Its records may be on their way.")
     chain = reader.chain(task)
     if step > STEPS_A_PAGE // 2 and not task.pruned:
-        start = head_before(chain, min(step, task.steps), task.length)
+        start = chain.head_before(min(step, task.steps), task.length)
     else:
-        start = head_at(chain, after)
+        start = chain.head_at(after)
     earlier = start.length and max(start.steps + 1 - STEPS_A_PAGE, 1)
     return _page(request, "task", task=task, timeline=timeline(chain, start), earlier=earlier)
 

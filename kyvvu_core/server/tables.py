@@ -5,7 +5,6 @@ from __future__ import annotations
 from kyvvu_core.errors import KyvvuConfigError
 from kyvvu_core.journal import Locations
 from kyvvu_core.journal.database import Database
-from kyvvu_core.remote.tables import ensure_tables
 
 _FIRST = (
     """CREATE TABLE kyvvu_api_keys (
@@ -80,5 +79,5 @@ def open_database(locations: Locations, full_sync: bool = False) -> Database:
             "a .db path or a postgresql:// URL"
         )
     database = locations.database(create=True, full_sync=full_sync)
-    ensure_tables(database, "server", VERSIONS)
+    database.ensure_tables("server", VERSIONS)
     return database

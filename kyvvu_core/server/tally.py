@@ -10,8 +10,8 @@ from typing import Any
 
 import orjson
 
+from kyvvu_core.journal.chain import LENGTH
 from kyvvu_core.journal.database import Database, Execute
-from kyvvu_core.remote.tables import LENGTH, change
 from kyvvu_core.values import printable, shorten
 
 _RECORDS_A_ROUND = 5000
@@ -65,7 +65,7 @@ class Tally:
         while numbers := database.rows(f"SELECT number {_UNSEEN} ORDER BY 1 LIMIT 5000", after):
             adding = f"INSERT INTO kyvvu_tallied SELECT number, 0, 0, 0 {_UNSEEN} AND number <= ?"
             after = numbers[-1][0]
-            change(database, f"{adding} ON CONFLICT DO NOTHING", numbers[0][0] - 1, after)
+            database.change(f"{adding} ON CONFLICT DO NOTHING", numbers[0][0] - 1, after)
         self._seen = newest
 
     def _count(self, tasks: list[tuple[Any, ...]]) -> int:
