@@ -131,12 +131,8 @@ class Kyvvu(TaskCalls):
         source = PolicySource(files, () if policies is None else policies, known_rules, served)
 
         settings.choice("log_format", log_format, ("kv", "json"), "json")
-        payloads = settings.choice(
-            "log_payloads", log_payloads, ("metadata_only", "full"), "metadata_only"
-        )
         locations = Locations.read(settings.several("log_location", log_location))
-        sync = settings.choice("log_sync", log_sync, ("normal", "full"), "normal")
-        journal = Journal(locations, payloads == "full", sync == "full")
+        journal = Journal(locations, *settings.log_fully(log_payloads, log_sync))
         if link:
             link.take_over(journal, locations)
 

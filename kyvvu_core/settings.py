@@ -93,6 +93,13 @@ class Settings:
         value = self.get(name, argument)
         return default if value is None else one_of(self._label(name, argument), value, choices)
 
+    def log_fully(self, payloads: Any = None, sync: Any = None) -> tuple[bool, bool]:
+        """Whether `log_payloads` and `log_sync` are `full`."""
+        return (
+            self.choice("log_payloads", payloads, ("metadata_only", "full"), "") == "full",
+            self.choice("log_sync", sync, ("normal", "full"), "") == "full",
+        )
+
     def seconds(self, name: str, argument: Any, default: float) -> float:
         value = self.get(name, argument)
         try:

@@ -55,7 +55,6 @@ Verdict = Annotated[
 ]
 Since = Annotated[float | None, time_option("Only tasks active since")]
 Until = Annotated[float | None, time_option("Only tasks started by")]
-AsJson = Annotated[bool, typer.Option("--json", help="Emit JSON instead of a report.")]
 
 
 def locations(log_location: str | None) -> Locations:

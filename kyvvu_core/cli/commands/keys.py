@@ -6,8 +6,8 @@ from typing import Annotated
 
 import typer
 
-from kyvvu_core.cli.journal_options import AsJson, LogLocation, locations
-from kyvvu_core.cli.terminal import errors_as_exit, print_json, say
+from kyvvu_core.cli.journal_options import LogLocation, locations
+from kyvvu_core.cli.terminal import AsJson, print_json, say
 from kyvvu_core.journal.record import timestamp
 from kyvvu_core.server.keys import Keys, Role
 from kyvvu_core.server.tables import open_database
@@ -31,15 +31,13 @@ def create(
     log_location: LogLocation = None,
 ) -> None:
     """Print a new key. Only its hash is stored, so it cannot be shown again."""
-    with errors_as_exit():
-        typer.echo(_keys(log_location).create(name, role))
+    typer.echo(_keys(log_location).create(name, role))
 
 
 @app.command("list")
 def list_keys(as_json: AsJson = False, log_location: LogLocation = None) -> None:
     """List the keys. A key's id is the first 8 characters after KvKey-."""
-    with errors_as_exit():
-        found = _keys(log_location).all()
+    found = _keys(log_location).all()
     if as_json:
         return print_json(
             [
@@ -66,6 +64,5 @@ def revoke(
     log_location: LogLocation = None,
 ) -> None:
     """Revoke the key with that id, or every key of that name. Its sessions end too."""
-    with errors_as_exit():
-        for key in _keys(log_location).revoke(which):
-            say(f"Revoked {key.id}, the {key.role} key of {key.name}.")
+    for key in _keys(log_location).revoke(which):
+        say(f"Revoked {key.id}, the {key.role} key of {key.name}.")

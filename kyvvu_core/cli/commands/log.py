@@ -11,7 +11,6 @@ import typer
 
 from kyvvu_core.cli.journal_options import (
     Agent,
-    AsJson,
     LogLocation,
     Since,
     Until,
@@ -20,7 +19,7 @@ from kyvvu_core.cli.journal_options import (
     time_option,
     with_progress,
 )
-from kyvvu_core.cli.terminal import errors_as_exit, fail, print_json, say
+from kyvvu_core.cli.terminal import AsJson, fail, print_json, say
 from kyvvu_core.errors import JournalError
 from kyvvu_core.journal import audit
 from kyvvu_core.journal.chain import BrokenChain
@@ -65,24 +64,23 @@ def list_tasks(
     log_location: LogLocation = None,
 ) -> None:
     """List tasks, newest first."""
-    with errors_as_exit():
-        wanted = TaskFilter(agent, verdict, since, until)
-        tasks = islice(open_reader(log_location).tasks(wanted, newest_first=True), limit)
-        if as_json:
-            return _print_array(task.as_json() for task in tasks)
-        header = f"{'STARTED (UTC)':<16}  {'STATE':<6}  STEPS  WARN  BLOCK  {'TASK':<36}  AGENT"
-        for task in tasks:
-            if header:
-                say(header, whole=True)
-                header = ""
-            started = timestamp(task.started)[:16].replace("T", " ")
-            counts = f"{task.steps:>5}  {task.warned:>4}  {task.blocked:>5}"
-            say(
-                f"{started}  {task.state:<6}  {counts}  {task.task_id:<36}  {task.agent_id}",
-                whole=True,
-            )
+    wanted = TaskFilter(agent, verdict, since, until)
+    tasks = islice(open_reader(log_location).tasks(wanted, newest_first=True), limit)
+    if as_json:
+        return _print_array(task.as_json() for task in tasks)
+    header = f"{'STARTED (UTC)':<16}  {'STATE':<6}  STEPS  WARN  BLOCK  {'TASK':<36}  AGENT"
+    for task in tasks:
         if header:
-            say("No task matches.")
+            say(header, whole=True)
+            header = ""
+        started = timestamp(task.started)[:16].replace("T", " ")
+        counts = f"{task.steps:>5}  {task.warned:>4}  {task.blocked:>5}"
+        say(
+            f"{started}  {task.state:<6}  {counts}  {task.task_id:<36}  {task.agent_id}",
+            whole=True,
+        )
+    if header:
+        say("No task matches.")
 
 
 @app.command()
@@ -93,19 +91,18 @@ def show(
     log_location: LogLocation = None,
 ) -> None:
     """Show a task's timeline, and why each step was stopped."""
-    with errors_as_exit():
-        reader = open_reader(log_location)
-        task = reader.task(task_id, agent)
-        if task.pruned:
-            fail(f"Task {task_id!r} was pruned. It had {task.length} records.")
-        records = with_progress(reader.records(task), "Reading", task.steps, prints=True)
-        if as_json:
-            return _print_array(records)
-        say(f"Task {task.task_id} of {task.agent_id}: {task.state}, {task.steps} steps")
-        say(f"Started {timestamp(task.started)}")
-        say()
-        for record in records:
-            _print_step(record, len(str(task.steps)))
+    reader = open_reader(log_location)
+    task = reader.task(task_id, agent)
+    if task.pruned:
+        fail(f"Task {task_id!r} was pruned. It had {task.length} records.")
+    records = with_progress(reader.records(task), "Reading", task.steps, prints=True)
+    if as_json:
+        return _print_array(records)
+    say(f"Task {task.task_id} of {task.agent_id}: {task.state}, {task.steps} steps")
+    say(f"Started {timestamp(task.started)}")
+    say()
+    for record in records:
+        _print_step(record, len(str(task.steps)))
 
 
 def _print_step(record: JsonObject, digits: int) -> None:
@@ -149,13 +146,12 @@ def export(
     log_location: LogLocation = None,
 ) -> None:
     """Write one JSON line for each step to stdout."""
-    with errors_as_exit():
-        reader = open_reader(log_location)
-        if task_id is not None:
-            agent = reader.task(task_id, agent).agent_id
-        tasks = reader.tasks(TaskFilter(agent, verdict, since, until, task_id))
-        for task in with_progress(tasks, "Exporting", prints=True):
-            _print_lines(reader.records(task))
+    reader = open_reader(log_location)
+    if task_id is not None:
+        agent = reader.task(task_id, agent).agent_id
+    tasks = reader.tasks(TaskFilter(agent, verdict, since, until, task_id))
+    for task in with_progress(tasks, "Exporting", prints=True):
+        _print_lines(reader.records(task))
 
 
 @app.command()
@@ -166,28 +162,25 @@ def verify(
 ) -> None:
     """Check every task's hash chain. Exits 1 at the first bad record."""
     counts = {"tasks": 0, "records": 0, "pruned": 0, "sealed": 0}
-    with errors_as_exit():
-        reader = open_reader(log_location)
+    reader = open_reader(log_location)
+    current = None
+    try:
+        for task in _every_task(reader, "Verifying"):
+            current = task.task_id
+            audit.verify_task(reader, task)
+            counts["pruned" if task.pruned else "tasks"] += 1
+            counts["records"] += 0 if task.pruned else task.length
         current = None
-        try:
-            for task in _every_task(reader, "Verifying"):
-                current = task.task_id
-                audit.verify_task(reader, task)
-                counts["pruned" if task.pruned else "tasks"] += 1
-                counts["records"] += 0 if task.pruned else task.length
-            current = None
-            audit.verify_no_strays(reader)
-            for line in with_progress(audit.read_seal(seal), "Seal") if seal is not None else ():
-                current = line.task_id
-                audit.verify_sealed(reader, line)
-                counts["sealed"] += 1
-        except JournalError as error:
-            if as_json:
-                position = error.position if isinstance(error, BrokenChain) else None
-                print_json(
-                    {"ok": False, "task_id": current, "record": position, "error": str(error)}
-                )
-            raise
+        audit.verify_no_strays(reader)
+        for line in with_progress(audit.read_seal(seal), "Seal") if seal is not None else ():
+            current = line.task_id
+            audit.verify_sealed(reader, line)
+            counts["sealed"] += 1
+    except JournalError as error:
+        if as_json:
+            position = error.position if isinstance(error, BrokenChain) else None
+            print_json({"ok": False, "task_id": current, "record": position, "error": str(error)})
+        raise
     if as_json:
         return print_json({"ok": True, **counts})
     say(f"OK: {counts['records']:,} records in {counts['tasks']:,} tasks are intact.")
@@ -203,8 +196,7 @@ def seal_journal(
     log_location: LogLocation = None,
 ) -> None:
     """Write each task's length and head to stdout, to be kept somewhere else."""
-    with errors_as_exit():
-        _print_lines(audit.seal(_every_task(open_reader(log_location), "Sealing", prints=True)))
+    _print_lines(audit.seal(_every_task(open_reader(log_location), "Sealing", prints=True)))
 
 
 @app.command()
@@ -219,15 +211,14 @@ def prune(
 ) -> None:
     """Remove whole old tasks. Each leaves a tombstone, so that seals still verify."""
     pruned = kept_open = 0
-    with errors_as_exit():
-        reader = open_reader(log_location)
-        for task in _every_task(reader, "Pruning"):
-            if task.pruned or task.last_at >= older_than:
-                continue
-            if task.ended_by or include_open:
-                pruned += dry_run or audit.prune(reader, task)
-            else:
-                kept_open += 1
+    reader = open_reader(log_location)
+    for task in _every_task(reader, "Pruning"):
+        if task.pruned or task.last_at >= older_than:
+            continue
+        if task.ended_by or include_open:
+            pruned += dry_run or audit.prune(reader, task)
+        else:
+            kept_open += 1
     if as_json:
         return print_json({"pruned": pruned, "kept_open": kept_open, "dry_run": dry_run})
     say(f"{'Would prune' if dry_run else 'Pruned'} {pruned:,} tasks.")

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from kyvvu_core.cli.journal_options import LogLocation, locations
-from kyvvu_core.cli.terminal import errors_as_exit, fail, warn
+from kyvvu_core.cli.terminal import fail, warn
 from kyvvu_core.errors import missing_extra
 from kyvvu_core.manifest import BASELINE
 from kyvvu_core.plugins import installed_plugins, plugin_manager, rule_types
@@ -44,41 +44,37 @@ def serve(
     ] = False,
 ) -> None:
     """Serve policies, decisions over REST, the pages and the approvals inbox."""
-    with errors_as_exit():
-        try:
-            from kyvvu_core.remote.connection import is_loopback
-            from kyvvu_core.server.service import Service
-            from kyvvu_core.server.transport import Server
-        except ImportError as error:
-            raise missing_extra("kyvvu serve", "server") from error
+    try:
+        from kyvvu_core.remote.connection import is_loopback
+        from kyvvu_core.server.service import Service
+        from kyvvu_core.server.transport import Server
+    except ImportError as error:
+        raise missing_extra("kyvvu serve", "server") from error
 
-        settings = Settings(read_environment())
-        files = settings.several("policy_file", manifest) or list(BASELINE)
-        files = list(dict.fromkeys([*files, *(BASELINE if baseline else ())]))
-        source = PolicySource(files, (), rule_types(plugin_manager(installed_plugins())))
-        payloads = settings.choice("log_payloads", None, ("metadata_only", "full"), "metadata_only")
-        sync = settings.choice("log_sync", None, ("normal", "full"), "normal")
-        settings.get("log_location", None)
-        settings.refuse_misspelt()
-        service = Service(source, locations(log_location), payloads == "full", sync == "full")
-        if not service.status().policy_count and not allow_ungoverned:
-            fail("No policy is in effect. To serve all the same, pass --allow-ungoverned.")
-        if tls_key and not tls_cert:
-            fail("--tls-key needs --tls-cert.")
-        try:
-            server = Server(service, tls_cert, tls_key)
-        except OSError as error:
-            fail(f"Cannot use the certificate {tls_cert} with {tls_key or 'no --tls-key'}: {error}")
-        listener = _listen(host, port)
-        if not tls_cert and not is_loopback(host):
-            warn(
-                "Keys would cross the network in clear. Pass --tls-cert, or put a TLS proxy first."
-            )
-        place = f"[{host}]" if ":" in host else host
-        url = f"{'https' if tls_cert else 'http'}://{place}:{listener.getsockname()[1]}"
-        _greet(service, url, bool(log_location))
-        service.start_chores()
-        server.run([listener])
+    settings = Settings(read_environment())
+    files = settings.several("policy_file", manifest) or list(BASELINE)
+    files = list(dict.fromkeys([*files, *(BASELINE if baseline else ())]))
+    source = PolicySource(files, (), rule_types(plugin_manager(installed_plugins())))
+    fully = settings.log_fully()
+    settings.get("log_location", None)
+    settings.refuse_misspelt()
+    service = Service(source, locations(log_location), *fully)
+    if not service.status().policy_count and not allow_ungoverned:
+        fail("No policy is in effect. To serve all the same, pass --allow-ungoverned.")
+    if tls_key and not tls_cert:
+        fail("--tls-key needs --tls-cert.")
+    try:
+        server = Server(service, tls_cert, tls_key)
+    except OSError as error:
+        fail(f"Cannot use the certificate {tls_cert} with {tls_key or 'no --tls-key'}: {error}")
+    listener = _listen(host, port)
+    if not tls_cert and not is_loopback(host):
+        warn("Keys would cross the network in clear. Pass --tls-cert, or put a TLS proxy first.")
+    place = f"[{host}]" if ":" in host else host
+    url = f"{'https' if tls_cert else 'http'}://{place}:{listener.getsockname()[1]}"
+    _greet(service, url, bool(log_location))
+    service.start_chores()
+    server.run([listener])
 
 
 def _listen(host: str, port: int) -> socket.socket:
