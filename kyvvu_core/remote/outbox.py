@@ -181,7 +181,7 @@ class _InMemory(SQLite):
 
     def _connect(self) -> sqlite3.Connection:
         connection = sqlite3.connect(":memory:", isolation_level=None, check_same_thread=False)
-        self.check_schema(connection.execute, exists=False)
+        self.check_schema(connection.execute)
         self._connections.append(connection)
         return connection
 

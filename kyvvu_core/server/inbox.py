@@ -6,7 +6,6 @@ import time
 from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import orjson
@@ -38,7 +37,7 @@ _POST = f"""INSERT INTO kyvvu_approvals
 class Inbox:
     def __init__(self, database: Database, reader: Database) -> None:
         """`reader` is a connection that no decision waits for."""
-        self._change, self._reader = partial(change, database), reader
+        self._change, self._reader = database.change, reader
         self._has_erased = True  # An earlier process may have been killed just after erasing.
 
     def post(self, question: Question, call: Call | None = None) -> ApprovalState:
