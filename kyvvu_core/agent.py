@@ -12,7 +12,6 @@ from contextvars import ContextVar
 from dataclasses import replace
 
 import kyvvu_core.forks as forks
-from kyvvu_core.behavior import checked_text
 from kyvvu_core.engine import REGISTRATION, EvalResult, Program, Verdict, judge_registration
 from kyvvu_core.errors import KyvvuConfigError
 from kyvvu_core.journal import Journal
@@ -145,20 +144,11 @@ class Agent:
                 file=sys.stderr,
             )
 
-    def new_task(self, task_id: str | None = None, key: str | None = None) -> Task:
-        return self.tasks.new(self._identity(), task_id, key)
-
-    def find_keyed(self, key: str) -> Task | None:
-        return self.tasks.find_keyed(self._identity(), key)
-
-    def find_task(self, task_id: str) -> Task:
-        """The open task of that id, wherever it was started."""
-        return self.tasks.find(self._identity(), checked_text("task_id", task_id))
-
     def forget(self, task: Task) -> None:
         self.tasks.forget(task)
 
-    def _identity(self) -> str:
+    @property
+    def id(self) -> str:
         if not self.context.agent_id:
             raise KyvvuConfigError(
                 "The agent has no identity: call register_agent first, or pass agent_id"

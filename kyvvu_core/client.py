@@ -286,7 +286,7 @@ class Kyvvu(TaskCalls):
             raise KyvvuConfigError(f"An approval cannot clear this block: {block}")
         if block.answered:
             return
-        task = self.agent.find_task(block.call.task_id)
+        task = self.agent.tasks.find(block.call.task_id)
         block.answered = True
         approval = Approval(str(by), reason, block.call.policies)
         self.runner.note_decision(task, block.call, approval, "pass")

@@ -32,38 +32,40 @@ class OpenTasks:
         """Held while a keyed task starts, so that nobody finds it before its `task.start`."""
         return self._starting[hash(key) % len(self._starting)]
 
-    def new(self, agent_id: str, task_id: str | None, key: str | None) -> Task:
+    def new(self, task_id: str | None = None, key: str | None = None) -> Task:
         """A task with nothing on record yet. One open task at a time can have each `key`."""
         task_id = str(uuid4()) if task_id is None else checked_text("task_id", task_id)
-        task = Task(self._store.create(agent_id, task_id, key), agent_id, self._governor)
+        task = Task(self._store.create(self._governor.id, task_id, key), self._governor)
         with self._lock:
             if task_id in self.by_id or (key is not None and key in self._by_key):
                 raise TaskStateError(f"Task {task_id!r} is already open: use resume_task")
             return self._keep(task)
 
-    def find(self, agent_id: str, task_id: str) -> Task:
-        task = self.by_id.get(task_id) or self._load(agent_id, self._store.find(agent_id, task_id))
+    def find(self, task_id: str) -> Task:
+        """The open task of that id, wherever it was started."""
+        task = self.by_id.get(checked_text("task_id", task_id))
+        task = task or self._load(self._store.find(self._governor.id, task_id))
         if task is None:
             raise TaskStateError(f"Task {task_id!r} is not open")
         task.catch_up()
         task.check_open()
         return self._keep(task)
 
-    def find_keyed(self, agent_id: str, key: str) -> Task | None:
+    def find_keyed(self, key: str) -> Task | None:
         if task := self._by_key.get(key):
             task.catch_up()
         if not (task and task.is_open):
-            if not (task := self._load(agent_id, self._store.find_keyed(agent_id, key))):
+            if not (task := self._load(self._store.find_keyed(self._governor.id, key))):
                 return None
             task.key = key
             task.catch_up()
         return self._keep(task) if task.is_open else None
 
-    def _load(self, agent_id: str, log: TaskLog | None) -> Task | None:
+    def _load(self, log: TaskLog | None) -> Task | None:
         if log is None:
             return None
         with self._lock:
-            return self.by_id.setdefault(log.task_id, Task(log, agent_id, self._governor))
+            return self.by_id.setdefault(log.task_id, Task(log, self._governor))
 
     def _keep(self, task: Task) -> Task:
         with self._lock:

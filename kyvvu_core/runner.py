@@ -241,7 +241,7 @@ class KyvvuRunner:
             violated = [policy.name for policy in registration.violated]
             verdict = {"action": registration.action.value, "violated": violated}
             start.meta = {**(start.meta or {}), "kyvvu.registration": verdict}
-        task = self._agent.new_task(task_id, key)
+        task = self._agent.tasks.new(task_id, key)
         try:
             self._desk.submit(task, start)
             self._agent.journal.flush()
@@ -254,17 +254,22 @@ class KyvvuRunner:
         self._agent.announce_if_ungoverned()
         return task
 
+    def keyed_task(self, key: str) -> Task | None:
+        """The agent's open task for `key`, such as a conversation's id."""
+        with self._agent.tasks.starting(key):
+            return self._agent.tasks.find_keyed(key)
+
     def task_for(self, key: str, start: Callable[[], Task]) -> Task:
-        """The agent's open task for `key`, such as a conversation's id, or else a new one.
+        """`keyed_task`, or else a new one.
 
         `start` calls `open_task` with that key. Once the task ends, the key is free again.
         """
         with self._agent.tasks.starting(key):
             try:
-                return self._agent.find_keyed(key) or start()
+                return self.keyed_task(key) or start()
             except TaskStateError:
                 # Another process started it first.
-                if task := self._agent.find_keyed(key):
+                if task := self.keyed_task(key):
                     return task
                 raise
 

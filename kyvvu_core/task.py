@@ -47,6 +47,9 @@ class Governor(Protocol):
     journal: Journal
 
     @property
+    def id(self) -> str: ...
+
+    @property
     def program(self) -> Program: ...
 
     @property
@@ -58,10 +61,10 @@ class Governor(Protocol):
 class Task:
     """Its state is a cache of its log, and advances only after the log has stored an event."""
 
-    def __init__(self, log: TaskLog, agent_id: str, governor: Governor) -> None:
+    def __init__(self, log: TaskLog, governor: Governor) -> None:
         self.id = log.task_id
         self.key = log.key
-        self.agent_id = agent_id
+        self.agent_id = governor.id
         self.closed_by: str | None = None
         self.in_flight: dict[int, Step] = {}
         self._context_on_record: Context | None = None

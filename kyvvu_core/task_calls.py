@@ -90,11 +90,11 @@ class TaskCalls:
         """
         current, leaving = self.agent.current, ExitStack()
         leaving.callback(current.set, current.get())
-        current.set(self.agent.find_task(task_id))
+        current.set(self.agent.tasks.find(task_id))
         return leaving
 
     def _task(self, task_id: str | None) -> Task:
-        return self.runner.require_task() if task_id is None else self.agent.find_task(task_id)
+        return self.runner.require_task() if task_id is None else self.agent.tasks.find(task_id)
 
     def get_current_task_id(self) -> str | None:
         task = self.runner.current_task()

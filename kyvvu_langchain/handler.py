@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from copy import copy
 from typing import Any
 from uuid import UUID
 
 from langchain_core.outputs import LLMResult
 
-from kyvvu_core import ActionKind, Kyvvu, KyvvuRunner, Step, Task, Tool, captured, default_template
+from kyvvu_core import ActionKind, Kyvvu, KyvvuRunner, Step, Tool, captured, default_template
 from kyvvu_langchain import chains, tools
 from kyvvu_langchain.caller import ToolCaller, unreadable
 from kyvvu_langchain.context import governor
@@ -73,12 +73,8 @@ class KyvvuLangChainHandler(KyvvuRunner, GraphCallbackHandler):
 
     def end_thread(self, thread_id: object) -> None:
         """End a thread's task, if it has one. Its next turn has no history."""
-
-        def no_task() -> Task:
-            raise LookupError
-
-        with suppress(LookupError):
-            self.close_task(self.task_for(thread_key(str(thread_id)), no_task), END)
+        if task := self.keyed_task(thread_key(str(thread_id))):
+            self.close_task(task, END)
 
     def on_behalf_of(self, run_id: UUID) -> KyvvuLangChainHandler:
         """The handler for a call that this run's code makes without passing one on."""

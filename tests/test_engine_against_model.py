@@ -34,7 +34,7 @@ class Pair:
         )
         agent = self.kv.agent
         agent.context = replace(agent.context, project_root="/srv", resolve_links=None)
-        self.task = agent.new_task()
+        self.task = agent.tasks.new()
         self.flying = []
 
     def use(self, policies):

@@ -136,7 +136,7 @@ TOKENS = policy("usage_budget", kind="step.model", property_path="tokens", budge
 @pytest.mark.parametrize(("tokens", "allowed"), [(600, 1), (300, 3), (100, 10), (5, RACERS)])
 def test_amounts_known_only_afterwards_are_expected_of_running_steps(tokens, allowed, overlap):
     kv = client(TOKENS)
-    task = kv.agent.new_task()
+    task = kv.agent.tasks.new()
     assert model_calls(task, kv, 1, tokens, overlap) == 1
     assert model_calls(task, kv, RACERS, tokens, overlap) == allowed
 
@@ -144,7 +144,7 @@ def test_amounts_known_only_afterwards_are_expected_of_running_steps(tokens, all
 @pytest.mark.parametrize(("declared", "allowed"), [(None, RACERS), (300, 3)])
 def test_the_first_steps_of_a_task_are_held_only_to_what_they_declare(declared, allowed):
     kv = client(TOKENS)
-    assert model_calls(kv.agent.new_task(), kv, RACERS, 300, True, declared) == allowed
+    assert model_calls(kv.agent.tasks.new(), kv, RACERS, 300, True, declared) == allowed
 
 
 def test_a_tool_still_running_around_a_gate_does_not_make_it_stale():

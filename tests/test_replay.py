@@ -169,7 +169,7 @@ def _live_actions(rng, kv, new):
     """Runs a task whose steps overlap, and judges each whole step under `new` on the side."""
     state = State(Program(new.policies, kv.agent.context))
     task_id = kv.start_task()
-    task, flying, actions = kv.agent.find_task(task_id), [], {}
+    task, flying, actions = kv.agent.tasks.find(task_id), [], {}
     start = Step(("task.start", None), "task.start", kv.start_properties(None), None, 0.0)
     start.seq = 1
     state.replay(start)

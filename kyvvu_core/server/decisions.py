@@ -56,7 +56,7 @@ class Decisions:
         with agent.serving(task_id, request.context) as context:
             if step.kind == "task.start":
                 return _evaluate_start(agent, task_id, step, context)
-            task = agent.tasks.find(agent.id, task_id)
+            task = agent.tasks.find(task_id)
             try:
                 if step.kind in TASK_BOUNDARY_KINDS:
                     # A boundary is crossed by /record. Only its block goes on record here.
@@ -106,7 +106,7 @@ class Decisions:
         given, step = request.step, _step(request.step)
         output = _output(given, step)
         with agent.serving(given.task_id, request.context) as context:
-            task = None if step.kind == "task.start" else agent.tasks.find(agent.id, given.task_id)
+            task = None if step.kind == "task.start" else agent.tasks.find(given.task_id)
             is_blocked = False
             if task and output is not None and (reserved := _reserved(task, step)):
                 step = _complete(task, reserved, given, output)
@@ -134,7 +134,7 @@ class Decisions:
         """Close it if `task.end` was not recorded, whatever the verdict on that."""
         with agent.serving(task_id, None) as context, suppress(TaskClosedError):
             end = captured_step(("task.end", None), "task.end", {}, None)
-            agent.tasks.find(agent.id, task_id).begin(end, context, force=True)
+            agent.tasks.find(task_id).begin(end, context, force=True)
         self._inbox.withdraw_ended(agent.id, [task_id])
         number = "SELECT number FROM kyvvu_tasks WHERE agent_id = ? AND task_id = ?"
         forgetting = f"DELETE FROM kyvvu_contexts WHERE task = ({number})"
@@ -167,7 +167,7 @@ def _evaluate_start(agent: ServedAgent, task_id: str, step: Step, context: Conte
     if store.find(agent.id, task_id):
         raise TaskStateError(f"Task {task_id!r} is already open")
     _describe_agent(step, context)
-    if Task(store.create(agent.id, task_id, None), agent.id, agent).check(step, context):
+    if Task(store.create(agent.id, task_id, None), agent).check(step, context):
         try:
             _start(agent, task_id, step, context)
         except KyvvuBlockedError as block:
@@ -183,7 +183,7 @@ def _describe_agent(step: Step, context: Context) -> None:
 def _start(agent: ServedAgent, task_id: str, step: Step, context: Context) -> None:
     _describe_agent(step, context)
     with agent.tasks.starting(task_id):
-        task = agent.tasks.new(agent.id, task_id, None)
+        task = agent.tasks.new(task_id)
         try:
             task.begin(step, context)
         except KyvvuBlockedError as block:

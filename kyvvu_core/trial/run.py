@@ -79,7 +79,7 @@ class Trial:
     def decisions(self, steps: Sequence[TrialStep] | None = None) -> list[JudgedStep]:
         """Run the path in a task of its own. It carries on after a block."""
         steps = self.path.steps if steps is None else steps
-        task = self.kyvvu.agent.new_task()
+        task = self.kyvvu.agent.tasks.new()
         decisions = []
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", KyvvuWarning)

@@ -149,7 +149,7 @@ def test_a_restart_after_any_step_changes_no_verdict_unless_a_value_was_withheld
             if policies_change and index == 7:
                 policies[:] = fresh_policies()
             clients = steady, client(*policies, **options)
-            tasks = [kv.agent.find_task(task_id) for kv in clients]
+            tasks = [kv.agent.tasks.find(task_id) for kv in clients]
             entry, verdicts = random_step(rng), []
             for kv, task in zip(clients, tasks, strict=True):
                 step = Step(
@@ -271,7 +271,7 @@ def test_a_journal_of_version_1_opens_whole():
         ("task.end", None),
     ]
     kv = client(TAINT, TWO_CALLS, EXEC_NEEDS_GATE, log_location="old.db")
-    kv.resume_task(kv.agent.find_keyed("chat").id)
+    kv.resume_task(kv.agent.tasks.find_keyed("chat").id)
     kv.add_step("step.exec")
     think(kv)
     with pytest.raises(KyvvuBlockedError):

@@ -377,7 +377,7 @@ def test_two_machines_with_one_task_id_or_one_conversation(manifest, tmp_path, c
         assert prune(local, local.task("order-1", "bot"))
         assert two.flush()
         # The second stays sound once the first has ended, and once that is pruned.
-        first = one.agent.find_keyed("thread-1")
+        first = one.agent.tasks.find_keyed("thread-1")
         one.runner.close_task(first, {})
         assert one.flush()
         log(server.store, "verify")
