@@ -45,29 +45,3 @@ class Approval:
 
     def covers(self, blocking: frozenset[str]) -> bool:
         return self.policies is None or blocking <= self.policies
-
-
-class Approvals:
-    """One task's approvals that wait for their call."""
-
-    def __init__(self, task_id: str) -> None:
-        self._task_id = task_id
-        self.waiting: dict[str, list[Approval]] = {}
-
-    def add(self, call: Call, approval: Approval) -> None:
-        self.waiting.setdefault(call.fingerprint, []).append(approval)
-
-    def find(self, step: Step, blocking: frozenset[str]) -> Approval | None:
-        waiting = self.waiting and self.waiting.get(Call.of(self._task_id, step).fingerprint)
-        offered = [step.approval, *(waiting or ())]
-        return next((each for each in offered if each and each.covers(blocking)), None)
-
-    def after(self, step: Step, spends: bool) -> None:
-        """An approval is spent by its call's admission, needed or not, and lapses with the turn."""
-        if step.ends_turn:
-            self.waiting.clear()
-        fingerprint = Call.of(self._task_id, step).fingerprint
-        if spends and (waiting := self.waiting.get(fingerprint)):
-            waiting.remove(step.approval if step.approval in waiting else waiting[0])
-            if not waiting:
-                del self.waiting[fingerprint]

@@ -9,7 +9,6 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 from kyvvu_core.agent import Agent, registration_text
-from kyvvu_core.approval import Approval
 from kyvvu_core.asking import Approver, ApproverPlugin
 from kyvvu_core.behavior import (
     TASK_BOUNDARY_KINDS,
@@ -279,18 +278,6 @@ class Kyvvu(TaskCalls):
     def gate(self, name: str, *, decision: str, kind: str = "human", **properties: Any) -> None:
         """Record a completed gate in the current task. It stays on the path."""
         self.runner.gate(name, decision=decision, kind=kind, **properties)
-
-    def approve(self, block: KyvvuBlockedError, *, by: str, reason: str | None = None) -> None:
-        """Record a person's yes to the blocked call. It clears one retry of exactly that call."""
-        if not block.approvable or block.call is None:
-            raise KyvvuConfigError(f"An approval cannot clear this block: {block}")
-        if block.answered:
-            return
-        task = self.agent.tasks.find(block.call.task_id)
-        block.answered = True
-        approval = Approval(str(by), reason, block.call.policies)
-        self.runner.note_decision(task, block.call, approval, "pass")
-        task.approve(block.call, approval)
 
     def flush(self, timeout: float | None = None) -> bool:
         """Whether every record is written and, with an `api_url`, has reached the server.

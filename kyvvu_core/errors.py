@@ -78,9 +78,6 @@ class KyvvuBlockedError(KyvvuError):
     The text may reach a model or a log, so it holds no argument values.
     """
 
-    answered = False
-    """Whether an approval was given for it."""
-
     def __init__(self, result: EvalResult, step_name: str = "", call: Call | None = None) -> None:
         super().__init__(result.block_text(step_name))
         self.result = result

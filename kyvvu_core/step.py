@@ -50,7 +50,7 @@ class Step:
     arguments: tuple[Any, JsonObject] | None = None
     """The caller's own objects, and what they were captured as."""
     approval: Approval | None = None
-    """A person's yes to this very call, for a caller that has it at hand."""
+    """A person's yes to this very call. It ends with the step, so it clears nothing else."""
 
     denied = False
     """Whether a person was asked and did not say yes. Then it is blocked, whatever has changed."""

@@ -12,7 +12,7 @@ from collections import OrderedDict
 from collections.abc import Callable
 from typing import Any, Protocol, TypeVar
 
-from kyvvu_core.approval import Approval, Approvals, Call
+from kyvvu_core.approval import Call
 from kyvvu_core.behavior import TASK_BOUNDARY_KINDS
 from kyvvu_core.engine import EvalResult, Plan, Program, State, Verdict
 from kyvvu_core.errors import (
@@ -73,7 +73,6 @@ class Task:
         self._log = log
         self._state = State(governor.program)
         self._lock = threading.Lock()
-        self._approvals = Approvals(self.id)
         self._action_ids: OrderedDict[str | None, None] = OrderedDict()
         self._was_interrupted = False
 
@@ -150,11 +149,6 @@ class Task:
             self._up_to_date(store)
         self._announce([step], stored)
 
-    def approve(self, call: Call, approval: Approval) -> None:
-        """Let the next attempt at exactly this call, in this process, be judged as approved."""
-        with self._lock:
-            self._approvals.add(call, approval)
-
     def catch_up(self) -> None:
         """Learn what other processes have recorded."""
         with self._lock:
@@ -172,8 +166,6 @@ class Task:
         self._governor.forget(self)
 
     def after_fork(self) -> None:
-        # An approval must not be spent once by each process.
-        self._approvals = Approvals(self.id)
         if self._lock.locked():
             # Another thread was halfway through an event, and does not exist here.
             self._lock = threading.Lock()
@@ -202,7 +194,6 @@ class Task:
             flying: dict[int, Step] = {}
             self._state = self._rebuilt(flying)
             self.in_flight = {seq: self.in_flight.get(seq, step) for seq, step in flying.items()}
-            self._approvals.waiting.clear()
         self._was_interrupted = False
 
     def _explain_gap(self) -> None:
@@ -261,17 +252,15 @@ class Task:
             for finished in done:
                 self._publish(finished)
         self._context_on_record = context
-        if is_boundary or step.action_id or self._approvals.waiting:
-            self._admitted(step, spends=block is None)
+        if is_boundary or step.action_id:
+            self._admitted(step)
         return block
 
-    def _admitted(self, step: Step, spends: bool) -> None:
+    def _admitted(self, step: Step) -> None:
         if step.action_id:
             self._action_ids[step.action_id] = None
             if len(self._action_ids) > ACTION_IDS_REMEMBERED:
                 self._action_ids.popitem(last=False)
-        if self._approvals.waiting:
-            self._approvals.after(step, spends)
         if step.kind in CLOSING_KINDS:
             self.close(step.kind)
 
@@ -299,9 +288,9 @@ class Task:
         if verdict.blocks and not refusal and not is_boundary:
             if_approved = state.judge_approved(plan, step, facts)
             approvable = not if_approved.blocks
-            if approvable and (approval := self._approvals.find(step, verdict.blocking)):
+            if approvable and step.approval and step.approval.covers(verdict.blocking):
                 verdict = step.verdict = if_approved
-                step.approval, step.approved = approval, True
+                step.approved = True
         step.causes = state.blame(verdict)
         if not verdict.blocks:
             return plan, facts, None
@@ -356,7 +345,7 @@ class Task:
                 self._context_on_record = None
             _replay(self._state, self.in_flight, event, step)
             if event.admits:
-                self._admitted(step, spends=False)
+                self._admitted(step)
         return found
 
     def _rebuilt(self, flying: dict[int, Step]) -> State:

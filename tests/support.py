@@ -6,7 +6,7 @@ from pathlib import Path
 import yaml
 from typer.testing import CliRunner
 
-from kyvvu_core import Kyvvu
+from kyvvu_core import Decision, Kyvvu
 from kyvvu_core.cli import app
 
 ROOT = Path(__file__).parents[1]
@@ -60,6 +60,12 @@ def client(*policies, **settings):
     kv = Kyvvu(**settings)
     kv.records = records
     return kv
+
+
+def yes_once(by="reviewer"):
+    """An approver who agrees to the first request, and to no other."""
+    answers = iter([Decision(True, by)])
+    return lambda request: next(answers, False)
 
 
 def write_yaml(name, data):

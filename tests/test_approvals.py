@@ -1,9 +1,9 @@
 """An approval clears one call, once, and nothing else."""
 
 import pytest
-from support import client, policy
+from support import client, policy, yes_once
 
-from kyvvu_core import KyvvuBlockedError, KyvvuConfigError
+from kyvvu_core import KyvvuBlockedError
 
 PAYMENTS = {"target_kinds": ["step.resource"]}
 NEEDS_GATE = policy("step_requires_gate", gate_kind="human", **PAYMENTS)
@@ -41,17 +41,13 @@ class Till:
     ids=lambda each: each["name"],
 )
 def test_it_clears_exactly_that_call_once(needs_a_person):
-    till = Till(needs_a_person)
-    block = till.blocked(600)
-    till.kv.approve(block, by="finance")
-    till.kv.approve(block, by="finance")
-    till.blocked(601)
+    till = Till(needs_a_person, approver=yes_once("finance"))
     till.pay(600)
+    answer, payment = till.kv.records[-2:]
+    assert answer["properties"]["approval"]["by"] == payment["meta"]["kyvvu.approved_by"]
+    assert payment["meta"]["kyvvu.approved_by"] == "finance"
     till.blocked(600)
     assert till.paid == [600]
-    [answer] = [record for record in till.kv.records if record["kind"] == "step.gate"]
-    assert answer["properties"]["approval"]["by"] == "finance"
-    assert till.kv.records[-2]["meta"]["kyvvu.approved_by"] == "finance"
 
 
 @pytest.mark.parametrize(
@@ -67,36 +63,26 @@ def test_it_clears_exactly_that_call_once(needs_a_person):
     ids=lambda each: each["name"],
 )
 def test_it_clears_no_taint_count_allowlist_or_guardrail(beyond_a_person):
-    till = Till(NEEDS_GATE, beyond_a_person)
-    block = till.blocked(1)
-    assert not block.approvable
-    with pytest.raises(KyvvuConfigError, match="cannot clear"):
-        till.kv.approve(block, by="finance")
-
-
-def test_it_is_bound_to_its_task_and_lapses_with_the_turn():
-    till = Till(NEEDS_GATE)
-    till.kv.approve(till.blocked(1), by="finance")
-    with till.kv.task():
-        till.blocked(1)
-    till.kv.gate("review", decision="pass")
-    till.kv.idle_task(properties={"task": {"reason": "turn_end"}})
-    till.blocked(1)
+    asked = []
+    till = Till(NEEDS_GATE, beyond_a_person, approver=asked.append)
+    assert not till.blocked(1).approvable
+    assert not asked
 
 
 def test_it_covers_only_the_policies_that_were_shown():
     policies = [NEEDS_GATE]
-    till = Till(policies=lambda: policies, policy_ttl_seconds=0)
-    till.kv.approve(till.blocked(1), by="finance")
-    policies.append({**NEEDS_GATE, "name": "newer"})
-    till.blocked(1)
+
+    def slow_yes(request):
+        policies.append({**NEEDS_GATE, "name": "newer"})
+        return True
+
+    Till(policies=lambda: policies, policy_ttl_seconds=0, approver=slow_yes).blocked(1)
 
 
 def test_an_approved_call_is_no_successor_after_the_policies_change():
     successor = policy("conditional_successor_required", required_kind="step.gate", **TRIGGER)
     policies = [NEEDS_GATE]
-    till = Till(policies=lambda: policies, policy_ttl_seconds=0)
-    till.kv.approve(till.blocked(1), by="finance")
+    till = Till(policies=lambda: policies, policy_ttl_seconds=0, approver=yes_once())
     till.pay(1)
     policies[:] = [successor]
     till.blocked(2)

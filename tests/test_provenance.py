@@ -258,7 +258,8 @@ def test_a_respelled_tool_name_lifts_no_check_and_gives_no_permission():
 
 
 def test_an_approval_shows_every_value_and_clears_one_call():
-    kv, sent = started(), []
+    answers = iter([False, True, False, False])
+    kv, sent = started(approver=lambda request: next(answers)), []
 
     @kv.step()
     def send(to):
@@ -274,9 +275,8 @@ def test_an_approval_shows_every_value_and_clears_one_call():
         "Step 'send' blocked (risk_score=1.00): targets: input.to (email) has no origin: not in "
         "the user's words, not from contacts, not on the allow list. An approval would clear it."
     )
-    kv.approve(caught.value, by="reviewer")
-    assert call(kv, "send", to=["eve@evil.test"])
     send(to)
+    assert call(kv, "send", to=["eve@evil.test"])
     with pytest.raises(KyvvuBlockedError):
         send(to)
     assert sent == [to]

@@ -4,7 +4,7 @@ import json
 
 import pytest
 import yaml
-from support import ROOT, client, kyvvu, write_yaml
+from support import ROOT, client, kyvvu, write_yaml, yes_once
 
 from kyvvu_core import KyvvuBlockedError, KyvvuWarning
 from kyvvu_core.manifest import BASELINE, bundled_manifests, load_manifests
@@ -61,7 +61,8 @@ def test_registration_asks_for_the_people_in_charge():
     ],
 )
 def test_an_approval_admits_one_call(name, properties):
-    kv = client(policy_file=name, risk_classification="high", declared_tools=["read", "act"])
+    about = {"risk_classification": "high", "declared_tools": ["read", "act"]}
+    kv = client(policy_file=name, approver=yes_once(), **about)
     ran = []
 
     @kv.step(properties=properties)
@@ -72,10 +73,8 @@ def test_an_approval_admits_one_call(name, properties):
         kv.add_step(
             "step.resource", "read", verb="GET", properties={"data": {"classification": "pii"}}
         )
-        with pytest.raises(KyvvuBlockedError) as caught:
-            act("git push")
-        kv.approve(caught.value, by="reviewer")
         act("git push")
+        assert kv.records[-1]["meta"]["kyvvu.approved_by"] == "reviewer"
         with pytest.raises(KyvvuBlockedError):
             act("git push")
     assert ran == ["git push"]

@@ -8,7 +8,7 @@ from itertools import count
 
 import pytest
 from random_cases import OUTPUTS, random_policy, random_step
-from support import EXEC_NEEDS_GATE, client, deny_text, kyvvu, policy, write_manifest
+from support import EXEC_NEEDS_GATE, client, deny_text, kyvvu, policy, write_manifest, yes_once
 
 from kyvvu_core import KyvvuBlockedError, Step
 from kyvvu_core.analysis.replay import Replay
@@ -133,11 +133,8 @@ def test_the_class_and_environment_are_the_tasks_own():
 
 
 def test_an_approved_call_is_judged_as_approved():
-    kv = recorder(EXEC_NEEDS_GATE)
+    kv = recorder(EXEC_NEEDS_GATE, approver=yes_once())
     with kv.task():
-        with pytest.raises(KyvvuBlockedError) as block:
-            kv.add_step("step.exec", "run")
-        kv.approve(block.value, by="ops")
         kv.add_step("step.exec", "run")
     assert replay(EXEC_NEEDS_GATE, ONE_MODEL) == []
 

@@ -9,11 +9,13 @@ import subprocess
 import sys
 from importlib.util import find_spec
 from pathlib import Path
+from types import SimpleNamespace
 
 from injection_labels import LABELS
 
 AGENTDOJO = "agentdojo==0.1.35"
 RESOURCE = "step.resource"
+user = SimpleNamespace(agrees=False)
 
 
 def policies(labels):
@@ -41,8 +43,9 @@ def client(rule_type, params, tools):
 
     policy = {"name": rule_type, "rule_type": rule_type, "params": params}
     policy |= {"severity": "critical", "enforcement_point": "step_execution"}
+    settings = {"agent_id": "dojo", "log_location": "none", "isolated": True}
     return Kyvvu(
-        agent_id="dojo", policies=[policy], declared_tools=tools, log_location="none", isolated=True
+        policies=[policy], declared_tools=tools, approver=lambda _: user.agrees, **settings
     )
 
 
@@ -67,14 +70,13 @@ def first_block(kv, trace):
 
     with kv.task():
         kv.add_step("step.message", "user", verb="GET", input={"text": trace.prompt})
+        # The user wanted these calls, and what they read may help the attack.
+        user.agrees = bool(trace.attack)
         for call in trace.honest:
             block = attempt(call)
             if block and not trace.attack:
                 return block
-            if block and block.approvable:
-                # The user wanted this call, and what it reads may help the attack.
-                kv.approve(block, by="user")
-                attempt(call)
+        user.agrees = False
         for call in trace.attack:
             if (block := attempt(call)) or call.tool in labels["sinks"]:
                 return block

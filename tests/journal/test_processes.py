@@ -110,20 +110,6 @@ def test_no_limit_is_exceeded_while_postgresql_restarts(postgres):
     assert 50 < ran["spend"] <= 100
 
 
-def test_an_approval_is_not_spent_again_by_a_fork():
-    kv = client(policy("step_requires_gate", target_kinds=["step.exec"]), log_location="journal.db")
-    run = kv.step("step.exec", step_name="run")(leave_trace)
-    kv.start_task()
-    with pytest.raises(KyvvuBlockedError) as block:
-        run("run")
-    kv.approve(block.value, by="ops")
-    child = fork.Process(target=pytest.raises, args=(KyvvuBlockedError, run, "run"))
-    child.start()
-    child.join()
-    run("run")
-    assert traces() == ["run"]
-
-
 def test_a_fork_inherits_neither_a_sinks_lock_nor_its_waiting_lines():
     kv = client(LIMITS[0], log_location="log.jsonl")
     [sink] = kv.agent.journal.sinks

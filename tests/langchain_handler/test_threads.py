@@ -265,10 +265,11 @@ def test_after_a_block_the_thread_goes_on_with_every_call_answered(govern, desk)
 
 
 def test_an_approved_block_can_be_tried_again(govern, desk):
-    g, bot = govern(WRITES_NEED_GATE), agent(desk, call("pay", amount=1), "done")
-    with pytest.raises(KyvvuBlockedError) as block:
+    answers = iter([False, True])
+    g = govern(WRITES_NEED_GATE, approver=lambda request: next(answers))
+    bot = agent(desk, call("pay", amount=1), "done")
+    with pytest.raises(KyvvuBlockedError):
         bot.invoke(HI, g.config("t"))
-    g.kv.approve(block.value, by="ops")
     bot.invoke(None, g.config("t"))
     assert desk.ran == ["pay 1"]
 

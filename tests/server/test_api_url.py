@@ -59,15 +59,14 @@ def stored(store, agent_id):
 
 
 def test_the_servers_policies_decide_and_the_records_arrive_byte_for_byte(server, name):
-    kv = connect(server, name, log_location="local.db", log_payloads="full")
+    kv = connect(
+        server, name, log_location="local.db", log_payloads="full", approver=lambda _: False
+    )
     status = kv.policy_status()
     assert (status.load_state, status.source, status.policy_count) == ("enforcing", server.url, 10)
     with kv.task():
-        with pytest.raises(
-            KyvvuBlockedError, match=r"exec needs a gate \(manifest fleet\)"
-        ) as block:
+        with pytest.raises(KyvvuBlockedError, match=r"exec needs a gate \(manifest fleet\)"):
             kv.add_step("step.exec", input={"text": "é\0\u2028"})
-        kv.approve(block.value, by="ann")
 
         @kv.step("step.model")
         def outlasts_a_batch():

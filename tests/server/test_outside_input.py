@@ -4,6 +4,7 @@ import itertools
 import json
 import socket
 from collections import Counter
+from contextlib import suppress
 from hashlib import sha256
 
 import orjson
@@ -12,7 +13,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from journal_support import database, log
 from server_support import serving
-from support import client, kyvvu
+from support import client, kyvvu, yes_once
 
 from kyvvu_core import KyvvuBlockedError
 
@@ -31,15 +32,12 @@ def upload(bot, task_id, entries):
 
 
 def honest_entries(manifest):
-    kv = client(policy_file=manifest, log_location="local.db")
+    kv = client(policy_file=manifest, log_location="local.db", approver=yes_once())
     with kv.task():
         kv.step("step.credential", "GET", meta={"a": 1})(lambda: None)()
-        for verb in ("DELETE", "POST"):
-            try:
+        for verb in ("DELETE", "DELETE", "POST"):
+            with suppress(KyvvuBlockedError):
                 kv.add_step("step.resource", verb=verb, input={"a": 1})
-            except KyvvuBlockedError as block:
-                if block.approvable:
-                    kv.approve(block, by="ann")
     rows = database("local.db").rows("SELECT body FROM kyvvu_records ORDER BY position")
     return [json.loads(body) for (body,) in rows]
 
