@@ -54,21 +54,17 @@ class StepDecorator:
         return wrapper
 
     def _step(self, function: Function, name: str, is_async: bool) -> Function:
-        runner, bind = self.kyvvu.runner, binder(function)
-        (kind, verb), properties, meta, private = (
-            self.pair,
-            self.properties,
-            self.meta,
-            self.private,
-        )
+        kyvvu, runner, bind = self.kyvvu, self.kyvvu.runner, binder(function)
+        kind, verb = self.pair
+        properties, meta, private = self.properties, self.meta, self.private
 
         def describe(arguments: JsonObject) -> Step:
             context = {"kind": kind, "verb": verb, "name": name}
             return runner.build_step(context, arguments, properties=properties, is_tool=True)
 
-        if tool := self.kyvvu.tools.get(name):
+        if tool := kyvvu.tools.get(name):
             checked_pair(*tool.over(self.pair))
-        declared = DeclaredStep(self.kyvvu, self.step_name, describe, meta, private)
+        declared = DeclaredStep(kyvvu, self.step_name, describe, meta, private)
 
         def prepare(args: tuple[Any, ...], kwargs: JsonObject) -> tuple[Task | None, Step]:
             """With no task, the step has begun: a framework judged this call as its tool."""
@@ -105,6 +101,8 @@ class StepDecorator:
             task, step = prepare(args, kwargs)
             if task:
                 runner.begin_step(task, step)
+                for watch in kyvvu.step_watchers:
+                    watch(step)
             try:
                 result = function(*args, **kwargs)
             except BaseException as error:
@@ -117,10 +115,13 @@ class StepDecorator:
 
         async def call_async(*args: Any, **kwargs: Any) -> Any:
             task, step = prepare(args, kwargs)
-            if task and runner.may_wait:
-                await runner.begin_step_async(task, step)
-            elif task:
-                runner.begin_step(task, step)
+            if task:
+                if runner.may_wait:
+                    await runner.begin_step_async(task, step)
+                else:
+                    runner.begin_step(task, step)
+                for watch in kyvvu.step_watchers:
+                    watch(step)
             return await finish_when_done(step, lambda: function(*args, **kwargs))
 
         return declared.mark(call_async if is_async else call)

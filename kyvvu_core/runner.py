@@ -123,6 +123,10 @@ class KyvvuRunner:
         """
         self.kyvvu.task_finders = (*self.kyvvu.task_finders, finder)
 
+    def watch_decorated_steps(self, watcher: Callable[[Step], None]) -> None:
+        """Tell `watcher` of each `@kv.step` call that is admitted, in the caller's context."""
+        self.kyvvu.step_watchers = (*self.kyvvu.step_watchers, watcher)
+
     @contextmanager
     def making_current(self, task: Task | None) -> Iterator[None]:
         """Steps of the same client join `task` inside this block."""

@@ -11,6 +11,7 @@ from kyvvu_core.capture import checked_object
 from kyvvu_core.decorator import DecoratorRunner
 from kyvvu_core.describe import error_properties
 from kyvvu_core.own_words import RecentAnswers
+from kyvvu_core.step import Step
 from kyvvu_core.task import Task
 from kyvvu_core.values import JsonObject, deep_merge
 
@@ -19,6 +20,7 @@ class TaskCalls:
     agent: Agent
     runner: DecoratorRunner
     task_finders: tuple[Callable[[], Task | None], ...] = ()
+    step_watchers: tuple[Callable[[Step], None], ...] = ()
 
     @cached_property
     def recent_answers(self) -> RecentAnswers:

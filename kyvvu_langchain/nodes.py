@@ -27,8 +27,11 @@ class Node:
         """A write beside a call that has paused the node pauses too, or it would run twice."""
         if self.pause:
             raise self.pause
+        self.add_action(run, name, run.is_saved)
+
+    def add_action(self, run: Run | None, name: str, is_saved: bool) -> None:
         # A graph that is not saved with the one around it runs again with its caller.
-        for node in (self,) if run.is_saved else (self, *self._around):
+        for node in (self,) if is_saved else (self, *self._around):
             node.actions[run] = name
 
     def repeated_by_pausing(self, run: Run | None) -> str | None:

@@ -134,6 +134,7 @@ class Runs:
             if kyvvu not in cls._of_client:
                 runs = cls._of_client[kyvvu] = cls()
                 kyvvu.runner.find_tasks_with(runs.current_task)
+                kyvvu.runner.watch_decorated_steps(_note_write)
             return cls._of_client[kyvvu]
 
     def enclosing(self) -> Run | None:
@@ -206,3 +207,11 @@ class Runs:
             self.known.pop(run_id, None)
             if was_running and (step := run.step):
                 turn.runner.fail_step(step, "The run ended before this step did")
+
+
+def _note_write(step: Step) -> None:
+    """A node that has run this would run it again if an approver paused the node."""
+    is_write = step.verb != "GET" and step.kind not in ("step.model", "step.gate")
+    if is_write and (run := working_run()) and run.graph and run.node:
+        with run.graph.lock:
+            run.node.add_action(None, step.step_name, run.is_saved)

@@ -122,6 +122,20 @@ def test_a_second_question_in_a_node_never_repeats_the_first_payment(run, caplog
     assert "would run 'pay' again" in caplog.text
 
 
+@pytest.mark.parametrize(("verb", "asked"), [("GET", [1]), ("POST", None)])
+def test_a_decorated_write_that_needed_no_approval_is_not_repeated(run, verb, asked):
+    kv, config = governed()
+    desk, notes = Desk(), []
+    note = kv.step("step.self", verb, step_name="note")(lambda: notes.append(verb))
+    graph = one_node(lambda: [note(), desk.pay.invoke({"amount": 1})])
+    if asked:
+        assert (say_yes_to_all(run, graph, config), desk.ran) == (asked, ["pay 1"])
+    else:
+        with pytest.raises(KyvvuBlockedError):
+            run(graph, GO, config)
+        assert (notes, desk.ran) == (["POST"], [])
+
+
 def test_calls_in_tasks_of_their_own_are_each_asked_about_and_run_once(run):
     (_, config), desk = governed(), Desk()
 
