@@ -23,9 +23,15 @@ class Pausable(Protocol):
 
 _watching: weakref.WeakSet[Forkable] = weakref.WeakSet()
 _pausing: weakref.WeakSet[Pausable] = weakref.WeakSet()
-watch, pause = _watching.add, _pausing.add
+watch = _watching.add
 _one_at_a_time = threading.Lock()
 _paused = ExitStack()
+
+
+def pause(each: Pausable) -> None:
+    # It waits for a fork that has begun, which would otherwise miss it.
+    with _one_at_a_time:
+        _pausing.add(each)
 
 
 def _before_fork() -> None:

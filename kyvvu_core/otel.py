@@ -7,6 +7,7 @@ from collections import OrderedDict
 from datetime import datetime
 from typing import Any
 
+import kyvvu_core.forks as forks
 from kyvvu_core import __version__
 from kyvvu_core.errors import missing_extra
 from kyvvu_core.values import JsonObject
@@ -25,7 +26,12 @@ class OpenTelemetry:
     def __init__(self, tracer_provider: trace.TracerProvider | None = None) -> None:
         self._tracer = trace.get_tracer("kyvvu", __version__, tracer_provider)
         self._tasks: OrderedDict[tuple[str, str], trace.Span] = OrderedDict()
-        self._lock = threading.Lock()
+        self.after_fork()
+        forks.watch(self)
+
+    def after_fork(self) -> None:
+        # Reentrant, since a finaliser that ends a task can run while a span is made.
+        self._lock = threading.RLock()
 
     def on_record(self, record: JsonObject) -> None:
         began = round(datetime.fromisoformat(record["timestamp"][:-1] + "+00:00").timestamp() * 1e9)

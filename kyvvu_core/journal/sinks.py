@@ -6,6 +6,7 @@ import json
 import os
 import sys
 import threading
+import time
 from abc import ABC, abstractmethod
 from collections import deque
 from pathlib import Path
@@ -17,6 +18,9 @@ from kyvvu_core.errors import JournalError, KyvvuConfigError
 from kyvvu_core.journal.disk import OpenFile, has_moved, unsynced
 from kyvvu_core.settings import absolute_path
 from kyvvu_core.values import JsonObject
+
+LOOK_SECONDS = 0.001
+"""How often a file is checked for rotation, after which the old one may be compressed at once."""
 
 
 def ascii_line(value: JsonObject) -> bytes:
@@ -30,20 +34,23 @@ class Sink(ABC):
 
     def __init__(self, location: str) -> None:
         self.location = location
-        self.backlog: deque[bytes] = deque()
-        self._lock = threading.Lock()
+        self.after_fork()
         forks.watch(self)
 
     def after_fork(self) -> None:
         """What was waiting is the parent's to write."""
-        self.backlog, self._lock = deque(), threading.Lock()
+        self.backlog: deque[bytes] = deque()
+        self._lock, self._is_draining = threading.RLock(), False
 
     def add(self, record: JsonObject) -> None:
         self.backlog.append(self.encode(record))
 
     def drain(self) -> None:
         with self._lock:
+            if self._is_draining:
+                return  # A finaliser ended a task in the middle of the loop, which writes its line.
             try:
+                self._is_draining = True
                 while self.backlog:
                     line = self.backlog[0]
                     written = self.write(line)
@@ -56,6 +63,8 @@ class Sink(ABC):
                     f"Cannot write to log_location {self.location!r}: {error}. "
                     "No step runs until the record is written."
                 ) from error
+            finally:
+                self._is_draining = False
 
     @abstractmethod
     def encode(self, record: JsonObject) -> bytes: ...
@@ -77,7 +86,7 @@ class StdoutSink(Sink):
 class FileSink(Sink):
     def __init__(self, location: str) -> None:
         super().__init__(location)
-        path = Path(absolute_path(location))
+        path, self._next_look = Path(absolute_path(location)), 0.0
         try:
             self._file = _appending_to(path)
             if path.is_file() and self._file.opened.st_size and os.access(path, os.R_OK):
@@ -93,10 +102,11 @@ class FileSink(Sink):
 
     def write(self, line: bytes) -> int:
         file = self._file
-        if file not in unsynced:
+        if (now := time.monotonic()) >= self._next_look:
             file.check_synced()
-            if has_moved(file.path, file.opened):  # As when a log is rotated.
+            if has_moved(file.path, file.opened):
                 file = self._file = _appending_to(file.path)
+            self._next_look = now + LOOK_SECONDS
         written = os.write(file.descriptor, line)
         if file not in unsynced:
             file.sync_soon()

@@ -50,7 +50,7 @@ def _key_digest(key: str) -> str:
 class SqlLog:
     def __init__(self, store: SqlStore, chain: Chain, key: str | None) -> None:
         self.task_id, self.key = chain.task_id, key
-        self._store, self._chain = store, chain
+        self._store, self.chain = store, chain
         self._head = chain.origin
 
     def append(self, event: Event, step: Step, plan: Plan, facts: int) -> None:
@@ -61,9 +61,9 @@ class SqlLog:
         entry["nonce"] = os.urandom(6).hex()
         if not self._head.length and self.key is not None:
             entry["key"] = _key_digest(self.key)
-        head = self._chain.append(self._head, entry, orjson.dumps(entry))
+        head = self.chain.append(self._head, entry, orjson.dumps(entry))
         if head is None and not self._head.length:
-            self._store.find(self._chain.agent_id, self.task_id)
+            self._store.find(self.chain.agent_id, self.task_id)
             raise TaskStateError(f"Task {self.task_id!r} is already open: use resume_task")
         if head is None:
             raise Behind
@@ -74,13 +74,13 @@ class SqlLog:
             step.decision["outcome"] = entry["outcome"]
 
     def read(self, flying: Mapping[int, Step]) -> Events:
-        for head, entry, _ in self._chain.entries():
+        for head, entry, _ in self.chain.entries():
             if head.length > self._head.length:
                 return
             yield restored(entry, flying)
 
     def read_new(self, flying: Mapping[int, Step]) -> Events:
-        for head, entry, _ in self._chain.entries(self._head):
+        for head, entry, _ in self.chain.entries(self._head):
             self._head = head
             yield restored(entry, flying)
 

@@ -22,6 +22,36 @@ WAL_BYTES = 16 * 2**20
 _MOUNTS = Path("/proc/self/mounts")
 _NETWORK_FILE_SYSTEMS = ("nfs", "nfs4", "cifs", "smb3", "ceph", "lustre", "fuse.sshfs")
 _SHARED_LOCK_BYTES = (2**30 + 2, 510)
+_WAL_FORMAT = b"\2"
+"""The 19th byte of the file."""
+
+
+class Handles:
+    """A connection, and what is closed with it. They outlive their database until they are
+    closed, so a fork also waits for a finaliser."""
+
+    def __init__(self) -> None:
+        self.open: list[Any] = []
+        # Reentrant, since a finaliser that ends a task can run in the middle of any call.
+        self.lock = threading.RLock()
+        forks.pause(self)
+
+    def close(self) -> None:
+        # A finaliser must not wait for a fork, which may be waiting for its thread.
+        if self.lock.acquire(blocking=False):
+            try:
+                while self.open:
+                    self.open.pop().close()
+            finally:
+                self.lock.release()
+
+    def before_fork(self) -> None:
+        # SQLite tracks its locks per process, so a child that inherits a connection corrupts it.
+        self.lock.acquire()
+        self.close()
+
+    def resume(self) -> None:
+        self.lock.release()
 
 
 class SQLite(Database):
@@ -29,23 +59,21 @@ class SQLite(Database):
     has_table = "SELECT 1 FROM sqlite_master WHERE name = ?"
     errors = (sqlite3.Error, OSError, UnicodeError)
     pause = 0.005
+    handles = Handles
 
     def __init__(self, path: Path, full_sync: bool, create: bool) -> None:
         super().__init__(str(path), create)
         # SQLite puts its other files beside the target of a link.
         self._path, self._full_sync = Path(os.path.realpath(path)), full_sync
-        # Reentrant, since a finaliser that ends a task can run in the middle of any call.
-        self._lock = threading.RLock()
-        self._connections: list[Any] = []
-        """The connection, and what is closed with it."""
+        self._handles = self.handles()
         self._wal: OpenFile | None = None
         self._checkpoint_past = WAL_BYTES
-        weakref.finalize(self, _close, self._connections, self._lock)
-        forks.pause(self)
+        weakref.finalize(self, self._handles.close)
 
     def attempt(self, work: Callable[[Execute], ResultT], atomic: bool) -> ResultT:
-        with self._lock:
-            connection = self._connections[0] if self._connections else self._connect()
+        handles = self._handles
+        with handles.lock:
+            connection = handles.open[0] if handles.open else self._connect()
             if connection.in_transaction:
                 return work(connection.execute)  # A finaliser joins the call that it interrupted.
             wal, changes = self._wal, connection.total_changes
@@ -73,6 +101,8 @@ class SQLite(Database):
     def _checkpoint(self, connection: sqlite3.Connection, size: int) -> None:
         """SQLite's own checkpoints let writers go on. The log then grows for as long as they
         overlap, and before SQLite 3.51.3 a race between the two can lose a commit."""
+        # Another process may have emptied it meanwhile.
+        self._checkpoint_past = min(self._checkpoint_past, size + WAL_BYTES)
         if size > self._checkpoint_past:
             # If a long reader is in the way, writers must not wait for it again and again.
             self._checkpoint_past = size + WAL_BYTES
@@ -105,14 +135,15 @@ class SQLite(Database):
             isolation_level=None,
             check_same_thread=False,
         )
-        self._connections.append(connection)
+        self._handles.open.append(connection)
         try:
+            self._hold_shared_lock()
             if self._prepare(connection) == "wal":
                 self._opened = self._path.stat()
                 self._wal = OpenFile(wal, os.O_RDWR if os.access(wal, os.W_OK) else os.O_RDONLY)
                 self._hold_shared_lock()
         except BaseException:
-            _close(self._connections, self._lock)
+            self._handles.close()
             raise
         return connection
 
@@ -136,28 +167,17 @@ class SQLite(Database):
 
     def _hold_shared_lock(self) -> None:
         """SQLite's own lock goes when any code in this process closes the file, as a tool that
-        searches its folder does. The next process to leave would then delete the log in use."""
+        searches its folder does, or another client. The next process to leave would then delete
+        the log in use. It is taken before the log is opened, but would bar a change to WAL."""
         if sys.platform == "linux":
             import fcntl
 
-            self._connections.append(file := self._path.open("rb", buffering=0))
+            if len(opened := self._handles.open) == 1:
+                opened.append(self._path.open("rb", buffering=0))
             lock = struct.pack("hhqqi", fcntl.F_RDLCK, os.SEEK_SET, *_SHARED_LOCK_BYTES, 0)
-            with suppress(OSError):  # Some sandboxes lack such locks.
-                fcntl.fcntl(file, fcntl.F_OFD_SETLK, lock)
-
-    def before_fork(self) -> None:
-        # SQLite tracks its locks per process, so a child that inherits a connection corrupts it.
-        self._lock.acquire()
-        _close(self._connections, self._lock)
-
-    def resume(self) -> None:
-        self._lock.release()
-
-
-def _close(connections: list[Any], lock: threading.RLock) -> None:
-    with lock:
-        while connections:
-            connections.pop().close()
+            if os.pread(opened[1].fileno(), 1, 18) == _WAL_FORMAT:
+                with suppress(OSError):  # Some sandboxes lack such locks.
+                    fcntl.fcntl(opened[1], fcntl.F_OFD_SETLK, lock)
 
 
 def _file_system(path: Path) -> str | None:

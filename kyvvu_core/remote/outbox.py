@@ -14,7 +14,7 @@ from kyvvu_core.journal import Event, Journal, Locations
 from kyvvu_core.journal.chain import LENGTH, Chain
 from kyvvu_core.journal.database import Execute
 from kyvvu_core.journal.sql import SqlLog, SqlStore
-from kyvvu_core.journal.sqlite import SQLite
+from kyvvu_core.journal.sqlite import Handles, SQLite
 from kyvvu_core.step import Step
 
 logger = logging.getLogger("kyvvu")
@@ -100,7 +100,7 @@ class Outbox(SqlStore):
         if log is None:
             return None
         self._ensure_tables()
-        chain = log._chain
+        chain = log.chain
         enrolled = f"SELECT 1 FROM kyvvu_outbox WHERE {_ROW}"
         if self.database.rows(enrolled, self._server, chain.agent_id, chain.task_id):
             return _WatchedLog(self, chain, log.key, self.changed)
@@ -173,8 +173,16 @@ class _WatchedLog(SqlLog):
         self._noted_in.add(self.task_id)
 
 
+class _KeptHandles(Handles):
+    def before_fork(self) -> None:
+        # Memory holds no file lock, so each process can go on with its own copy.
+        self.lock.acquire()
+
+
 class _InMemory(SQLite):
     """Where records wait when `log_location` names no store."""
+
+    handles = _KeptHandles
 
     def __init__(self) -> None:
         super().__init__(Path("memory"), full_sync=False, create=True)
@@ -182,9 +190,5 @@ class _InMemory(SQLite):
     def _connect(self) -> sqlite3.Connection:
         connection = sqlite3.connect(":memory:", isolation_level=None, check_same_thread=False)
         self.check_schema(connection.execute)
-        self._connections.append(connection)
+        self._handles.open.append(connection)
         return connection
-
-    def before_fork(self) -> None:
-        # It holds no file lock, so each process can go on with its own copy.
-        self._lock.acquire()

@@ -17,7 +17,7 @@ from journal_support import exported
 from support import EXEC_NEEDS_GATE, client
 
 from kyvvu_core import JournalError, KyvvuConfigError
-from kyvvu_core.journal import disk, sqlite
+from kyvvu_core.journal import disk, sinks, sqlite
 
 WRITTEN = {"journal.db": "journal.db-wal", "log.jsonl": "log.jsonl"}
 
@@ -104,20 +104,49 @@ def test_no_step_is_recorded_in_a_file_that_is_gone(name, is_replaced):
     assert not ran
 
 
-def test_a_sink_follows_the_rotation_of_its_file():
+def test_a_busy_sink_follows_the_rotation_of_its_file(monkeypatch):
+    monkeypatch.setattr(sinks, "LOOK_SECONDS", 0)
     kv = started("log.jsonl")
+    kv.add_step("step.model", output={"status": "success"})
     os.rename("log.jsonl", "log.1")
     kv.end_task()
     assert json.loads(Path("log.jsonl").read_text())["kind"] == "task.end"
 
 
+def test_a_task_that_a_finaliser_ends_during_a_write_gets_its_line_once():
+    kv = started("log.jsonl")
+    first, ending = kv.current_task_id, [kv.start_task("other")]
+    [sink] = kv.agent.journal.sinks
+
+    def interrupted(line, write=sink.write):
+        while ending:
+            kv.end_task(ending.pop())
+        return write(line)
+
+    sink.write = interrupted
+    kv.end_task(first)
+    lines = Path("log.jsonl").read_text().splitlines()
+    assert [json.loads(line)["task_id"] for line in lines] == [first, "other", first, "other"]
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux has such locks")
-def test_reading_the_file_in_the_agents_process_loses_no_record():
+@pytest.mark.parametrize("while_it_opens", [False, True])
+def test_reading_the_file_in_the_agents_process_loses_no_record(while_it_opens, monkeypatch):
     count = """if True:
         import sqlite3
         connection = sqlite3.connect("journal.db")
         print(*connection.execute("SELECT count(*) FROM kyvvu_records").fetchone())
         connection.close()"""
+
+    def prepare(*arguments, prepare=sqlite.SQLite._prepare):
+        mode = prepare(*arguments)
+        Path("journal.db").read_bytes()
+        python(count)
+        return mode
+
+    if while_it_opens:
+        python("import kyvvu_core; kyvvu_core.Kyvvu(log_location='journal.db')")
+        monkeypatch.setattr(sqlite.SQLite, "_prepare", prepare)
     kv = started()
     Path("journal.db").read_bytes()
     assert int(python(count)) == 1
@@ -125,7 +154,8 @@ def test_reading_the_file_in_the_agents_process_loses_no_record():
     assert int(python(count)) == 2
 
 
-def test_the_log_shrinks_again_after_a_long_reader(monkeypatch):
+@pytest.mark.parametrize("another_empties_it", [False, True])
+def test_the_log_shrinks_again_after_a_long_reader(another_empties_it, monkeypatch):
     monkeypatch.setattr(sqlite, "WAL_BYTES", limit := 200_000)
     kv = started()
 
@@ -139,8 +169,11 @@ def test_the_log_shrinks_again_after_a_long_reader(monkeypatch):
         reader.execute("BEGIN")
         reader.execute("SELECT * FROM kyvvu_records").fetchall()
         assert size_after(200) > 4 * limit
-    assert size_after(200) < 1.2 * limit
-    assert len(exported("journal.db")) == 401
+        if another_empties_it:
+            reader.execute("COMMIT")
+            reader.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+    assert size_after(150) < 1.2 * limit
+    assert len(exported("journal.db")) == 351
 
 
 def test_a_held_lock_fails_each_thread_and_is_then_forgotten(monkeypatch):

@@ -1,3 +1,6 @@
+import multiprocessing
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
@@ -26,3 +29,14 @@ def test_each_task_and_step_has_a_span_with_no_payload(monkeypatch):
     assert (think.status.is_ok, run.status.is_ok) == (True, False)
     assert run.attributes["kyvvu.violated"] == ("exec needs a gate",)
     assert not any("s3cr3t" in span.to_json() for span in spans)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_a_fork_does_not_wait_for_a_thread_that_was_making_a_span():
+    kv = client(EXEC_NEEDS_GATE, plugins=[plugin := OpenTelemetry(TracerProvider())])
+    with ThreadPoolExecutor(1) as other:
+        other.submit(plugin._lock.acquire).result()
+        child = multiprocessing.get_context("fork").Process(target=kv.start_task, daemon=True)
+        child.start()
+        child.join(20)
+    assert child.exitcode == 0
