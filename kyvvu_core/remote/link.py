@@ -128,12 +128,14 @@ class Link:
 
     def _start_threads(self) -> None:
         self._flushes, self._is_idle, self._is_down = SimpleQueue(), False, False
+        self._stops = SimpleQueue[None]()
         self._sender = _started(self._keep_sending)
         _started(self._keep_fetching)
 
     def _stop(self) -> None:
-        # Only a flag: a finaliser can run inside any lock of any thread.
+        # A finaliser can run inside any lock of any thread, and a SimpleQueue is safe there.
         self._is_stopping = True
+        self._stops.put(None)
 
     def _keep_fetching(self) -> None:
         self._first_fetch.join()
@@ -141,8 +143,9 @@ class Link:
             self._apply_policies()
             # With nothing to enforce every step is blocked, so it asks again soon.
             has_none = self.feed.latest.manifests is None and not self.feed.key_refused
-            time.sleep(min(self._refresh_seconds, 1.0 if has_none else 86400))
-            if not self._is_stopping:
+            try:
+                self._stops.get(timeout=min(self._refresh_seconds, 1.0 if has_none else 86400))
+            except Empty:
                 self.feed.fetch()
 
     def _apply_policies(self) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from codecs import BOM_UTF8
 from collections.abc import Callable, Coroutine, Sequence
 from typing import Any, get_type_hints
 
@@ -120,7 +121,7 @@ async def read_body(request: Request, limit: int) -> bytes:
 def _parsed(content: bytes) -> object:
     try:
         check_value_count(content, MAX_VALUES)
-        return from_json(content)
+        return from_json(content.removeprefix(BOM_UTF8))
     except ValueError as error:
         problem = {"type": "json_invalid", "loc": ["body"], "msg": str(error)}
         raise HTTPException(422, [problem]) from None

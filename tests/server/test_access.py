@@ -6,13 +6,13 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-from journal_support import change, log
+from journal_support import change, database, log
 from server_support import serving
 from support import kyvvu, write_manifest
 
 from kyvvu_core.journal import Locations
 from kyvvu_core.server import pages, rest
-from kyvvu_core.server.tables import open_database
+from kyvvu_core.server.tables import VERSIONS, open_database
 
 AGENT, PEOPLE, APPROVER = {"agent"}, {"viewer", "approver"}, {"approver"}
 ROLES = {
@@ -159,7 +159,7 @@ def test_it_does_not_start_on_a_bad_setting(options, cause):
     assert (result.exit_code, cause in result.stderr) == (1, True)
 
 
-@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("version", range(1, len(VERSIONS) + 1))
 def test_a_stored_database_is_read_and_a_newer_one_refused(manifest, tmp_path, version):
     """`python tests/server/make_stored.py` made it."""
     store = tmp_path / "stored.db"
@@ -176,6 +176,9 @@ def test_a_stored_database_is_read_and_a_newer_one_refused(manifest, tmp_path, v
         assert person.get("/task?agent=bot&id=open").status_code == 200
         assert person.get("/").status_code == 200
     log(store, "verify")
+    open_database(Locations.read(["new.db"]))
+    tables = "SELECT sql FROM sqlite_master WHERE sql IS NOT NULL"
+    assert set(database("new.db").rows(tables)) <= set(database(str(store)).rows(tables))
     with sqlite3.connect(store) as stored:
         assert (
             stored.execute("SELECT sum(count) FROM kyvvu_tally WHERE policy = ''").fetchone()[0]

@@ -521,7 +521,7 @@ def test_https_needs_a_certificate_that_is_trusted(tmp_path, monkeypatch):
 
 def test_a_dropped_client_sends_its_last_records_and_its_threads_end(sqlite_server, name):
     before = set(threading.enumerate())
-    kv = Kyvvu(sqlite_server.url, sqlite_server.key(name), agent_id=name, policy_ttl_seconds=0.05)
+    kv = Kyvvu(sqlite_server.url, sqlite_server.key(name), agent_id=name, policy_ttl_seconds=3600)
     threads = set(threading.enumerate()) - before
     with kv.task():
         pass

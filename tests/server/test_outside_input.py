@@ -147,6 +147,13 @@ def test_a_client_that_offers_http2_as_javas_does_keeps_its_body(sqlite_server, 
     assert not bot.run(bot.step(bot.start("t"), "step.model"))["blocked"]
 
 
+def test_a_body_saved_on_windows_is_read(sqlite_server, name):
+    bot = sqlite_server.caller(name)
+    body = json.dumps({"step": bot.step("t", "task.start", "café")}, ensure_ascii=False) + "\r\n"
+    reply = bot.post("/record", content=body.encode("utf-8-sig"))
+    assert reply.json() == {"seq": 1, "task_id": "t", "blocked": False}
+
+
 def test_headers_that_do_not_end_are_refused(sqlite_server):
     with socket.create_connection(("127.0.0.1", sqlite_server.port), timeout=60) as line:
         line.sendall(b"GET /health HTTP/1.1\r\nX: ".ljust(2**16 + 1, b"x"))
