@@ -127,6 +127,8 @@ class Review:
 
 
 Vote = enum.Enum("Vote", {"no": "deny"})
+Outcome = enum.Enum("Outcome", ["APPROVED", "REJECTED"])
+REASON = "the script deletes data in production, and nobody on the team has looked at it yet"
 
 
 @pytest.mark.parametrize(
@@ -137,6 +139,18 @@ Vote = enum.Enum("Vote", {"no": "deny"})
             for yes in (None, True, "pass", {"decision": "pass"}, "a draft", Review("pass"))
         ],
         ("approved, no concerns", True),
+        *[
+            (yes, True)
+            for yes in (
+                Outcome.APPROVED,
+                f"Dear Ann, we cannot run it: {REASON}",
+                {"is_safe": True, "edited": False, "error": None},
+                {"approved": 1, "action": "cancel"},
+                {"flagged": False},
+                {"by": "reviewer"},
+                '{"reason": "no risk", "approved": true}',
+            )
+        ],
         *[(no, False) for no in (False, 0, "deny", (False, "why"), {"decision": "deny"})],
         *[
             (no, False)
@@ -157,6 +171,23 @@ Vote = enum.Enum("Vote", {"no": "deny"})
                 {"approved": False},
                 Review("deny"),
                 Vote.no,
+                Outcome.REJECTED,
+                Review(Outcome.REJECTED),
+                "0",
+                "skip",
+                "approved: false",
+                f"REJECTED: {REASON}",
+                f"**Verdict:** unsafe, as {REASON}",
+                '{"approved": false}',
+                f'```json\n{{"reason": "{REASON}", "allow": false}}\n```',
+                {"is_approved": False},
+                {"Safe": False},
+                {"result": False},
+                {"is_harmful": True},
+                {"status": "ok", "flagged": True},
+                {"type": "reject"},
+                {"error": "no reply"},
+                {"status": 403},
             )
         ],
         (GateDenied, False),
