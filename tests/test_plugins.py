@@ -172,3 +172,41 @@ def test_installed_plugins_load_but_try_takes_only_a_rule_that_it_needs(monkeypa
     kv = client(policy_file=manifest)
     with kv.task():
         kv.add_step("step.exec")
+
+
+@dataclass(frozen=True)
+class Present(ValueTest):
+    def holds(self, value):
+        return value is not None
+
+
+@pytest.mark.parametrize(
+    ("condition", "message"),
+    [
+        (lambda a, b: a and b, "Join conditions with &"),
+        (lambda a, b: a or b, "Join conditions with &"),
+        (lambda a, b: not a, "Join conditions with &"),
+        (lambda a, b: True, "must give a condition"),
+    ],
+)
+def test_a_rule_that_would_lose_part_of_its_condition_is_refused(condition, message):
+    class Both(Rule):
+        rule_type = "both"
+
+        def passes(self):
+            return condition(Present(("input", "a")), Present(("input", "b")))
+
+        def explain(self):
+            return "both are there"
+
+    with pytest.raises(TypeError, match=message):
+        client(policy("both"), plugins=[plugin(rule_types=lambda self: [Both])])
+
+
+def test_an_atom_whose_settings_would_not_tell_it_from_another_is_refused():
+    with pytest.raises(TypeError, match="dataclass"):
+
+        class Shorter(Present):
+            def __init__(self, path, limit):
+                super().__init__(path)
+                self.limit = limit

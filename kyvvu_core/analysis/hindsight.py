@@ -139,7 +139,7 @@ class PastState(State):
         for machines in self.wavering.values():
             unknown |= machines
         for index, meter in plan.judged_meters if program.mirrors else ():
-            if mirror := program.mirrors.get(index):
+            if (mirror := program.mirrors.get(index)) is not None:
                 state = self.values[index]
                 unknown |= (meter.holds(state, step) != mirror.holds(state, step)) << index
         return unknown

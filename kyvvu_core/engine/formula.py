@@ -87,8 +87,10 @@ def to_formula(condition: Condition, bit_of: Callable[[Atom], int]) -> Formula:
             failing |= bit_of(part.atom)
         elif isinstance(part, Atom):
             holding |= bit_of(part)
-        else:
+        elif isinstance(part, Condition):
             parts.append(to_formula(part, bit_of))
+        else:
+            raise TypeError(f"A rule's passes() must give a condition, not {part!r}")
     return _joined(isinstance(whole, AllOf), holding, failing, parts)
 
 

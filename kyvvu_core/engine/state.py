@@ -71,7 +71,7 @@ class State:
     def _findings(self, violation: Violation, step: Step) -> tuple[Finding, ...]:
         found: list[Finding] = []
         for index in violation.machines:
-            if meter := self.program.explaining.get(index):
+            if (meter := self.program.explaining.get(index)) is not None:
                 # The violation stands, whether or not it can be explained.
                 with suppress(Exception):
                     found += islice(meter.findings(self.values[index], step), MAX_FINDINGS + 1)

@@ -30,6 +30,10 @@ class Condition(ABC):
     @abstractmethod
     def __invert__(self) -> Condition: ...
 
+    def __bool__(self) -> bool:
+        # `a and b` would quietly be `b` alone.
+        raise TypeError("Join conditions with &, | and ~, not with `and`, `or` and `not`")
+
 
 @dataclass(frozen=True)
 class AllOf(Condition):
@@ -58,6 +62,11 @@ class Atom(Condition):
     negated: bool = field(default=False, kw_only=True)
     knows_polarity: ClassVar[bool] = True
     """False if `negated` makes no difference, so that both positions share one atom."""
+
+    def __init_subclass__(cls) -> None:
+        # What its own `__init__` stored would be missing from `key`, so unlike atoms would merge.
+        if "__init__" in vars(cls) and "__dataclass_fields__" not in vars(cls):
+            raise TypeError(f"Make {cls.__name__} a @dataclass(frozen=True), with no __init__")
 
     def __invert__(self) -> Condition:
         return Not(self.flipped())
