@@ -151,6 +151,17 @@ def checked_meta(meta: Any, kind: str) -> JsonObject:
     return checked
 
 
+def declared_properties(properties: Any) -> JsonObject:
+    """Properties that classify a tool. A policy's path could never reach a key with a dot."""
+    checked = checked_object(properties, "properties")
+    for key in checked:
+        if "." in key:
+            outer, _, inner = key.partition(".")
+            nested = f"{{{outer!r}: {{{inner!r}: ...}}}}"
+            raise KyvvuValidationError(f"no policy can read the property {key!r}. Write {nested}")
+    return checked
+
+
 def check_no_payload(kind: str, input: Any, output: Any) -> None:
     if kind in TASK_BOUNDARY_KINDS and (input is not None or output is not None):
         raise KyvvuValidationError(f"{kind} is a boundary, and carries neither input nor output")

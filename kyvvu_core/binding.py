@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 from collections.abc import Callable
 from typing import Any
@@ -13,6 +14,10 @@ Binder = Callable[[tuple[Any, ...], JsonObject], JsonObject]
 
 def binder(function: Callable[..., Any]) -> Binder:
     """Gives a call's arguments by parameter name, defaults included."""
+    if isinstance(function, functools.partial) and function.args:
+        # Its signature leaves out the arguments that it holds, and the body gets them all the same.
+        whole, held = binder(functools.partial(function.func, **function.keywords)), function.args
+        return lambda args, kwargs: whole((*held, *args), kwargs)
     signature = inspect.signature(function)
     bind = _binder(signature)
     if next(iter(signature.parameters), None) != "self":

@@ -18,6 +18,7 @@ from kyvvu_core.behavior import (
     checked_meta,
     checked_pair,
     checked_text,
+    declared_properties,
     repaired_text,
 )
 from kyvvu_core.capture import captured, checked_object
@@ -35,7 +36,7 @@ from kyvvu_core.journal import Journal, Locations
 from kyvvu_core.manifest import BASELINE
 from kyvvu_core.plugins import installed_plugins, plugin_manager, rule_types
 from kyvvu_core.policy_source import PolicyList, PolicySource, PolicyStatus
-from kyvvu_core.settings import Settings, absolute_path, one_of, read_environment
+from kyvvu_core.settings import Settings, absolute_path, read_environment
 from kyvvu_core.step import Context
 from kyvvu_core.task_calls import TaskCalls
 from kyvvu_core.template import default_template, load_template
@@ -88,8 +89,9 @@ class Kyvvu(TaskCalls):
         self._link = link = _link(settings.get("api_url", api_url), settings, api_key)
         self.agent_key: str | None = settings.get("agent_key", agent_key)
         self.environment = settings.choice("environment", environment, Environment, "production")
-        risk = "minimal" if risk_classification is None else risk_classification
-        self.risk_classification = one_of("risk_classification", risk, RiskClassification)
+        self.risk_classification = settings.choice(
+            "risk_classification", risk_classification, RiskClassification, "minimal"
+        )
         self._about = captured({"version": agent_version, "framework": framework})
         self._given_id = None if agent_id is None else _setting(checked_text, "agent_id", agent_id)
 
@@ -239,7 +241,7 @@ class Kyvvu(TaskCalls):
             self,
             pair,
             None if step_name is None else checked_text("step_name", step_name),
-            None if properties is None else checked_object(properties, "properties"),
+            None if properties is None else declared_properties(properties),
             None if meta is None else checked_meta(meta, pair[0]),
             ("input",) * (not capture_input) + ("output",) * (not capture_output),
         )

@@ -12,7 +12,14 @@ from typing import Any, Final
 
 from pydantic import ValidationError
 
-from kyvvu_core.behavior import VERBS_BY_KIND, ActionKind, Verb, checked_pair, checked_text
+from kyvvu_core.behavior import (
+    VERBS_BY_KIND,
+    ActionKind,
+    Verb,
+    checked_pair,
+    checked_text,
+    declared_properties,
+)
 from kyvvu_core.capture import checked_json
 from kyvvu_core.document import Document, parse, read_bytes
 from kyvvu_core.errors import KyvvuValidationError, LoadError, TemplateError
@@ -127,6 +134,7 @@ def _check_behavior(behavior: JsonObject) -> None:
         checked_pair(kind, any_verb if has_placeholder(verb) else verb)
     if name is not None and not has_placeholder(name):
         checked_text("step_name", name)
+    declared_properties(behavior.get("properties") or {})
 
 
 class BehaviorTemplate:

@@ -7,7 +7,13 @@ from typing import Any
 
 from pydantic import ValidationError, model_validator
 
-from kyvvu_core.behavior import TASK_BOUNDARY_KINDS, VERBS_BY_KIND, Pair, checked_pair
+from kyvvu_core.behavior import (
+    TASK_BOUNDARY_KINDS,
+    VERBS_BY_KIND,
+    Pair,
+    checked_pair,
+    declared_properties,
+)
 from kyvvu_core.capture import checked_json
 from kyvvu_core.errors import KyvvuConfigError, KyvvuValidationError
 from kyvvu_core.rules.base import Kind, VerbName
@@ -29,6 +35,7 @@ class Tool(StrictModel):
         if self.kind in TASK_BOUNDARY_KINDS:
             raise ValueError(f"a tool is a step, and {self.kind} is a boundary")
         checked_pair(*self.over(UNCLASSIFIED))
+        declared_properties(self.properties)
         return self
 
     @classmethod

@@ -214,3 +214,10 @@ def test_a_task_resumed_in_a_with_block_is_current_only_there():
     with kv.resume_task(first):
         assert kv.current_task_id == first
     assert kv.current_task_id == second
+
+
+def test_a_risk_class_in_the_environment_brings_its_policies(monkeypatch):
+    monkeypatch.setenv("KV_RISK_CLASSIFICATION", "high")
+    kv = client({**EXEC_NEEDS_GATE, "risk_classification": "high"})
+    with kv.task(), pytest.raises(KyvvuBlockedError):
+        kv.add_step("step.exec")

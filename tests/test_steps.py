@@ -11,9 +11,11 @@ import pytest
 from support import EXEC_NEEDS_GATE, client, deny_text, forbid, policy, rule
 
 from kyvvu_core import (
+    BehaviorTemplate,
     GateDenied,
     KyvvuBlockedError,
     KyvvuConfigError,
+    KyvvuError,
     KyvvuValidationError,
     KyvvuWarning,
     TaskClosedError,
@@ -394,3 +396,28 @@ def test_of_a_methods_object_only_the_plain_fields_are_seen():
     with kv.task():
         Payment(5, range(10**9)).send("acme")
     assert kv.records[1]["input"] == {"self": {"amount": 5}, "to": "acme"}
+
+
+def test_policies_see_the_arguments_that_a_partial_holds():
+    kv = client(deny_text("input.command", "rm -rf"))
+
+    def run(command, folder, user="me"):
+        return command, folder, user
+
+    with kv.task():
+        listing = kv.step("step.exec")(functools.partial(run, "ls", user="you"))
+        assert listing("/srv") == ("ls", "/srv", "you")
+        with pytest.raises(KyvvuBlockedError):
+            kv.step("step.exec")(functools.partial(run, "rm -rf"))("/srv")
+
+
+def test_a_classification_that_no_policy_could_read_is_refused():
+    flat = {"data.classification": "pii"}
+    entry = {"id": "a", "match": {}, "behavior": {"kind": "step.exec", "properties": flat}}
+    for declare in (
+        lambda: client(tools={"read": {"properties": flat}}),
+        lambda: client().step(properties=flat),
+        lambda: BehaviorTemplate({"rules": [entry]}),
+    ):
+        with pytest.raises(KyvvuError, match=r"Write \{'data': \{'classification': "):
+            declare()
