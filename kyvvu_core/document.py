@@ -33,6 +33,7 @@ _NUMBER = re.compile(
     r"|-?(?:(?:0|[1-9][0-9]*)(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][-+][0-9]+)?"
 )
 _ESCAPED_PAIR = re.compile(rb"\\\\|\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2}")
+_FALSE_QUOTES = re.compile(r"[\u2018\u201c\u201e].*[\u2019\u201c\u201d]|r(['\"]).*\1")
 _TEXT_TAGS = ("!", "tag:yaml.org,2002:str")
 _PLAIN_TAGS = {None, *(f"tag:yaml.org,2002:{tag}" for tag in "map seq int float bool null".split())}
 
@@ -219,4 +220,6 @@ def _scalar(event: Any) -> Any:
         return _WORDS[text]
     if number := _NUMBER.fullmatch(text):
         return int(text) if number["integer"] else float(text)
+    if _FALSE_QUOTES.fullmatch(text):
+        raise _Refused(f"the quotes in {shorten(text)} would be part of the value; write '...'")
     return text

@@ -87,7 +87,8 @@ def problems(error: ValidationError, under: Place = ()) -> list[Problem]:
 
 def _sentence(found: ErrorDetails) -> str:
     place, kind, value = found["loc"], found["type"], found["input"]
-    name = place_text(place)
+    # Pydantic puts a bad key at `<the key>.[key]`, and our sentence quotes the key itself.
+    name = place_text(place[:-2] if place[-1:] == ("[key]",) else place)
     inside = f" in {place_text(place[:-1])}" if len(place) > 1 else ""
     if kind == "missing":
         return f"missing required key {place[-1]!r}{inside}."

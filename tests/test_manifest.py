@@ -189,3 +189,61 @@ def test_rules_nest_up_to_the_limit(wrapper):
         kv.add_step("step.exec")
     with pytest.raises(PolicyLoadError, match="nested deeper"):
         client(nest(5000))
+
+
+@pytest.mark.parametrize(
+    ("written", "message"),
+    [
+        *[
+            (policy("field_not_empty", field=field), "lead nowhere")
+            for field in ("input.args[0]", "input.*", "input.a ", "input.a,input.b")
+        ],
+        (
+            policy("argument_provenance", sinks={"send": {"args": {"to[*].email": "email"}}}),
+            "params.sinks.send.args: 'to[*].email' would lead nowhere",
+        ),
+        (
+            policy("usage_budget", kind="step.exec", property_path="input.amount", budget=1),
+            "only they are read",
+        ),
+        (
+            policy("current_is", kind="step.exec", property_filter={"step_name": "run"}),
+            "only they are read",
+        ),
+    ],
+)
+def test_a_path_that_would_switch_its_policy_off_is_refused(written, message):
+    [problem] = problems(write_manifest(written))
+    assert message in problem
+
+
+DENY = """\
+name: m
+policies:
+  - name: p
+    severity: critical
+    enforcement_point: step_execution
+    rule_type: not
+    params:
+      condition:
+        rule_type: field_matches_regex
+        params:
+          field: input.command
+          pattern: %s
+"""
+
+
+@pytest.mark.parametrize(
+    "typed", [">\n            rm", "|\n            rm", "\u201crm\u201d", "\u2018rm\u2019", 'r"rm"']
+)
+def test_a_pattern_is_refused_if_the_way_that_it_was_typed_became_part_of_it(typed):
+    [problem] = problems(write_yaml("m.yaml", DENY % typed))
+    assert problem.endswith("[m.yaml:12]")
+    assert ("on one line" if "\n" in typed else "part of the value") in problem
+
+
+@pytest.mark.parametrize("typed", [">-\n            rm", "'\u201c?rm\u201d?'", "rm"])
+def test_other_ways_to_type_a_pattern_work(typed):
+    kv = client(policy_file=write_yaml("m.yaml", DENY % typed))
+    with kv.task(), pytest.raises(KyvvuBlockedError):
+        kv.add_step("step.exec", input={"command": "rm"})

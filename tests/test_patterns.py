@@ -36,6 +36,7 @@ def blocked_by(kv, value):
         ("[:digit:]+", "as a set of letters"),
         ("(a)" * 10 + r"\10", "no backreferences"),
         ("\brm\b", "single quotes"),
+        ("rm -rf\n", "on one line"),
         *[
             (pattern, "only ASCII letters")
             for pattern in (r"\bété", r"café\b", r"\b(?:pin|密码)", r"(né|pin)\b", r"\b\pL+")
@@ -64,6 +65,8 @@ def test_a_pattern_that_would_not_find_what_it_says_is_refused(pattern, message,
         (r"[[:digit:]\12]\101", "\nA", "aA"),
         (r"\bcontraseña\b|été", "la contraseña.", "contrasenas"),
         (r"(^|\PL)été(\PL|$)", "un été", "répété"),
+        (r"C:\\bücher|\\bé", r"C:\bücher", "bé"),
+        ("(;|\n)rm", "ls\nrm", "ls rm"),
         ("a.b", "a\nb", "ab"),
         ("^.$", "\U0001f600", "ab"),
         ("a.b", "a\ud800b", "ab"),

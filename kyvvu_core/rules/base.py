@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, NamedTuple
@@ -31,6 +32,7 @@ AGENT_RECORD_KEYS = (
 )
 _STEP_LEAVES = ("kind", "verb", "step_name")
 _STEP_OBJECTS = ("input", "properties")
+_NOT_A_KEY = re.compile(r"\[[\d*]*\]|(?:^|\.)\*(?:\.|$)|,|^\s|\s$")
 
 
 class Loading(NamedTuple):
@@ -63,8 +65,17 @@ def field_path(field: str) -> Path:
     return ("input", *path) if path[0] in AGENT_RECORD_KEYS else path
 
 
+def _checked_keys(path: str) -> str:
+    if _NOT_A_KEY.search(path):
+        raise ValueError(
+            f"{path!r} would lead nowhere. A path is keys joined by dots: no index, wildcard, "
+            "comma or outer space"
+        )
+    return path
+
+
 def _checked_field(field: str, info: ValidationInfo) -> str:
-    root, *rest = field.split(".")
+    root, *rest = _checked_keys(field).split(".")
     if info.context and info.context.at_registration:
         if root not in AGENT_RECORD_KEYS or "" in rest:
             raise ValueError(
@@ -88,9 +99,20 @@ def below(root: str) -> AfterValidator:
         if path.startswith(f"{root}."):
             inner = path.removeprefix(f"{root}.")
             raise ValueError(f"{path!r} already starts at {root}. Did you mean {inner!r}?")
-        return path
+        if path != "." and "" in path.split("."):
+            raise ValueError(f"{path!r} is not a dot path")
+        return _checked_keys(path)
 
     return AfterValidator(check)
+
+
+def _checked_property(path: str) -> str:
+    if path == "step_name" or path.startswith("input."):
+        raise ValueError(
+            f"{path!r} is not in properties, and only they are read here. Give the step a "
+            "property with tools= or a template"
+        )
+    return path
 
 
 if TYPE_CHECKING:
@@ -103,7 +125,7 @@ else:
 Kinds = Annotated[list[Kind], Field(min_length=1)]
 JsonValue = Annotated[Any, AfterValidator(lambda value: checked_json(value, "the value"))]
 FieldName = Annotated[str, AfterValidator(_checked_field)]
-PropertyPath = Annotated[str, below("properties")]
+PropertyPath = Annotated[str, below("properties"), AfterValidator(_checked_property)]
 PropertyFilter = dict[PropertyPath, JsonValue]
 OutputFilter = dict[Annotated[str, below("output")], JsonValue]
 

@@ -22,6 +22,7 @@ _PIECE = re.compile(
     r"|(?P<named_class>\[:\^?[a-z]{4,}:\])"
     r"|(?P<group_number>\\[1-7][0-7](?![0-7]))"
     r"|(?P<backspace>\x08)"
+    r"|(?P<last_break>\n\Z)"
     r"|\\Q.*?(?:\\E|\Z)|\\x\{\w+\}|\\.|\$"
     r"|\[\^?\]?(?:\[:\^?\w+:\]|\\.|[^\]])*\]",
     re.DOTALL | re.ASCII,
@@ -31,6 +32,7 @@ _MISREADINGS = {
     "named_class": "as a set of letters. Write a named class as [[:alpha:]]",
     "group_number": r"as a character code. It has no backreferences; write a code as \x0a",
     "backspace": r"as a backspace. Put a pattern with \b in single quotes",
+    "last_break": r"as a line break to find. Put the pattern on one line, or write \n",
 }
 _OTHER_LETTER = r"(?:[^\x00-\x7f\PL]|\\pL|\\p\{L.?\})"
 _BOUNDARY_AT_OTHER_LETTER = (
@@ -52,7 +54,8 @@ def checked_pattern(pattern: str) -> str:
             misread = f"{shorten(repr(piece[0]))} in {shown} {_MISREADINGS[piece.lastgroup]}"
             raise ValueError(f"RE2 reads {misread}")
     has_other_letters = not pattern.isascii() or r"\p" in pattern
-    if has_other_letters and re2.search(_BOUNDARY_AT_OTHER_LETTER, pattern, _OPTIONS):
+    unescaped = pattern.replace(r"\\", "/")
+    if has_other_letters and re2.search(_BOUNDARY_AT_OTHER_LETTER, unescaped, _OPTIONS):
         raise ValueError(
             rf"RE2's \b knows only ASCII letters, so {shown} would miss its word. "
             r"Write (^|\PL) before the word, and (\PL|$) after it"

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import Annotated, Any, Literal, NamedTuple
 
-from pydantic import AfterValidator, Field
+from pydantic import Field
 
 from kyvvu_core.rules.base import Compared, Finding, Rule, below
 from kyvvu_core.rules.conditions import ALWAYS, Approved, Condition, Meter
@@ -24,14 +24,8 @@ _TOOL_CALL_KEYS = frozenset(("tool_args", "input"))
 """Where the integrations put all of a tool's arguments."""
 
 
-def _dot_path(path: str) -> str:
-    if path != "." and "" in path.split("."):
-        raise ValueError(f"{path!r} is not a dot path")
-    return path
-
-
-Argument = Annotated[str, AfterValidator(_dot_path), below("input")]
-ResultPath = Annotated[str, AfterValidator(_dot_path), below("output.result")]
+Argument = Annotated[str, below("input")]
+ResultPath = Annotated[str, below("output.result")]
 TypeName = Annotated[str, Field(min_length=1)]
 
 
