@@ -49,6 +49,8 @@ class Kickoff:
     """The outgoing message, once it has passed."""
     held_writes: list[Callable[[], object]] | None = None
     """A list while CrewAI has an answer in hand that has not passed."""
+    held_answer: Action | None = None
+    """What those writes hold."""
 
     def __init__(
         self,

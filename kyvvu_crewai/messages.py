@@ -43,6 +43,8 @@ def give(kickoff: Kickoff, answer: Any) -> None:
     kickoff.wait_for_memory()
     if answer is not None and (action := _outgoing(answer)) != kickoff.answer:
         text = answer_text(answer)
+        if kickoff.held_writes and kickoff.is_worse(kickoff.held_answer or action, action):
+            kickoff.held_writes = None  # A callback or a hook has redacted only the answer.
         if kickoff.answer is None or kickoff.is_worse(action, kickoff.answer):
             finish(kickoff.admit(action), text)
         kickoff.answer = action
@@ -73,10 +75,11 @@ def _after_guardrails(context: Any) -> None:
     if task is not (subject.tasks[-1] if isinstance(subject, Crew) else subject):
         return
     kickoff.wait_for_memory()
-    blocks = [block for run in kickoff.runs if (block := run.check(_outgoing(output)))]
+    answer = _outgoing(output)
+    blocks = [block for run in kickoff.runs if (block := run.check(answer))]
     if not blocks:
         return
-    kickoff.held_writes = []
+    kickoff.held_writes, kickoff.held_answer = [], answer
     if task.callback or getattr(context.agent.crew, "task_callback", None):
         if not all(block.result.gate_may_clear for block in blocks):
             give(kickoff, output)

@@ -157,6 +157,21 @@ def test_an_output_hook_may_redact_an_answer_that_goes_nowhere_else(govern, othe
     assert crew(Model("A SECRET.")).kickoff().raw == "Fine."
 
 
+@pytest.mark.parametrize("by", ["callback", "hook"])
+def test_text_that_was_redacted_too_late_is_saved_nowhere(by, govern, other_hook):
+    def redact(output):
+        output.raw = "Fine."
+
+    govern(GATE_POLICIES["for some text"])
+    if by == "hook":
+        other_hook(InterceptionPoint.OUTPUT, lambda context: redact(context.payload))
+    options = {"callback": redact, "output_file": REPORT.name} if by == "callback" else {}
+    work = crew_of(task(agent(Model("A SECRET.")), **options), output_log_file="log.txt")
+    assert work.kickoff().raw == "Fine."
+    assert not REPORT.exists()
+    assert "SECRET" not in Path("log.txt").read_text() + str(work._task_output_handler.load())
+
+
 @pytest.mark.parametrize("added", [" Made by an AI.", " A SECRET."])
 def test_what_an_after_kickoff_callback_adds_is_judged(added, govern):
     listener = govern(NO_SECRET_OUT, GATE_POLICIES["fresh"])
