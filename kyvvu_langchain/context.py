@@ -7,12 +7,14 @@ Its configure hooks put the handler back. For threads, `Thread.start` and
 
 from __future__ import annotations
 
+import threading
 import weakref
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextvars import Context, ContextVar, copy_context
-from functools import partial, wraps
-from threading import Thread
+from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
+from functools import cache, wraps
+from types import MethodType
 from typing import TYPE_CHECKING, Any, cast
 from uuid import UUID
 
@@ -22,14 +24,27 @@ from langchain_core.tracers.context import register_configure_hook
 from kyvvu_core import KyvvuRunner
 
 if TYPE_CHECKING:
-    from kyvvu_langchain.runs import Run
+    from kyvvu_langchain.runs import Run, Runs
+    from kyvvu_langchain.turn import Turn
 
-Origin = tuple[Any, UUID]
-"""A handler, and the id of one of its runs."""
+Origin = tuple[Any, UUID | None]
+"""A handler, and the id of one of its runs, or None for its `governing` block."""
 
-governor: ContextVar[Any] = ContextVar("kyvvu_governor", default=None)
 working: ContextVar[weakref.ref[Run] | None] = ContextVar("kyvvu_working", default=None)
-_thread_origin: ContextVar[Origin | None] = ContextVar("kyvvu_thread_origin", default=None)
+outer_origins: ContextVar[tuple[Origin, ...]] = ContextVar("kyvvu_origins", default=())
+"""Those that LangChain does not know of: `governing` blocks, and what started this thread."""
+turn_block: ContextVar[Turn | None] = ContextVar("kyvvu_turn", default=None)
+"""The `handler.turn` block that the calling code began in. It may have been left since."""
+
+
+@contextmanager
+def setting(variable: ContextVar[Any], value: object) -> Iterator[None]:
+    outer = variable.get()
+    variable.set(value)
+    try:
+        yield
+    finally:
+        variable.set(outer)
 
 
 def working_run() -> Run | None:
@@ -45,7 +60,7 @@ def working_run() -> Run | None:
 
 
 def origins() -> Iterator[Origin]:
-    """The runs around the calling code, of any client. They may have ended."""
+    """The runs around the calling code, of any client, from the inside. They may have ended."""
     manager: Any = (var_child_runnable_config.get() or {}).get("callbacks")
     for handler in getattr(manager, "inheritable_handlers", ()):
         if isinstance(handler, KyvvuRunner) and manager.parent_run_id:
@@ -54,57 +69,85 @@ def origins() -> Iterator[Origin]:
     while run:
         yield run.turn.runner, run.id
         run = run.outer
-    if origin := _thread_origin.get():
-        yield origin
+    yield from outer_origins.get()
+
+
+def nearest_origins() -> tuple[Origin, ...]:
+    """One for each client that governs the calling code."""
+    nearest: dict[Runs, Origin] = {}
+    for origin in origins():
+        nearest.setdefault(origin[0].runs, origin)
+    return tuple(nearest.values())
 
 
 class _CallersHandler:
-    """Stands for a context variable in a configure hook."""
+    """Stands for a context variable in a configure hook, which can add only one handler."""
+
+    def __init__(self, position: int) -> None:
+        self._position = position
 
     def get(self) -> Any:
-        for handler, run_id in origins():
-            return handler.on_behalf_of(run_id)
-        return None
+        found = nearest_origins()[self._position :]
+        if len(found) > 1:
+            _add_hook(self._position + 1)  # LangChain is reading its hooks, and will get to it.
+        return found[0][0].on_behalf_of(found[0][1]) if found else None
+
+
+@cache
+def _add_hook(position: int) -> None:
+    register_configure_hook(cast(Any, _CallersHandler(position)), inheritable=True)
 
 
 def _carrier() -> Callable[..., Any] | None:
     """What calls a function in another thread, governed as the calling code is, if it is."""
-    origin, governing = next(origins(), None), governor.get()
-    if not (handler := origin[0] if origin else governing):
+    if not (carried := nearest_origins()):
         return None
-    # The task of a run is found through the run. Only one that the user opened is made current.
-    run = handler.runs.enclosing()
-    task = run.turn.joined if run else handler.current_task()
+    block, tasks = turn_block.get(), []
+    for handler, _ in carried:
+        # The task of a run is found through the run. Only one that the user opened is made current.
+        run = handler.runs.enclosing()
+        tasks.append((handler, run.turn.joined if run else handler.current_task()))
 
     def call(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-        _thread_origin.set(origin)
-        governor.set(governing)
-        with handler.making_current(task):
+        with setting(outer_origins, carried), setting(turn_block, block), ExitStack() as stack:
+            for handler, task in tasks:
+                stack.enter_context(handler.making_current(task))
             return function(*args, **kwargs)
 
-    return lambda *args, **kwargs: copy_context().run(call, *args, **kwargs)
+    return call
 
 
-_start: Callable[..., None] = Thread.start
+# Tracing libraries wrap these two as well, before or after us, and must go on working.
+_start: Callable[..., None] = threading.Thread.start
 _submit: Callable[..., Any] = ThreadPoolExecutor.submit
+_submitting = threading.local()
 
 
 @wraps(_start)
 def _start_governed(thread: Any, /) -> None:
-    if carrier := _carrier():
-        thread.run = partial(carrier, thread.run)
+    # A pool's worker will serve other callers too.
+    if not getattr(_submitting, "now", False) and (carrier := _carrier()):
+        own_run = thread.run
+
+        def run(thread: Any) -> Any:
+            vars(thread).pop("run", None)  # Or the thread would hold itself, and the client.
+            return carrier(own_run)
+
+        thread.run = MethodType(run, thread)  # Sentry passes the thread to whatever is here.
     _start(thread)
 
 
 @wraps(_submit)
 def _submit_governed(pool: Any, /, *args: Any, **kwargs: Any) -> Any:
-    if carrier := _carrier():
-        # In an empty context, since a worker that starts now will serve other callers too.
-        return Context().run(_submit, pool, carrier, *args, **kwargs)
-    return _submit(pool, *args, **kwargs)
+    if not (carrier := _carrier()):
+        return _submit(pool, *args, **kwargs)
+    _submitting.now = True
+    try:
+        return _submit(pool, carrier, *args, **kwargs)
+    finally:
+        _submitting.now = False
 
 
-Thread.start = _start_governed  # type: ignore[method-assign, assignment]
+threading.Thread.start = _start_governed  # type: ignore[method-assign, assignment]
 ThreadPoolExecutor.submit = _submit_governed  # type: ignore[method-assign]
-register_configure_hook(cast(Any, _CallersHandler()), inheritable=True)
-register_configure_hook(governor, inheritable=True)
+_add_hook(0)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from copy import copy
 from typing import Any
 from uuid import UUID
@@ -13,7 +13,7 @@ from langchain_core.outputs import LLMResult
 from kyvvu_core import ActionKind, Kyvvu, KyvvuRunner, Step, Tool, captured, default_template
 from kyvvu_langchain import chains, tools
 from kyvvu_langchain.caller import ToolCaller, unreadable
-from kyvvu_langchain.context import governor
+from kyvvu_langchain.context import outer_origins, setting, turn_block
 from kyvvu_langchain.dispatch import Work, callback, ending
 from kyvvu_langchain.graph_api import GraphCallbackHandler
 from kyvvu_langchain.messages import prompt_text, reply_text, usage_properties
@@ -49,14 +49,9 @@ class KyvvuLangChainHandler(KyvvuRunner, GraphCallbackHandler):
         """A copy of a config is governed by the same client."""
         return self
 
-    @contextmanager
-    def governing(self) -> Iterator[None]:
+    def governing(self) -> AbstractContextManager[None]:
         """Govern every run that starts in this block, whatever callbacks it is given."""
-        token = governor.set(self)
-        try:
-            yield
-        finally:
-            governor.reset(token)
+        return setting(outer_origins, ((self, None), *outer_origins.get()))
 
     @contextmanager
     def turn(self, thread_id: object) -> Iterator[str]:
@@ -64,11 +59,12 @@ class KyvvuLangChainHandler(KyvvuRunner, GraphCallbackHandler):
         turn = Turn(self, None)
         turn.name_thread(thread_id)
         turn.open()
-        with self.making_current(turn.act()):
+        with self.making_current(turn.act()), setting(turn_block, turn):
             turn.lapse("turn_start")
             try:
                 yield turn.task.id
             finally:
+                turn.is_open = False
                 turn.lapse("turn_end")
 
     def end_thread(self, thread_id: object) -> None:
@@ -76,9 +72,9 @@ class KyvvuLangChainHandler(KyvvuRunner, GraphCallbackHandler):
         if task := self.keyed_task(thread_key(str(thread_id))):
             self.close_task(task, END)
 
-    def on_behalf_of(self, run_id: UUID) -> KyvvuLangChainHandler:
+    def on_behalf_of(self, run_id: UUID | None) -> KyvvuLangChainHandler:
         """The handler for a call that this run's code makes without passing one on."""
-        if run_id in self.runs.known:
+        if run_id is None or run_id in self.runs.known:
             return self
         late = copy(self)
         late._outlived = run_id
@@ -154,7 +150,7 @@ class KyvvuLangChainHandler(KyvvuRunner, GraphCallbackHandler):
             declared.stand_in(run.step, arguments)
         if graph and node and step.verb != "GET":
             with graph.lock:
-                node.add_write(run, name)
+                node.add_write(run, name, run.is_saved)
 
     @callback
     def on_retriever_start(self, serialized: Any, query: str, **event: Any) -> Work:
@@ -265,7 +261,7 @@ class KyvvuLangChainHandler(KyvvuRunner, GraphCallbackHandler):
         properties: dict[str, Any] = {"tags": captured(sorted(tags, key=str))} if tags else {}
         if node := metadata.get("langgraph_node"):
             properties["langgraph"] = {"node_name": captured(node)}
-        run_id = str(run.id) if self._hooks.builds_properties else ""
+        run_id = str(run.id)
         return self.build_step(
             context, input, properties=properties, is_tool=is_tool, tool=tool, step_run_id=run_id
         )

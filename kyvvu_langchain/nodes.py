@@ -23,13 +23,10 @@ class Node:
         self.answers_taken = 0
         """LangGraph hands out resume values by position. This many were for the approver."""
 
-    def add_write(self, run: Run, name: str) -> None:
+    def add_write(self, run: Run | None, name: str, is_saved: bool) -> None:
         """A write beside a call that has paused the node pauses too, or it would run twice."""
         if self.pause:
             raise self.pause
-        self.add_action(run, name, run.is_saved)
-
-    def add_action(self, run: Run | None, name: str, is_saved: bool) -> None:
         # A graph that is not saved with the one around it runs again with its caller.
         for node in (self,) if is_saved else (self, *self._around):
             node.actions[run] = name

@@ -6,6 +6,7 @@ import threading
 import weakref
 from collections import OrderedDict
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 from uuid import UUID
 
@@ -13,7 +14,7 @@ from langchain_core.runnables.config import var_child_runnable_config
 
 from kyvvu_core import Kyvvu, KyvvuRunner, Step, Task, TaskClosedError
 from kyvvu_langchain.caller import Caller, ToolCaller
-from kyvvu_langchain.context import origins, working, working_run
+from kyvvu_langchain.context import nearest_origins, origins, turn_block, working, working_run
 from kyvvu_langchain.dispatch import outside_collector
 from kyvvu_langchain.graph_api import GraphBubbleUp, GraphInterrupt, ParentCommand
 from kyvvu_langchain.nodes import Node
@@ -134,7 +135,7 @@ class Runs:
             if kyvvu not in cls._of_client:
                 runs = cls._of_client[kyvvu] = cls()
                 kyvvu.runner.find_tasks_with(runs.current_task)
-                kyvvu.runner.watch_decorated_steps(_note_write)
+                kyvvu.runner.watch_decorated_steps(partial(_note_write, kyvvu.runner))
             return cls._of_client[kyvvu]
 
     def enclosing(self) -> Run | None:
@@ -176,6 +177,11 @@ class Runs:
     def _root(self, runner: KyvvuRunner, event: Event, outlived: UUID | None) -> Run:
         """`outlived` is the run that started this one, if that has ended."""
         current, caller = runner.current_task(), Caller(event)
+        block = turn_block.get()
+        # A worker that one thread's turn started may now be doing another thread's work.
+        is_left_over = block and not block.is_open and block.task is current
+        if is_left_over and caller.thread_id is not None and not outlived:
+            current = None
         turn = Turn(runner, current if current and current.is_open else None)
         turn.is_nested = var_child_runnable_config.get() is not None
         if outlived:
@@ -183,7 +189,8 @@ class Runs:
             if turn.thread is None and not turn.joined:
                 raise TaskClosedError(
                     "The run that started this call has ended, with its task. Wait for the call "
-                    "in that run, or pass it a handler to make it a task of its own."
+                    "in that run, or pass it a handler to make it a task of its own. If this "
+                    "thread serves many runs, start it outside them all."
                 )
         elif not turn.joined and caller.thread_id is not None:
             turn.name_thread(caller.thread_id)
@@ -209,9 +216,15 @@ class Runs:
                 turn.runner.fail_step(step, "The run ended before this step did")
 
 
-def _note_write(step: Step) -> None:
+def _note_write(runner: KyvvuRunner, step: Step) -> None:
     """A node that has run this would run it again if an approver paused the node."""
-    is_write = step.verb != "GET" and step.kind not in ("step.model", "step.gate")
-    if is_write and (run := working_run()) and run.graph and run.node:
-        with run.graph.lock:
-            run.node.add_action(None, step.step_name, run.is_saved)
+    if step.verb == "GET" or step.kind in ("step.model", "step.gate"):
+        return
+    try:
+        for handler, _ in nearest_origins():
+            if (run := handler.runs.enclosing()) and run.graph and run.node:
+                with run.graph.lock:
+                    run.node.add_write(None, step.step_name, run.is_saved)
+    except GraphInterrupt:
+        runner.fail_step(step, "Its node paused before it ran")
+        raise

@@ -42,7 +42,7 @@ class Turn:
     has_acted = False
     stopped: BaseException | None = None
     """Why nothing more may start in it."""
-    _is_open = False
+    is_open = False
     _has_history = False
     _has_heard = False
 
@@ -66,7 +66,7 @@ class Turn:
         else:
             self._has_history = True
             self.task = self.runner.task_for(thread_key(self.thread), self._start)
-        self._is_open, self._has_heard = True, False
+        self.is_open, self._has_heard = True, False
         # A refusal must come now if it can, before the graph saves the input.
         if not (may_be_fresh and self._has_history) or self._is_refused_on_any_path():
             self.hear()
@@ -132,7 +132,7 @@ class Turn:
             self.hear()
 
     def _start_again(self) -> None:
-        self._is_open = False
+        self.is_open = False
         with suppress(KyvvuBlockedError):
             self.runner.close_task(self.task, END)
         self.open()
@@ -164,7 +164,7 @@ class Turn:
                 self.runner.kyvvu.recent_answers.add(text)
 
     def close(self, outputs: Any, error: BaseException | None) -> None:
-        was_open, self._is_open = self._is_open, False
+        was_open, self.is_open = self.is_open, False
         if not was_open or self.joined:
             return
         if self.thread is None:

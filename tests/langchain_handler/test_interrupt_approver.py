@@ -3,6 +3,7 @@ import itertools
 import multiprocessing
 import pickle
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
@@ -134,6 +135,44 @@ def test_a_decorated_write_that_needed_no_approval_is_not_repeated(run, verb, as
         with pytest.raises(KyvvuBlockedError):
             run(graph, GO, config)
         assert (notes, desk.ran) == (["POST"], [])
+
+
+def paying_and_noting():
+    """A payment that needs a person, and a write that needs nobody."""
+    needs_gate = policy("step_requires_gate", target_kinds=["step.exec"])
+    kv, ran = client(needs_gate, approver=ask_by_interrupt), []
+    pay = kv.step("step.exec", step_name="pay")(lambda: ran.append("pay"))
+    note = kv.step("step.resource", "POST", step_name="note")(lambda: ran.append("note"))
+    config = {"callbacks": [KyvvuLangChainHandler(kv)], "configurable": {"thread_id": "t"}}
+    return pay, note, ran, config
+
+
+def test_a_decorated_write_in_a_pool_is_not_repeated(run):
+    pay, note, ran, config = paying_and_noting()
+
+    def node():
+        with ThreadPoolExecutor() as pool:
+            pool.submit(note).result()
+        pay()
+
+    with pytest.raises(KyvvuBlockedError):
+        run(one_node(node), {}, config)
+    assert ran == ["note"]
+
+
+def test_a_decorated_write_after_the_pause_waits_with_it(run):
+    pay, note, ran, config = paying_and_noting()
+
+    def node():
+        try:
+            pay()
+        finally:
+            note()
+
+    graph = one_node(node)
+    assert (len(run(graph, {}, config)["__interrupt__"]), ran) == (1, [])
+    run(graph, Command(resume=True), config)
+    assert ran == ["pay", "note"]
 
 
 def test_calls_in_tasks_of_their_own_are_each_asked_about_and_run_once(run):

@@ -1,17 +1,20 @@
 """A call that is made in a plain thread, or given other callbacks, is judged in its run's task."""
 
+import asyncio
 import threading
+import weakref
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextvars import ContextVar
 from multiprocessing.pool import ThreadPool
 
 import pytest
-from chain_support import NO_WRITE_AFTER_PII
+from chain_support import NO_WRITE_AFTER_PII, WRITES_NEED_GATE
 from langchain_core.runnables import RunnableLambda
 from langchain_core.tools import tool
 from langgraph.graph import START, StateGraph
 
 from kyvvu_core import KyvvuBlockedError, TaskClosedError
+from kyvvu_langchain import context
 
 
 def started(function):
@@ -37,11 +40,17 @@ def in_thread_pool(function):
         return pool.apply(function)
 
 
+async def in_loops_pool(function):
+    return await asyncio.get_running_loop().run_in_executor(None, function)
+
+
 WAYS = {
     "thread": lambda tool: started(lambda: tool.invoke({})).result(),
     "pool": lambda tool: in_pool(lambda: tool.invoke({})),
     "ThreadPool": lambda tool: in_thread_pool(lambda: tool.invoke({})),
     "pool in a thread": lambda tool: started(lambda: in_pool(lambda: tool.run({}))).result(),
+    "loop's pool": lambda tool: asyncio.run(in_loops_pool(lambda: tool.invoke({}))),
+    "loop in a pool": lambda tool: in_pool(lambda: asyncio.run(tool.ainvoke({}))),
     "other callbacks": lambda tool: tool.invoke({}, {"callbacks": []}),
     "run": lambda tool: tool.run({}),
 }
@@ -80,6 +89,57 @@ def test_governing_reaches_threads_with_its_task(govern, desk, way):
         with pytest.raises(KyvvuBlockedError):
             way(desk.send_email)
     assert desk.ran == ["read_crm"]
+
+
+@pytest.mark.parametrize("strict", range(3))
+@pytest.mark.parametrize("way", WAYS.values(), ids=WAYS)
+def test_each_client_of_the_run_judges_the_call(govern, desk, way, strict):
+    clients = [govern(*[NO_WRITE_AFTER_PII] * (at == strict), agent_id=f"a{at}") for at in range(3)]
+    work = RunnableLambda(lambda _: [way(desk.read_crm), way(desk.send_email)])
+    with pytest.raises(KyvvuBlockedError):
+        work.invoke({}, {"callbacks": [each.handler for each in clients]})
+    assert desk.ran == ["read_crm"]
+    assert [each.statuses("read_crm") for each in clients] == [["success"]] * 3
+
+
+@pytest.mark.parametrize("way", WAYS.values(), ids=WAYS)
+def test_one_clients_governing_does_not_replace_anothers(govern, desk, way):
+    strict, lenient = govern(WRITES_NEED_GATE), govern(agent_id="lenient")
+    with pytest.raises(KyvvuBlockedError), strict.handler.governing(), lenient.handler.governing():
+        way(desk.send_email)
+    assert not desk.ran
+
+
+def test_a_tracer_that_wrapped_start_first_still_runs_the_thread(govern, monkeypatch):
+    start = context._start
+
+    def as_sentry_does(thread):
+        function = getattr(thread.run, "__func__", thread.run)
+        thread.run = lambda: function(thread)
+        start(thread)
+
+    monkeypatch.setattr(context, "_start", as_sentry_does)
+    g = govern()
+    work = RunnableLambda(lambda _: started(g.kv.get_current_task_id).result(10))
+    assert work.invoke("", g.config()) == g.records[0]["task_id"]
+
+
+def test_a_tracer_that_wrapped_submit_first_sees_the_callers_context(govern, monkeypatch):
+    span, submit = ContextVar("span", default=None), context._submit
+    monkeypatch.setattr(context, "_submit", lambda pool, *_: submit(pool, str, span.get()))
+    work = RunnableLambda(lambda _: [span.set("open"), in_pool(str)][1])
+    assert work.invoke("", govern().config()) == "open"
+
+
+def test_a_finished_thread_is_freed_at_once(govern):
+    def work(_):
+        (thread := threading.Thread()).start()
+        thread.join()
+        watched = weakref.ref(thread)
+        del thread
+        return watched() is None
+
+    assert RunnableLambda(work).invoke("", govern().config())
 
 
 def test_a_shared_pools_worker_belongs_to_no_run(govern, desk):
@@ -129,3 +189,29 @@ def test_such_a_thread_may_start_a_run_of_its_own(govern, desk):
     send = RunnableLambda(lambda _: desk.send_email.run({}))
     assert after_a_read(g, desk, lambda: send.invoke("", g.config())) == "sent"
     assert (g.statuses("send_email"), g.task_count()) == (["success"], 2)
+
+
+def test_such_a_thread_may_govern_work_of_its_own(govern, desk):
+    g = govern(NO_WRITE_AFTER_PII)
+
+    def job():
+        with g.handler.governing():
+            return desk.send_email.invoke({})
+
+    assert (after_a_read(g, desk, job), g.task_count()) == ("sent", 2)
+
+
+@pytest.mark.parametrize(("thread", "is_blocked"), [("tainted", True), ("clean", False)])
+@pytest.mark.parametrize("starter", ["tainted", "clean"])
+def test_a_worker_that_a_turn_started_judges_other_threads_on_their_own_history(
+    govern, desk, starter, thread, is_blocked
+):
+    g, ended = govern(NO_WRITE_AFTER_PII), threading.Event()
+    desk.read_crm.invoke({}, g.config("tainted"))
+    job = lambda: ended.wait(30) and desk.send_email.invoke({}, g.config(thread))  # noqa: E731
+    late = []
+    with g.handler.turn(starter):
+        RunnableLambda(lambda _: late.append(started(job))).invoke("", g.config(starter))
+    ended.set()
+    assert isinstance(late[0].exception(), KyvvuBlockedError) == is_blocked
+    assert ("send_email" in desk.ran) != is_blocked
