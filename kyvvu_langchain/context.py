@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import threading
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
@@ -31,7 +31,7 @@ Origin = tuple[Any, UUID | None]
 """A handler, and the id of one of its runs, or None for its `governing` block."""
 
 working: ContextVar[weakref.ref[Run] | None] = ContextVar("kyvvu_working", default=None)
-outer_origins: ContextVar[tuple[Origin, ...]] = ContextVar("kyvvu_origins", default=())
+outer_origins: ContextVar[Sequence[Origin]] = ContextVar("kyvvu_origins", default=())
 """Those that LangChain does not know of: `governing` blocks, and what started this thread."""
 turn_block: ContextVar[Turn | None] = ContextVar("kyvvu_turn", default=None)
 """The `handler.turn` block that the calling code began in. It may have been left since."""
@@ -59,25 +59,29 @@ def working_run() -> Run | None:
     return run
 
 
-def origins() -> Iterator[Origin]:
+def origins() -> list[Origin]:
     """The runs around the calling code, of any client, from the inside. They may have ended."""
+    found: list[Origin] = []
     manager: Any = (var_child_runnable_config.get() or {}).get("callbacks")
     for handler in getattr(manager, "inheritable_handlers", ()):
         if isinstance(handler, KyvvuRunner) and manager.parent_run_id:
-            yield handler, manager.parent_run_id
+            found.append((handler, manager.parent_run_id))
     run = working_run()
     while run:
-        yield run.turn.runner, run.id
+        found.append((run.turn.runner, run.id))
         run = run.outer
-    yield from outer_origins.get()
+    found += outer_origins.get()
+    return found
 
 
-def nearest_origins() -> tuple[Origin, ...]:
+def nearest_origins() -> list[Origin]:
     """One for each client that governs the calling code."""
+    if len(found := origins()) < 2:
+        return found
     nearest: dict[Runs, Origin] = {}
-    for origin in origins():
+    for origin in found:
         nearest.setdefault(origin[0].runs, origin)
-    return tuple(nearest.values())
+    return list(nearest.values())
 
 
 class _CallersHandler:
@@ -87,10 +91,13 @@ class _CallersHandler:
         self._position = position
 
     def get(self) -> Any:
-        found = nearest_origins()[self._position :]
-        if len(found) > 1:
-            _add_hook(self._position + 1)  # LangChain is reading its hooks, and will get to it.
-        return found[0][0].on_behalf_of(found[0][1]) if found else None
+        found, position = nearest_origins(), self._position
+        if len(found) <= position:
+            return None
+        if len(found) > position + 1:
+            _add_hook(position + 1)  # LangChain is reading its hooks, and will get to it.
+        handler, run_id = found[position]
+        return handler.on_behalf_of(run_id)
 
 
 @cache
