@@ -5,15 +5,14 @@ tool's `run`. Counted apart is the time spent on a tool's events: by the listene
 CrewAI's event pool, and by sinks, which hear events inline.
 """
 
-import json
-import logging
 import os
 import sys
 import time
-import warnings
+from functools import cache
 from importlib import import_module
 from pathlib import Path
 
+import jobs
 import workload
 
 sys.path.append(str(Path(__file__).parents[2] / "docs" / "examples"))
@@ -86,27 +85,25 @@ def crew(calls, seed):
     return Crew(agents=[agent], tasks=[task])
 
 
-def main(engine):
-    warnings.simplefilter("ignore")
-    logging.disable(logging.WARNING)
-    results, sys.stdout = sys.stdout, sys.stderr
-    listener = None
-    for line in sys.stdin:
-        job = json.loads(line)
-        if listener is None:
-            listener = timed_listener(engine, job["manifest"])
-            listener.kickoff(crew(job["calls"], "warm-up"))
-        bus = import_module("crewai.events").crewai_event_bus
-        bus.flush()
-        for collected in (in_hooks, on_events, ran):
-            collected.clear()
-        for kickoff in range(job["kickoffs"]):
-            listener.kickoff(crew(job["calls"], f"{job['seed']} {kickoff}"))
-        bus.flush()
-        hooks, events = (sum(spent) / len(ran) * 1e6 for spent in (in_hooks, on_events))
-        result = {"hooks": hooks, "hooks and events": hooks + events, "ran": ran}
-        print(json.dumps(result), file=results, flush=True)
+@cache
+def warmed_up(engine, manifest, calls):
+    listener = timed_listener(engine, manifest)
+    listener.kickoff(crew(calls, "warm-up"))
+    return listener
+
+
+def one_round(engine, manifest, calls, kickoffs, seed):
+    listener = warmed_up(engine, manifest, calls)
+    bus = import_module("crewai.events").crewai_event_bus
+    bus.flush()
+    for collected in (in_hooks, on_events, ran):
+        collected.clear()
+    for kickoff in range(kickoffs):
+        listener.kickoff(crew(calls, f"{seed} {kickoff}"))
+    bus.flush()
+    hooks, events = (sum(spent) / len(ran) * 1e6 for spent in (in_hooks, on_events))
+    return {"hooks": hooks, "hooks and events": hooks + events, "ran": ran}
 
 
 if __name__ == "__main__":
-    main(sys.argv[1])
+    jobs.serve(one_round)

@@ -4,13 +4,11 @@ It runs in that engine's own environment. Each line on stdin is a round, and on 
 """
 
 import gc
-import json
-import logging
 import os
-import sys
 import time
-import warnings
+from functools import cache
 
+import jobs
 import workload
 from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.runnables import RunnableLambda
@@ -98,20 +96,18 @@ def measure(governing, history, timed, tasks, seed):
     return {"microseconds": sum(extra) / len(extra) * 1e6, "verdicts": verdicts}
 
 
-def main(engine):
-    warnings.simplefilter("ignore")
-    logging.disable(logging.WARNING)
-    results, sys.stdout = sys.stdout, sys.stderr
-    clients = {}
-    for line in sys.stdin:
-        job = json.loads(line)
-        manifest = job.pop("manifest")
-        if manifest not in clients:
-            clients[manifest] = governed(engine, manifest)
-            measure(clients[manifest], history=50, timed=60, tasks=1, seed="warm-up")
-        gc.collect()
-        print(json.dumps(measure(clients[manifest], **job)), file=results, flush=True)
+@cache
+def warmed_up(engine, manifest):
+    client = governed(engine, manifest)
+    measure(client, history=50, timed=60, tasks=1, seed="warm-up")
+    return client
+
+
+def one_round(engine, manifest, **job):
+    client = warmed_up(engine, manifest)
+    gc.collect()
+    return measure(client, **job)
 
 
 if __name__ == "__main__":
-    main(sys.argv[1])
+    jobs.serve(one_round)

@@ -4,13 +4,11 @@ Each line on stdin is one round to run, and each line on stdout is its result.
 """
 
 import gc
-import json
-import logging
 import os
-import sys
 import time
-import warnings
+from functools import cache
 
+import jobs
 import workload
 
 
@@ -65,20 +63,18 @@ def measure(governed, history, timed, tasks, seed):
     return {"microseconds": seconds / (timed * tasks) * 1e6, "verdicts": verdicts}
 
 
-def main(engine):
-    warnings.simplefilter("ignore")
-    logging.disable(logging.WARNING)
-    results, sys.stdout = sys.stdout, sys.stderr
-    clients = {}
-    for line in sys.stdin:
-        job = json.loads(line)
-        key = job.pop("manifest"), job.pop("log_location")
-        if key not in clients:
-            clients[key] = governed_tools(engine, *key)
-            measure(clients[key], history=50, timed=100, tasks=1, seed="warm-up")
-        gc.collect()
-        print(json.dumps(measure(clients[key], **job)), file=results, flush=True)
+@cache
+def warmed_up(*settings):
+    governed = governed_tools(*settings)
+    measure(governed, history=50, timed=100, tasks=1, seed="warm-up")
+    return governed
+
+
+def one_round(engine, manifest, log_location, **job):
+    governed = warmed_up(engine, manifest, log_location)
+    gc.collect()
+    return measure(governed, **job)
 
 
 if __name__ == "__main__":
-    main(sys.argv[1])
+    jobs.serve(one_round)

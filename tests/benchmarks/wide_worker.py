@@ -1,13 +1,10 @@
 """Payloads, memory and loading, in one engine. It runs in that engine's own environment."""
 
 import gc
-import json
-import logging
-import sys
 import time
 import tracemalloc
-import warnings
 
+import jobs
 import workload
 from steps_worker import governed_tools, run
 
@@ -55,11 +52,10 @@ def loading(engine, manifest, seed):
     return (time.process_time() - began) * 1e3, [block is None for block in blocks]
 
 
+def one_round(engine, what, **job):
+    figure, verdicts = globals()[what](engine, **job)
+    return {"figure": figure, "verdicts": verdicts}
+
+
 if __name__ == "__main__":
-    warnings.simplefilter("ignore")
-    logging.disable(logging.WARNING)
-    results, sys.stdout = sys.stdout, sys.stderr
-    for line in sys.stdin:
-        job = json.loads(line)
-        figure, verdicts = globals()[job.pop("what")](sys.argv[1], **job)
-        print(json.dumps({"figure": figure, "verdicts": verdicts}), file=results, flush=True)
+    jobs.serve(one_round)
