@@ -276,6 +276,8 @@ class Kyvvu(TaskCalls):
             self.runner.add_step(
                 self._task(task_id), step, None if output is None else dict(output)
             )
+            for watch in self.step_watchers:
+                watch(step)
 
     def gate(self, name: str, *, decision: str, kind: str = "human", **properties: Any) -> None:
         """Record a completed gate in the current task. It stays on the path."""

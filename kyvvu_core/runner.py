@@ -124,7 +124,7 @@ class KyvvuRunner:
         self.kyvvu.task_finders = (*self.kyvvu.task_finders, finder)
 
     def watch_decorated_steps(self, watcher: Callable[[Step], None]) -> None:
-        """Tell `watcher` of each `@kv.step` call that is admitted, in the caller's context."""
+        """Tell `watcher`, in the caller's context, of each admitted `@kv.step` and `add_step`."""
         self.kyvvu.step_watchers = (*self.kyvvu.step_watchers, watcher)
 
     @contextmanager
@@ -154,7 +154,7 @@ class KyvvuRunner:
         properties: JsonObject | None = None,
         is_tool: bool = False,
         tool: Tool | None = None,
-        step_run_id: str = "",
+        step_run_id: object = "",
     ) -> Step:
         """Describe an event. `context` has its `name`, default `kind` and `verb`, and any more.
 
@@ -167,7 +167,7 @@ class KyvvuRunner:
         toolbox = self._toolbox if is_tool else None
         apply_template(step, context, self.template, self.unmatched_pair, toolbox, tool, properties)
         if self._hooks.builds_properties:
-            self._hooks.add_properties(step, context, step_run_id)
+            self._hooks.add_properties(step, context, str(step_run_id))
         return step
 
     def begin_step(self, task: Task, step: Step) -> Step:

@@ -261,7 +261,6 @@ class KyvvuLangChainHandler(KyvvuRunner, GraphCallbackHandler):
         properties: dict[str, Any] = {"tags": captured(sorted(tags, key=str))} if tags else {}
         if node := metadata.get("langgraph_node"):
             properties["langgraph"] = {"node_name": captured(node)}
-        run_id = str(run.id) if self._hooks.builds_properties else ""
         return self.build_step(
-            context, input, properties=properties, is_tool=is_tool, tool=tool, step_run_id=run_id
+            context, input, properties=properties, is_tool=is_tool, tool=tool, step_run_id=run.id
         )

@@ -124,10 +124,17 @@ def test_a_second_question_in_a_node_never_repeats_the_first_payment(run, caplog
 
 
 @pytest.mark.parametrize(("verb", "asked"), [("GET", [1]), ("POST", None)])
-def test_a_decorated_write_that_needed_no_approval_is_not_repeated(run, verb, asked):
+@pytest.mark.parametrize("decorated", [True, False])
+def test_a_write_that_needed_no_approval_is_not_repeated(run, verb, asked, decorated):
     kv, config = governed()
     desk, notes = Desk(), []
-    note = kv.step("step.self", verb, step_name="note")(lambda: notes.append(verb))
+
+    def note():
+        if decorated:
+            return kv.step("step.self", verb, step_name="note")(lambda: notes.append(verb))()
+        kv.add_step("step.self", "note", verb=verb)
+        notes.append(verb)
+
     graph = one_node(lambda: [note(), desk.pay.invoke({"amount": 1})])
     if asked:
         assert (say_yes_to_all(run, graph, config), desk.ran) == (asked, ["pay 1"])
