@@ -7,6 +7,7 @@ import sqlite3
 import struct
 import sys
 import threading
+import time
 import weakref
 from collections.abc import Callable
 from contextlib import suppress
@@ -19,6 +20,8 @@ from kyvvu_core.journal.database import LOCK_SECONDS, Database, Execute, ResultT
 from kyvvu_core.journal.disk import OpenFile, has_moved, unsynced
 
 WAL_BYTES = 16 * 2**20
+_READER_CHECK_SECONDS = 0.005
+"""A connection that only reads, as for a key on each request, would otherwise check every time."""
 _MOUNTS = Path("/proc/self/mounts")
 _NETWORK_FILE_SYSTEMS = ("nfs", "nfs4", "cifs", "smb3", "ceph", "lustre", "fuse.sshfs")
 _SHARED_LOCK_BYTES = (2**30 + 2, 510)
@@ -67,7 +70,7 @@ class SQLite(Database):
         self._path, self._full_sync = Path(os.path.realpath(path)), full_sync
         self._handles = self.handles()
         self._wal: OpenFile | None = None
-        self._checkpoint_past = WAL_BYTES
+        self._checkpoint_past, self._check_from = WAL_BYTES, 0.0
         weakref.finalize(self, self._handles.close)
 
     def attempt(self, work: Callable[[Execute], ResultT], atomic: bool) -> ResultT:
@@ -77,7 +80,7 @@ class SQLite(Database):
             if connection.in_transaction:
                 return work(connection.execute)  # A finaliser joins the call that it interrupted.
             wal, changes = self._wal, connection.total_changes
-            if wal and wal not in unsynced:
+            if wal and wal not in unsynced and time.monotonic() >= self._check_from:
                 self._check_files(wal)
             if atomic:
                 with connection:
@@ -87,6 +90,7 @@ class SQLite(Database):
                 result = work(connection.execute)
             if wal and wal not in unsynced and connection.total_changes != changes:
                 wal.sync_soon()
+                self._check_from = 0.0
                 self._checkpoint(connection, os.fstat(wal.descriptor).st_size)
             return result
 
@@ -97,6 +101,7 @@ class SQLite(Database):
         wal.check_synced()
         if has_moved(self._path, self._opened) or has_moved(wal.path, wal.opened):
             raise OSError("it was deleted or replaced while in use, so restart this process")
+        self._check_from = time.monotonic() + _READER_CHECK_SECONDS
 
     def _checkpoint(self, connection: sqlite3.Connection, size: int) -> None:
         """SQLite's own checkpoints let writers go on. The log then grows for as long as they

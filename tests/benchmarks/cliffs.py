@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import gc
 import random
 import time
 import warnings
@@ -46,6 +47,7 @@ def tool(kv):
 
 def timed(label, steps, work, *arguments):
     work(*arguments)
+    gc.collect()  # Or one case pays for a collection of what all the earlier ones left.
     began = time.process_time()
     work(*arguments)
     print(f"| {label} | {(time.process_time() - began) / steps * 1e6:,.1f} µs |", flush=True)
