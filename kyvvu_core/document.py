@@ -190,6 +190,7 @@ class _Builder:
 
     def mapping(self, depth: int) -> dict[str, Any]:
         members: dict[str, Any] = {}
+        merges = False
         while type(event := self.next_event()) is not yaml.MappingEndEvent:
             self.line = event.start_mark.line + 1
             if type(event) is not yaml.ScalarEvent:
@@ -197,10 +198,11 @@ class _Builder:
             key = event.value
             if key in members:
                 raise _Refused(f"the key {shorten(repr(key))} is given twice")
+            merges = merges or (key == "<<" and not event.style)  # Quoted, it is a key like any.
             self.grow(1, len(key))
             self.lines[id(members), key] = self.line
             members[key] = self.node(self.next_event(), depth)
-        if "<<" in members:
+        if merges:
             merged = members.pop("<<")
             del self.lines[id(members), "<<"]
             # Kept alive, since `lines` is keyed by the ids of what it holds.

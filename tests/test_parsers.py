@@ -13,7 +13,7 @@ import httpx
 import pytest
 import urllib3
 import yaml
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 from random_cases import random_policy
@@ -314,6 +314,7 @@ def test_yaml_gives_json_or_a_refusal_with_its_line(text):
 
 @many
 @given(json_values)
+@example({"<<": {"a": 1}})
 def test_what_yaml_and_json_writers_write_is_read_back(value):
     value = captured(value)
     for text in (yaml.safe_dump([value]), json.dumps([value])):
