@@ -43,6 +43,7 @@ from kyvvu_core.template import BehaviorTemplate, default_template, load_templat
 from kyvvu_core.terminal_approver import ask_at_terminal
 from kyvvu_core.tools import Tool
 from kyvvu_core.values import deep_merge
+from kyvvu_core.variables import setting
 
 __all__ = [
     "AAG_VERSION",
@@ -94,4 +95,5 @@ __all__ = [
     "missing_extra",
     "not_a_hook",
     "repaired_text",
+    "setting",
 ]

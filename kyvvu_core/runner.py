@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import logging
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
 from kyvvu_core.approval import Approval, Call
@@ -35,6 +35,7 @@ from kyvvu_core.task import Task
 from kyvvu_core.template import BehaviorTemplate, bundled_template, default_template
 from kyvvu_core.tools import Tool, Toolbox
 from kyvvu_core.values import JsonObject, deep_merge, lookup
+from kyvvu_core.variables import setting
 
 if TYPE_CHECKING:
     from kyvvu_core.client import Kyvvu
@@ -127,15 +128,9 @@ class KyvvuRunner:
         """Tell `watcher`, in the caller's context, of each admitted `@kv.step` and `add_step`."""
         self.kyvvu.step_watchers = (*self.kyvvu.step_watchers, watcher)
 
-    @contextmanager
-    def making_current(self, task: Task | None) -> Iterator[None]:
+    def making_current(self, task: Task | None) -> AbstractContextManager[None]:
         """Steps of the same client join `task` inside this block."""
-        outer = self._agent.current.get()
-        self._agent.current.set(task)
-        try:
-            yield
-        finally:
-            self._agent.current.set(outer)
+        return setting(self._agent.current, task)
 
     def require_task(self) -> Task:
         task = self.current_task()

@@ -19,10 +19,10 @@ from crewai.lite_agent import LiteAgent
 from crewai.types.streaming import CrewStreamingOutput
 from crewai.utilities.agent_utils import is_inside_event_loop
 
-from kyvvu_core import KyvvuConfigError
+from kyvvu_core import KyvvuConfigError, setting
 from kyvvu_crewai import wiring
 from kyvvu_crewai.action import metadata, role_of, speaker
-from kyvvu_crewai.kickoff import Kickoff, current, current_or_adopted, listeners, setting
+from kyvvu_crewai.kickoff import Kickoff, current, current_or_adopted, listeners
 from kyvvu_crewai.messages import give, hear
 from kyvvu_crewai.wiring import Invocation, around, hook
 from kyvvu_crewai.words import said_by_user

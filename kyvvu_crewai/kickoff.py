@@ -7,11 +7,11 @@ from collections import OrderedDict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 from crewai.execution import get_execution_uuid
 
-from kyvvu_core import KyvvuBlockedError, Step, TaskClosedError
+from kyvvu_core import KyvvuBlockedError, Step, TaskClosedError, setting
 from kyvvu_crewai import wiring
 from kyvvu_crewai.action import Action, role_of
 from kyvvu_crewai.errors import Stop, as_stop
@@ -20,7 +20,6 @@ from kyvvu_crewai.run import Run
 if TYPE_CHECKING:
     from kyvvu_crewai.listener import KyvvuCrewAIListener
 
-ValueT = TypeVar("ValueT")
 Admitted = Sequence[tuple[Run, Step]]
 
 listeners: list[KyvvuCrewAIListener] = []
@@ -29,16 +28,6 @@ entered_kickoff: ContextVar[Kickoff | None] = ContextVar("kyvvu_kickoff", defaul
 _adopted: OrderedDict[str, Kickoff] = OrderedDict()
 _adopting = threading.Lock()
 _ADOPTED_REMEMBERED = 1000
-
-
-@contextmanager
-def setting(variable: ContextVar[ValueT], value: ValueT) -> Iterator[None]:
-    outer = variable.get()
-    variable.set(value)
-    try:
-        yield
-    finally:
-        variable.set(outer)
 
 
 class Kickoff:

@@ -19,9 +19,10 @@ from crewai.hooks.llm_hooks import model_call_hooks_already_dispatched
 from crewai.llms.base_llm import BaseLLM
 from crewai.types.usage_metrics import UsageMetrics
 
+from kyvvu_core import setting
 from kyvvu_crewai.action import MODEL, TOOL, Action, metadata, spelled
 from kyvvu_crewai.errors import Stop
-from kyvvu_crewai.kickoff import Admitted, Kickoff, current_or_adopted, finish, join, setting
+from kyvvu_crewai.kickoff import Admitted, Kickoff, current_or_adopted, finish, join
 from kyvvu_crewai.tool_calls import as_step
 from kyvvu_crewai.wiring import Function, Invocation, hook, wrap, wrapped
 from kyvvu_crewai.words import prompt_text

@@ -16,10 +16,10 @@ from crewai.tools.structured_tool import CrewStructuredTool
 from crewai.tools.tool_failure import ToolFailure
 from pydantic import BaseModel
 
-from kyvvu_core import KyvvuBlockedError, captured
+from kyvvu_core import KyvvuBlockedError, captured, setting
 from kyvvu_crewai.action import MEMORY_READ, MEMORY_WRITE, TOOL, Action, Labels, metadata, spelled
 from kyvvu_crewai.errors import Stop
-from kyvvu_crewai.kickoff import Admitted, Kickoff, current, entered_kickoff, finish, join, setting
+from kyvvu_crewai.kickoff import Admitted, Kickoff, current, entered_kickoff, finish, join
 from kyvvu_crewai.wiring import Invocation, around, hook, wrap
 
 # By name, since older versions lack the last. It pages through a long result of an earlier step.

@@ -9,9 +9,9 @@ from __future__ import annotations
 
 import threading
 import weakref
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from contextvars import ContextVar
 from functools import cache, wraps
 from types import MethodType
@@ -21,7 +21,7 @@ from uuid import UUID
 from langchain_core.runnables.config import var_child_runnable_config
 from langchain_core.tracers.context import register_configure_hook
 
-from kyvvu_core import KyvvuRunner
+from kyvvu_core import KyvvuRunner, setting
 
 if TYPE_CHECKING:
     from kyvvu_langchain.runs import Run, Runs
@@ -35,16 +35,6 @@ outer_origins: ContextVar[Sequence[Origin]] = ContextVar("kyvvu_origins", defaul
 """Those that LangChain does not know of: `governing` blocks, and what started this thread."""
 turn_block: ContextVar[Turn | None] = ContextVar("kyvvu_turn", default=None)
 """The `handler.turn` block that the calling code began in. It may have been left since."""
-
-
-@contextmanager
-def setting(variable: ContextVar[Any], value: object) -> Iterator[None]:
-    outer = variable.get()
-    variable.set(value)
-    try:
-        yield
-    finally:
-        variable.set(outer)
 
 
 def working_run() -> Run | None:

@@ -10,10 +10,19 @@ from uuid import UUID
 
 from langchain_core.outputs import LLMResult
 
-from kyvvu_core import ActionKind, Kyvvu, KyvvuRunner, Step, Tool, captured, default_template
+from kyvvu_core import (
+    ActionKind,
+    Kyvvu,
+    KyvvuRunner,
+    Step,
+    Tool,
+    captured,
+    default_template,
+    setting,
+)
 from kyvvu_langchain import chains, tools
 from kyvvu_langchain.caller import ToolCaller, unreadable
-from kyvvu_langchain.context import outer_origins, setting, turn_block
+from kyvvu_langchain.context import outer_origins, turn_block
 from kyvvu_langchain.dispatch import Work, callback, ending
 from kyvvu_langchain.graph_api import GraphCallbackHandler
 from kyvvu_langchain.messages import prompt_text, reply_text, usage_properties
