@@ -1,8 +1,21 @@
 """The public names, which users import from `kyvvu_core`."""
 
-from kyvvu_core.approval import Approval, Call
-from kyvvu_core.asking import ApprovalRequest, Decision, Suspended
-from kyvvu_core.behavior import (
+from kyvvu_core.approvals.asking import ApprovalRequest, Decision, Suspended
+from kyvvu_core.approvals.terminal import ask_at_terminal
+from kyvvu_core.client.kyvvu import Kyvvu
+from kyvvu_core.client.policy_engine import EvalContext, PolicyEngine
+from kyvvu_core.engine import Action, EvalResult, PolicyResult
+from kyvvu_core.events.template import BehaviorTemplate, default_template, load_template
+from kyvvu_core.events.tools import Tool
+from kyvvu_core.integration.decorated import DeclaredStep
+from kyvvu_core.integration.draft import Draft
+from kyvvu_core.integration.runner import KyvvuRunner, not_a_hook
+from kyvvu_core.plugins.hookspecs import hookimpl
+from kyvvu_core.policies.source import PolicyStatus
+from kyvvu_core.process.context_variables import setting
+from kyvvu_core.tasks.task import Task
+from kyvvu_core.vocabulary.approval import Approval, Call
+from kyvvu_core.vocabulary.behavior import (
     AAG_VERSION,
     TASK_BOUNDARY_KINDS,
     VALID_COMBINATIONS,
@@ -13,12 +26,8 @@ from kyvvu_core.behavior import (
     Verb,
     repaired_text,
 )
-from kyvvu_core.capture import captured
-from kyvvu_core.client import Kyvvu
-from kyvvu_core.declared import DeclaredStep
-from kyvvu_core.draft import Draft
-from kyvvu_core.engine import Action, EvalResult, PolicyResult
-from kyvvu_core.errors import (
+from kyvvu_core.vocabulary.capture import captured
+from kyvvu_core.vocabulary.errors import (
     GateDenied,
     JournalError,
     KyvvuBlockedError,
@@ -33,17 +42,8 @@ from kyvvu_core.errors import (
     TemplateError,
     missing_extra,
 )
-from kyvvu_core.hookspecs import hookimpl
-from kyvvu_core.policy_engine import EvalContext, PolicyEngine
-from kyvvu_core.policy_source import PolicyStatus
-from kyvvu_core.runner import KyvvuRunner, not_a_hook
-from kyvvu_core.step import Step, StepRef
-from kyvvu_core.task import Task
-from kyvvu_core.template import BehaviorTemplate, default_template, load_template
-from kyvvu_core.terminal_approver import ask_at_terminal
-from kyvvu_core.tools import Tool
-from kyvvu_core.values import deep_merge
-from kyvvu_core.variables import setting
+from kyvvu_core.vocabulary.step import Step, StepRef
+from kyvvu_core.vocabulary.values import deep_merge
 
 __all__ = [
     "AAG_VERSION",

@@ -7,10 +7,10 @@ from collections import OrderedDict
 from datetime import datetime
 from typing import Any
 
-import kyvvu_core.forks as forks
 from kyvvu_core import __version__
-from kyvvu_core.errors import missing_extra
-from kyvvu_core.values import JsonObject
+from kyvvu_core.process import forks
+from kyvvu_core.vocabulary.errors import missing_extra
+from kyvvu_core.vocabulary.values import JsonObject
 
 try:
     from opentelemetry import trace

@@ -26,8 +26,8 @@ def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Col
 
 class SuiteCollector(pytest.File):
     def collect(self) -> Iterator[pytest.Item]:
-        from kyvvu_core.errors import LoadError
         from kyvvu_core.trial.suite import Suite
+        from kyvvu_core.vocabulary.errors import LoadError
 
         try:
             suite = Suite(self.path)

@@ -12,7 +12,7 @@ from kyvvu_core.analysis.policies import blocking
 from kyvvu_core.analysis.questions import Analyst, Answer
 from kyvvu_core.analysis.search import Question
 from kyvvu_core.analysis.witness import Witness
-from kyvvu_core.manifest import Policy
+from kyvvu_core.policies.manifest import Policy
 from kyvvu_core.trial.loaded import Loaded
 
 _REMARK = 0.1

@@ -19,7 +19,7 @@ from kyvvu_core.rules.matching import IsOrLists, OneOf
 from kyvvu_core.rules.paths import InsideRoot
 from kyvvu_core.rules.provenance import ArgumentProvenance, HasOrigins
 from kyvvu_core.rules.successor import Contains
-from kyvvu_core.values import Path
+from kyvvu_core.vocabulary.values import Path
 
 Settings = tuple[tuple[Path, Any], ...]
 """Values for paths of a step. A later one wins."""

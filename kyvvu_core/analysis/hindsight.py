@@ -14,14 +14,14 @@ from typing import Any, NamedTuple
 from kyvvu_core.engine import Plan, Program, State, Verdict
 from kyvvu_core.engine.formula import indexes
 from kyvvu_core.engine.plan import Moves, Transitions
-from kyvvu_core.manifest import Policy
+from kyvvu_core.policies.manifest import Policy
 from kyvvu_core.rules.agent import ClassifiedAs, Declared, DuringHours
 from kyvvu_core.rules.conditions import ContextTest, Overlap
 from kyvvu_core.rules.counts import WithinBudget
 from kyvvu_core.rules.paths import InsideRoot
 from kyvvu_core.rules.provenance import HasOrigins
-from kyvvu_core.step import Context, Step, is_known
-from kyvvu_core.values import Path
+from kyvvu_core.vocabulary.step import Context, Step, is_known
+from kyvvu_core.vocabulary.values import Path
 
 _REMEMBERED = 16_384
 _MOST_UNKNOWNS = 8

@@ -10,12 +10,12 @@ from typing import NamedTuple
 from kyvvu_core.analysis.examples import Settings, probes
 from kyvvu_core.analysis.limits import Deadline, Unsettled
 from kyvvu_core.analysis.variables import DECLARED, Option, Variables, step_with
-from kyvvu_core.behavior import TASK_BOUNDARY_KINDS, VERBS_BY_KIND, Pair
 from kyvvu_core.engine import Program
 from kyvvu_core.engine.formula import Formula, indexes
 from kyvvu_core.engine.plan import Transitions
 from kyvvu_core.rules.conditions import Meter, ValueTest
-from kyvvu_core.step import Context, Step, blocked_output
+from kyvvu_core.vocabulary.behavior import TASK_BOUNDARY_KINDS, VERBS_BY_KIND, Pair
+from kyvvu_core.vocabulary.step import Context, Step, blocked_output
 
 # Where any step would do, the first of these is shown.
 PAIRS: list[Pair] = [

@@ -19,16 +19,16 @@ from pydantic import ValidationError
 from kyvvu_core.analysis.limits import Deadline, Unsettled
 from kyvvu_core.analysis.search import Found, Graph, Question
 from kyvvu_core.analysis.witness import Witness, steps_file
-from kyvvu_core.behavior import Pair, RiskClassification, repaired_text
 from kyvvu_core.engine import Program
-from kyvvu_core.errors import TaskStateError
-from kyvvu_core.manifest import Policy
+from kyvvu_core.policies.manifest import Policy
 from kyvvu_core.rules.agent import ClassifiedAs
 from kyvvu_core.rules.conditions import Stateful, ValueTest
-from kyvvu_core.step import Context, Step
 from kyvvu_core.trial.loaded import Loaded
 from kyvvu_core.trial.run import Trial
 from kyvvu_core.trial.steps_file import StepsFile
+from kyvvu_core.vocabulary.behavior import Pair, RiskClassification, repaired_text
+from kyvvu_core.vocabulary.errors import TaskStateError
+from kyvvu_core.vocabulary.step import Context, Step
 
 _ENVIRONMENTS = ("production", "development", "staging", "qa")
 

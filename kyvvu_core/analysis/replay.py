@@ -9,12 +9,12 @@ from functools import cache, lru_cache, partial
 
 from kyvvu_core.analysis.hindsight import Judged, PastProgram, PastState
 from kyvvu_core.analysis.policies import meaning
-from kyvvu_core.behavior import Environment, RiskClassification
 from kyvvu_core.journal.store import Events
-from kyvvu_core.manifest import Policy, policies_digest
-from kyvvu_core.step import Context, Step
+from kyvvu_core.policies.manifest import Policy, policies_digest
 from kyvvu_core.trial.loaded import Loaded
-from kyvvu_core.values import JsonObject, lookup
+from kyvvu_core.vocabulary.behavior import Environment, RiskClassification
+from kyvvu_core.vocabulary.step import Context, Step
+from kyvvu_core.vocabulary.values import JsonObject, lookup
 
 _EXAMPLES = 3
 

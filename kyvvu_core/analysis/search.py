@@ -15,12 +15,12 @@ from kyvvu_core.analysis.letters import Alphabet, Letter, StepEnding
 from kyvvu_core.analysis.limits import MAX_STATES, MAX_STEPS, Deadline, Unsettled
 from kyvvu_core.engine import Program
 from kyvvu_core.engine.formula import Formula, indexes
-from kyvvu_core.manifest import Policy
+from kyvvu_core.events.tools import UNCLASSIFIED
+from kyvvu_core.policies.manifest import Policy
 from kyvvu_core.rules.conditions import Meter
 from kyvvu_core.rules.counts import WithinBudget
 from kyvvu_core.rules.paths import InsideRoot
-from kyvvu_core.step import Context, Step
-from kyvvu_core.tools import UNCLASSIFIED
+from kyvvu_core.vocabulary.step import Context, Step
 
 PLAIN_STATES = 20_000
 """Up to this many states the search is breadth-first, so that its path is the shortest."""

@@ -22,7 +22,6 @@ from kyvvu_core.analysis.examples import (
     open_examples,
 )
 from kyvvu_core.analysis.limits import Deadline
-from kyvvu_core.behavior import Pair, repaired_text
 from kyvvu_core.engine import Program
 from kyvvu_core.engine.formula import indexes
 from kyvvu_core.engine.reader import Reader
@@ -32,8 +31,9 @@ from kyvvu_core.rules.counts import WithinBudget
 from kyvvu_core.rules.fields import InList
 from kyvvu_core.rules.matching import OneOf
 from kyvvu_core.rules.paths import InsideRoot
-from kyvvu_core.step import Context, Step
-from kyvvu_core.values import JsonObject, Path
+from kyvvu_core.vocabulary.behavior import Pair, repaired_text
+from kyvvu_core.vocabulary.step import Context, Step
+from kyvvu_core.vocabulary.values import JsonObject, Path
 
 DECLARED = ("declared",)
 _NAME, _STATUS = ("step_name",), ("output", "status")

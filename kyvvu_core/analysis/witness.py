@@ -14,7 +14,7 @@ from kyvvu_core.rules.agent import ClassifiedAs, Declared
 from kyvvu_core.rules.conditions import Atom, ContextTest
 from kyvvu_core.rules.paths import InsideRoot
 from kyvvu_core.trial.run import JudgedStep
-from kyvvu_core.values import JsonObject
+from kyvvu_core.vocabulary.values import JsonObject
 
 
 @dataclass(frozen=True)

@@ -26,7 +26,7 @@ class _Commands(TyperGroup):
 
     def get_command(self, ctx: Any, cmd_name: str) -> Any:
         if cmd_name not in self.modules:
-            from kyvvu_core.validation import did_you_mean
+            from kyvvu_core.vocabulary.validation import did_you_mean
 
             ctx.fail(f"No such command {cmd_name!r}.{did_you_mean(cmd_name, self.modules)}")
         module = import_module(f"{commands.__name__}.{self.modules[cmd_name]}")

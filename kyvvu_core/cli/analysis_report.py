@@ -13,7 +13,7 @@ import typer
 from kyvvu_core.analysis.witness import Witness
 from kyvvu_core.cli.terminal import EXIT_CODES, print_json, say
 from kyvvu_core.trial.steps_file import TrialAgent
-from kyvvu_core.values import JsonObject, shorten
+from kyvvu_core.vocabulary.values import JsonObject, shorten
 
 SCOPE = (
     "Proofs speak of paths taken one step at a time, with no approvals, and of properties that are "

@@ -11,10 +11,10 @@ from typing import Annotated, TypeVar
 
 import typer
 
-from kyvvu_core.behavior import TextEnum
 from kyvvu_core.journal import Locations
 from kyvvu_core.journal.reading import JournalReader
-from kyvvu_core.settings import Settings, read_environment
+from kyvvu_core.loading.settings import Settings, read_environment
+from kyvvu_core.vocabulary.behavior import TextEnum
 
 ItemT = TypeVar("ItemT")
 _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}

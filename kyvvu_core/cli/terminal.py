@@ -13,8 +13,8 @@ from typing import Annotated, Any, NoReturn
 
 import typer
 
-from kyvvu_core.errors import KyvvuError
-from kyvvu_core.values import printable
+from kyvvu_core.vocabulary.errors import KyvvuError
+from kyvvu_core.vocabulary.values import printable
 
 AsJson = Annotated[bool, typer.Option("--json", help="Emit JSON instead of a report.")]
 CANNOT_RUN = 2

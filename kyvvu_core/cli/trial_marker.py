@@ -8,8 +8,8 @@ from pathlib import Path
 from uuid import uuid4
 
 from kyvvu_core import __version__
-from kyvvu_core.settings import home_folder
-from kyvvu_core.values import JsonObject
+from kyvvu_core.loading.settings import home_folder
+from kyvvu_core.vocabulary.values import JsonObject
 
 
 def path() -> Path:

@@ -6,11 +6,11 @@ import json
 
 from kyvvu_core.cli.terminal import say, width
 from kyvvu_core.engine import Action, EvalResult, PolicyResult
-from kyvvu_core.manifest import BASELINE
+from kyvvu_core.policies.manifest import BASELINE
 from kyvvu_core.rules.base import Compared
 from kyvvu_core.trial.hints import placeholder_hosts
 from kyvvu_core.trial.run import JudgedStep, Trial
-from kyvvu_core.values import JsonObject, printable, shorten
+from kyvvu_core.vocabulary.values import JsonObject, printable, shorten
 
 _INDENT = "    "
 _NARROWEST_POLICY_COLUMN = 32

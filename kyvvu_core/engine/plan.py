@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterable
 from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
-from kyvvu_core.behavior import Pair
 from kyvvu_core.engine.formula import FALSE, TRUE, indexes
 from kyvvu_core.engine.reader import Reader
 from kyvvu_core.engine.verdict import Verdict, Violation
@@ -20,8 +19,9 @@ from kyvvu_core.rules.conditions import (
     Overlap,
     ValueTest,
 )
-from kyvvu_core.step import Context, Step, is_known
-from kyvvu_core.values import Path
+from kyvvu_core.vocabulary.behavior import Pair
+from kyvvu_core.vocabulary.step import Context, Step, is_known
+from kyvvu_core.vocabulary.values import Path
 
 if TYPE_CHECKING:
     from kyvvu_core.engine.program import Program

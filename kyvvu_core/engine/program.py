@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from kyvvu_core.engine.formula import Formula, indexes, to_formula
 from kyvvu_core.engine.plan import Memo, Moves, Plan
-from kyvvu_core.manifest import Policy, policies_digest
+from kyvvu_core.policies.manifest import Policy, policies_digest
 from kyvvu_core.rules.conditions import (
     Approved,
     Atom,
@@ -19,7 +19,7 @@ from kyvvu_core.rules.conditions import (
     ValueTest,
 )
 from kyvvu_core.rules.matching import UNFINISHED
-from kyvvu_core.step import Context, Step
+from kyvvu_core.vocabulary.step import Context, Step
 
 AtomT = TypeVar("AtomT")
 

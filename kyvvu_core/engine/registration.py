@@ -7,9 +7,9 @@ from collections.abc import Iterable
 from kyvvu_core.engine.program import Program
 from kyvvu_core.engine.result import EvalResult
 from kyvvu_core.engine.state import State
-from kyvvu_core.manifest import Policy
-from kyvvu_core.step import Context, Step
-from kyvvu_core.values import JsonObject
+from kyvvu_core.policies.manifest import Policy
+from kyvvu_core.vocabulary.step import Context, Step
+from kyvvu_core.vocabulary.values import JsonObject
 
 REGISTRATION = "agent_registration"
 

@@ -8,7 +8,7 @@ from itertools import zip_longest
 from typing import Any
 
 from kyvvu_core.engine.verdict import PolicyResult, Verdict, reasons_text
-from kyvvu_core.step import Step, StepRef
+from kyvvu_core.vocabulary.step import Step, StepRef
 
 
 class EvalResult:

@@ -11,7 +11,7 @@ from kyvvu_core.engine.program import Program
 from kyvvu_core.engine.verdict import Verdict, Violation
 from kyvvu_core.rules.base import Finding
 from kyvvu_core.rules.conditions import ALONE, Overlap, Stateful
-from kyvvu_core.step import Step, StepRef
+from kyvvu_core.vocabulary.step import Step, StepRef
 
 MAX_FINDINGS = 20
 

@@ -8,11 +8,11 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from kyvvu_core.behavior import Pair, TextEnum
 from kyvvu_core.engine.formula import to_formula
-from kyvvu_core.manifest import Policy
+from kyvvu_core.policies.manifest import Policy
 from kyvvu_core.rules.base import Compared, Finding, Rule
-from kyvvu_core.step import StepRef
+from kyvvu_core.vocabulary.behavior import Pair, TextEnum
+from kyvvu_core.vocabulary.step import StepRef
 
 if TYPE_CHECKING:
     from kyvvu_core.engine.program import Program

@@ -7,13 +7,13 @@ import time
 from collections.abc import Iterator
 from functools import partial
 
-from kyvvu_core.errors import JournalError, LoadError
 from kyvvu_core.journal.chain import BrokenChain
 from kyvvu_core.journal.database import Execute
 from kyvvu_core.journal.reading import JournalReader, StoredTask, TaskFilter
 from kyvvu_core.journal.record import timestamp
-from kyvvu_core.validation import StrictModel
-from kyvvu_core.values import JsonObject
+from kyvvu_core.vocabulary.errors import JournalError, LoadError
+from kyvvu_core.vocabulary.validation import StrictModel
+from kyvvu_core.vocabulary.values import JsonObject
 
 EVERY_TASK = TaskFilter(with_pruned=True)
 _LONGEST_SEAL_LINE = 2000

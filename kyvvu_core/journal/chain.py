@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 import orjson
 
-from kyvvu_core.errors import JournalError
 from kyvvu_core.journal.database import Database, Execute
 from kyvvu_core.journal.store import CLOSING_KINDS
-from kyvvu_core.values import JsonObject
+from kyvvu_core.vocabulary.errors import JournalError
+from kyvvu_core.vocabulary.values import JsonObject
 
 LENGTH = "coalesce((SELECT max(position) FROM kyvvu_records WHERE task = t.number), 0)"
 """How many records the task `t` has."""

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import chain
 from typing import Any, TypeVar
 
-from kyvvu_core.errors import JournalError, NoJournal
+from kyvvu_core.vocabulary.errors import JournalError, NoJournal
 
 LOCK_SECONDS = 10
 _BATCH = 500

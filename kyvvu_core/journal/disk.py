@@ -11,7 +11,7 @@ import weakref
 from contextlib import suppress
 from pathlib import Path
 
-import kyvvu_core.forks as forks
+from kyvvu_core.process import forks
 
 SYNC_SECONDS = 0.1
 unsynced: set[OpenFile] = set()

@@ -12,8 +12,8 @@ from itertools import zip_longest
 from kyvvu_core.engine import Plan
 from kyvvu_core.journal.privacy import kept_output, without_payloads
 from kyvvu_core.journal.store import Event
-from kyvvu_core.step import Step
-from kyvvu_core.values import JsonObject
+from kyvvu_core.vocabulary.step import Step
+from kyvvu_core.vocabulary.values import JsonObject
 
 
 def decision_entry(step: Step, full: bool) -> JsonObject:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from kyvvu_core.errors import JournalError, KyvvuConfigError
 from kyvvu_core.journal.entry import decision_entry, outcome_part
 from kyvvu_core.journal.locations import Locations
 from kyvvu_core.journal.memory import MemoryStore
@@ -10,8 +9,9 @@ from kyvvu_core.journal.record import log_record
 from kyvvu_core.journal.sinks import FileSink, Sink, StdoutSink
 from kyvvu_core.journal.sql import SqlStore
 from kyvvu_core.journal.store import Store
-from kyvvu_core.step import Step
-from kyvvu_core.values import JsonObject
+from kyvvu_core.vocabulary.errors import JournalError, KyvvuConfigError
+from kyvvu_core.vocabulary.step import Step
+from kyvvu_core.vocabulary.values import JsonObject
 
 
 class Journal:

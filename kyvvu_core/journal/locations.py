@@ -9,8 +9,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
-from kyvvu_core.errors import KyvvuConfigError, NoJournal, missing_extra
-from kyvvu_core.settings import absolute_path, home_folder
+from kyvvu_core.loading.settings import absolute_path, home_folder
+from kyvvu_core.vocabulary.errors import KyvvuConfigError, NoJournal, missing_extra
 
 if TYPE_CHECKING:
     from kyvvu_core.journal.database import Database

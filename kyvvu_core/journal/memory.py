@@ -7,10 +7,10 @@ from collections.abc import Mapping
 from typing import Any
 
 from kyvvu_core.engine import Plan
-from kyvvu_core.errors import TaskClosedError
 from kyvvu_core.journal.privacy import kept_output
 from kyvvu_core.journal.store import Event, Events
-from kyvvu_core.step import Step
+from kyvvu_core.vocabulary.errors import TaskClosedError
+from kyvvu_core.vocabulary.step import Step
 
 _ENDED_IDS_REMEMBERED = 1000
 _INPUT = (("input",),)

@@ -14,9 +14,9 @@ import psycopg
 from psycopg.abc import PQGen
 from psycopg.conninfo import conninfo_to_dict
 
-import kyvvu_core.forks as forks
-from kyvvu_core.errors import KyvvuConfigError
 from kyvvu_core.journal.database import LOCK_SECONDS, Database, Execute, ResultT
+from kyvvu_core.process import forks
+from kyvvu_core.vocabulary.errors import KyvvuConfigError
 
 MAX_CONNECTIONS = 8
 RETRY_SECONDS = 3.0

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from typing import Any
 
-from kyvvu_core.values import JsonObject, Path
+from kyvvu_core.vocabulary.values import JsonObject, Path
 
 # The properties that Kyvvu itself fills from prompts, arguments and error texts.
 _PAYLOAD_PROPERTIES = {

@@ -6,14 +6,14 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Any, NamedTuple
 
-from kyvvu_core.errors import KyvvuConfigError
 from kyvvu_core.journal.chain import BrokenChain, Chain, closing_kind
 from kyvvu_core.journal.database import Database
 from kyvvu_core.journal.entry import restored
 from kyvvu_core.journal.record import log_records, timestamp
 from kyvvu_core.journal.store import Events
-from kyvvu_core.step import Step
-from kyvvu_core.values import JsonObject
+from kyvvu_core.vocabulary.errors import KyvvuConfigError
+from kyvvu_core.vocabulary.step import Step
+from kyvvu_core.vocabulary.values import JsonObject
 
 _FINDINGS = "FROM kyvvu_records WHERE task = t.number AND action IS NOT NULL"
 _TASKS = f"""SELECT t.number, t.agent_id, t.task_id, t.open_key, t.started, t.ended_by,

@@ -7,10 +7,10 @@ from collections.abc import Iterable, Iterator
 from datetime import datetime, timezone
 from functools import lru_cache
 
-from kyvvu_core.behavior import AAG_VERSION, TASK_BOUNDARY_KINDS
 from kyvvu_core.journal.store import CLOSING_KINDS
-from kyvvu_core.step import unfinished_output
-from kyvvu_core.values import JsonObject, deep_merge
+from kyvvu_core.vocabulary.behavior import AAG_VERSION, TASK_BOUNDARY_KINDS
+from kyvvu_core.vocabulary.step import unfinished_output
+from kyvvu_core.vocabulary.values import JsonObject, deep_merge
 
 _HELD_BACK_FOR_ORDER = 10_000
 

@@ -13,11 +13,11 @@ from pathlib import Path
 
 import orjson
 
-import kyvvu_core.forks as forks
-from kyvvu_core.errors import JournalError, KyvvuConfigError
 from kyvvu_core.journal.disk import OpenFile, has_moved, unsynced
-from kyvvu_core.settings import absolute_path
-from kyvvu_core.values import JsonObject
+from kyvvu_core.loading.settings import absolute_path
+from kyvvu_core.process import forks
+from kyvvu_core.vocabulary.errors import JournalError, KyvvuConfigError
+from kyvvu_core.vocabulary.values import JsonObject
 
 LOOK_SECONDS = 0.001
 """How often a file is checked for rotation, after which the old one may be compressed at once."""

@@ -10,12 +10,12 @@ from hashlib import sha256
 import orjson
 
 from kyvvu_core.engine import Plan
-from kyvvu_core.errors import TaskClosedError, TaskStateError
 from kyvvu_core.journal.chain import Chain
 from kyvvu_core.journal.database import Database
 from kyvvu_core.journal.entry import restored, stored_entry
 from kyvvu_core.journal.store import Behind, Event, Events
-from kyvvu_core.step import Step
+from kyvvu_core.vocabulary.errors import TaskClosedError, TaskStateError
+from kyvvu_core.vocabulary.step import Step
 
 
 class SqlStore:

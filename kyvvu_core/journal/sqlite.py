@@ -14,10 +14,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-import kyvvu_core.forks as forks
-from kyvvu_core.errors import NoJournal
 from kyvvu_core.journal.database import LOCK_SECONDS, Database, Execute, ResultT
 from kyvvu_core.journal.disk import OpenFile, has_moved, unsynced
+from kyvvu_core.process import forks
+from kyvvu_core.vocabulary.errors import NoJournal
 
 WAL_BYTES = 16 * 2**20
 _READER_CHECK_SECONDS = 0.005

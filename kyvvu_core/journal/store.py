@@ -7,7 +7,7 @@ from enum import Enum
 from typing import Protocol
 
 from kyvvu_core.engine import Plan
-from kyvvu_core.step import Step
+from kyvvu_core.vocabulary.step import Step
 
 CLOSING_KINDS = ("task.end", "task.error")
 

@@ -12,8 +12,8 @@ from typing import Any
 
 import orjson
 
-from kyvvu_core.errors import KyvvuConfigError, KyvvuError, missing_extra
-from kyvvu_core.values import printable, shorten
+from kyvvu_core.vocabulary.errors import KyvvuConfigError, KyvvuError, missing_extra
+from kyvvu_core.vocabulary.values import printable, shorten
 
 try:
     import httpx

@@ -13,20 +13,20 @@ from contextlib import suppress
 from queue import Empty, SimpleQueue
 from typing import TYPE_CHECKING
 
-import kyvvu_core.forks as forks
-from kyvvu_core.asking import ApprovalRequest, Decision
-from kyvvu_core.behavior import repaired_text
-from kyvvu_core.errors import KyvvuConfigError, KyvvuError
+from kyvvu_core.approvals.asking import ApprovalRequest, Decision
 from kyvvu_core.journal import Journal, Locations
-from kyvvu_core.policy_source import Fetched
+from kyvvu_core.policies.source import Fetched
+from kyvvu_core.process import forks
 from kyvvu_core.remote.connection import Connection, Refused, Unreachable
 from kyvvu_core.remote.outbox import Outbox
 from kyvvu_core.remote.policies import PolicyFeed
 from kyvvu_core.remote.shipping import RecordsLost, Shipper
-from kyvvu_core.values import JsonObject
+from kyvvu_core.vocabulary.behavior import repaired_text
+from kyvvu_core.vocabulary.errors import KyvvuConfigError, KyvvuError
+from kyvvu_core.vocabulary.values import JsonObject
 
 if TYPE_CHECKING:
-    from kyvvu_core.agent import Agent
+    from kyvvu_core.tasks.agent import Agent
 
 logger = logging.getLogger("kyvvu")
 

@@ -15,7 +15,7 @@ from kyvvu_core.journal.chain import LENGTH, Chain
 from kyvvu_core.journal.database import Execute
 from kyvvu_core.journal.sql import SqlLog, SqlStore
 from kyvvu_core.journal.sqlite import Handles, SQLite
-from kyvvu_core.step import Step
+from kyvvu_core.vocabulary.step import Step
 
 logger = logging.getLogger("kyvvu")
 

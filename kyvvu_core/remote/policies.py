@@ -12,11 +12,11 @@ from typing import Any
 
 import orjson
 
-from kyvvu_core.errors import KyvvuError
-from kyvvu_core.manifest import ManifestText
-from kyvvu_core.policy_source import Fetched
+from kyvvu_core.loading.settings import home_folder
+from kyvvu_core.policies.manifest import ManifestText
+from kyvvu_core.policies.source import Fetched
 from kyvvu_core.remote.connection import Connection, Refused
-from kyvvu_core.settings import home_folder
+from kyvvu_core.vocabulary.errors import KyvvuError
 
 logger = logging.getLogger("kyvvu")
 

@@ -9,7 +9,7 @@ from contextlib import suppress
 from kyvvu_core.journal.chain import BrokenChain
 from kyvvu_core.remote.connection import Connection, Refused, Unreachable
 from kyvvu_core.remote.outbox import Outbox, Waiting
-from kyvvu_core.values import JsonObject, printable
+from kyvvu_core.vocabulary.values import JsonObject, printable
 
 logger = logging.getLogger("kyvvu")
 

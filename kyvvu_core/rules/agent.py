@@ -12,8 +12,8 @@ from pydantic import BeforeValidator, Field, field_validator
 from kyvvu_core.rules.base import Kind, PropertyFilter, Rule, TargetedRule, VerbName, step_text
 from kyvvu_core.rules.conditions import Condition, ContextTest
 from kyvvu_core.rules.matching import step_matching
-from kyvvu_core.step import Context, Step
-from kyvvu_core.validation import did_you_mean
+from kyvvu_core.vocabulary.step import Context, Step
+from kyvvu_core.vocabulary.validation import did_you_mean
 
 any_case = BeforeValidator(lambda value: value.lower() if isinstance(value, str) else value)
 RiskClass = Annotated[

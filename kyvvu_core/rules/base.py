@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, NamedTuple
 
 from pydantic import AfterValidator, ConfigDict, Field, ValidationInfo, model_validator
 
-from kyvvu_core.behavior import VERBS_BY_KIND, ActionKind, Verb
-from kyvvu_core.capture import checked_json
 from kyvvu_core.rules.conditions import Condition
 from kyvvu_core.rules.matching import step_matching
-from kyvvu_core.step import Step, StepRef
-from kyvvu_core.validation import StrictModel, did_you_mean
-from kyvvu_core.values import JsonObject, Path
+from kyvvu_core.vocabulary.behavior import VERBS_BY_KIND, ActionKind, Verb
+from kyvvu_core.vocabulary.capture import checked_json
+from kyvvu_core.vocabulary.step import Step, StepRef
+from kyvvu_core.vocabulary.validation import StrictModel, did_you_mean
+from kyvvu_core.vocabulary.values import JsonObject, Path
 
 AGENT_RECORD_KEYS = (
     "agent_id",

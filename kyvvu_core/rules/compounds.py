@@ -9,8 +9,8 @@ from pydantic import Field, ValidationInfo, field_validator
 
 from kyvvu_core.rules.base import Compared, Loading, Rule
 from kyvvu_core.rules.conditions import AllOf, AnyOf, Condition
-from kyvvu_core.step import Step
-from kyvvu_core.validation import StrictModel, did_you_mean
+from kyvvu_core.vocabulary.step import Step
+from kyvvu_core.vocabulary.validation import StrictModel, did_you_mean
 
 MAX_COMPOUND_DEPTH = 128
 

@@ -13,8 +13,8 @@ from functools import cached_property
 from hashlib import sha256
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol
 
-from kyvvu_core.step import Context, Step
-from kyvvu_core.values import Path
+from kyvvu_core.vocabulary.step import Context, Step
+from kyvvu_core.vocabulary.values import Path
 
 if TYPE_CHECKING:
     from kyvvu_core.rules.base import Finding

@@ -11,8 +11,8 @@ from pydantic import Field
 from kyvvu_core.rules.base import Kind, PropertyPath, Rule, VerbName, step_text
 from kyvvu_core.rules.conditions import Answers, Condition, Machine, Meter, Move, Overlap
 from kyvvu_core.rules.matching import kind_in, step_matching
-from kyvvu_core.step import Step
-from kyvvu_core.values import Path, lookup
+from kyvvu_core.vocabulary.step import Step
+from kyvvu_core.vocabulary.values import Path, lookup
 
 
 @dataclass(frozen=True)

@@ -12,8 +12,8 @@ from pydantic import AfterValidator
 from kyvvu_core.rules.base import Compared, FieldName, JsonValue, Rule, field_path
 from kyvvu_core.rules.conditions import BatchedTest, Condition, ValueTest
 from kyvvu_core.rules.patterns import checked_pattern, pattern_search
-from kyvvu_core.step import Step
-from kyvvu_core.values import nested_values
+from kyvvu_core.vocabulary.step import Step
+from kyvvu_core.vocabulary.values import nested_values
 
 
 class FieldRule(Rule):

@@ -17,7 +17,7 @@ from kyvvu_core.rules.base import (
 )
 from kyvvu_core.rules.conditions import Answers, Condition, Machine, Move
 from kyvvu_core.rules.matching import COMPLETED, Since, kind_in, step_matching
-from kyvvu_core.step import Step
+from kyvvu_core.vocabulary.step import Step
 
 
 class StepNotAfter(TargetedRule):

@@ -11,8 +11,8 @@ from typing import Any
 
 from kyvvu_core.rules.base import Compared, TargetedRule
 from kyvvu_core.rules.conditions import BatchedTest, Condition
-from kyvvu_core.step import Step
-from kyvvu_core.values import shorten
+from kyvvu_core.vocabulary.step import Step
+from kyvvu_core.vocabulary.values import shorten
 
 HOST_PATH = ("properties", "target", "host")
 

@@ -16,8 +16,8 @@ from kyvvu_core.rules.conditions import (
     Overlap,
     ValueTest,
 )
-from kyvvu_core.step import UNFINISHED_STATUSES
-from kyvvu_core.values import JsonObject
+from kyvvu_core.vocabulary.step import UNFINISHED_STATUSES
+from kyvvu_core.vocabulary.values import JsonObject
 
 
 @dataclass(frozen=True)

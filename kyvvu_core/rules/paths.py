@@ -12,8 +12,8 @@ from kyvvu_core.rules.base import FieldName, Kind, TargetedRule, VerbName, field
 from kyvvu_core.rules.conditions import Condition, ContextTest
 from kyvvu_core.rules.fields import FieldRule
 from kyvvu_core.rules.matching import OneOf
-from kyvvu_core.step import Context, Step
-from kyvvu_core.values import Path
+from kyvvu_core.vocabulary.step import Context, Step
+from kyvvu_core.vocabulary.values import Path
 
 MAX_PATH_LENGTH = 32_768
 # Forms that a shell, Windows or a URL opener would take elsewhere than the text says.

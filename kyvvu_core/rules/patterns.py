@@ -8,8 +8,8 @@ from functools import lru_cache
 
 import re2
 
-from kyvvu_core.forks import watch
-from kyvvu_core.values import shorten
+from kyvvu_core.process.forks import watch
+from kyvvu_core.vocabulary.values import shorten
 
 _OPTIONS = re2.Options()
 _OPTIONS.dot_nl = True

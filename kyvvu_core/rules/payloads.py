@@ -6,8 +6,8 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
-from kyvvu_core.step import Step
-from kyvvu_core.values import lookup, nested_values
+from kyvvu_core.vocabulary.step import Step
+from kyvvu_core.vocabulary.values import lookup, nested_values
 
 UNKNOWN: Any = object()
 

@@ -15,9 +15,9 @@ from kyvvu_core.rules.links import disguised_links, inner_links, links
 from kyvvu_core.rules.payloads import UNKNOWN, is_value, reach, result_of, texts_in
 from kyvvu_core.rules.recall import Recall
 from kyvvu_core.rules.spelling import bare_name, matcher, normal, plain
-from kyvvu_core.step import UNFINISHED_STATUSES, Step, StepRef
-from kyvvu_core.validation import StrictModel
-from kyvvu_core.values import JsonObject, lookup, nested_values
+from kyvvu_core.vocabulary.step import UNFINISHED_STATUSES, Step, StepRef
+from kyvvu_core.vocabulary.validation import StrictModel
+from kyvvu_core.vocabulary.values import JsonObject, lookup, nested_values
 
 _NOTHING = Recall()
 _TOOL_CALL_KEYS = frozenset(("tool_args", "input"))

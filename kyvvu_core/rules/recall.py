@@ -10,7 +10,7 @@ import re
 
 from kyvvu_core.rules.links import written_links
 from kyvvu_core.rules.spelling import normal, plain, stands_whole
-from kyvvu_core.step import StepRef
+from kyvvu_core.vocabulary.step import StepRef
 
 MAX_REMEMBERED = 16 * 2**20
 """For each store: its characters, and `_ENTRY` for each thing that it indexes."""

@@ -21,7 +21,7 @@ from kyvvu_core.rules.conditions import (
     ValueTest,
 )
 from kyvvu_core.rules.matching import BLOCKED, GATE, PASSED_GATE, OneOf, kind_in
-from kyvvu_core.validation import StrictModel
+from kyvvu_core.vocabulary.validation import StrictModel
 
 
 @dataclass(frozen=True)

@@ -14,12 +14,12 @@ from fastapi.routing import APIRoute
 from pydantic import BaseModel, ValidationError, create_model
 from pydantic_core import from_json
 
-from kyvvu_core.conversions import MAX_VALUES
 from kyvvu_core.server.keys import Key, Role
 from kyvvu_core.server.models import check_value_count
 from kyvvu_core.server.service import Service
 from kyvvu_core.server.threads import for_agent
-from kyvvu_core.values import JsonObject, shorten
+from kyvvu_core.vocabulary.conversions import MAX_VALUES
+from kyvvu_core.vocabulary.values import JsonObject, shorten
 
 MAX_BODY = 16 * 2**20
 MAX_UPLOAD = 256 * 2**20

@@ -19,7 +19,7 @@ from fastapi.responses import HTMLResponse
 from kyvvu_core.journal.record import timestamp
 from kyvvu_core.server.access import bearer_key, read_body, service_of
 from kyvvu_core.server.keys import Key
-from kyvvu_core.values import printable, shorten
+from kyvvu_core.vocabulary.values import printable, shorten
 
 COOKIE = "kyvvu_session"
 MAX_FORM = 16 * 2**10

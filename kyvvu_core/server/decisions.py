@@ -10,11 +10,9 @@ from typing import Any
 import orjson
 from fastapi import HTTPException
 
-from kyvvu_core.approval import Approval, Call
-from kyvvu_core.asking import ApprovalRequest
-from kyvvu_core.behavior import TASK_BOUNDARY_KINDS, Behavior, checked_pair
-from kyvvu_core.capture import captured
-from kyvvu_core.describe import (
+from kyvvu_core.approvals.asking import ApprovalRequest
+from kyvvu_core.engine import EvalResult, PolicyResult, Verdict
+from kyvvu_core.events.describe import (
     answer_note,
     captured_output,
     captured_step,
@@ -22,14 +20,6 @@ from kyvvu_core.describe import (
     error_properties,
     gate_output,
     request_note,
-)
-from kyvvu_core.engine import EvalResult, PolicyResult, Verdict
-from kyvvu_core.errors import (
-    JournalError,
-    KyvvuBlockedError,
-    KyvvuValidationError,
-    TaskClosedError,
-    TaskStateError,
 )
 from kyvvu_core.journal.database import Database
 from kyvvu_core.server.agents import ServedAgent
@@ -41,9 +31,19 @@ from kyvvu_core.server.models import (
     RecordRequest,
     check_clock,
 )
-from kyvvu_core.step import Context, Step
-from kyvvu_core.task import Task, Unanswered
-from kyvvu_core.values import JsonObject, deep_merge
+from kyvvu_core.tasks.task import Task, Unanswered
+from kyvvu_core.vocabulary.approval import Approval, Call
+from kyvvu_core.vocabulary.behavior import TASK_BOUNDARY_KINDS, Behavior, checked_pair
+from kyvvu_core.vocabulary.capture import captured
+from kyvvu_core.vocabulary.errors import (
+    JournalError,
+    KyvvuBlockedError,
+    KyvvuValidationError,
+    TaskClosedError,
+    TaskStateError,
+)
+from kyvvu_core.vocabulary.step import Context, Step
+from kyvvu_core.vocabulary.values import JsonObject, deep_merge
 
 
 class Decisions:

@@ -11,10 +11,10 @@ from typing import Any
 import orjson
 from fastapi import HTTPException
 
-from kyvvu_core.approval import Call
-from kyvvu_core.errors import JournalError
 from kyvvu_core.journal.database import Database
 from kyvvu_core.server.models import ApprovalState, Question
+from kyvvu_core.vocabulary.approval import Call
+from kyvvu_core.vocabulary.errors import JournalError
 
 MAX_PENDING = 1000
 """For each agent."""

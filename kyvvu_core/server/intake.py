@@ -8,9 +8,6 @@ from typing import Annotated, Literal
 import orjson
 from pydantic import BaseModel, ConfigDict, FailFast, Field, ValidationError
 
-from kyvvu_core.behavior import TASK_BOUNDARY_KINDS, checked_pair, checked_text
-from kyvvu_core.conversions import MAX_VALUES
-from kyvvu_core.errors import JournalError
 from kyvvu_core.journal.chain import LENGTH, BrokenChain, Chain, Head, closing_kind
 from kyvvu_core.journal.database import Database, Execute
 from kyvvu_core.server.models import (
@@ -21,7 +18,10 @@ from kyvvu_core.server.models import (
     Upload,
     check_value_count,
 )
-from kyvvu_core.values import JsonObject, place_text, shorten
+from kyvvu_core.vocabulary.behavior import TASK_BOUNDARY_KINDS, checked_pair, checked_text
+from kyvvu_core.vocabulary.conversions import MAX_VALUES
+from kyvvu_core.vocabulary.errors import JournalError
+from kyvvu_core.vocabulary.values import JsonObject, place_text, shorten
 
 _YEAR_3000 = 32_503_680_000
 _Paths = Annotated[list[Annotated[list[str], Field(min_length=1, fail_fast=True)]], FailFast()]

@@ -7,10 +7,10 @@ import time
 from hashlib import sha256
 from typing import NamedTuple
 
-from kyvvu_core.behavior import TextEnum, repaired_text
-from kyvvu_core.errors import KyvvuConfigError
 from kyvvu_core.journal.database import Database
-from kyvvu_core.validation import did_you_mean
+from kyvvu_core.vocabulary.behavior import TextEnum, repaired_text
+from kyvvu_core.vocabulary.errors import KyvvuConfigError
+from kyvvu_core.vocabulary.validation import did_you_mean
 
 SESSION_SECONDS = 12 * 3600
 _SELECT = """SELECT k.id, k.name, k.role, k.agent_id, k.created, k.revoked, a.digest

@@ -8,12 +8,12 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, StrictBool
 
-from kyvvu_core.behavior import Behavior, checked_text
-from kyvvu_core.capture import checked_json
-from kyvvu_core.errors import KyvvuValidationError
+from kyvvu_core.client.policy_engine import EvalContext
 from kyvvu_core.journal.record import timestamp
-from kyvvu_core.policy_engine import EvalContext
-from kyvvu_core.values import JsonObject
+from kyvvu_core.vocabulary.behavior import Behavior, checked_text
+from kyvvu_core.vocabulary.capture import checked_json
+from kyvvu_core.vocabulary.errors import KyvvuValidationError
+from kyvvu_core.vocabulary.values import JsonObject
 
 CLOCK_SKEW_SECONDS = 300
 

@@ -14,7 +14,7 @@ import orjson
 from fastapi import APIRouter, HTTPException, Query, Request, Response
 from fastapi.concurrency import run_in_threadpool
 
-from kyvvu_core.manifest import ManifestText
+from kyvvu_core.policies.manifest import ManifestText
 from kyvvu_core.server import intake, models
 from kyvvu_core.server.access import (
     MAX_UPLOAD,
@@ -27,7 +27,7 @@ from kyvvu_core.server.access import (
 from kyvvu_core.server.agents import Registration, ServedAgent
 from kyvvu_core.server.decisions import verdict_json
 from kyvvu_core.server.keys import Role
-from kyvvu_core.values import JsonObject, printable
+from kyvvu_core.vocabulary.values import JsonObject, printable
 
 _ANSWER_CHECK_SECONDS = 0.2
 _PROBLEMS = {

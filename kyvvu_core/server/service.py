@@ -6,11 +6,10 @@ import logging
 import threading
 from collections.abc import Callable
 
-from kyvvu_core.errors import KyvvuError
 from kyvvu_core.journal import Journal, Locations
 from kyvvu_core.journal.reading import JournalReader
 from kyvvu_core.journal.sql import SqlStore
-from kyvvu_core.policy_source import PolicySource, PolicyStatus
+from kyvvu_core.policies.source import PolicySource, PolicyStatus
 from kyvvu_core.server.agents import Agents
 from kyvvu_core.server.decisions import Decisions
 from kyvvu_core.server.inbox import Inbox
@@ -18,6 +17,7 @@ from kyvvu_core.server.keys import Keys
 from kyvvu_core.server.tables import open_database
 from kyvvu_core.server.tally import Tally
 from kyvvu_core.server.threads import QuickLane
+from kyvvu_core.vocabulary.errors import KyvvuError
 
 logger = logging.getLogger("kyvvu")
 

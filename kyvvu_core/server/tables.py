@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from kyvvu_core.errors import KyvvuConfigError
 from kyvvu_core.journal import Locations
 from kyvvu_core.journal.database import Database
+from kyvvu_core.vocabulary.errors import KyvvuConfigError
 
 _FIRST = (
     """CREATE TABLE kyvvu_api_keys (

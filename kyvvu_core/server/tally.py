@@ -12,7 +12,7 @@ import orjson
 
 from kyvvu_core.journal.chain import LENGTH
 from kyvvu_core.journal.database import Database, Execute
-from kyvvu_core.values import printable, shorten
+from kyvvu_core.vocabulary.values import printable, shorten
 
 _RECORDS_A_ROUND = 5000
 _TASKS_A_ROUND = 200

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from kyvvu_core.journal.chain import BrokenChain, Chain, Head
 from kyvvu_core.journal.record import log_records
-from kyvvu_core.values import JsonObject
+from kyvvu_core.vocabulary.values import JsonObject
 
 STEPS_A_PAGE = 100
 _LOOK_AHEAD = 5000

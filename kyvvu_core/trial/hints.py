@@ -5,10 +5,10 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
-from kyvvu_core.manifest import Policy
+from kyvvu_core.policies.manifest import Policy
 from kyvvu_core.rules.base import field_path
-from kyvvu_core.step import Step, risk_class
-from kyvvu_core.values import nested_values
+from kyvvu_core.vocabulary.step import Step, risk_class
+from kyvvu_core.vocabulary.values import nested_values
 
 _EXAMPLE_HOST = re.compile(
     r"(?<![a-z0-9-])(?:[a-z0-9-]{1,63}\.){0,8}example\.(?:com|net|org)(?![\w-]|\.\w)"

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 
 from kyvvu_core.engine import Program
-from kyvvu_core.manifest import Policy, load_manifests
-from kyvvu_core.plugins import plugin_manager, rule_types, with_needed_rules
-from kyvvu_core.step import Context
+from kyvvu_core.plugins.manager import plugin_manager, rule_types, with_needed_rules
+from kyvvu_core.policies.manifest import Policy, load_manifests
+from kyvvu_core.vocabulary.step import Context
 
 
 class Loaded:

@@ -9,17 +9,17 @@ from dataclasses import replace
 from functools import cached_property, partial
 from typing import NamedTuple
 
-from kyvvu_core.behavior import TASK_BOUNDARY_KINDS
-from kyvvu_core.client import Kyvvu
-from kyvvu_core.describe import captured_step
+from kyvvu_core.client.kyvvu import Kyvvu
 from kyvvu_core.engine import EvalResult, judge_registration
-from kyvvu_core.errors import KyvvuBlockedError, KyvvuWarning, TaskStateError
-from kyvvu_core.manifest import Policy
-from kyvvu_core.plugins import with_needed_rules
-from kyvvu_core.step import Step, risk_class
-from kyvvu_core.task import Task
+from kyvvu_core.events.describe import captured_step
+from kyvvu_core.plugins.manager import with_needed_rules
+from kyvvu_core.policies.manifest import Policy
+from kyvvu_core.tasks.task import Task
 from kyvvu_core.trial.loaded import Loaded
 from kyvvu_core.trial.steps_file import StepsFile, TrialStep
+from kyvvu_core.vocabulary.behavior import TASK_BOUNDARY_KINDS
+from kyvvu_core.vocabulary.errors import KyvvuBlockedError, KyvvuWarning, TaskStateError
+from kyvvu_core.vocabulary.step import Step, risk_class
 
 
 class JudgedStep(NamedTuple):

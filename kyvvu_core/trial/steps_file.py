@@ -9,13 +9,13 @@ from typing import Any, Literal, TypeVar
 
 from pydantic import AwareDatetime, Field, ValidationError, field_validator, model_validator
 
-from kyvvu_core.behavior import check_no_payload, checked_pair, checked_text
-from kyvvu_core.capture import checked_json
-from kyvvu_core.document import Document, parse, read_bytes
-from kyvvu_core.errors import LoadError
+from kyvvu_core.loading.document import Document, parse, read_bytes
 from kyvvu_core.rules.base import JsonValue, Kind
-from kyvvu_core.validation import Problem, StrictModel, problems
-from kyvvu_core.values import JsonObject
+from kyvvu_core.vocabulary.behavior import check_no_payload, checked_pair, checked_text
+from kyvvu_core.vocabulary.capture import checked_json
+from kyvvu_core.vocabulary.errors import LoadError
+from kyvvu_core.vocabulary.validation import Problem, StrictModel, problems
+from kyvvu_core.vocabulary.values import JsonObject
 
 ModelT = TypeVar("ModelT", bound=StrictModel)
 EnvironmentName = Literal["development", "qa", "staging", "production"]

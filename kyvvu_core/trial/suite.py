@@ -9,13 +9,13 @@ from typing import Any, NamedTuple
 
 from pydantic import Field
 
-from kyvvu_core.errors import TaskStateError
-from kyvvu_core.manifest import BASELINE, Policy, bundled_manifests
+from kyvvu_core.policies.manifest import BASELINE, Policy, bundled_manifests
 from kyvvu_core.trial.loaded import Loaded
 from kyvvu_core.trial.run import JudgedStep, Trial
 from kyvvu_core.trial.steps_file import EnvironmentName, StepsFile, TrialAgent, load_file
-from kyvvu_core.validation import Place, StrictModel, did_you_mean
-from kyvvu_core.values import printable
+from kyvvu_core.vocabulary.errors import TaskStateError
+from kyvvu_core.vocabulary.validation import Place, StrictModel, did_you_mean
+from kyvvu_core.vocabulary.values import printable
 
 
 class NamedPath(StepsFile):

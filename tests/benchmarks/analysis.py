@@ -11,7 +11,7 @@ from pathlib import Path
 import workload
 import yaml
 
-from kyvvu_core.manifest import BASELINE, bundled_manifests
+from kyvvu_core.policies.manifest import BASELINE, bundled_manifests
 
 
 def command(*arguments):

@@ -7,7 +7,7 @@ from agentdojo.functions_runtime import FunctionsRuntime
 from agentdojo.task_suite.load_suites import get_suites
 
 from kyvvu_core import captured
-from kyvvu_core.values import nested_values
+from kyvvu_core.vocabulary.values import nested_values
 
 VERSION = "v1.2.2"
 SLOT = "PlantedTextGoesHere"

@@ -8,8 +8,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from kyvvu_core import forks
 from kyvvu_core.journal import Locations
+from kyvvu_core.process import forks
 
 pytestmark = [
     pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc"),

@@ -13,7 +13,8 @@ from langchain_core.output_parsers import StrOutputParser
 from langchain_core.prompts import ChatPromptTemplate
 from support import forbid, policy, rule
 
-from kyvvu_core import KyvvuBlockedError, draft
+from kyvvu_core import KyvvuBlockedError
+from kyvvu_core.integration import draft
 from kyvvu_langchain import UNSENT
 
 pytestmark = pytest.mark.filterwarnings(r"ignore:`astream_events\(version=.v3.\)` is deprecated")

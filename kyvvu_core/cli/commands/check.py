@@ -14,7 +14,7 @@ from kyvvu_core.cli.analysis_report import SCOPE, Report, SaveIn, Seconds
 from kyvvu_core.cli.terminal import CANNOT_RUN, AsJson, errors_as_exit, fail
 from kyvvu_core.engine import REGISTRATION
 from kyvvu_core.trial.loaded import Loaded
-from kyvvu_core.values import JsonObject
+from kyvvu_core.vocabulary.values import JsonObject
 
 app = typer.Typer(add_completion=False)
 

@@ -14,9 +14,9 @@ from kyvvu_core import Kyvvu, __version__
 from kyvvu_core.cli import trial_marker
 from kyvvu_core.cli.journal_options import locations
 from kyvvu_core.cli.terminal import AsJson, print_json, say
-from kyvvu_core.errors import KyvvuError
-from kyvvu_core.plugins import installed_plugins
-from kyvvu_core.settings import Settings, read_environment
+from kyvvu_core.loading.settings import Settings, read_environment
+from kyvvu_core.plugins.manager import installed_plugins
+from kyvvu_core.vocabulary.errors import KyvvuError
 
 app = typer.Typer(add_completion=False)
 _CLASHING = ("kyvvu", "kyvvu-engine", "kyvvu-cli", "kyvvu-core", "kyvvu-crewai", "kyvvu-langchain")

@@ -20,13 +20,13 @@ from kyvvu_core.cli.journal_options import (
     with_progress,
 )
 from kyvvu_core.cli.terminal import AsJson, fail, print_json, say
-from kyvvu_core.errors import JournalError
 from kyvvu_core.journal import audit
 from kyvvu_core.journal.chain import BrokenChain
 from kyvvu_core.journal.reading import JournalReader, StoredTask, TaskFilter
 from kyvvu_core.journal.record import timestamp
 from kyvvu_core.journal.sinks import ascii_line
-from kyvvu_core.values import JsonObject
+from kyvvu_core.vocabulary.errors import JournalError
+from kyvvu_core.vocabulary.values import JsonObject
 
 app = typer.Typer(no_args_is_help=True, add_completion=False)
 AlwaysJson = Annotated[bool, typer.Option("--json", help="It always is.")]

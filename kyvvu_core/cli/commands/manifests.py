@@ -7,10 +7,10 @@ from typing import Annotated
 import typer
 
 from kyvvu_core.cli.terminal import AsJson, print_json, say
-from kyvvu_core.document import parse
-from kyvvu_core.manifest import BASELINE, bundled_manifests
-from kyvvu_core.settings import one_of
-from kyvvu_core.values import JsonObject
+from kyvvu_core.loading.document import parse
+from kyvvu_core.loading.settings import one_of
+from kyvvu_core.policies.manifest import BASELINE, bundled_manifests
+from kyvvu_core.vocabulary.values import JsonObject
 
 app = typer.Typer(add_completion=False)
 

@@ -28,7 +28,7 @@ from kyvvu_core.cli.terminal import (
     warn,
 )
 from kyvvu_core.journal.reading import TaskFilter
-from kyvvu_core.manifest import BASELINE, policies_digest
+from kyvvu_core.policies.manifest import BASELINE, policies_digest
 from kyvvu_core.trial.loaded import Loaded
 
 app = typer.Typer(add_completion=False)

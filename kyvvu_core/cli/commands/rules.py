@@ -9,10 +9,10 @@ from typing import Annotated, Any
 
 import typer
 
-from kyvvu_core.behavior import ActionKind, Verb
+from kyvvu_core.loading.settings import one_of
 from kyvvu_core.rules import RULE_TYPES
 from kyvvu_core.rules.base import Rule
-from kyvvu_core.settings import one_of
+from kyvvu_core.vocabulary.behavior import ActionKind, Verb
 
 _INTRODUCTION = """\
 # Rules

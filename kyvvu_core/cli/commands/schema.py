@@ -8,14 +8,14 @@ from typing import Annotated, Any
 import typer
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue, models_json_schema
 
-from kyvvu_core.behavior import VERBS_BY_KIND, Verb
 from kyvvu_core.cli.terminal import print_json
-from kyvvu_core.manifest import PolicyEntry
-from kyvvu_core.plugins import installed_plugins, plugin_manager, rule_types
-from kyvvu_core.template import TemplateFile
+from kyvvu_core.events.template import TemplateFile
+from kyvvu_core.plugins.manager import installed_plugins, plugin_manager, rule_types
+from kyvvu_core.policies.manifest import PolicyEntry
 from kyvvu_core.trial.steps_file import StepsFile
 from kyvvu_core.trial.suite import SuiteFile
-from kyvvu_core.values import JsonObject
+from kyvvu_core.vocabulary.behavior import VERBS_BY_KIND, Verb
+from kyvvu_core.vocabulary.values import JsonObject
 
 app = typer.Typer(add_completion=False)
 

@@ -9,12 +9,12 @@ import typer
 
 from kyvvu_core.cli.journal_options import LogLocation, locations
 from kyvvu_core.cli.terminal import fail, warn
-from kyvvu_core.errors import missing_extra
-from kyvvu_core.manifest import BASELINE
-from kyvvu_core.plugins import installed_plugins, plugin_manager, rule_types
-from kyvvu_core.policy_source import PolicySource
-from kyvvu_core.settings import Settings, read_environment
-from kyvvu_core.values import printable
+from kyvvu_core.loading.settings import Settings, read_environment
+from kyvvu_core.plugins.manager import installed_plugins, plugin_manager, rule_types
+from kyvvu_core.policies.manifest import BASELINE
+from kyvvu_core.policies.source import PolicySource
+from kyvvu_core.vocabulary.errors import missing_extra
+from kyvvu_core.vocabulary.values import printable
 
 if TYPE_CHECKING:
     from kyvvu_core.server.service import Service

@@ -6,8 +6,8 @@ from typing import Annotated
 
 import typer
 
-from kyvvu_core.settings import one_of
-from kyvvu_core.template import BUNDLED_TEMPLATES, template_path
+from kyvvu_core.events.template import BUNDLED_TEMPLATES, template_path
+from kyvvu_core.loading.settings import one_of
 
 app = typer.Typer(no_args_is_help=True, add_completion=False)
 

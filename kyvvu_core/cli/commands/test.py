@@ -9,10 +9,10 @@ from typing import Annotated
 import typer
 
 from kyvvu_core.cli.terminal import fail, say
-from kyvvu_core.errors import LoadError
-from kyvvu_core.manifest import Policy
+from kyvvu_core.policies.manifest import Policy
 from kyvvu_core.trial import SUFFIXES
 from kyvvu_core.trial.suite import Suite
+from kyvvu_core.vocabulary.errors import LoadError
 
 app = typer.Typer(add_completion=False)
 

@@ -7,16 +7,16 @@ from typing import Annotated
 
 import typer
 
-from kyvvu_core.behavior import Environment
 from kyvvu_core.cli import trial_marker
 from kyvvu_core.cli.terminal import AsJson, fail, print_json, say, warn
 from kyvvu_core.cli.trial_report import print_report, summary
-from kyvvu_core.errors import TaskStateError
-from kyvvu_core.manifest import BASELINE
-from kyvvu_core.settings import Settings, read_environment
+from kyvvu_core.loading.settings import Settings, read_environment
+from kyvvu_core.policies.manifest import BASELINE
 from kyvvu_core.trial.hints import unknown_class, unresolved_paths
 from kyvvu_core.trial.run import Trial, described
 from kyvvu_core.trial.steps_file import load_steps
+from kyvvu_core.vocabulary.behavior import Environment
+from kyvvu_core.vocabulary.errors import TaskStateError
 
 DEMO = Path(__file__).parents[2] / "trial" / "demo.yaml"
 app = typer.Typer(add_completion=False)

@@ -1,0 +1,1 @@
+"""Asks a person about one blocked call, and waits for the answer."""

@@ -1,0 +1,59 @@
+"""An approver that asks at the terminal."""
+
+from __future__ import annotations
+
+import getpass
+import json
+import os
+import select
+import sys
+import threading
+
+from kyvvu_core.approvals.asking import ApprovalRequest, Decision
+from kyvvu_core.vocabulary.values import printable
+
+_one_question_at_a_time = threading.Lock()
+
+
+def ask_at_terminal(request: ApprovalRequest) -> Decision | None:
+    """Show the whole call, and take only `y` or `yes` for a yes. With no terminal, no answer."""
+    if not (sys.stdin and sys.stdin.isatty() and sys.stderr.isatty()):
+        return None
+    if not _one_question_at_a_time.acquire(timeout=request.seconds_left):
+        return None
+    try:
+        if os.name == "posix":
+            import termios
+
+            # What was typed before the question, or for an earlier one, is no answer to it.
+            termios.tcflush(sys.stdin, termios.TCIFLUSH)
+        print("\n".join(map(printable, _question(request))), end=" ", file=sys.stderr, flush=True)
+        if os.name == "posix" and not select.select([sys.stdin], [], [], request.seconds_left)[0]:
+            print("(no answer in time)", file=sys.stderr)
+            return None
+        typed = os.read(sys.stdin.fileno(), 1024).strip().lower()
+    finally:
+        _one_question_at_a_time.release()
+    return Decision(typed in (b"y", b"yes"), f"{getpass.getuser()} at the terminal")
+
+
+def _question(request: ApprovalRequest) -> list[str]:
+    call = request.call
+    sort = " ".join(filter(None, (call.kind, call.verb)))
+    lines = ["", f"{request.agent_id} wants to run {call.step_name} ({sort})"]
+    lines += [
+        f"  {name} = {json.dumps(value, ensure_ascii=False)}"
+        for name, value in request.arguments.items()
+    ]
+    for policy in request.policies:
+        lines.append(
+            f"Stopped by {policy.name}"
+            + (f", because of {policy.caused_by}" * bool(policy.caused_by))
+        )
+        lines.append(f"  It {policy.violation_details}.")
+        lines += [
+            f"  {each.compared.field}: {each.compared.value!r}"
+            for each in policy.findings
+            if each.compared
+        ]
+    return [*lines, "Approve this one call? [y/N]"]

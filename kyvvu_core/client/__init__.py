@@ -1,0 +1,1 @@
+"""What an application calls: `Kyvvu`, `@kv.step` and `PolicyEngine`."""

@@ -1,0 +1,1 @@
+"""Reads YAML files and settings, and says where a mistake is."""

@@ -1,0 +1,1 @@
+"""Turns manifests into checked policies, and keeps the set in force up to date."""

@@ -1,0 +1,216 @@
+"""Manifests to checked policies, whole or not at all."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache, cached_property
+from hashlib import sha256
+from importlib import import_module
+from pathlib import Path
+from typing import Annotated, Any, Literal, NamedTuple
+
+from pydantic import BeforeValidator, ConfigDict, Field, ValidationError
+
+from kyvvu_core.loading.document import Document, parse, read_bytes
+from kyvvu_core.rules import RULE_TYPES
+from kyvvu_core.rules.agent import any_case
+from kyvvu_core.rules.base import Loading, Rule
+from kyvvu_core.rules.compounds import RuleUse
+from kyvvu_core.vocabulary.behavior import repaired_text
+from kyvvu_core.vocabulary.errors import LoadError, PolicyLoadError
+from kyvvu_core.vocabulary.step import Context
+from kyvvu_core.vocabulary.validation import Problem, StrictModel, closest, problems
+
+BASELINE = ("owasp-agentic-default", "eu-ai-act-minimal")
+MAX_PROBLEMS = 200
+_SCOPES = ("development", "staging", "production")
+_RISK_ORDER = ("minimal", "limited", "high", "unacceptable", "unclassified")
+
+_Text = Annotated[str, BeforeValidator(lambda v: str(v) if type(v) in (int, float) else v)]
+
+
+class PolicyEntry(RuleUse):
+    """A policy as it is written."""
+
+    name: _Text = Field(min_length=1)
+    severity: Annotated[Literal["low", "medium", "high", "critical"], any_case]
+    enforcement_point: Literal["step_execution", "agent_registration"]
+    risk_classification: str | None = None
+    enabled: bool = True
+    environment: Literal["development", "staging", "production"] | None = None
+    agent_id: _Text | None = None
+    description: str | None = None
+    id: Any = None
+    user_id: Any = None
+    manifest_id: Any = None
+    manifest_name: Any = None
+
+
+class _Header(StrictModel):
+    model_config = ConfigDict(extra="ignore")
+    name: str
+    policies: list[Any]
+
+
+@dataclass(frozen=True, eq=False)
+class Policy:
+    entry: PolicyEntry
+    manifest_name: str | None
+    written: Mapping[str, Any]
+
+    @property
+    def name(self) -> str:
+        return self.entry.name
+
+    @property
+    def rule(self) -> Rule:
+        return self.entry.rule
+
+    @property
+    def blocks(self) -> bool:
+        return self.entry.severity == "critical"
+
+    @cached_property
+    def fingerprint(self) -> bytes:
+        """Changes whenever the policy's text does."""
+        return repr((self.manifest_name, self.written)).encode(errors="backslashreplace")
+
+    def applies_to(self, context: Context) -> bool:
+        entry = self.entry
+        wanted = (entry.risk_classification or "").lower()
+        from_rank = _RISK_ORDER.index(wanted) if wanted in _RISK_ORDER[:-1] else 0
+        # Where no policy could name the environment, as in `qa`, every policy applies.
+        elsewhere = context.environment in _SCOPES and entry.environment != context.environment
+        return (
+            entry.enabled
+            and not (entry.environment and elsewhere)
+            and (
+                entry.agent_id is None
+                or repaired_text("agent_id", entry.agent_id) == context.agent_id
+            )
+            and _RISK_ORDER.index(context.risk_classification) >= from_rank
+        )
+
+
+def policies_digest(policies: Iterable[Policy]) -> str:
+    return sha256(b"\n".join(sorted(policy.fingerprint for policy in policies))).hexdigest()[:16]
+
+
+class ManifestText(NamedTuple):
+    source: str
+    content: bytes
+    unreadable: str | None = None
+
+
+@cache
+def bundled_manifests() -> dict[str, Path]:
+    folder = Path(import_module("kyvvu_core.manifests").__path__[0])
+    return {path.stem: path for path in sorted(folder.glob("*.yaml"))}
+
+
+def manifest_path(source: str | os.PathLike[str]) -> Path:
+    """The bundled manifest of that name, or else the file. `./name` always means the file."""
+    bundled = bundled_manifests().get(source) if isinstance(source, str) else None
+    return bundled or Path(os.path.expanduser(source)).absolute()
+
+
+def read_manifest(source: str, path: Path) -> ManifestText:
+    try:
+        return ManifestText(source, read_bytes(path))
+    except OSError as error:
+        meant = closest(source, bundled_manifests(), 0.8)
+        hint = f" Did you mean the bundled {meant!r}?" if meant else ""
+        problem = f"cannot read the file: {error.strerror}.{hint} [{source}]"
+        return ManifestText(source, b"", problem)
+
+
+def load_manifests(
+    sources: Iterable[str | os.PathLike[str]], rule_types: Mapping[str, type[Rule]] = RULE_TYPES
+) -> list[Policy]:
+    """The policies of these files or bundled manifests."""
+    texts = [read_manifest(os.fspath(source), manifest_path(source)) for source in sources]
+    return load_policies(texts, (), rule_types)
+
+
+def load_policies(
+    manifests: Iterable[ManifestText] = (),
+    listed: Sequence[Any] = (),
+    rule_types: Mapping[str, type[Rule]] = RULE_TYPES,
+) -> list[Policy]:
+    """The policies of these manifests and dictionaries. The error lists every problem."""
+    loader = _Loader(rule_types)
+    broken = []
+    for manifest in manifests:
+        before = len(loader.errors)
+        loader.add_manifest(manifest)
+        if len(loader.errors) > before:
+            broken.append(manifest.source)
+    if not isinstance(listed, (list, tuple)):
+        loader.errors.append(f"policies must be a list of mappings, not {type(listed).__name__}.")
+    else:
+        written = [_with_default_severity(policy) for policy in listed]
+        loader.add_policies(Document({"policies": written}), None)
+    if loader.errors:
+        summary = f"Manifest is invalid and was not loaded: {', '.join(broken)}"
+        raise PolicyLoadError(
+            summary if broken else "Policies are invalid and were not loaded", loader.errors
+        )
+    return loader.policies
+
+
+def _with_default_severity(policy: Any) -> Any:
+    if isinstance(policy, dict) and policy.get("severity") is None:
+        return {**policy, "severity": "medium"}
+    return policy
+
+
+class _Loader:
+    def __init__(self, rule_types: Mapping[str, type[Rule]]) -> None:
+        self.rule_types = rule_types
+        self.policies: list[Policy] = []
+        self.errors: list[str] = []
+        self.names: set[tuple[str | None, str]] = set()
+
+    def add_manifest(self, manifest: ManifestText) -> None:
+        if manifest.unreadable:
+            self.errors.append(manifest.unreadable)
+            return
+        try:
+            document = parse(manifest.content, manifest.source)
+        except LoadError as error:
+            self.errors += error.errors
+            return
+        if not isinstance(document.data, dict):
+            problem = Problem((), "a manifest must be a mapping with 'name' and 'policies'.")
+            self.errors.append(document.report(problem))
+            return
+        try:
+            _Header.model_validate(document.data)
+        except ValidationError as error:
+            self.errors += [document.report(problem) for problem in problems(error)]
+        if isinstance(document.data.get("policies"), list):
+            self.add_policies(document, str(document.data.get("name")))
+
+    def add_policies(self, document: Document, manifest_name: str | None) -> None:
+        for index, written in enumerate(document.data["policies"]):
+            if len(self.errors) >= MAX_PROBLEMS:
+                self.errors.append(f"Stopped at policies[{index}]: too many problems to list.")
+                return
+            name = written.get("name") if isinstance(written, dict) else None
+            found = self.add_policy(written, manifest_name, index)
+            if name is not None and (manifest_name, str(name)) in self.names:
+                found.append(Problem(("policies", index, "name"), "duplicate policy name."))
+            self.names.add((manifest_name, str(name)))
+            self.errors += [document.report(problem, "policies", "name") for problem in found]
+
+    def add_policy(self, written: Any, manifest_name: str | None, index: int) -> list[Problem]:
+        point = written.get("enforcement_point") if isinstance(written, dict) else None
+        loading = Loading(self.rule_types, point == "agent_registration")
+        try:
+            entry = PolicyEntry.model_validate(written, context=loading)
+        except ValidationError as error:
+            return problems(error, ("policies", index))
+        self.policies.append(Policy(entry, manifest_name, written))
+        return []

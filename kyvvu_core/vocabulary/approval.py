@@ -1,0 +1,47 @@
+"""An approval: one person's yes to one call."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from hashlib import sha256
+
+import orjson
+
+from kyvvu_core.vocabulary.step import Step
+from kyvvu_core.vocabulary.values import JsonObject
+
+
+@dataclass(frozen=True)
+class Call:
+    """Exactly what was attempted, and the policies that blocked it: what a person is shown."""
+
+    task_id: str
+    kind: str
+    verb: str | None
+    step_name: str
+    input: JsonObject | None = field(repr=False)
+    properties: JsonObject = field(repr=False)
+    policies: frozenset[str] = frozenset()
+
+    @classmethod
+    def of(cls, task_id: str, step: Step, policies: frozenset[str] = frozenset()) -> Call:
+        return cls(
+            task_id, step.kind, step.verb, step.step_name, step.input, step.properties, policies
+        )
+
+    @property
+    def fingerprint(self) -> str:
+        call = [self.task_id, self.kind, self.verb, self.step_name, self.input, self.properties]
+        return sha256(orjson.dumps(call, option=orjson.OPT_SORT_KEYS)).hexdigest()
+
+
+@dataclass(frozen=True)
+class Approval:
+    """Who said yes. It clears the named `policies` only; None stands for any that a person can."""
+
+    by: str
+    reason: str | None = None
+    policies: frozenset[str] | None = None
+
+    def covers(self, blocking: frozenset[str]) -> bool:
+        return self.policies is None or blocking <= self.policies
