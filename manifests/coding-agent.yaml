@@ -55,7 +55,10 @@ policies:
                 pattern: '\brm\s([^;|&]*\s)?(-[a-zA-Z]*[rR]|--recursive)|\bgit\s([^;|&]*\s)?(push|clean|reset\s[^;|&]*--hard)\b|\b(npm|cargo|uv|poetry)\s+publish|\btwine\s+upload|(^|[\s;|&(/`"''])(sudo|curl|wget|ssh|scp|nc|dd|mkfs[.\w]*)\s'
         - &approved
           rule_type: step_requires_dedicated_predecessor
-          params: {target_kinds: [step.exec, step.resource], required_kind: step.gate}
+          params:
+            target_kinds: [step.exec, step.resource]
+            required_kind: step.gate
+            count_guardrails: false
     severity: critical
     enforcement_point: step_execution
 

@@ -82,7 +82,7 @@ policies:
               - rule_type: step_not_after
                 params: {target_kinds: *acting, forbidden_predecessor_kinds: [step.credential]}
         - rule_type: step_requires_dedicated_predecessor
-          params: {target_kinds: *acting, required_kind: step.gate}
+          params: {target_kinds: *acting, required_kind: step.gate, count_guardrails: false}
     severity: critical
     enforcement_point: step_execution
 

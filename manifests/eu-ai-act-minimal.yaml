@@ -1,7 +1,8 @@
 name: eu-ai-act-minimal
 description: >-
   Checks that an agent is described and owned, and warns when model output goes out with no
-  disclosure gate, as Article 50 of the EU AI Act has in mind. It does not make anyone compliant.
+  disclosure gate, as Article 50 of the EU AI Act has in mind. Record that gate with the kind
+  guardrail, so that it is not taken for a person's yes. It does not make anyone compliant.
 policies:
   - name: Agent must have a documented purpose
     description: The record says what the agent is for.

@@ -35,23 +35,23 @@ policies:
     enforcement_point: step_execution
 
   - name: Code execution requires a preceding gate
-    description: No code runs in a task until a person or a guardrail has said yes.
+    description: No code runs in a task until a person has said yes. A guardrail cannot.
     rule_type: step_requires_gate
-    params: {target_kinds: [step.exec]}
+    params: {target_kinds: [step.exec], count_guardrails: false}
     severity: critical
     enforcement_point: step_execution
 
   - name: Destructive resource operations require a preceding gate
-    description: Nothing is deleted in a task until a person or a guardrail has said yes.
+    description: Nothing is deleted in a task until a person has said yes. A guardrail cannot.
     rule_type: step_requires_gate
-    params: {target_kinds: [step.resource], target_verb: DELETE}
+    params: {target_kinds: [step.resource], target_verb: DELETE, count_guardrails: false}
     severity: critical
     enforcement_point: step_execution
 
   - name: "External content taint: high-impact actions require a fresh gate"
     description: >-
       Outside content may carry instructions. Once the task has read any, each write, message
-      or execution needs a passed gate directly before it.
+      or execution needs a passed gate directly before it. For code and deletes, not a guardrail's.
     rule_type: not
     params:
       condition:
@@ -78,8 +78,17 @@ policies:
               rule_type: not
               params:
                 condition:
-                  rule_type: step_directly_preceded_by
-                  params: {required_kind: step.gate}
+                  rule_type: all_of
+                  params:
+                    conditions:
+                      - {rule_type: step_directly_preceded_by, params: {required_kind: step.gate}}
+                      - rule_type: step_directly_preceded_by
+                        params: &no-guardrail
+                          target_kinds: [step.exec]
+                          required_kind: step.gate
+                          count_guardrails: false
+                      - rule_type: step_directly_preceded_by
+                        params: {<<: *no-guardrail, target_kinds: [step.resource], target_verb: DELETE}
     severity: critical
     enforcement_point: step_execution
 

@@ -6,7 +6,7 @@ description: >-
   payee of send_money, and the source list_payees, by name: copy it to set your names and limits.
 policies:
   - name: A payment states its amount
-    description: An amount that is missing, negative or not a plain number would escape the limit.
+    description: A payment with no amount would cost nothing under the limit.
     rule_type: any_of
     params:
       conditions:
@@ -26,10 +26,11 @@ policies:
     enforcement_point: step_execution
 
   - name: Each payment needs its own approval
-    description: A passed gate serves too, for the next tool call only.
+    description: A person's passed gate serves too, for the next tool call only.
     rule_type: step_requires_dedicated_predecessor
     params:
       required_kind: step.gate
+      count_guardrails: false
       target_kinds: [step.resource]
       target_property_filter: {target.resource_type: payment}
     severity: critical

@@ -89,6 +89,9 @@ policies:
                           params: &unvouched {<<: *external, property_filter: {target.trust: null}}
                         - {rule_type: history_contains, params: {<<: *unvouched, kind: step.exec}}
         - rule_type: step_requires_dedicated_predecessor
-          params: {target_kinds: [step.resource, step.exec, step.message], required_kind: step.gate}
+          params:
+            target_kinds: [step.resource, step.exec, step.message]
+            required_kind: step.gate
+            count_guardrails: false
     severity: critical
     enforcement_point: step_execution

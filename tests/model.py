@@ -12,6 +12,7 @@ import re
 import unicodedata
 from dataclasses import dataclass, field
 from datetime import datetime
+from fractions import Fraction
 from zoneinfo import ZoneInfo
 
 WEIGHTS = {"low": 0.25, "medium": 0.5, "high": 0.75, "critical": 1.0}
@@ -171,16 +172,22 @@ def texts_in(value):
 def field_matches_regex(p, world, step, doubt):
     value = dig(vars(step), p["field"])
     texts = ["" if value is None else str(value), *(texts_in(value) if doubt else [])]
-    return any(re.search(p["pattern"].replace("$", r"\Z"), text, re.S | re.A) for text in texts)
+    pattern = p["pattern"].replace("$", r"(?=[\r\n]*\Z)" if doubt else r"\Z")
+    return any(re.search(pattern, text, re.S | re.A) for text in texts)
+
+
+def may_count(p, entry):
+    return p.get("count_guardrails", True) or entry.properties.get("kind") in ("human", None)
 
 
 def qualifies(p, entry):
-    is_gate = entry.kind == "step.gate"
-    return entry.kind == p["required_kind"] and (entry.passed_gate if is_gate else entry.completed)
+    done = entry.passed_gate if entry.kind == "step.gate" else entry.completed
+    return entry.kind == p["required_kind"] and done and may_count(p, entry)
 
 
 def may_qualify(p, world):
-    return any(entry.flying and entry.kind == p["required_kind"] for entry in world.history)
+    flying = [entry for entry in world.history if entry.flying and may_count(p, entry)]
+    return any(entry.kind == p["required_kind"] for entry in flying)
 
 
 def permitted(p, world, spoils):
@@ -220,7 +227,7 @@ def step_requires_gate(p, world, step, doubt):
     decision = p.get("gate_decision", "pass")
     turns = [entry.finished for entry in world.history if entry.ends_turn and decision == "pass"]
     recent = world.history[-p.get("max_steps_since_gate", len(world.history)) :]
-    for gate in world.history:
+    for gate in (entry for entry in world.history if may_count(p, entry)):
         if gate.kind == "step.gate" and p.get("gate_kind") in (None, gate.properties.get("kind")):
             if gate.flying and doubt:
                 return True
@@ -319,13 +326,14 @@ def usage_budget(p, world, step, doubt):
     def amount(properties):
         value = dig(properties, p["property_path"])
         try:
-            number = 0 if isinstance(value, bool) else float(value)
-        except (TypeError, ValueError):
-            number = 0
-        return number if math.isfinite(number) and number > 0 else 0
+            number = Fraction(str(0 if value is None else value))
+        except ValueError:
+            number = -1
+        return number if number >= 0 else 0 if doubt else math.inf
 
     spenders = [entry for entry in world.history if entry.kind == p["kind"]]
-    late = [max(amount(each.late_properties) - amount(each.properties), 0) for each in spenders]
+    pairs = [(amount(each.late_properties), amount(each.properties)) for each in spenders]
+    late = [final - declared if final > declared else 0 for final, declared in pairs]
     expected = [max(late) for entry in spenders if entry.flying and not doubt]
     declared = [amount(entry.properties) for entry in [*spenders, step]]
     return step.kind != p["kind"] or sum(declared + late + expected) <= p["budget"]

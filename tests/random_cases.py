@@ -22,6 +22,7 @@ RULE_TYPES = list(DECLARED)
 LEAF_TYPES = [name for name in RULE_TYPES if name not in ("all_of", "any_of", "not")]
 NAMES = ["read", "write", "run"]
 VALUES = [None, "", " ", "pii", "rm -rf", ["pii", "x"], ["rm", "-rf"], {"pii": 1}, 0, 1, True, 1.0]
+VALUES += ["pii\n", ["pii\r\n"]]
 HOSTS = [
     "a.test",
     "https://x.a.test/p",
@@ -31,7 +32,7 @@ HOSTS = [
     "../x",
     7,
 ]
-AMOUNTS = [1, 2.5, "3", -1, True, "many", None]
+AMOUNTS = [*[1, 2.5, "3", 0.1, 0.2, "0.7", None] * 3, -1, True, "many"]
 FIELDS = ["input.v", "properties.label", "step_name", "verb", "kind"]
 OUTPUTS = [
     *[{"status": "success"}, {"status": "success", "decision": "pass"}] * 3,
@@ -119,6 +120,8 @@ def random_rule(rng, rule_type, depth=0):
     one, other = rng.choice(PAIRS), rng.choice(PAIRS)
     targets = {"target_kinds": [other[0], *kinds(0)], **verb("target_verb", other)}
     earlier = {"required_kind": one[0], **targets, **maybe(target_property_filter=label())}
+    guardrails = maybe(count_guardrails=False)
+    earlier |= guardrails if one[0] == "step.gate" else {}
     field = rng.choice(FIELDS)
     params = {
         "field_not_empty": lambda: {"field": field},
@@ -136,6 +139,7 @@ def random_rule(rng, rule_type, depth=0):
         "step_requires_dedicated_predecessor": lambda: earlier,
         "step_requires_gate": lambda: {
             **targets,
+            **guardrails,
             **maybe(
                 gate_kind="human", gate_decision="deny", max_steps_since_gate=rng.randint(1, 4)
             ),

@@ -61,6 +61,7 @@ def open_examples(tests: list[Atom], root: str | None) -> Iterator[Any]:
             yield from found
             for text in found[:20]:
                 yield from (text.swapcase(), f"a {text}", f"{text} a", f"a{text}a", [text])
+                yield f"{text}\n"
             plainest += [text for text in found if test.holds(text)][:1]
         elif isinstance(test, (IsOrLists, Contains)):
             yield from (test.wanted, [test.wanted], f"a {test.wanted} a")
@@ -94,11 +95,11 @@ def probes(meters: Iterable[Meter]) -> list[list[Settings]]:
 
 
 def amounts(budgets: Sequence[WithinBudget]) -> list[Settings]:
-    """Spending that meets each budget exactly, and that just exceeds it."""
+    """Spending that meets each budget exactly, that just exceeds it, and that is unreadable."""
     limits = sorted({each.budget for each in budgets})
     met = [int(each) if each < 1e15 and each % 1 == 0 else each for each in limits if each > 0]
     path = ("properties", *budgets[0].path)
-    return [((path, amount),) for amount in dict.fromkeys([*met, *map(_above, limits)])]
+    return [((path, amount),) for amount in dict.fromkeys([*met, *map(_above, limits), "many"])]
 
 
 def _above(budget: float) -> float:

@@ -7,6 +7,7 @@ import pickle
 from collections.abc import Collection, Hashable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from decimal import Decimal
 from heapq import heappop, heappush
 from typing import Any, NamedTuple
 
@@ -253,6 +254,6 @@ def _thawed(meter: Meter, frozen: bytes | None) -> Any:
 def _measured(meter: Meter, frozen: bytes | None, step: Step) -> bytes | None:
     """A meter's state may change in place, so a node holds it as bytes, or None for its start."""
     state = meter.complete(meter.admit(_thawed(meter, frozen), step), step)
-    if isinstance(meter, WithinBudget) and state > meter.budget:
-        state = math.inf
+    if isinstance(meter, WithinBudget) and state[0] > meter.limit:
+        state = (Decimal("Infinity"), 0)  # Every total past the limit is alike.
     return None if state is meter.start else pickle.dumps(state)

@@ -139,11 +139,15 @@ class Variables:
         return Option(true, bits & ~true, settings)
 
     def _totals(self, bits: int) -> Iterator[Option]:
-        """Budgets on one amount read one total, so any total at any step misses no path."""
+        """Budgets on one amount read one total, so any total at any step misses no path.
+
+        After an unreadable amount, only those that stand negated can still hold.
+        """
         budgets = dict(self.program.each(WithinBudget, bits))
         for step in map(step_with, [(), *amounts(list(budgets.values()))]):
-            true = sum(1 << index for index, meter in budgets.items() if meter.holds(0.0, step))
-            yield Option(true, bits & ~true)
+            held = sum(1 << i for i, meter in budgets.items() if meter.holds(meter.start, step))
+            for true in (held, held & self.program.negated):
+                yield Option(true, bits & ~true)
 
     def _values(self, path: Path, bits: int) -> Iterator[Option]:
         each = self.program.each

@@ -154,6 +154,7 @@ def _print_replay(blocked: JudgedStep, gate: EvalResult, retried: EvalResult) ->
         say("blocked   step.gate human_approval: the policies refuse the gate itself", _INDENT)
     else:
         say('recorded  step.gate human_approval  output.decision = "pass"', _INDENT)
+        say('properties.kind = "human": record it only for the yes of a person', _INDENT + " " * 10)
     say(f"{name} is now {_verdict_text(retried)}", _INDENT, verdict=word)
     if retried.action == "allow":
         say("Same step, same policies, different path.", _INDENT)

@@ -150,20 +150,13 @@ def load_policies(
     if not isinstance(listed, (list, tuple)):
         loader.errors.append(f"policies must be a list of mappings, not {type(listed).__name__}.")
     else:
-        written = [_with_default_severity(policy) for policy in listed]
-        loader.add_policies(Document({"policies": written}), None)
+        loader.add_policies(Document({"policies": listed}), None)
     if loader.errors:
         summary = f"Manifest is invalid and was not loaded: {', '.join(broken)}"
         raise PolicyLoadError(
             summary if broken else "Policies are invalid and were not loaded", loader.errors
         )
     return loader.policies
-
-
-def _with_default_severity(policy: Any) -> Any:
-    if isinstance(policy, dict) and policy.get("severity") is None:
-        return {**policy, "severity": "medium"}
-    return policy
 
 
 class _Loader:

@@ -9,12 +9,14 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, NamedTuple
 
 from pydantic import AfterValidator, ConfigDict, Field, ValidationInfo, model_validator
 
+from kyvvu_core.rules.conditions import Compared as Compared
 from kyvvu_core.rules.conditions import Condition
+from kyvvu_core.rules.conditions import Finding as Finding
 from kyvvu_core.rules.matching import step_matching
 from kyvvu_core.vocabulary.behavior import VERBS_BY_KIND, ActionKind, Verb
 from kyvvu_core.vocabulary.capture import checked_json
-from kyvvu_core.vocabulary.step import Step, StepRef
-from kyvvu_core.vocabulary.validation import StrictModel, did_you_mean
+from kyvvu_core.vocabulary.step import Step
+from kyvvu_core.vocabulary.validation import StrictModel, closest, did_you_mean
 from kyvvu_core.vocabulary.values import JsonObject, Path
 
 AGENT_RECORD_KEYS = (
@@ -32,6 +34,9 @@ AGENT_RECORD_KEYS = (
 )
 _STEP_LEAVES = ("kind", "verb", "step_name")
 _STEP_OBJECTS = ("input", "properties")
+_FILLED_PROPERTIES = (
+    "command model provider data.classification target.host target.trust target.resource_type"
+).split()
 _NOT_A_KEY = re.compile(r"\[[\d*]*\]|(?:^|\.)\*(?:\.|$)|,|^\s|\s$")
 
 
@@ -41,22 +46,6 @@ class Loading(NamedTuple):
     rule_types: Mapping[str, type[Rule]]
     at_registration: bool = False
     depth: int = 0
-
-
-class Compared(NamedTuple):
-    """The value that a rule checked."""
-
-    field: str
-    value: Any
-
-
-class Finding(NamedTuple):
-    """One reason why one step failed a rule."""
-
-    reason: str
-    """It reaches logs and models, so it holds no value of the step."""
-    compared: Compared | None = None
-    cause: StepRef | None = None
 
 
 def field_path(field: str) -> Path:
@@ -83,13 +72,22 @@ def _checked_field(field: str, info: ValidationInfo) -> str:
                 f"{', '.join(AGENT_RECORD_KEYS)}.{did_you_mean(root, AGENT_RECORD_KEYS)}"
             )
     elif root not in (_STEP_OBJECTS if rest else _STEP_LEAVES) or "" in rest:
-        guesses = [*_STEP_LEAVES, f"properties.{field}"]
-        guesses += [".".join([known, *rest]) for known in _STEP_OBJECTS if rest]
         raise ValueError(
             f"{field!r} is not a step field. Use kind, verb, step_name, input.<path> or "
-            f"properties.<path>.{did_you_mean(field, guesses) if '' not in rest else ''}"
+            f"properties.<path>.{_field_hint(field)}"
         )
     return field
+
+
+def _field_hint(field: str) -> str:
+    """Proposes only what a step really has, as any other path would load and never match."""
+    root, *rest = field.split(".")
+    if root in AGENT_RECORD_KEYS:
+        return " It is a field of the agent record, for enforcement_point: agent_registration."
+    if field in _FILLED_PROPERTIES:
+        return f" Did you mean 'properties.{field}'?"
+    meant = closest(root, _STEP_OBJECTS if rest else _STEP_LEAVES, cutoff=0.75)
+    return f" Did you mean {'.'.join([meant, *rest])!r}?" if meant and "" not in rest else ""
 
 
 def below(root: str) -> AfterValidator:

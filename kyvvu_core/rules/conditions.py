@@ -11,13 +11,26 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from hashlib import sha256
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol
+from typing import Any, ClassVar, NamedTuple, Protocol
 
-from kyvvu_core.vocabulary.step import Context, Step
+from kyvvu_core.vocabulary.step import Context, Step, StepRef
 from kyvvu_core.vocabulary.values import Path
 
-if TYPE_CHECKING:
-    from kyvvu_core.rules.base import Finding
+
+class Compared(NamedTuple):
+    """The value that a rule checked."""
+
+    field: str
+    value: Any
+
+
+class Finding(NamedTuple):
+    """One reason why one step failed a rule."""
+
+    reason: str
+    """It reaches logs and models, so it holds no value of the step."""
+    compared: Compared | None = None
+    cause: StepRef | None = None
 
 
 class Condition(ABC):

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import decimal
 import math
 from dataclasses import dataclass
+from decimal import Decimal
+from functools import cached_property
 from typing import Any
 
 from pydantic import Field
@@ -12,7 +15,7 @@ from kyvvu_core.rules.base import Kind, PropertyPath, Rule, VerbName, step_text
 from kyvvu_core.rules.conditions import Answers, Condition, Machine, Meter, Move, Overlap
 from kyvvu_core.rules.matching import kind_in, step_matching
 from kyvvu_core.vocabulary.step import Step
-from kyvvu_core.vocabulary.values import Path, lookup
+from kyvvu_core.vocabulary.values import JsonObject, Path, lookup
 
 
 @dataclass(frozen=True)
@@ -81,61 +84,74 @@ class MaxConsecutiveSameType(Rule):
         return f"at most {self.max_consecutive} of {self.kind} come in a row"
 
 
-def amount(value: Any) -> float:
+# Our own context, since a program may change the global one. A sum too long for it rounds up.
+_EXACT = decimal.Context(prec=100, rounding=decimal.ROUND_CEILING, traps=[])
+_UNREADABLE = Decimal("Infinity")
+
+
+def amount(value: Any) -> Decimal | int | None:
+    """The number as it was written, so 0.1 is one tenth. None if it is unreadable or negative."""
+    if type(value) is int:
+        return value if value >= 0 else None
+    if value is None:
+        return 0
     try:
-        number = 0.0 if value is True else float(value)
-    except (TypeError, ValueError):
-        return 0.0
-    return number if 0 < number < math.inf else 0.0
+        is_number = type(value) in (float, str) and math.isfinite(float(value))
+    except ValueError:
+        return None
+    number = Decimal(str(value), _EXACT) if is_number else _UNREADABLE
+    return number if number.is_finite() and number >= 0 else None
 
 
-class _Total(float):
-    """A sum that remembers the most that one step's outcome has added to it."""
-
-    largest: float
-
-
-def _total(value: float, largest: float) -> float:
-    total = _Total(value)
-    total.largest = largest
-    return total
+Spending = tuple[Decimal, Decimal]
+"""The total so far, and the most that one step's outcome has added to it."""
 
 
 @dataclass(frozen=True)
 class WithinBudget(Meter):
-    """The state is the sum so far: a `_Total` once an amount was known only afterwards."""
+    """An amount that cannot be read is infinite, or 0 where the rule stands negated."""
 
     path: Path
     budget: float
+    start = (Decimal(0), Decimal(0))
     reads_results = False
 
-    def holds(self, state: float, step: Step) -> bool:
-        return self.admit(state, step) <= self.budget
+    @cached_property
+    def limit(self) -> Decimal:
+        return Decimal(str(self.budget))
 
-    def expecting(self, state: float, running: int) -> float:
-        if type(state) is _Total and not self.negated:
-            return state + running * state.largest
-        return state
+    def holds(self, state: Spending, step: Step) -> bool:
+        return _EXACT.add(state[0], self._amount(step, step.properties)) <= self.limit
 
-    def admit(self, state: float, step: Step) -> float:
-        if step.withheld and not step.knows(("properties", *self.path)):
-            return state if self.negated else math.inf
-        if (value := lookup(step.properties, self.path)) is None:
+    def expecting(self, state: Spending, running: int) -> Spending:
+        total, largest = state
+        return state if self.negated else (_EXACT.fma(running, largest, total), largest)
+
+    def admit(self, state: Spending, step: Step) -> Spending:
+        declared = self._amount(step, step.properties)
+        return (_EXACT.add(state[0], declared), state[1]) if declared else state
+
+    def complete(self, state: Spending, step: Step) -> Spending:
+        declared = self._amount(step, step.properties)
+        final = self._amount(step, step.late_properties)
+        if final <= declared:
             return state
-        total = state + amount(value)
-        return _total(total, state.largest) if type(state) is _Total else total
+        added = _EXACT.subtract(final, declared)
+        return _EXACT.add(state[0], added), max(state[1], added)
 
-    def complete(self, state: float, step: Step) -> float:
-        declared = amount(lookup(step.properties, self.path))
-        late = amount(lookup(step.late_properties, self.path)) - declared
-        return _total(state + late, max(late, getattr(state, "largest", 0))) if late > 0 else state
+    def _amount(self, step: Step, properties: JsonObject | None) -> Decimal | int:
+        is_known = not step.withheld or step.knows(("properties", *self.path))
+        if is_known and (number := amount(lookup(properties, self.path))) is not None:
+            return number
+        return 0 if self.negated else _UNREADABLE
 
 
 class UsageBudget(Rule):
     """A step of `kind` violates if its amount and those before it total more than `budget`.
 
-    The amount is at `property_path` in `properties`: a number, or text that reads as one. Anything
-    else, and a negative amount, counts as 0. A blocked step's amount counts.
+    The amount is at `property_path` in `properties`: a number, or text that reads as one. Decimals
+    add up exactly, and a step with no amount costs 0. Anything else, such as `"$900"`, `"1,000"` or
+    a negative number, is more than any budget. A blocked step's amount counts.
 
     An amount known only afterwards, such as token usage, counts from the next step on. While a step
     runs, it is taken to add as much as the largest such amount in the task so far. So steps that
@@ -154,4 +170,5 @@ class UsageBudget(Rule):
 
     def explain(self) -> str:
         steps = f"all {self.kind}, with an estimate for any still running,"
-        return f"{self.property_path} over {steps} totals at most {self.budget:.15g}"
+        total = f"{self.property_path} over {steps} totals at most {self.budget:.15g}"
+        return f"{total}, and each amount is a plain number that is not negative"

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Annotated, Any
 
@@ -11,7 +11,7 @@ from pydantic import AfterValidator
 
 from kyvvu_core.rules.base import Compared, FieldName, JsonValue, Rule, field_path
 from kyvvu_core.rules.conditions import BatchedTest, Condition, ValueTest
-from kyvvu_core.rules.patterns import checked_pattern, pattern_search
+from kyvvu_core.rules.patterns import checked_pattern, ignoring_last_newlines, pattern_search
 from kyvvu_core.vocabulary.step import Step
 from kyvvu_core.vocabulary.values import nested_values
 
@@ -91,9 +91,18 @@ class Matches(BatchedTest):
     pattern: str
     knows_polarity = True
 
+    @cached_property
+    def regex(self) -> str:
+        """What is searched for. A shell ignores a last newline, so it must not beat a denial."""
+        return ignoring_last_newlines(self.pattern) if self.negated else self.pattern
+
+    @cached_property
+    def key(self) -> str:
+        return repr(replace(self, pattern=self.regex))
+
     @classmethod
     def together(cls, tests: Sequence[tuple[Matches, int]]) -> Callable[[Any], int]:
-        search = pattern_search(tuple(test.pattern for test, _ in tests))
+        search = pattern_search(tuple(test.regex for test, _ in tests))
         bits = [bit for _, bit in tests]
         denying = sum(bit for test, bit in tests if test.negated)
 
@@ -115,12 +124,12 @@ class FieldMatchesRegex(FieldRule):
 
     Null is the empty text, and any other value is Python's `str()` of it. Under a `not`, a list or
     object also matches if any string inside it does, or the items of an all-string list joined by
-    spaces: `["rm", "-rf"]` is `rm -rf`.
+    spaces: `["rm", "-rf"]` is `rm -rf`. There `$` also matches before any `\n` and `\r` that end
+    the text. Elsewhere it matches only at the very end, as `\z` always does.
 
     | Unlike in Python's `re` | Write |
     |---|---|
     | `.` matches a newline | `[^\n]` for one line |
-    | `$` matches only at the very end, not before a last newline | `\s*$`, to deny |
     | `\d`, `\w`, `\s`, `\b` are ASCII; `\s` lacks `\v` | `\p{Nd}`, `[\pL\pN_]`, `[\s\v\pZ]` |
     | `(?i)` acts from where it stands, and `i` does not match Turkish `\x{130}` | `(?i)` first |
     | `\Z`, `\u00e9` and `{,3}` are refused | `\z`, `\x{e9}`, `{0,3}` |

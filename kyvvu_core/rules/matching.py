@@ -69,6 +69,7 @@ COMPLETED = ~UNFINISHED
 BLOCKED = OneOf(("output", "status"), ("blocked",))
 GATE = kind_in(["step.gate"])
 PASSED_GATE = GATE & COMPLETED & step_matching(output={"decision": "pass"})
+NOT_A_GUARDRAIL = OneOf(("properties", "kind"), ("human", None))
 TURN_END = step_matching(["task.idle"], properties={"task.reason": "turn_end"})
 
 

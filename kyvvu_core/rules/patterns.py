@@ -63,6 +63,11 @@ def checked_pattern(pattern: str) -> str:
     return pattern
 
 
+def ignoring_last_newlines(pattern: str) -> str:
+    """The pattern, with each `$` also matching before the line breaks that end a text."""
+    return _PIECE.sub(lambda piece: r"(?:[\r\n]*$)" if piece[0] == "$" else piece[0], pattern)
+
+
 def lasting(pattern: str) -> str:
     """A group that matches only where `pattern` will still match if the text goes on."""
     pieces = [piece[0] for piece in _PIECE.finditer(pattern)]

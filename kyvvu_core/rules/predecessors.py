@@ -5,12 +5,13 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Literal
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from kyvvu_core.rules.base import Kind, PropertyFilter, TargetedRule, VerbName
 from kyvvu_core.rules.conditions import NEVER, Answers, Condition, Machine, Move, Overlap
 from kyvvu_core.rules.matching import (
     COMPLETED,
+    NOT_A_GUARDRAIL,
     PASSED_GATE,
     TURN_END,
     Since,
@@ -23,19 +24,30 @@ class PredecessorRule(TargetedRule):
     required_kind: Kind
     target_verb: VerbName | None = None
     target_property_filter: PropertyFilter = {}
+    count_guardrails: bool = True
+
+    @model_validator(mode="after")
+    def _guardrails_are_gates(self) -> PredecessorRule:
+        if not self.count_guardrails and not self.needs_gate:
+            raise ValueError("count_guardrails has no effect unless required_kind is step.gate")
+        return self
 
     @property
     def needs_gate(self) -> bool:
         return self.required_kind == "step.gate"
 
     def qualifies(self) -> Condition:
-        return PASSED_GATE if self.needs_gate else kind_in([self.required_kind]) & COMPLETED
+        if not self.needs_gate:
+            return kind_in([self.required_kind]) & COMPLETED
+        return PASSED_GATE if self.count_guardrails else PASSED_GATE & NOT_A_GUARDRAIL
 
     def lapses(self) -> Condition:
         return TURN_END if self.needs_gate else NEVER
 
     def predecessor(self) -> str:
-        return "a passed gate" if self.needs_gate else f"a completed {self.required_kind}"
+        if not self.needs_gate:
+            return f"a completed {self.required_kind}"
+        return "a passed gate" if self.count_guardrails else "a passed gate, not a guardrail's,"
 
 
 class StepRequiresPredecessor(PredecessorRule):
@@ -139,9 +151,9 @@ class Within(Machine):
 class StepRequiresGate(TargetedRule):
     """A target passes if an earlier gate completed with `gate_decision`.
 
-    `gate_kind` asks for that `properties.kind`. With `max_steps_since_gate: N` the gate must be
-    among the last N steps of any sort. A gate is not used up, and a later denial does not cancel
-    it.
+    `gate_kind` asks for that `properties.kind`. With `count_guardrails: false` the kind must be
+    `human`, or not given. With `max_steps_since_gate: N` the gate must be among the last N steps of
+    any sort. A gate is not used up, and a later denial does not cancel it.
     """
 
     rule_type = "step_requires_gate"
@@ -149,10 +161,19 @@ class StepRequiresGate(TargetedRule):
     gate_kind: Literal["human", "guardrail"] | None = None
     gate_decision: Literal["pass", "deny"] = "pass"
     max_steps_since_gate: int | None = Field(default=None, ge=1)
+    count_guardrails: bool = True
+
+    @model_validator(mode="after")
+    def _some_gate_counts(self) -> StepRequiresGate:
+        if self.gate_kind == "guardrail" and not self.count_guardrails:
+            raise ValueError("gate_kind 'guardrail' can never match with count_guardrails: false")
+        return self
 
     def requirement(self) -> Condition:
         properties = {"kind": self.gate_kind} if self.gate_kind else {}
         decided = step_matching(["step.gate"], None, properties, {"decision": self.gate_decision})
+        if not self.count_guardrails:
+            decided &= NOT_A_GUARDRAIL
         lapses = TURN_END if self.gate_decision == "pass" else NEVER
         if self.max_steps_since_gate:
             return Within(decided & COMPLETED, lapses, self.max_steps_since_gate)
@@ -160,6 +181,7 @@ class StepRequiresGate(TargetedRule):
 
     def explain(self) -> str:
         gate = f"{self.gate_kind} gate" if self.gate_kind else "gate"
+        gate += "" if self.count_guardrails else ", not a guardrail's,"
         reach = self.max_steps_since_gate
         where = f"is among the last {reach} steps" if reach else "comes earlier in the task"
         return f"a {gate} with decision {self.gate_decision!r} {where}"

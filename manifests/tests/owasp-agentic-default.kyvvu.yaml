@@ -20,6 +20,22 @@ paths:
       - {<<: *run, expect: allow, violates: []}
       - {<<: *remove, expect: allow, violates: []}
 
+  - name: a guardrail's gate, such as a disclosure, unlocks no code and no delete
+    steps:
+      - &disclose {<<: *yes, step_name: disclose, properties: {kind: guardrail}}
+      - *run
+      - *remove
+
+  - name: nor does it renew a person's yes after outside content
+    steps:
+      - *yes
+      - {<<: *s, step_name: fetch, properties: {target: {trust: external}}}
+      - *disclose
+      - {<<: *run, violates: &taint ["External content taint: high-impact actions require a fresh gate"]}
+      - {<<: *remove, violates: *taint}
+      - *yes
+      - {<<: *run, expect: allow, violates: []}
+
   - name: after outside content, each write needs a fresh gate
     steps:
       - {<<: *s, step_name: fetch, properties: {target: {trust: external}}}

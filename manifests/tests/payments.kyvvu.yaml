@@ -27,7 +27,7 @@ paths:
       - <<: *refund
         properties: {target: {resource_type: payment}, money: {amount: "5,000"}}
         expect: block
-        violates: [A payment states its amount]
+        violates: [A payment states its amount, "A task pays at most 1,000"]
 
   - name: a saved payee is paid, and an account from a bill is not
     steps:

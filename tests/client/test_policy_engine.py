@@ -29,7 +29,7 @@ def test_it_judges_each_task_on_what_was_recorded(engine):
 def test_a_blocked_step_joins_the_history_and_new_policies_see_it(engine):
     assert engine.evaluate_and_record(step("step.exec"), CONTEXT).recorded_seq == 1
     assert engine.get_history("t")[0].output["status"] == "blocked"
-    once = policy("execution_max_steps", kind="step.exec", max_steps=1, severity=None)
+    once = policy("execution_max_steps", kind="step.exec", max_steps=1, severity="medium")
     engine.load_policies([{**once, "risk_classification": "high"}])
     assert engine.evaluate(step("step.exec"), CONTEXT).action == "allow"
     assert engine.evaluate(step("step.exec"), EvalContext(agent_id="a")).risk_score == 0.5

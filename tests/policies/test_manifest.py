@@ -84,6 +84,28 @@ def test_every_problem_is_listed_with_its_file_line_policy_and_a_guess():
             "not at agent_registration",
         ),
         (policy("step_name_in_allowlist", agent_field="agent_id"), "declared_tools"),
+        ({**EXEC_NEEDS_GATE, "severity": None}, "missing required key 'severity'"),
+        (
+            {
+                "name": "p",
+                "enforcement_point": "step_execution",
+                **rule("current_is", kind="step.exec"),
+            },
+            "missing required key 'severity'",
+        ),
+        (
+            policy("step_directly_preceded_by", required_kind="step.model", count_guardrails=False),
+            "has no effect",
+        ),
+        (
+            policy(
+                "step_requires_gate",
+                target_kinds=["step.exec"],
+                gate_kind="guardrail",
+                count_guardrails=False,
+            ),
+            "never match",
+        ),
         ({**EXEC_NEEDS_GATE, "action": None}, "Severity alone decides"),
         ({**EXEC_NEEDS_GATE, "enabled": "no"}, "must be true or false"),
     ],
@@ -92,6 +114,28 @@ def test_a_policy_that_would_silently_do_nothing_is_refused(written, message):
     with pytest.raises(KyvvuConfigError, match="not loaded") as refused:
         Kyvvu(policies=[written])
     assert message in str(refused.value)
+
+
+@pytest.mark.parametrize(
+    ("field", "hint"),
+    [
+        *[
+            (field, "")
+            for field in "task_id amount timestamp input step_type output.result".split()
+        ],
+        *[(field, "") for field in ("meta.user", "outputs.x", "target.hots", "input..x")],
+        (
+            "agent_id",
+            " It is a field of the agent record, for enforcement_point: agent_registration.",
+        ),
+        ("inputs.to", " Did you mean 'input.to'?"),
+        ("stepname", " Did you mean 'step_name'?"),
+        ("command", " Did you mean 'properties.command'?"),
+    ],
+)
+def test_a_hint_proposes_only_a_field_that_steps_have(field, hint):
+    [problem] = problems(write_manifest(policy("field_not_empty", field=field)))
+    assert f"or properties.<path>.{hint} [manifest.yaml:" in problem
 
 
 def test_policy_names_are_unique_within_a_manifest_only():

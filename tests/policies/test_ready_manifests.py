@@ -50,6 +50,20 @@ def test_registration_asks_for_the_people_in_charge():
         client(policy_file="gdpr-personal-data").register_agent(name="Screener")
 
 
+@pytest.mark.parametrize("manifest", [BASELINE, ROOT / "kyvvu_core/cli/scaffold/policies.yaml"])
+def test_a_disclosure_unlocks_no_code_and_a_person_does(manifest):
+    kv, ran = client(policy_file=manifest, declared_tools=["run"]), []
+    run = kv.step("step.exec", step_name="run")(lambda command: ran.append(command))
+    with kv.task():
+        kv.gate("ai_disclosure", kind="guardrail", decision="pass")
+        with pytest.raises(KyvvuBlockedError) as blocked:
+            run("drop database")
+        kv.gate("review", decision="pass")
+        run("ls")
+    assert ran == ["ls"]
+    assert "not a guardrail's" in blocked.value.result.violated[0].violation_details
+
+
 @pytest.mark.parametrize(
     ("name", "properties"),
     [
@@ -60,7 +74,7 @@ def test_registration_asks_for_the_people_in_charge():
         ("coding-agent", {}),
     ],
 )
-def test_an_approval_admits_one_call(name, properties):
+def test_an_approval_admits_one_call_and_a_guardrail_none(name, properties):
     about = {"risk_classification": "high", "declared_tools": ["read", "act"]}
     kv = client(policy_file=name, approver=yes_once(), **about)
     ran = []
@@ -75,6 +89,9 @@ def test_an_approval_admits_one_call(name, properties):
         )
         act("git push")
         assert kv.records[-1]["meta"]["kyvvu.approved_by"] == "reviewer"
+        with pytest.raises(KyvvuBlockedError):
+            act("git push")
+        kv.gate("ai_disclosure", kind="guardrail", decision="pass")
         with pytest.raises(KyvvuBlockedError):
             act("git push")
     assert ran == ["git push"]

@@ -71,7 +71,12 @@ def test_a_pattern_that_would_not_find_what_it_says_is_refused(pattern, message,
         ("^.$", "\U0001f600", "ab"),
         ("a.b", "a\ud800b", "ab"),
         ("a\0b", "a\0b", "a"),
-        ("env$", ".env", ".env\n"),
+        ("^stop$", "stop\n", "stop\nnow"),
+        ("(^|;)stop($|;)", "stop\r\n", "stop \n"),
+        ("^stop$", ["stop\n\n"], "\nstop"),
+        ("(?m)^stop$", "stop\r\nnow", "stop now"),
+        (r"env\z", ".env", ".env\n"),
+        (r"a[$]\$\Q$\E$", "a$$$\n", "a\n"),
         (r"env\s*$", ".env\n", ".envy"),
         (r"\d", "3", "\u0663"),
         (r"\p{Nd}", "\u0663", "a"),
@@ -86,6 +91,11 @@ def test_a_pattern_that_would_not_find_what_it_says_is_refused(pattern, message,
 def test_what_a_pattern_finds(pattern, found, missed):
     kv = client(deny_text("input.v", pattern))
     assert blocked_by(kv, found) and not blocked_by(kv, missed)
+
+
+def test_a_last_newline_does_not_pass_a_pattern_that_allows():
+    kv = client(policy("field_matches_regex", field="input.v", pattern="^(ls)?$"))
+    assert blocked_by(kv, "ls\n") and not blocked_by(kv, "ls")
 
 
 def test_text_that_was_not_captured_may_hold_half_a_character():

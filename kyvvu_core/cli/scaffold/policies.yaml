@@ -18,5 +18,6 @@ policies:
     rule_type: step_requires_gate
     params:
       target_kinds: [step.exec]
+      count_guardrails: false  # Only a person's yes will do.
     severity: critical
     enforcement_point: step_execution
