@@ -1,7 +1,13 @@
 """Where the `kyvvu` command starts."""
 
+import io
+import sys
+
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # What the console cannot show is escaped, as Python does on stderr.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         # Imported here, so that Ctrl-C during the import prints no traceback either.
         from kyvvu_core.cli import app

@@ -1,7 +1,5 @@
 """The `kyvvu` command. A subcommand is imported only when it is asked for."""
 
-from __future__ import annotations
-
 from importlib import import_module
 from pkgutil import iter_modules
 from typing import Annotated, Any
@@ -15,6 +13,8 @@ from kyvvu_core.cli.terminal import errors_as_exit
 
 
 class _Commands(TyperGroup):
+    """Finds the subcommands in the `commands` folder."""
+
     modules = {each.name.rstrip("_"): each.name for each in iter_modules(commands.__path__)}
 
     def list_commands(self, ctx: Any) -> list[str]:
@@ -29,10 +29,14 @@ class _Commands(TyperGroup):
             from kyvvu_core.vocabulary.validation import did_you_mean
 
             ctx.fail(f"No such command {cmd_name!r}.{did_you_mean(cmd_name, self.modules)}")
-        module = import_module(f"{commands.__name__}.{self.modules[cmd_name]}")
-        command = typer.main.get_command(module.app)
-        command.name = cmd_name
-        return command
+        name = self.modules[cmd_name]
+        command = getattr(import_module(f"{commands.__name__}.{name}"), name)
+        parent = typer.Typer()
+        if isinstance(command, typer.Typer):
+            parent.add_typer(command, name=cmd_name, no_args_is_help=True)
+        else:
+            parent.command(cmd_name)(command)
+        return typer.main.get_group(parent).commands[cmd_name]
 
 
 app = typer.Typer(
@@ -51,12 +55,10 @@ def _print_version(asked: bool) -> None:
         raise typer.Exit
 
 
+_VERSION = typer.Option(
+    "--version", "-v", callback=_print_version, is_eager=True, help="Print the version."
+)
+
+
 @app.callback()
-def _options(
-    version: Annotated[
-        bool,
-        typer.Option(
-            "--version", "-v", callback=_print_version, is_eager=True, help="Print the version."
-        ),
-    ] = False,
-) -> None: ...
+def _options(version: Annotated[bool, _VERSION] = False) -> None: ...

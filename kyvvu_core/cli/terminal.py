@@ -1,25 +1,23 @@
 """Printing for people and for pipes. What users wrote is shown, never obeyed."""
 
-from __future__ import annotations
-
 import json
 import os
 import shutil
 import sys
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from typing import Annotated, Any, NoReturn
+from typing import Any, NoReturn, TypeVar
 
 import typer
 
 from kyvvu_core.vocabulary.errors import KyvvuError
 from kyvvu_core.vocabulary.values import printable
 
-AsJson = Annotated[bool, typer.Option("--json", help="Emit JSON instead of a report.")]
+ItemT = TypeVar("ItemT")
 CANNOT_RUN = 2
-EXIT_CODES = {"same": 0, "passed": 0, "different": 1, "failed": 1, "unknown": 3}
-"""Of the commands that answer a question, for which 1 is an answer and not an error."""
+"""The exit code of an error in a command with a `Report`, for which 1 is an answer."""
+_EXIT_CODES = {"same": 0, "passed": 0, "different": 1, "failed": 1, "unknown": 3}
 _COLOURS = {"ALLOW": "green", "WARN": "yellow", "BLOCK": "red", "BLOCKED": "red"}
 
 
@@ -40,8 +38,7 @@ def say(text: str = "", lead: str = "", *, verdict: str = "", whole: bool = Fals
     shown = "\n".join([(lead + first).rstrip(), *(" " * len(lead) + line for line in rest)])
     if verdict and not os.environ.get("NO_COLOR"):
         shown = shown.replace(verdict, typer.style(verdict, _COLOURS[verdict], bold=True), 1)
-    encoding = sys.stdout.encoding or "utf-8"
-    typer.echo(shown.encode(encoding, "replace").decode(encoding))
+    typer.echo(shown, sys.stdout)
 
 
 def print_json(value: Any) -> None:
@@ -57,6 +54,36 @@ def fail(text: str, code: int = 1) -> NoReturn:
     raise typer.Exit(code)
 
 
+class Report:
+    """The answer to a question: text as the work goes on, or else one JSON object at its end."""
+
+    def __init__(self, as_json: bool) -> None:
+        self.as_json = as_json
+
+    def say(self, text: str = "", lead: str = "", *, whole: bool = False) -> None:
+        if not self.as_json:
+            say(text, lead, whole=whole)
+
+    def finish(self, result: str, **details: object) -> NoReturn:
+        if self.as_json:
+            print_json({"result": result, **details})
+        raise typer.Exit(_EXIT_CODES[result])
+
+
+def with_progress(
+    items: Iterable[ItemT], label: str, total: int | None = None, *, prints: bool = False
+) -> Iterator[ItemT]:
+    """Show a bar on a terminal, unless the work `prints` to that terminal itself."""
+    if not sys.stderr.isatty() or (prints and sys.stdout.isatty()):
+        yield from items
+        return
+    from rich.console import Console
+    from rich.progress import Progress
+
+    with Progress(console=Console(stderr=True), transient=True, redirect_stdout=False) as progress:
+        yield from progress.track(items, total, description=label)
+
+
 @contextmanager
 def errors_as_exit(code: int = 1) -> Iterator[None]:
     """Turn an error that the user can mend into a message and an exit code."""
@@ -66,5 +93,5 @@ def errors_as_exit(code: int = 1) -> Iterator[None]:
         # Python flushes stdout at exit. The code is that of SIGPIPE, as 1 would be a result.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         raise typer.Exit(141) from None
-    except (KyvvuError, OSError) as error:
+    except (KyvvuError, OSError, UnicodeError) as error:
         fail(str(error), code)

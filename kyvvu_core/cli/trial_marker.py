@@ -1,7 +1,5 @@
 """The opt-in trial marker: a local file with no path, name or content in it, sent nowhere."""
 
-from __future__ import annotations
-
 import json
 from datetime import datetime, timezone
 from pathlib import Path

@@ -12,7 +12,7 @@ from support import EXEC_NEEDS_GATE, client, deny_text, kyvvu, policy, write_man
 
 from kyvvu_core import KyvvuBlockedError, Step
 from kyvvu_core.analysis.replay import Replay
-from kyvvu_core.cli.journal_options import open_reader
+from kyvvu_core.cli.options import open_reader
 from kyvvu_core.engine import Program, State
 from kyvvu_core.policies.manifest import load_policies
 from kyvvu_core.trial.loaded import Loaded

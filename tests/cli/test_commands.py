@@ -2,6 +2,7 @@ import json
 import os
 import subprocess
 import sys
+from importlib.metadata import version
 from pathlib import Path
 
 import pytest
@@ -49,6 +50,35 @@ def test_doctor_runs_every_check_and_fails_on_what_would_not_enforce():
             if check["status"] == "fail"
         ]
         assert (result.exit_code, failed) == (1, ["Policies", "Trace sink"])
+
+
+def versions():
+    return json.loads(kyvvu("doctor", "--json").stdout)["checks"][1]
+
+
+def test_doctor_lists_what_the_extras_name():
+    listed = versions()["detail"].split(", ")
+    assert f"langchain-core {version('langchain-core')}" in listed
+    assert f"crewai {version('crewai')}" in listed
+    assert not any(each.startswith("pytest") for each in listed)
+
+
+@pytest.mark.parametrize(
+    ("name", "file", "content"),
+    [
+        ("other", "top_level.txt", "kyvvu_core"),
+        ("other", "entry_points.txt", "[console_scripts]\nkyvvu = other:main"),
+        ("kyvvu_crewai", "RECORD", ""),
+    ],
+)
+def test_doctor_fails_if_another_distribution_uses_our_names(name, file, content, monkeypatch):
+    folder = Path(f"site/{name}-1.2.dist-info")
+    folder.mkdir(parents=True)
+    (folder / "METADATA").write_text(f"Name: {name}\nVersion: 1.2\n")
+    (folder / file).write_text(content)
+    monkeypatch.syspath_prepend(folder.parent.absolute())
+    check = versions()
+    assert (check["status"], check["detail"].split(", ")[1]) == ("fail", f"{name} 1.2")
 
 
 def test_a_mistyped_command_or_bundled_name_gets_a_hint():

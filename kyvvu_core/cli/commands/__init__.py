@@ -1,1 +1,1 @@
-"""One module a command, named after it. Each has a Typer `app`."""
+"""One module for each command. It holds, under its own name, a function or a Typer group."""

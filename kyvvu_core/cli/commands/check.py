@@ -1,33 +1,40 @@
-"""`kyvvu check`."""
-
-from __future__ import annotations
+"""`kyvvu check`: what each policy can do, and what a manifest lets through."""
 
 from typing import Annotated
 
-import typer
+from typer import Argument, Option
 
 from kyvvu_core.analysis.check import Assessment, Breach, Checker, breaches
 from kyvvu_core.analysis.limits import SECONDS
 from kyvvu_core.analysis.policies import blocking
 from kyvvu_core.analysis.questions import Answer
-from kyvvu_core.cli.analysis_report import SCOPE, Report, SaveIn, Seconds
-from kyvvu_core.cli.terminal import CANNOT_RUN, AsJson, errors_as_exit, fail
+from kyvvu_core.cli.options import AsJson, SaveIn, Seconds
+from kyvvu_core.cli.path_report import SCOPE, PathReport
+from kyvvu_core.cli.terminal import CANNOT_RUN, errors_as_exit, fail
 from kyvvu_core.engine import REGISTRATION
 from kyvvu_core.trial.loaded import Loaded
 from kyvvu_core.vocabulary.values import JsonObject
 
-app = typer.Typer(add_completion=False)
+# For each result of a search, its headline: the first word, and the text after it.
+_FIRING = {
+    "found": ("FIRES", "{name}, in {steps}"),
+    "never": ("NEVER FIRES", "{name}: no path violates it."),
+    "unknown": ("UNKNOWN", "whether a path violates {name!r}: {reason}."),
+}
+_BREACH = {
+    "found": ("GETS THROUGH", "{name}, in {steps}"),
+    "never": ("PROVED", "{name}: no path that is let through violates it."),
+    "unknown": ("UNKNOWN", "whether {name!r} gets through: {reason}."),
+}
 
 
-@app.command()
 @errors_as_exit(CANNOT_RUN)
 def check(
-    manifests: Annotated[list[str], typer.Argument(help="Manifests that are enforced together.")],
+    manifests: Annotated[list[str], Argument(help="Manifests that are enforced together.")],
     never: Annotated[
-        str | None,
-        typer.Option(help="A manifest whose critical policies say what must not happen."),
+        str | None, Option(help="A manifest whose critical policies say what must not happen.")
     ] = None,
-    strict: Annotated[bool, typer.Option("--strict", help="Fail on a remark too.")] = False,
+    strict: Annotated[bool, Option("--strict", help="Fail on a remark too.")] = False,
     as_json: AsJson = False,
     save: SaveIn = None,
     seconds: Seconds = SECONDS,
@@ -56,21 +63,18 @@ def check(
         f"{len(skipped)}."
     )
     report.say(f"The engine has confirmed each path above. {SCOPE}")
-    report.finish(result, policies=policies, never=holes, registration=skipped)
+    report.finish(result, policies=policies, never=holes, registration=skipped, scope=SCOPE)
 
 
-class _CheckReport(Report):
+class _CheckReport(PathReport):
+    """Each method prints one policy's section, and returns the same as JSON."""
+
     remarks = doubts = 0
 
     def assessment(self, assessment: Assessment) -> JsonObject:
         policy, fires, stops_every, covered_by, dead_end, unsettled = assessment
         name = policy.name
-        if fires.witness:
-            self.say(f"{name}, in {_steps(len(fires.witness))}", "FIRES  ")
-        elif fires.reason:
-            self.say(f"whether a path violates {name!r}: {fires.reason}.", "UNKNOWN  ")
-        else:
-            self.say(f"{name}: no path violates it.", "NEVER FIRES  ")
+        self._headline(_FIRING, name, fires)
         entry = {"name": name, "manifest": policy.manifest_name, **self._answer(fires, name)}
         if stops_every:
             self._remark(f"it stops every {', '.join(stops_every)}, whatever came before.")
@@ -86,14 +90,9 @@ class _CheckReport(Report):
         return {**entry, "unknown": unsettled}
 
     def breach(self, breach: Breach) -> JsonObject:
-        name, answer, later = breach.policy.name, breach.answer, breach.after_a_block
-        if answer.witness:
-            self.say(f"{name}, in {_steps(len(answer.witness))}", "GETS THROUGH  ")
-        elif answer.reason:
-            self.say(f"whether {name!r} gets through: {answer.reason}.", "UNKNOWN  ")
-        else:
-            self.say(f"{name}: no path that is let through violates it.", "PROVED  ")
-        entry = {"name": name, **self._answer(answer, f"breach {name}")}
+        name, later = breach.policy.name, breach.after_a_block
+        self._headline(_BREACH, name, breach.answer)
+        entry = {"name": name, **self._answer(breach.answer, f"breach {name}")}
         if later and later.witness:
             self._remark("an agent that carries on after a block can violate it:")
         elif later and later.reason:
@@ -101,6 +100,12 @@ class _CheckReport(Report):
         entry["after_a_block"] = later and self._answer(later, f"after a block {name}")
         self.say()
         return entry
+
+    def _headline(self, headlines: dict[str, tuple[str, str]], name: str, answer: Answer) -> None:
+        word, text = headlines[answer.result]
+        length = len(answer.witness or ())
+        steps = "1 step" if length == 1 else f"{length:,} steps"
+        self.say(text.format(name=name, steps=steps, reason=answer.reason), f"{word}  ")
 
     def _answer(self, answer: Answer, title: str) -> JsonObject:
         path = answer.witness and self.path(answer.witness, title)
@@ -113,7 +118,3 @@ class _CheckReport(Report):
     def _doubt(self, text: str) -> None:
         self.doubts += 1
         self.say(f"{text}.", "  Unknown: ")
-
-
-def _steps(count: int) -> str:
-    return "1 step" if count == 1 else f"{count:,} steps"

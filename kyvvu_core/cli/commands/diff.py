@@ -1,16 +1,15 @@
-"""`kyvvu diff`."""
-
-from __future__ import annotations
+"""`kyvvu diff`: where two manifests act differently."""
 
 from typing import Annotated
 
-import typer
+from typer import Argument
 
 from kyvvu_core.analysis.diff import compare
 from kyvvu_core.analysis.limits import SECONDS
 from kyvvu_core.analysis.policies import direction
-from kyvvu_core.cli.analysis_report import SCOPE, Report, SaveIn, Seconds
-from kyvvu_core.cli.terminal import CANNOT_RUN, AsJson, errors_as_exit
+from kyvvu_core.cli.options import AsJson, SaveIn, Seconds
+from kyvvu_core.cli.path_report import SCOPE, PathReport
+from kyvvu_core.cli.terminal import CANNOT_RUN, errors_as_exit
 from kyvvu_core.trial.loaded import Loaded
 
 _SUMMARIES = {
@@ -18,14 +17,12 @@ _SUMMARIES = {
     "different": "Different. The engine has confirmed each path above.",
     "unknown": "Unknown: no difference was found, and none was ruled out.",
 }
-app = typer.Typer(add_completion=False)
 
 
-@app.command()
 @errors_as_exit(CANNOT_RUN)
 def diff(
-    old: Annotated[str, typer.Argument(help="The manifest in force.")],
-    new: Annotated[str, typer.Argument(help="The manifest that would replace it.")],
+    old: Annotated[str, Argument(help="The manifest in force.")],
+    new: Annotated[str, Argument(help="The manifest that would replace it.")],
     as_json: AsJson = False,
     save: SaveIn = None,
     seconds: Seconds = SECONDS,
@@ -35,7 +32,7 @@ def diff(
     Exits with 0 for same, 1 for different, 3 for unknown, and 2 if it could not run.
     """
     comparison = compare(Loaded.from_files([old]), Loaded.from_files([new]), seconds)
-    report = Report(as_json, save)
+    report = PathReport(as_json, save)
     differences, unknown, registration = [], [], []
     for witness, policy, before, after in comparison.differences:
         way, name = direction(before, after), policy.name
@@ -54,6 +51,5 @@ def diff(
         report.say(name, f"    {how:<9}")
         registration.append({"policy": name, "change": how})
     report.say(_SUMMARIES[comparison.result])
-    report.finish(
-        comparison.result, differences=differences, unknown=unknown, registration=registration
-    )
+    found = {"differences": differences, "unknown": unknown, "registration": registration}
+    report.finish(comparison.result, **found, scope=SCOPE)

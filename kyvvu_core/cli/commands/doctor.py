@@ -1,26 +1,23 @@
 """`kyvvu doctor`: what an agent started here would enforce, and where it would record."""
 
-from __future__ import annotations
-
 import os
 import platform
-from collections.abc import Callable
-from importlib.metadata import distributions
+import re
+from collections.abc import Callable, Iterable
+from importlib import metadata
 from typing import NamedTuple
 
-import typer
+from typer import Exit
 
 from kyvvu_core import Kyvvu, __version__
 from kyvvu_core.cli import trial_marker
-from kyvvu_core.cli.journal_options import locations
-from kyvvu_core.cli.terminal import AsJson, print_json, say
+from kyvvu_core.cli.options import AsJson, locations
+from kyvvu_core.cli.terminal import print_json, say
 from kyvvu_core.loading.settings import Settings, read_environment
 from kyvvu_core.plugins.manager import installed_plugins
 from kyvvu_core.vocabulary.errors import KyvvuError
 
-app = typer.Typer(add_completion=False)
-_CLASHING = ("kyvvu", "kyvvu-engine", "kyvvu-cli", "kyvvu-core", "kyvvu-crewai", "kyvvu-langchain")
-_FRAMEWORKS = ("crewai", "langchain-core", "langgraph")
+_OUR_NAME = "kyvvu-suite"
 
 
 class Diagnosis(NamedTuple):
@@ -29,23 +26,63 @@ class Diagnosis(NamedTuple):
     remedy: str | None = None
 
 
-def _python() -> Diagnosis:
-    return Diagnosis("ok", platform.python_version())
+def doctor(as_json: AsJson = False) -> None:
+    """Check the installation, settings, server, policies and log. Exits 1 if a check fails."""
+    diagnoses = {
+        "Python": Diagnosis("ok", platform.python_version()),
+        "Versions": _versions(),
+        ".env": _run(_dotenv),
+        "Plugins": _run(_plugins),
+        "Server": _run(_server),
+        "Policies": _run(_policies),
+        "Trace sink": _run(lambda: Diagnosis("ok", locations(None).inspect())),
+        "Local trial": _run(_trial),
+    }
+    statuses = [diagnosis.status for diagnosis in diagnoses.values()]
+    failed, warned = statuses.count("fail"), statuses.count("warn")
+    if as_json:
+        checks = [{"name": name, **diagnosis._asdict()} for name, diagnosis in diagnoses.items()]
+        print_json({"failed": failed, "warned": warned, "checks": checks})
+    else:
+        for name, diagnosis in diagnoses.items():
+            lead = f"{diagnosis.status:<6}{name:<13}"
+            for line in filter(None, [*diagnosis.detail.split("\n"), diagnosis.remedy]):
+                say(line, lead)
+                lead = " " * len(lead)
+    raise Exit(1 if failed else 0)
+
+
+def _run(check: Callable[[], Diagnosis]) -> Diagnosis:
+    try:
+        return check()
+    except KyvvuError as error:
+        return Diagnosis("fail", str(error))
 
 
 def _versions() -> Diagnosis:
-    names = (*_CLASHING, *_FRAMEWORKS)
-    found = {name: each.version for name in names for each in distributions(name=name)}
-    detail = ", ".join(map(" ".join, {"kyvvu-suite": __version__, **found}.items()))
-    if found.keys().isdisjoint(_CLASHING):
-        return Diagnosis("ok", detail)
-    remedy = "The other kyvvu packages use the same names: use a new environment."
-    return Diagnosis("fail", detail, remedy)
+    """Lists what our extras name, and whatever else installs one of our packages or our command."""
+    requirements = "\n".join(metadata.requires(_OUR_NAME) or ())
+    optional = re.findall(r"^([\w.-]+).*extra == .(?!test\b)", requirements, re.MULTILINE)
+    owners = metadata.packages_distributions()
+    packages = [package for package, names in owners.items() if _OUR_NAME in names]
+    scripts = metadata.entry_points(group="console_scripts", name="kyvvu")
+    others = [name for package in packages for name in (package, *owners[package])]
+    clashing = _installed([*others, *(script.dist.name for script in scripts if script.dist)])
+    detail = ", ".join([f"{_OUR_NAME} {__version__}", *clashing, *_installed(optional)])
+    if clashing:
+        remedy = "The other kyvvu packages use the same names: use a new environment."
+        return Diagnosis("fail", detail, remedy)
+    return Diagnosis("ok", detail)
+
+
+def _installed(names: Iterable[str]) -> list[str]:
+    found = (each for name in {*names} - {_OUR_NAME} for each in metadata.distributions(name=name))
+    return sorted({f"{each.name} {each.version}" for each in found})
 
 
 def _dotenv() -> Diagnosis:
     variables = ", ".join(sorted(read_environment())) or "no KV_ variable is set"
-    if os.path.isfile(".env"):
+    if os.path.exists(".env") and not os.path.isdir(".env"):
         return Diagnosis("ok", f"found; {variables}")
     return Diagnosis("info", f"none here; {variables}")
 
@@ -82,48 +119,6 @@ def _policies() -> Diagnosis:
     return Diagnosis("ok", detail)
 
 
-def _log() -> Diagnosis:
-    return Diagnosis("ok", locations(None).inspect())
-
-
 def _trial() -> Diagnosis:
     marker = trial_marker.read()
     return Diagnosis("info", f"{marker['run_count']} recorded" if marker else "no marker")
-
-
-_CHECKS = {
-    "Python": _python,
-    "Versions": _versions,
-    ".env": _dotenv,
-    "Plugins": _plugins,
-    "Server": _server,
-    "Policies": _policies,
-    "Trace sink": _log,
-    "Local trial": _trial,
-}
-
-
-def _run(check: Callable[[], Diagnosis]) -> Diagnosis:
-    try:
-        return check()
-    except KyvvuError as error:
-        return Diagnosis("fail", str(error))
-
-
-@app.command()
-def doctor(as_json: AsJson = False) -> None:
-    """Check the installation, settings, server, policies and log. Exits 1 if a check fails."""
-    diagnoses = {name: _run(check) for name, check in _CHECKS.items()}
-    statuses = [diagnosis.status for diagnosis in diagnoses.values()]
-    if as_json:
-        checks = [{"name": name, **diagnosis._asdict()} for name, diagnosis in diagnoses.items()]
-        print_json(
-            {"failed": statuses.count("fail"), "warned": statuses.count("warn"), "checks": checks}
-        )
-    else:
-        for name, diagnosis in diagnoses.items():
-            lead = f"{diagnosis.status:<6}{name:<13}"
-            for line in filter(None, [*diagnosis.detail.split("\n"), diagnosis.remedy]):
-                say(line, lead)
-                lead = " " * len(lead)
-    raise typer.Exit(int("fail" in statuses))

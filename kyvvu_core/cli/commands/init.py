@@ -1,13 +1,11 @@
-"""`kyvvu init`."""
-
-from __future__ import annotations
+"""`kyvvu init`: a first project, copied from the `scaffold` folder."""
 
 import os
 import shlex
 from pathlib import Path
 from typing import Annotated
 
-import typer
+from typer import Argument
 
 from kyvvu_core.cli.terminal import fail, say
 
@@ -20,12 +18,10 @@ _FILES = {
     ".gitignore": "gitignore.txt",
 }
 _ESSENTIAL = ("agent.py", "policies.yaml")
-app = typer.Typer(add_completion=False)
 
 
-@app.command()
 def init(
-    directory: Annotated[Path, typer.Argument(help="Where to write the project.")] = Path(),
+    directory: Annotated[Path, Argument(help="Where to write the project.")] = Path(),
 ) -> None:
     """Write a small governed agent that runs at once, offline. Never overwrites a file."""
     there = [name for name in _FILES if os.path.lexists(directory / name)]

@@ -1,25 +1,14 @@
-"""`kyvvu log`."""
-
-from __future__ import annotations
+"""`kyvvu log`: reading, verifying and pruning the journal."""
 
 import sys
 from collections.abc import Iterable, Iterator
-from itertools import islice
+from itertools import chain, islice
 from typing import Annotated
 
-import typer
+from typer import Argument, Option, Typer
 
-from kyvvu_core.cli.journal_options import (
-    Agent,
-    LogLocation,
-    Since,
-    Until,
-    Verdict,
-    open_reader,
-    time_option,
-    with_progress,
-)
-from kyvvu_core.cli.terminal import AsJson, fail, print_json, say
+from kyvvu_core.cli import options
+from kyvvu_core.cli.terminal import fail, print_json, say, with_progress
 from kyvvu_core.journal import audit
 from kyvvu_core.journal.chain import BrokenChain
 from kyvvu_core.journal.reading import JournalReader, StoredTask, TaskFilter
@@ -28,13 +17,9 @@ from kyvvu_core.journal.sinks import ascii_line
 from kyvvu_core.vocabulary.errors import JournalError
 from kyvvu_core.vocabulary.values import JsonObject
 
-app = typer.Typer(no_args_is_help=True, add_completion=False)
-AlwaysJson = Annotated[bool, typer.Option("--json", help="It always is.")]
-
-
-@app.callback()
-def log() -> None:
-    """Read, verify and prune the journal."""
+log = Typer(help="Read, verify and prune the journal.")
+_OUTCOME = ("status", "decision", "error_type")
+AlwaysJson = Annotated[bool, Option("--json", help="It always is.")]
 
 
 def _print_lines(values: Iterable[JsonObject]) -> None:
@@ -42,6 +27,7 @@ def _print_lines(values: Iterable[JsonObject]) -> None:
 
 
 def _print_array(values: Iterable[JsonObject]) -> None:
+    """Streams a JSON array, one value on a line."""
     lead = "["
     for value in values:
         sys.stdout.write(f"{lead}\n{ascii_line(value).decode()[:-1]}")
@@ -53,45 +39,41 @@ def _every_task(reader: JournalReader, label: str, prints: bool = False) -> Iter
     return with_progress(reader.tasks(audit.EVERY_TASK), label, reader.count(), prints=prints)
 
 
-@app.command("list")
+@log.command("list")
 def list_tasks(
-    agent: Agent = None,
-    verdict: Verdict = None,
-    since: Since = None,
-    until: Until = None,
-    limit: Annotated[int | None, typer.Option(min=1, help="At most this many.")] = None,
-    as_json: AsJson = False,
-    log_location: LogLocation = None,
+    agent: options.Agent = None,
+    verdict: options.Verdict = None,
+    since: options.Since = None,
+    until: options.Until = None,
+    limit: Annotated[int | None, Option(min=1, help="At most this many.")] = None,
+    as_json: options.AsJson = False,
+    log_location: options.LogLocation = None,
 ) -> None:
     """List tasks, newest first."""
     wanted = TaskFilter(agent, verdict, since, until)
-    tasks = islice(open_reader(log_location).tasks(wanted, newest_first=True), limit)
+    tasks = islice(options.open_reader(log_location).tasks(wanted, newest_first=True), limit)
     if as_json:
         return _print_array(task.as_json() for task in tasks)
-    header = f"{'STARTED (UTC)':<16}  {'STATE':<6}  STEPS  WARN  BLOCK  {'TASK':<36}  AGENT"
-    for task in tasks:
-        if header:
-            say(header, whole=True)
-            header = ""
+    first = next(tasks, None)
+    if first is None:
+        return say("No task matches.")
+    row = "{:<16}  {:<6}  {:>5}  {:>4}  {:>5}  {:<36}  {}".format
+    say(row("STARTED (UTC)", "STATE", "STEPS", "WARN", "BLOCK", "TASK", "AGENT"), whole=True)
+    for task in chain([first], tasks):
         started = timestamp(task.started)[:16].replace("T", " ")
-        counts = f"{task.steps:>5}  {task.warned:>4}  {task.blocked:>5}"
-        say(
-            f"{started}  {task.state:<6}  {counts}  {task.task_id:<36}  {task.agent_id}",
-            whole=True,
-        )
-    if header:
-        say("No task matches.")
+        counts = task.steps, task.warned, task.blocked
+        say(row(started, task.state, *counts, task.task_id, task.agent_id), whole=True)
 
 
-@app.command()
+@log.command()
 def show(
-    task_id: Annotated[str, typer.Argument(metavar="TASK", help="An id from `kyvvu log list`.")],
-    agent: Agent = None,
-    as_json: AsJson = False,
-    log_location: LogLocation = None,
+    task_id: Annotated[str, Argument(metavar="TASK", help="An id from `kyvvu log list`.")],
+    agent: options.Agent = None,
+    as_json: options.AsJson = False,
+    log_location: options.LogLocation = None,
 ) -> None:
     """Show a task's timeline, and why each step was stopped."""
-    reader = open_reader(log_location)
+    reader = options.open_reader(log_location)
     task = reader.task(task_id, agent)
     if task.pruned:
         fail(f"Task {task_id!r} was pruned. It had {task.length} records.")
@@ -106,47 +88,45 @@ def show(
 
 
 def _print_step(record: JsonObject, digits: int) -> None:
-    verdict, output = record["meta"]["kyvvu.eval"], record.get("output")
-    word = verdict["action"].upper()
+    word, output = record["meta"]["kyvvu.eval"]["action"].upper(), record.get("output") or {}
     lead = f"{record.get('seq', '-'):>{digits}}  {record['timestamp'][11:19]}  {word:<5}  "
     what = " ".join(filter(None, (record["kind"], record.get("verb"), record["step_name"])))
-    if output is None:
-        outcome = "no outcome yet" if record["kind"].startswith("step.") else ""
-    else:
-        outcome = " ".join(
-            str(output[key]) for key in ("status", "decision", "error_type") if output.get(key)
-        )
+    outcome = " ".join(str(output[key]) for key in _OUTCOME if output.get(key))
+    if record.get("output") is None and record["kind"].startswith("step."):
+        outcome = "no outcome yet"
     say(f"{what} ({outcome})" if outcome else what, lead, verdict=word)
-    indent = " " * len(lead)
+    for note in _notes(record):
+        say(note, " " * len(lead) + "- ")
+
+
+def _notes(record: JsonObject) -> Iterator[str]:
+    """Who was asked about a step or approved it, and which policies it violated."""
     if "kyvvu.approved_by" in record["meta"]:
-        say(f"approved by {record['meta']['kyvvu.approved_by']}", indent + "- ")
+        yield f"approved by {record['meta']['kyvvu.approved_by']}"
     if "seq" not in record and isinstance(answer := record["properties"].get("approval"), dict):
         who = f"{answer['by']} answered" if "by" in answer else "asked"
         why = f": {answer['reason']}" if "reason" in answer else ""
-        say(f"{who} about {answer.get('step_name')}{why}", indent + "- ")
-    for policy in verdict["policies"]:
+        yield f"{who} about {answer.get('step_name')}{why}"
+    for policy in record["meta"]["kyvvu.eval"]["policies"]:
         cause = policy.get("caused_by")
         because = f" Caused by step {cause['seq']} {cause['step_name']}." if cause else ""
-        say(
-            f"{policy['name']} ({policy['severity']}): {policy['violation_details']}.{because}",
-            indent + "- ",
-        )
+        yield f"{policy['name']} ({policy['severity']}): {policy['violation_details']}.{because}"
 
 
-@app.command()
+@log.command()
 def export(
     task_id: Annotated[
-        str | None, typer.Argument(metavar="TASK", help="Only the task with this id.")
+        str | None, Argument(metavar="TASK", help="Only the task with this id.")
     ] = None,
-    agent: Agent = None,
-    verdict: Verdict = None,
-    since: Since = None,
-    until: Until = None,
+    agent: options.Agent = None,
+    verdict: options.Verdict = None,
+    since: options.Since = None,
+    until: options.Until = None,
     as_json: AlwaysJson = True,
-    log_location: LogLocation = None,
+    log_location: options.LogLocation = None,
 ) -> None:
     """Write one JSON line for each step to stdout."""
-    reader = open_reader(log_location)
+    reader = options.open_reader(log_location)
     if task_id is not None:
         agent = reader.task(task_id, agent).agent_id
     tasks = reader.tasks(TaskFilter(agent, verdict, since, until, task_id))
@@ -154,15 +134,15 @@ def export(
         _print_lines(reader.records(task))
 
 
-@app.command()
+@log.command()
 def verify(
-    seal: Annotated[str | None, typer.Option(metavar="FILE", help="Check this seal too.")] = None,
-    as_json: AsJson = False,
-    log_location: LogLocation = None,
+    seal: Annotated[str | None, Option(metavar="FILE", help="Check this seal too.")] = None,
+    as_json: options.AsJson = False,
+    log_location: options.LogLocation = None,
 ) -> None:
     """Check every task's hash chain. Exits 1 at the first bad record."""
     counts = {"tasks": 0, "records": 0, "pruned": 0, "sealed": 0}
-    reader = open_reader(log_location)
+    reader = options.open_reader(log_location)
     current = None
     try:
         for task in _every_task(reader, "Verifying"):
@@ -190,28 +170,26 @@ def verify(
         say(f"All {counts['sealed']:,} tasks of the seal are accounted for.")
 
 
-@app.command("seal")
-def seal_journal(
-    as_json: AlwaysJson = True,
-    log_location: LogLocation = None,
-) -> None:
+@log.command("seal")
+def seal_journal(as_json: AlwaysJson = True, log_location: options.LogLocation = None) -> None:
     """Write each task's length and head to stdout, to be kept somewhere else."""
-    _print_lines(audit.seal(_every_task(open_reader(log_location), "Sealing", prints=True)))
+    reader = options.open_reader(log_location)
+    _print_lines(audit.seal(_every_task(reader, "Sealing", prints=True)))
 
 
-@app.command()
+@log.command()
 def prune(
-    older_than: Annotated[float, time_option("Remove tasks with no record since")],
+    older_than: Annotated[float, options.time_option("Remove tasks with no record since")],
     include_open: Annotated[
-        bool, typer.Option("--include-open", help="Also remove open tasks, with their taints.")
+        bool, Option("--include-open", help="Also remove open tasks, with their taints.")
     ] = False,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only count.")] = False,
-    as_json: AsJson = False,
-    log_location: LogLocation = None,
+    dry_run: Annotated[bool, Option("--dry-run", help="Only count.")] = False,
+    as_json: options.AsJson = False,
+    log_location: options.LogLocation = None,
 ) -> None:
     """Remove whole old tasks. Each leaves a tombstone, so that seals still verify."""
     pruned = kept_open = 0
-    reader = open_reader(log_location)
+    reader = options.open_reader(log_location)
     for task in _every_task(reader, "Pruning"):
         if task.pruned or task.last_at >= older_than:
             continue

@@ -1,23 +1,19 @@
 """`kyvvu manifests`: the manifests that come with Kyvvu."""
 
-from __future__ import annotations
-
 from typing import Annotated
 
-import typer
+from typer import Argument, echo
 
-from kyvvu_core.cli.terminal import AsJson, print_json, say
+from kyvvu_core.cli.options import AsJson
+from kyvvu_core.cli.terminal import print_json, say
 from kyvvu_core.loading.document import parse
 from kyvvu_core.loading.settings import one_of
 from kyvvu_core.policies.manifest import BASELINE, bundled_manifests
 from kyvvu_core.vocabulary.values import JsonObject
 
-app = typer.Typer(add_completion=False)
 
-
-@app.command()
 def manifests(
-    name: Annotated[str | None, typer.Argument(help="Print this manifest.")] = None,
+    name: Annotated[str | None, Argument(help="Print this manifest.")] = None,
     as_json: AsJson = False,
 ) -> None:
     """List the ready manifests, or print one."""
@@ -27,7 +23,7 @@ def manifests(
     if as_json:
         print_json(_read(name) if name else list(map(_summary, bundled)))
     elif name:
-        typer.echo(bundled[name].read_bytes(), nl=False)
+        echo(bundled[name].read_bytes(), nl=False)
     else:
         column = max(map(len, bundled)) + 2
         for each in map(_summary, bundled):

@@ -1,13 +1,11 @@
 """`kyvvu rules`: the rule reference, from the declarations."""
 
-from __future__ import annotations
-
 import inspect
 import json
 from collections.abc import Iterator
 from typing import Annotated, Any
 
-import typer
+from typer import Argument, echo
 
 from kyvvu_core.loading.settings import one_of
 from kyvvu_core.rules import RULE_TYPES
@@ -23,18 +21,16 @@ A rule passes or is violated. [Manifests](manifests.md) explains fields, filters
 which earlier steps count.
 """
 _TYPE_NAMES = {"string": "text", "object": "filter", "boolean": "true or false"}
-app = typer.Typer(add_completion=False)
 
 
-@app.command()
 def rules(
-    rule_type: Annotated[str | None, typer.Argument(help="Show only this rule type.")] = None,
+    rule_type: Annotated[str | None, Argument(help="Show only this rule type.")] = None,
 ) -> None:
     """Print the rule reference as Markdown."""
     if rule_type is None:
-        typer.echo("\n".join([_INTRODUCTION, *map(_entry, RULE_TYPES.values())]), nl=False)
+        echo("\n".join([_INTRODUCTION, *map(_entry, RULE_TYPES.values())]), nl=False)
     else:
-        typer.echo(_entry(RULE_TYPES[one_of("rule type", rule_type, RULE_TYPES)]), nl=False)
+        echo(_entry(RULE_TYPES[one_of("rule type", rule_type, RULE_TYPES)]), nl=False)
 
 
 def _entry(rule: type[Rule]) -> str:

@@ -1,12 +1,9 @@
 """`kyvvu schema`: JSON Schemas of the files that users write, from the models that check them."""
 
-from __future__ import annotations
+from typing import Annotated, Any, Literal
 
-from enum import Enum
-from typing import Annotated, Any
-
-import typer
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue, models_json_schema
+from typer import Argument
 
 from kyvvu_core.cli.terminal import print_json
 from kyvvu_core.events.template import TemplateFile
@@ -17,29 +14,20 @@ from kyvvu_core.trial.suite import SuiteFile
 from kyvvu_core.vocabulary.behavior import VERBS_BY_KIND, Verb
 from kyvvu_core.vocabulary.values import JsonObject
 
-app = typer.Typer(add_completion=False)
 
-
-class FileSort(str, Enum):
-    manifest = "manifest"
-    template = "template"
-    steps = "steps"
-    test = "test"
-
-
-@app.command()
-def print_schema(
-    sort: Annotated[FileSort, typer.Argument(help="The sort of file.")] = FileSort.manifest,
+def schema(
+    file: Annotated[
+        Literal["manifest", "template", "steps", "test"], Argument(help="The type of file.")
+    ] = "manifest",
 ) -> None:
     """Print a JSON Schema, so that an editor can complete and check a file."""
-    if sort is FileSort.manifest:
-        schema = _manifest_schema()
-    elif sort is FileSort.template:
-        schema = TemplateFile.model_json_schema(schema_generator=_Generator)
+    if file == "manifest":
+        found = _manifest_schema()
+    elif file == "template":
+        found = TemplateFile.model_json_schema(schema_generator=_Generator)
     else:
-        schema = _path_schema(StepsFile if sort is FileSort.steps else SuiteFile)
-    title = f"Kyvvu {sort.value} file"
-    print_json({"$schema": _Generator.schema_dialect, **schema, "title": title})
+        found = _path_schema(StepsFile if file == "steps" else SuiteFile)
+    print_json({"$schema": _Generator.schema_dialect, **found, "title": f"Kyvvu {file} file"})
 
 
 class _Generator(GenerateJsonSchema):

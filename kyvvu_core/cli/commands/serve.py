@@ -1,13 +1,11 @@
-"""`kyvvu serve`."""
-
-from __future__ import annotations
+"""`kyvvu serve`: starting the server."""
 
 import socket
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
-import typer
+from typer import Option, echo
 
-from kyvvu_core.cli.journal_options import LogLocation, locations
+from kyvvu_core.cli.options import LogLocation, locations, manifest_option
 from kyvvu_core.cli.terminal import fail, warn
 from kyvvu_core.loading.settings import Settings, read_environment
 from kyvvu_core.plugins.manager import installed_plugins, plugin_manager, rule_types
@@ -16,31 +14,26 @@ from kyvvu_core.policies.source import PolicySource
 from kyvvu_core.vocabulary.errors import missing_extra
 from kyvvu_core.vocabulary.values import printable
 
-if TYPE_CHECKING:
-    from kyvvu_core.server.service import Service
+_FIRST_KEYS = """
+To sign in, make yourself a key in another terminal, and paste it at {url}
+  kyvvu keys create YOUR_NAME --role approver
+Each agent needs one too, as its api_key:
+  kyvvu keys create AGENT_KEY --role agent"""
 
-app = typer.Typer(add_completion=False)
 
-
-@app.command()
 def serve(
     manifest: Annotated[
         list[str] | None,
-        typer.Option(
-            "--manifest",
-            "-m",
-            "--policy-file",
-            help="Manifest to enforce (repeatable). Default: KV_POLICY_FILE, or the baseline.",
-        ),
+        manifest_option("Default: KV_POLICY_FILE, or the baseline.", "--policy-file"),
     ] = None,
-    baseline: Annotated[bool, typer.Option("--baseline", help="Add the baseline.")] = False,
-    host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
-    port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes a free one.")] = 8080,
+    baseline: Annotated[bool, Option("--baseline", help="Add the baseline.")] = False,
+    host: Annotated[str, Option(help="The address to listen on.")] = "127.0.0.1",
+    port: Annotated[int, Option(min=0, max=65535, help="0 takes a free one.")] = 8080,
     log_location: LogLocation = None,
-    tls_cert: Annotated[str | None, typer.Option(metavar="PEM", help="Serve HTTPS.")] = None,
-    tls_key: Annotated[str | None, typer.Option(metavar="PEM", help="Its private key.")] = None,
+    tls_cert: Annotated[str | None, Option(metavar="PEM", help="Serve HTTPS.")] = None,
+    tls_key: Annotated[str | None, Option(metavar="PEM", help="Its private key.")] = None,
     allow_ungoverned: Annotated[
-        bool, typer.Option("--allow-ungoverned", help="Start even if no policy is in effect.")
+        bool, Option("--allow-ungoverned", help="Start even if no policy is in effect.")
     ] = False,
 ) -> None:
     """Serve policies, decisions over REST, the pages and the approvals inbox."""
@@ -72,7 +65,18 @@ def serve(
         warn("Keys would cross the network in clear. Pass --tls-cert, or put a TLS proxy first.")
     place = f"[{host}]" if ":" in host else host
     url = f"{'https' if tls_cert else 'http'}://{place}:{listener.getsockname()[1]}"
-    _greet(service, url, bool(log_location))
+    status = service.status()
+    lines = [
+        f"Kyvvu is serving on {url}",
+        f"  Policies: {status.policy_count}, from {status.source}",
+        f"  Journal:  {service.database.shown}",
+    ]
+    if not any(key.role != "agent" and key.revoked is None for key in service.keys.all()):
+        lines += _FIRST_KEYS.format(url=url).splitlines()
+        if log_location:
+            lines.append("Give both the same --log-location as this server.")
+    # On stderr, since stdout may be a sink.
+    echo("\n".join(map(printable, lines)), err=True)
     service.start_chores()
     server.run([listener])
 
@@ -86,23 +90,3 @@ def _listen(host: str, port: int) -> socket.socket:
     # Connections inherit it. Without it, each reply can wait 40 ms for an acknowledgement.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     return listener
-
-
-def _greet(service: Service, url: str, names_journal: bool) -> None:
-    status = service.status()
-    lines = [
-        f"Kyvvu is serving on {url}",
-        f"  Policies: {status.policy_count}, from {status.source}",
-        f"  Journal:  {service.database.shown}",
-    ]
-    if not any(key.role != "agent" and key.revoked is None for key in service.keys.all()):
-        lines += [
-            "",
-            f"To sign in, make yourself a key in another terminal, and paste it at {url}",
-            "  kyvvu keys create YOUR_NAME --role approver",
-            "Each agent needs one too, as its api_key:",
-            "  kyvvu keys create AGENT_KEY --role agent",
-            *["Give both the same --log-location as this server."] * names_journal,
-        ]
-    # On stderr, since stdout may be a sink.
-    typer.echo("\n".join(map(printable, lines)), err=True)

@@ -1,34 +1,25 @@
-"""`kyvvu test`."""
-
-from __future__ import annotations
+"""`kyvvu test`: running test files."""
 
 import os
 from collections.abc import Iterator
 from typing import Annotated
 
-import typer
+from typer import Argument, Exit
 
+from kyvvu_core.cli.options import manifest_option
 from kyvvu_core.cli.terminal import fail, say
 from kyvvu_core.policies.manifest import Policy
 from kyvvu_core.trial import SUFFIXES
 from kyvvu_core.trial.suite import Suite
 from kyvvu_core.vocabulary.errors import LoadError
 
-app = typer.Typer(add_completion=False)
 
-
-@app.command()
-def run_tests(
+def test(
     paths: Annotated[
         list[str] | None,
-        typer.Argument(help="Test files, or folders to search for *.kyvvu.yaml. Default: here."),
+        Argument(help="Test files, or folders to search for *.kyvvu.yaml. Default: here."),
     ] = None,
-    manifest: Annotated[
-        list[str] | None,
-        typer.Option(
-            "--manifest", "-m", help="Test this manifest, not the files' own (repeatable)."
-        ),
-    ] = None,
+    manifest: Annotated[list[str] | None, manifest_option("Replaces the files' own.")] = None,
 ) -> None:
     """Run paths that say which verdicts they expect. Exits with 1 if one fails."""
     files = list(dict.fromkeys(file for path in paths or ["."] for file in _files(path)))
@@ -60,19 +51,20 @@ def run_tests(
         for policy in silent:
             say(f"{policy.name} ({policy.manifest_name})", "  - ")
     say(f"{passed} passed, {failed} failed; {len(fired)} of {len(policies)} step policies fired.")
-    raise typer.Exit(bool(failed))
+    raise Exit(bool(failed))
 
 
 def _files(path: str) -> Iterator[str]:
     if not os.path.isdir(path):
         yield path
     for folder, inner, names in os.walk(path):
-        inner[:] = sorted(name for name in inner if not _is_foreign(os.path.join(folder, name)))
+        inner[:] = sorted(name for name in inner if not _is_skipped(os.path.join(folder, name)))
         found = (name for name in sorted(names) if name.endswith(SUFFIXES))
         yield from (os.path.join(folder, name).removeprefix("./") for name in found)
 
 
-def _is_foreign(folder: str) -> bool:
+def _is_skipped(folder: str) -> bool:
+    """Whether a folder is hidden, or holds installed packages."""
     name = os.path.basename(folder)
     is_environment = os.path.exists(os.path.join(folder, "pyvenv.cfg"))
     return name.startswith(".") or name == "node_modules" or is_environment

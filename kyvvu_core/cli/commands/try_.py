@@ -1,14 +1,13 @@
-"""`kyvvu try`."""
-
-from __future__ import annotations
+"""`kyvvu try`: judging one path offline."""
 
 from pathlib import Path
 from typing import Annotated
 
-import typer
+from typer import Exit, Option
 
 from kyvvu_core.cli import trial_marker
-from kyvvu_core.cli.terminal import AsJson, fail, print_json, say, warn
+from kyvvu_core.cli.options import AsJson, manifest_option
+from kyvvu_core.cli.terminal import fail, print_json, say, warn
 from kyvvu_core.cli.trial_report import print_report, summary
 from kyvvu_core.loading.settings import Settings, read_environment
 from kyvvu_core.policies.manifest import BASELINE
@@ -19,32 +18,25 @@ from kyvvu_core.vocabulary.behavior import Environment
 from kyvvu_core.vocabulary.errors import TaskStateError
 
 DEMO = Path(__file__).parents[2] / "trial" / "demo.yaml"
-app = typer.Typer(add_completion=False)
 
 
-@app.command()
-def try_policies(
+def try_(
     manifest: Annotated[
-        list[str] | None,
-        typer.Option(
-            "--manifest",
-            "-m",
-            help="A manifest's path or bundled name (repeatable). Default: the baseline.",
-        ),
+        list[str] | None, manifest_option("A path or a bundled name. Default: the baseline.")
     ] = None,
     steps: Annotated[
-        str | None, typer.Option(help="YAML file describing your own behaviour path.")
+        str | None, Option(help="YAML file describing your own behaviour path.")
     ] = None,
     as_json: AsJson = False,
     record_trial: Annotated[
         bool,
-        typer.Option(
+        Option(
             "--record-trial",
             help="Opt in to a local trial marker in ~/.kyvvu. Off by default; sent nowhere.",
         ),
     ] = False,
     forget_trial: Annotated[
-        bool, typer.Option("--forget-trial", help="Delete the local trial marker and exit.")
+        bool, Option("--forget-trial", help="Delete the local trial marker and exit.")
     ] = False,
 ) -> None:
     """Enforce policies offline — no account, no API key, no network."""
@@ -73,7 +65,7 @@ def try_policies(
         warn(warning)
     if not facts["policies_enforcing"]:
         trial.kyvvu.agent.announce_if_ungoverned()
-        raise typer.Exit(1)
+        raise Exit(1)
     if record_trial:
         try:
             trial_marker.record(facts["policy_source"], facts["counts"])

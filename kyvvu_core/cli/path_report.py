@@ -1,17 +1,12 @@
-"""What `check` and `diff` share: their options, and showing and saving the paths that they find."""
-
-from __future__ import annotations
+"""Showing and saving the paths that `check` and `diff` find."""
 
 import json
 import re
 from itertools import groupby
 from pathlib import Path
-from typing import Annotated, NoReturn
-
-import typer
 
 from kyvvu_core.analysis.witness import Witness
-from kyvvu_core.cli.terminal import EXIT_CODES, print_json, say
+from kyvvu_core.cli.terminal import Report
 from kyvvu_core.trial.steps_file import TrialAgent
 from kyvvu_core.vocabulary.values import JsonObject, shorten
 
@@ -21,24 +16,14 @@ SCOPE = (
 )
 _MOST_LINES = 12
 
-Seconds = Annotated[float, typer.Option(min=0.001, help="The time limit of each search.")]
-SaveIn = Annotated[
-    Path | None, typer.Option("--save", help="Write each path to this folder, for `kyvvu try`.")
-]
 
-
-class Report:
-    """Text as the search goes on, or else one JSON object at its end."""
-
+class PathReport(Report):
     def __init__(self, as_json: bool, folder: Path | None) -> None:
-        self.as_json, self.folder = as_json, folder
-
-    def say(self, text: str = "", lead: str = "", *, whole: bool = False) -> None:
-        if not self.as_json:
-            say(text, lead, whole=whole)
+        super().__init__(as_json)
+        self.folder = folder
 
     def path(self, witness: Witness, title: str) -> JsonObject:
-        """Show and save it, and give its steps file."""
+        """Prints the path, saves it if a folder was given, and returns it as a steps file."""
         if agent := _agent_text(witness.path):
             self.say(agent, "    with ")
         lines = _lines(witness)
@@ -52,14 +37,9 @@ class Report:
             self.say(str(file), "    Saved as ", whole=True)
         return witness.path
 
-    def finish(self, result: str, **details: object) -> NoReturn:
-        if self.as_json:
-            print_json({"result": result, **details, "scope": SCOPE})
-        raise typer.Exit(EXIT_CODES[result])
-
 
 def _save(content: bytes, folder: Path, title: str) -> Path:
-    """Never over a different file."""
+    """Writes a file named after `title`, with a number if a different file has that name."""
     folder.mkdir(parents=True, exist_ok=True)
     stem = "-".join(re.findall(r"[a-z0-9]+", title.lower()))[:80] or "path"
     file, number = folder / f"{stem}.yaml", 1
