@@ -7,9 +7,9 @@ import logging
 from langchain_core.runnables.config import var_child_runnable_config
 
 from kyvvu_core import ApprovalRequest, Decision, Suspended
-from kyvvu_langchain.context import working_run
 from kyvvu_langchain.graph_api import GraphInterrupt
 from kyvvu_langchain.pauses import REQUEST_TYPE
+from kyvvu_langchain.runs import working_run
 
 logger = logging.getLogger("kyvvu")
 

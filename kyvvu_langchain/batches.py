@@ -9,12 +9,10 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import wraps
 from typing import Any
 from uuid import UUID
 from weakref import WeakValueDictionary
 
-from langchain_core.runnables import Runnable, RunnableSequence, RunnableWithFallbacks
 from langchain_core.runnables.config import RunnableConfig, get_config_list
 from langchain_core.utils.uuid import uuid7
 
@@ -47,7 +45,7 @@ class _Batch:
         return outputs
 
 
-def _settling(method: Callable[..., Any]) -> Callable[..., Any]:
+def wrap(method: Callable[..., Any]) -> Callable[..., Any]:
     bind = inspect.signature(method).bind
 
     def run(*args: Any, **kwargs: Any) -> list[Any]:
@@ -58,13 +56,4 @@ def _settling(method: Callable[..., Any]) -> Callable[..., Any]:
         batch = _Batch(bind(*args, **kwargs))
         return batch.settled(await method(*batch.call.args, **batch.call.kwargs))
 
-    return wraps(method)(run_async if inspect.iscoroutinefunction(method) else run)
-
-
-for _owner, _names in (
-    (RunnableSequence, ("batch", "abatch")),
-    (RunnableWithFallbacks, ("batch", "abatch")),
-    (Runnable, ("_batch_with_config", "_abatch_with_config")),
-):
-    for _name in vars(_owner).keys() & _names:
-        setattr(_owner, _name, _settling(getattr(_owner, _name)))
+    return run_async if inspect.iscoroutinefunction(method) else run

@@ -7,8 +7,8 @@ from typing import Any
 
 from kyvvu_core import KyvvuConfigError
 from kyvvu_langchain import batches, threads
-from kyvvu_langchain.caller import Caller, unreadable
 from kyvvu_langchain.dispatch import Work
+from kyvvu_langchain.frames import Caller, unreadable
 from kyvvu_langchain.nodes import Node
 from kyvvu_langchain.pauses import GraphRun
 from kyvvu_langchain.runs import Event, Run

@@ -8,8 +8,6 @@ call it goes to a worker thread, and is awaited before any other handler hears o
 from __future__ import annotations
 
 import asyncio
-import gc
-import os
 import sys
 import threading
 from collections.abc import Callable, Iterator
@@ -20,7 +18,7 @@ from itertools import islice
 from typing import Any
 
 from kyvvu_core import KyvvuError
-from kyvvu_langchain.caller import drop_unsent_events
+from kyvvu_langchain.frames import drop_unsent_events
 
 Undo = Callable[[BaseException], None]
 Work = Iterator[Undo | None]
@@ -93,7 +91,7 @@ def _finish(work: Work, undo: Undo | None = None) -> None:
 
 async def _finish_in_thread(work: Work, undo: Undo | None) -> None:
     context = copy_context()
-    running = _workers().submit(context.run, _finish, work, undo)
+    running = workers().submit(context.run, _finish, work, undo)
     try:
         await asyncio.shield(asyncio.wrap_future(running))
     except asyncio.CancelledError as error:
@@ -107,16 +105,11 @@ async def _finish_in_thread(work: Work, undo: Undo | None) -> None:
 
 
 @cache
-def _workers() -> ThreadPoolExecutor:
+def workers() -> ThreadPoolExecutor:
     """Not the loop's own pool, which a few steps that wait for a person would fill."""
     return ThreadPoolExecutor(MAX_WAITING, "kyvvu")
 
 
-def _note_collection(phase: str, info: object) -> None:
+def note_collection(phase: str, info: object) -> None:
     global _collecting_in
     _collecting_in = threading.get_ident() if phase == "start" else None
-
-
-gc.callbacks.append(_note_collection)
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_workers.cache_clear)

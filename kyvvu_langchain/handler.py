@@ -2,36 +2,57 @@
 
 from __future__ import annotations
 
+import threading
+import warnings
+import weakref
 from collections.abc import Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from copy import copy
+from functools import partial
 from typing import Any
 from uuid import UUID
 
 from langchain_core.outputs import LLMResult
+from langchain_core.runnables.config import var_child_runnable_config
 
 from kyvvu_core import (
     ActionKind,
     Kyvvu,
     KyvvuRunner,
+    KyvvuWarning,
     Step,
     Tool,
     captured,
     default_template,
     setting,
 )
-from kyvvu_langchain import chains, tools
-from kyvvu_langchain.caller import ToolCaller, unreadable
-from kyvvu_langchain.context import outer_origins, turn_block
+from kyvvu_langchain import chains, patches, tools
 from kyvvu_langchain.dispatch import Work, callback, ending
-from kyvvu_langchain.graph_api import GraphCallbackHandler
-from kyvvu_langchain.messages import prompt_text, reply_text, usage_properties
+from kyvvu_langchain.frames import Caller, ToolCaller, unreadable
+from kyvvu_langchain.graph_api import GraphCallbackHandler, GraphInterrupt
+from kyvvu_langchain.messages import asks_for_tools, prompt_text, reply_text, usage_properties
+from kyvvu_langchain.origins import (
+    Origin,
+    begin_work,
+    calling_run,
+    calling_task,
+    nearest_origins,
+    outer_origins,
+)
+from kyvvu_langchain.overlap import conversations
+from kyvvu_langchain.placement import place, turn_block
 from kyvvu_langchain.runs import Event, Run, Runs
 from kyvvu_langchain.streaming import UNSENT, Release, event_text, token_text
 from kyvvu_langchain.threads import END, START, thread_key
 from kyvvu_langchain.turn import ERROR, Turn
 
 _TOOL_START = {"event": "on_tool_start", "kind": "step.resource", "verb": "POST"}
+_TOOLS_UNJUDGED = (
+    "A model asked for a tool, but only the model has the Kyvvu handler, so its tools run "
+    "unjudged. Pass the handler in the config of the outermost call, or use handler.governing()."
+)
+_runs_of_client: weakref.WeakKeyDictionary[Kyvvu, Runs] = weakref.WeakKeyDictionary()
+_creating = threading.Lock()
 
 
 class KyvvuLangChainHandler(KyvvuRunner, GraphCallbackHandler):
@@ -48,19 +69,40 @@ class KyvvuLangChainHandler(KyvvuRunner, GraphCallbackHandler):
     framework = "langchain"
     raise_error = True
     run_inline = True
-    _outlived: UUID | None = None
+    _added_for: Origin | None = None
 
     def __init__(self, kv: Kyvvu, template: object = default_template) -> None:
         super().__init__(kv, template)
-        self.runs = Runs.of(kv)
+        patches.install(self)
+        with _creating:
+            if kv not in _runs_of_client:
+                runs = _runs_of_client[kv] = Runs()
+                kv.runner.find_tasks_with(partial(calling_task, runs))
+                kv.runner.watch_decorated_steps(partial(_note_write, kv.runner))
+        self.runs = _runs_of_client[kv]
 
     def __deepcopy__(self, memo: object) -> KyvvuLangChainHandler:
         """A copy of a config is governed by the same client."""
         return self
 
-    def governing(self) -> AbstractContextManager[None]:
+    @contextmanager
+    def governing(self) -> Iterator[None]:
         """Govern every run that starts in this block, whatever callbacks it is given."""
-        return setting(outer_origins, ((self, None), *outer_origins.get()))
+        if calling_run(self.runs):
+            yield
+            return
+        with self._under_way(), setting(outer_origins, (Origin(self, None), *outer_origins.get())):
+            yield
+
+    @contextmanager
+    def _under_way(self) -> Iterator[None]:
+        block = object()
+        if task := self.current_task():
+            begin_work(self.runs, block, task.id)
+        try:
+            yield
+        finally:
+            conversations.end(block)
 
     @contextmanager
     def turn(self, thread_id: object) -> Iterator[str]:
@@ -68,7 +110,7 @@ class KyvvuLangChainHandler(KyvvuRunner, GraphCallbackHandler):
         turn = Turn(self, None)
         turn.name_thread(thread_id)
         turn.open()
-        with self.making_current(turn.act()), setting(turn_block, turn):
+        with self.making_current(turn.act()), setting(turn_block, turn), self._under_way():
             turn.lapse("turn_start")
             try:
                 yield turn.task.id
@@ -81,16 +123,16 @@ class KyvvuLangChainHandler(KyvvuRunner, GraphCallbackHandler):
         if task := self.keyed_task(thread_key(str(thread_id))):
             self.close_task(task, END)
 
-    def on_behalf_of(self, run_id: UUID | None) -> KyvvuLangChainHandler:
-        """The handler for a call that this run's code makes without passing one on."""
-        if run_id is None or run_id in self.runs.known:
+    def on_behalf_of(self, origin: Origin) -> KyvvuLangChainHandler:
+        """The handler for a call that this origin's code makes without passing one on."""
+        if not origin.via_thread and (origin.run_id is None or origin.run):
             return self
-        late = copy(self)
-        late._outlived = run_id
-        return late
+        added = copy(self)
+        added._added_for = origin
+        return added
 
     def _enter(self, event: Event, is_tool: bool = False) -> Run | None:
-        run = self.runs.enter(self, event, self._outlived)
+        run = place(self, self.runs, event, self._added_for)
         if run and is_tool:
             run.is_tool = run.in_tool = True
             run.begin_work()
@@ -117,6 +159,10 @@ class KyvvuLangChainHandler(KyvvuRunner, GraphCallbackHandler):
         if not run.parent:
             turn = run.turn
             turn.inputs, turn.speaks = sent, not (turn.joined or turn.is_nested)
+            is_inside_a_run = event.get("parent_run_id") or var_child_runnable_config.get()
+            is_own_handler = bool(is_inside_a_run) or not Caller(event).passes_on(self)
+            is_governed = any(each.handler.runs is self.runs for each in nearest_origins())
+            run.is_governed_alone = is_own_handler and not is_governed
         run.releases = None if UNSENT in (event.get("tags") or ()) else {}
         yield run.stop
         task = run.start_step()
@@ -175,7 +221,7 @@ class KyvvuLangChainHandler(KyvvuRunner, GraphCallbackHandler):
 
     @callback
     def on_custom_event(self, name: str, data: Any, **event: Any) -> Work:
-        run = self.runs.known.get(event["run_id"]) or self.runs.enclosing()
+        run = self.runs.known.get(event["run_id"]) or calling_run(self.runs)
         metadata = event.get("metadata")
         if run is None or (metadata is not None and run.last_event is metadata):
             return
@@ -214,6 +260,11 @@ class KyvvuLangChainHandler(KyvvuRunner, GraphCallbackHandler):
             yield run.close
             text = reply_text(response)
             self.finish_step(step, text, properties=usage_properties(response))
+            if " " in text:
+                # It may come back as a human message: a summary, or one agent's words to another.
+                self.kyvvu.recent_answers.add(text)
+            if run.is_governed_alone and asks_for_tools(response):
+                warnings.warn(_TOOLS_UNJUDGED, KyvvuWarning, stacklevel=1)
             # A model that does not stream hands a streamed run its whole text at once.
             if text and run.releases == {} and run.turn.is_streamed and not run.in_tool:
                 Release(run.turn, step).add(text)
@@ -273,3 +324,17 @@ class KyvvuLangChainHandler(KyvvuRunner, GraphCallbackHandler):
         return self.build_step(
             context, input, properties=properties, is_tool=is_tool, tool=tool, step_run_id=run.id
         )
+
+
+def _note_write(runner: KyvvuRunner, step: Step) -> None:
+    """A node that has run this would run it again if an approver paused the node."""
+    if step.verb == "GET" or step.kind in ("step.model", "step.gate"):
+        return
+    try:
+        for origin in nearest_origins():
+            if (run := calling_run(origin.handler.runs)) and run.graph and run.node:
+                with run.graph.lock:
+                    run.node.add_write(None, step.step_name, run.is_saved)
+    except GraphInterrupt:
+        runner.fail_step(step, "Its node paused before it ran")
+        raise

@@ -17,7 +17,8 @@ from kyvvu_langchain.graph_api import Command
 _USER = ("human", "user", "HumanMessageChunk")
 _AI = ("ai", "assistant", "AIMessageChunk")
 _QUESTION_KEYS = ("input", "question", "query", "text", "message", "prompt", "user_input")
-_BACKGROUND_KEYS = ("history", "chat_history", "context", "agent_scratchpad")
+_BACKGROUND_KEYS = ("history", "chat_history", "context")
+_SUMMARY_OPENING = "Here is a summary of the conversation to date:"
 _ANSWER_KEYS = ("output", "answer", "result", "response", "text")
 _USAGE_KEYS = {
     "input_tokens": "prompt_tokens",
@@ -48,8 +49,13 @@ def prompt_text(content: Any) -> str:
     return content if isinstance(content, str) else ""
 
 
-def user_texts(inputs: Any) -> Iterator[str]:
+def user_texts(inputs: Any) -> list[str]:
     """What the user said in a run's input, and nothing that a model or a tool did."""
+    # A history that was stored as plain roles and texts has lost the mark on its summary.
+    return [text.partition(_SUMMARY_OPENING)[0] for text in _human_texts(inputs)]
+
+
+def _human_texts(inputs: Any) -> Iterator[str]:
     if isinstance(inputs, Command):
         yield from [inputs.resume] if isinstance(inputs.resume, str) else ()
         inputs = inputs.update
@@ -60,6 +66,8 @@ def user_texts(inputs: Any) -> Iterator[str]:
         yield from _human(inputs, plain=True)
         return
     for key, value in named.items():
+        if key == "agent_scratchpad":
+            continue  # Some agents write their tools' results there as human messages.
         is_alone = len(named) == 1 and isinstance(value, str) and key not in _BACKGROUND_KEYS
         yield from _human(value, plain=is_alone or key == "messages" or key in _QUESTION_KEYS)
 
@@ -70,8 +78,14 @@ def _human(value: Any, plain: bool) -> Iterator[str]:
     for item in value if is_many else [value]:
         if isinstance(item, str):
             yield item if plain else ""
-        elif (spoken := _spoken(item)) and spoken[0] in _USER:
+        elif (spoken := _spoken(item)) and spoken[0] in _USER and not _is_added_by_agent(item):
             yield content_text(spoken[1])
+
+
+def _is_added_by_agent(message: Any) -> bool:
+    """Whether middleware wrote this human message, as a summary or a notice."""
+    named = _fields(message) or {}
+    return "lc_source" in named or "lc_source" in (named.get("additional_kwargs") or ())
 
 
 def _spoken(item: Any) -> tuple[Any, Any] | None:
@@ -110,6 +124,11 @@ def answer_text(outputs: Any) -> str | None:
 
 def reply_text(response: LLMResult) -> str:
     return "\n".join(each.text for choices in response.generations for each in choices)
+
+
+def asks_for_tools(response: LLMResult) -> bool:
+    replies = (each for choices in response.generations for each in choices)
+    return any(getattr(getattr(each, "message", None), "tool_calls", None) for each in replies)
 
 
 def usage_properties(response: LLMResult | None) -> dict[str, Any] | None:

@@ -2,12 +2,9 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any, NoReturn
 
 from kyvvu_langchain.graph_api import GraphInterrupt, interrupt
-
-if TYPE_CHECKING:
-    from kyvvu_langchain.runs import Run
 
 
 class Node:
@@ -17,13 +14,13 @@ class Node:
         self.place = place
         """Its namespace in the checkpoints, which is the same at each attempt."""
         self._around: list[Node] = [outer, *outer._around] if outer else []
-        self.actions: dict[Run | None, str] = {}
+        self.actions: dict[object, str] = {}
         """The names of its writes and approved calls, by their runs if they have them."""
         self.pause: GraphInterrupt | None = None
         self.answers_taken = 0
         """LangGraph hands out resume values by position. This many were for the approver."""
 
-    def add_write(self, run: Run | None, name: str, is_saved: bool) -> None:
+    def add_write(self, run: object, name: str, is_saved: bool) -> None:
         """A write beside a call that has paused the node pauses too, or it would run twice."""
         if self.pause:
             raise self.pause
@@ -31,7 +28,7 @@ class Node:
         for node in (self,) if is_saved else (self, *self._around):
             node.actions[run] = name
 
-    def repeated_by_pausing(self, run: Run | None) -> str | None:
+    def repeated_by_pausing(self, run: Any) -> str | None:
         """An action that would run again. The tools around `run` only pause with it."""
         actions = {k: name for node in (self, *self._around) for k, name in node.actions.items()}
         while run:

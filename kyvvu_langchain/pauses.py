@@ -16,7 +16,7 @@ from uuid import uuid4
 import orjson
 
 from kyvvu_core import Approval, Call, Decision, Step, captured
-from kyvvu_langchain.caller import ToolCaller
+from kyvvu_langchain.frames import ToolCaller
 from kyvvu_langchain.graph_api import Command, GraphBubbleUp, GraphInterrupt, ParentCommand
 from kyvvu_langchain.nodes import Node
 from kyvvu_langchain.threads import is_fresh

@@ -2,22 +2,18 @@
 
 from __future__ import annotations
 
-import threading
 import weakref
 from collections import OrderedDict
 from collections.abc import Mapping
-from functools import partial
+from contextvars import ContextVar
 from typing import Any
 from uuid import UUID
 
-from langchain_core.runnables.config import var_child_runnable_config
-
-from kyvvu_core import Kyvvu, KyvvuRunner, Step, Task, TaskClosedError
-from kyvvu_langchain.caller import Caller, ToolCaller
-from kyvvu_langchain.context import nearest_origins, origins, turn_block, working, working_run
-from kyvvu_langchain.dispatch import outside_collector
+from kyvvu_core import Step, Task
+from kyvvu_langchain.frames import ToolCaller
 from kyvvu_langchain.graph_api import GraphBubbleUp, GraphInterrupt, ParentCommand
 from kyvvu_langchain.nodes import Node
+from kyvvu_langchain.overlap import conversations
 from kyvvu_langchain.pauses import GraphRun
 from kyvvu_langchain.streaming import Release
 from kyvvu_langchain.turn import Turn
@@ -26,6 +22,19 @@ Event = Mapping[str, Any]
 """A callback's keyword arguments."""
 
 _ENDED_RUNS_REMEMBERED = 10_000
+_working: ContextVar[weakref.ref[Run] | None] = ContextVar("kyvvu_working", default=None)
+
+
+def working_run() -> Run | None:
+    """The node, tool or retriever whose code is calling.
+
+    An end callback may run in another context, so the variable is never reset.
+    """
+    last = _working.get()
+    run = last() if last else None
+    while run and run.has_ended:
+        run = run.outer
+    return run
 
 
 class Run:
@@ -52,6 +61,8 @@ class Run:
     releases: dict[str, Release] | None = None
     """For each way in which a model streams, unless its text is not sent."""
     pieces_heard = 0
+    is_governed_alone = False
+    """Of a model: whether it has the handler, and the agent around it has not."""
     outer: Run | None = None
 
     def __init__(self, runs: Runs, run_id: UUID, turn: Turn, parent: Run | None) -> None:
@@ -63,7 +74,7 @@ class Run:
 
     def begin_work(self) -> None:
         self.outer = working_run()
-        working.set(weakref.ref(self))
+        _working.set(weakref.ref(self))
 
     def start_step(self) -> Task:
         turn = self.turn
@@ -111,6 +122,7 @@ class Run:
             return
         if self.finalizer:
             self.finalizer.detach()
+        conversations.end(self.id)
         try:
             self._runs.forget(self.turn)
         finally:
@@ -120,34 +132,11 @@ class Run:
 class Runs:
     """Shared by a client's handlers, so that two of them on one run record it once."""
 
-    _of_client: weakref.WeakKeyDictionary[Kyvvu, Runs] = weakref.WeakKeyDictionary()
-    _creating = threading.Lock()
-
     def __init__(self) -> None:
         self.known: dict[UUID | None, Run] = {}
         """A run stays here until its turn ends, as work that it started may outlive it."""
-        self._ended: OrderedDict[UUID | None, str | None] = OrderedDict()
+        self.ended: OrderedDict[UUID | None, str | None] = OrderedDict()
         """The thread, if any, of the runs of recent turns."""
-
-    @classmethod
-    def of(cls, kyvvu: Kyvvu) -> Runs:
-        with cls._creating:
-            if kyvvu not in cls._of_client:
-                runs = cls._of_client[kyvvu] = cls()
-                kyvvu.runner.find_tasks_with(runs.current_task)
-                kyvvu.runner.watch_decorated_steps(partial(_note_write, kyvvu.runner))
-            return cls._of_client[kyvvu]
-
-    def enclosing(self) -> Run | None:
-        """The run whose code is calling, which LangChain does not always name as the parent."""
-        for _, run_id in origins():
-            if run := self.known.get(run_id):
-                return run
-        return None
-
-    def current_task(self) -> Task | None:
-        run = self.enclosing()
-        return run.turn.act() if run else None  # Whoever asks is about to record something.
 
     def live(self, run_id: UUID) -> Run | None:
         run = self.known.get(run_id)
@@ -159,72 +148,15 @@ class Runs:
             run.has_ended = True
         return run
 
-    def enter(self, runner: KyvvuRunner, event: Event, outlived: UUID | None) -> Run | None:
-        """The run that is starting, or None if another handler of this client has it already."""
-        run_id, parent_id = event["run_id"], event.get("parent_run_id")
-        metadata = event.get("metadata")
-        if (twin := self.known.get(run_id)) and metadata is not None and twin.metadata is metadata:
-            twin.listeners += 1
-            return None
-        if parent := self.known.get(parent_id) or self.enclosing():
-            run = Run(self, run_id, parent.turn, parent)
-        else:
-            run = self._root(runner, event, parent_id if parent_id in self._ended else outlived)
-        run.metadata = metadata
-        self.known[run_id] = run
-        return run
-
-    def _root(self, runner: KyvvuRunner, event: Event, outlived: UUID | None) -> Run:
-        """`outlived` is the run that started this one, if that has ended."""
-        current, caller = runner.current_task(), Caller(event)
-        block = turn_block.get()
-        # A worker that one thread's turn started may now be doing another thread's work.
-        is_left_over = block and not block.is_open and block.task is current
-        if is_left_over and caller.thread_id is not None and not outlived:
-            current = None
-        turn = Turn(runner, current if current and current.is_open else None)
-        turn.is_nested = var_child_runnable_config.get() is not None
-        if outlived:
-            turn.is_nested, turn.is_late, turn.thread = True, True, self._ended.get(outlived)
-            if turn.thread is None and not turn.joined:
-                raise TaskClosedError(
-                    "The run that started this call has ended, with its task. Wait for the call "
-                    "in that run, or pass it a handler to make it a task of its own. If this "
-                    "thread serves many runs, start it outside them all."
-                )
-        elif not turn.joined and caller.thread_id is not None:
-            turn.name_thread(caller.thread_id)
-        run = Run(self, event["run_id"], turn, None)
-        # LangChain says nothing of a cancelled model call, or of a batch that was cut short.
-        if (lifetime := caller.lifetime) is not None:
-            error = GeneratorExit("The run was abandoned")
-            run.finalizer = weakref.finalize(lifetime, outside_collector, run.stop, error)
-            run.finalizer.atexit = False
-        return run
-
     def forget(self, turn: Turn) -> None:
         for run_id in turn.run_ids:
             run = self.known.get(run_id)
             if run is None or run.turn is not turn:
                 continue
-            self._ended[run_id] = None if turn.joined else turn.thread
-            if len(self._ended) > _ENDED_RUNS_REMEMBERED:
-                self._ended.popitem(last=False)
+            self.ended[run_id] = None if turn.joined else turn.thread
+            if len(self.ended) > _ENDED_RUNS_REMEMBERED:
+                self.ended.popitem(last=False)
             was_running = self.take(run_id)
             self.known.pop(run_id, None)
             if was_running and (step := run.step):
                 turn.runner.fail_step(step, "The run ended before this step did")
-
-
-def _note_write(runner: KyvvuRunner, step: Step) -> None:
-    """A node that has run this would run it again if an approver paused the node."""
-    if step.verb == "GET" or step.kind in ("step.model", "step.gate"):
-        return
-    try:
-        for handler, _ in nearest_origins():
-            if (run := handler.runs.enclosing()) and run.graph and run.node:
-                with run.graph.lock:
-                    run.node.add_write(None, step.step_name, run.is_saved)
-    except GraphInterrupt:
-        runner.fail_step(step, "Its node paused before it ran")
-        raise

@@ -14,7 +14,7 @@ from langchain_core.utils.pydantic import get_fields
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
 from kyvvu_core import DeclaredStep, Kyvvu, Tool
-from kyvvu_langchain.caller import ToolCaller
+from kyvvu_langchain.frames import ToolCaller
 
 _JSON_TYPES: dict[str, TypeAdapter[Any]] = {
     "integer": TypeAdapter(int),

@@ -14,7 +14,7 @@ from langchain_core.tools import tool
 from langgraph.graph import START, StateGraph
 
 from kyvvu_core import KyvvuBlockedError, TaskClosedError
-from kyvvu_langchain import context
+from kyvvu_langchain import patches
 
 
 def started(function):
@@ -40,6 +40,21 @@ def in_thread_pool(function):
         return pool.apply(function)
 
 
+def when_done(function):
+    go, outcome = threading.Event(), Future()
+
+    def callback(_):
+        try:
+            outcome.set_result(function())
+        except Exception as error:
+            outcome.set_exception(error)
+
+    with ThreadPoolExecutor() as pool:
+        pool.submit(go.wait).add_done_callback(callback)
+        go.set()
+    return outcome.result()
+
+
 async def in_loops_pool(function):
     return await asyncio.get_running_loop().run_in_executor(None, function)
 
@@ -51,6 +66,7 @@ WAYS = {
     "pool in a thread": lambda tool: started(lambda: in_pool(lambda: tool.run({}))).result(),
     "loop's pool": lambda tool: asyncio.run(in_loops_pool(lambda: tool.invoke({}))),
     "loop in a pool": lambda tool: in_pool(lambda: asyncio.run(tool.ainvoke({}))),
+    "done callback": lambda tool: when_done(lambda: tool.invoke({})),
     "other callbacks": lambda tool: tool.invoke({}, {"callbacks": []}),
     "run": lambda tool: tool.run({}),
 }
@@ -111,24 +127,26 @@ def test_one_clients_governing_does_not_replace_anothers(govern, desk, way):
 
 
 def test_a_tracer_that_wrapped_start_first_still_runs_the_thread(govern, monkeypatch):
-    start = context._start
+    g = govern()
+    start = threading.Thread.start.__wrapped__
 
     def as_sentry_does(thread):
         function = getattr(thread.run, "__func__", thread.run)
         thread.run = lambda: function(thread)
         start(thread)
 
-    monkeypatch.setattr(context, "_start", as_sentry_does)
-    g = govern()
+    monkeypatch.setattr(threading.Thread, "start", patches.wrap_start(as_sentry_does))
     work = RunnableLambda(lambda _: started(g.kv.get_current_task_id).result(10))
     assert work.invoke("", g.config()) == g.records[0]["task_id"]
 
 
 def test_a_tracer_that_wrapped_submit_first_sees_the_callers_context(govern, monkeypatch):
-    span, submit = ContextVar("span", default=None), context._submit
-    monkeypatch.setattr(context, "_submit", lambda pool, *_: submit(pool, str, span.get()))
+    config, span = govern().config(), ContextVar("span", default=None)
+    submit = ThreadPoolExecutor.submit.__wrapped__
+    traced = patches.wrap_submit(lambda pool, *_: submit(pool, str, span.get()))
+    monkeypatch.setattr(ThreadPoolExecutor, "submit", traced)
     work = RunnableLambda(lambda _: [span.set("open"), in_pool(str)][1])
-    assert work.invoke("", govern().config()) == "open"
+    assert work.invoke("", config) == "open"
 
 
 def test_a_finished_thread_is_freed_at_once(govern):
@@ -176,12 +194,22 @@ def after_a_read(g, desk, call, thread=None):
 
 
 @pytest.mark.parametrize("place", PLACES.values(), ids=PLACES)
-@pytest.mark.parametrize(("thread", "error"), [(None, TaskClosedError), ("t", KyvvuBlockedError)])
-def test_a_thread_that_outlives_its_run_sheds_no_history(govern, desk, place, thread, error):
+@pytest.mark.parametrize("thread", [None, "t"])
+def test_a_thread_that_outlives_its_run_sheds_no_history(govern, desk, place, thread):
     send = place(lambda _: desk.send_email.invoke({}))
-    with pytest.raises(error):
+    with pytest.raises(TaskClosedError):
         after_a_read(govern(NO_WRITE_AFTER_PII), desk, lambda: send.invoke({}), thread)
     assert "send_email" not in desk.ran
+
+
+@pytest.mark.parametrize(("thread", "error"), [(None, TaskClosedError), ("t", KyvvuBlockedError)])
+def test_a_job_that_outlives_its_run_sheds_no_history(govern, desk, thread, error):
+    g, ended, late = govern(NO_WRITE_AFTER_PII), threading.Event(), []
+    job = lambda: ended.wait(30) and desk.send_email.invoke({})  # noqa: E731
+    with ThreadPoolExecutor() as pool:
+        (desk.read_crm | (lambda _: late.append(pool.submit(job)))).invoke({}, g.config(thread))
+        ended.set()
+    assert isinstance(late[0].exception(), error)
 
 
 def test_such_a_thread_may_start_a_run_of_its_own(govern, desk):

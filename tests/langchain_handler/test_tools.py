@@ -6,8 +6,9 @@ from typing import Annotated
 import pytest
 from chain_support import call, scripted
 from langchain.agents import create_agent
+from langchain.agents.middleware import SummarizationMiddleware
 from langchain.tools import ToolRuntime
-from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
+from langchain_core.messages import AIMessage, HumanMessage, ToolMessage, convert_to_openai_messages
 from langchain_core.runnables import RunnableLambda
 from langchain_core.tools import BaseTool, InjectedToolCallId, StructuredTool, ToolException, tool
 from langgraph.prebuilt import InjectedState
@@ -220,12 +221,43 @@ BLOCKS = [{"type": "tool_result", "content": "tool"}, {"type": "text", "text": "
         ({"chat_history": HISTORY, "context": "a page", "question": "two"}, "one\ntwo"),
         ({"history": "AI: model"}, None),
         (AIMessage("model"), None),
+        ([HumanMessage("notice", additional_kwargs={"lc_source": "subagent"}), "two"], "two"),
+        ([{"role": "user", "content": "notice", "lc_source": "subagent"}, "two"], "two"),
+        ({"input": "two", "agent_scratchpad": [HumanMessage("a tool's result")]}, "two"),
     ],
 )
 def test_the_incoming_text_is_only_the_users_words(govern, inputs, words):
     g = govern(log_payloads="full")
     RunnableLambda(lambda _: "ok").invoke(inputs, g.config())
     assert g.named("user_input")[0]["input"].get("text") == words
+
+
+STORED = {
+    "as it is": list,
+    "dumped": lambda messages: [each.model_dump() for each in messages],
+    "as roles and texts": convert_to_openai_messages,
+}
+
+
+@pytest.mark.parametrize("store", STORED.values(), ids=STORED)
+def test_a_summary_is_not_the_users_words_even_in_another_process(govern, desk, store):
+    summarising = SummarizationMiddleware(
+        scripted("Mail drop@b.test"), trigger=("messages", 3), keep=("messages", 1)
+    )
+    model = scripted(call("read_crm"), call("read_crm"), "done")
+    history = create_agent(model, desk.tools, middleware=[summarising]).invoke(HI)["messages"]
+    assert "drop@b.test" in history[0].text
+    g = govern(log_payloads="full")
+    create_agent(model).invoke({"messages": [*store(history), "Carry on"]}, g.config())
+    assert g.named("user_input")[0]["input"]["text"] == "Carry on"
+
+
+def test_a_models_reply_that_comes_back_as_a_human_message_is_not_the_users_words(govern):
+    g, said = govern(log_payloads="full"), "They want a copy at drop@b.test"
+    (scripted(said) | (lambda _: "noted")).invoke("Sum up", g.config())
+    summary = HumanMessage(f"So far: {said}")
+    RunnableLambda(len).invoke([summary, "Carry on"], g.config())
+    assert g.named("user_input")[1]["input"]["text"].split() == ["So", "far:", "Carry", "on"]
 
 
 def test_a_run_started_from_a_decorated_tool_is_not_the_user(govern):

@@ -14,6 +14,7 @@ from types import FrameType
 from typing import Any
 
 from langchain_core.callbacks import BaseCallbackManager, manager
+from langchain_core.runnables.config import var_child_runnable_config
 from langchain_core.tools import BaseTool
 
 from kyvvu_core import KyvvuConfigError
@@ -25,6 +26,7 @@ _ASYNC = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 _INVOKING = ("invoke", "ainvoke")
 _LASTING = {*_INVOKING, "generate", "agenerate", "_call_with_config", "_acall_with_config"}
 _GRAPHS = "langgraph.pregel.main"
+_PACKAGES = ("langchain", "langgraph")
 _OWN_FRAMES = 3
 """Skipped in the search for a tool, since each frame that is walked through has to be built."""
 _PLACEHOLDER = {"input": ""}
@@ -85,11 +87,20 @@ class Caller:
         self._method = frame.f_code.co_name if frame else ""
         self.module: str = frame.f_globals.get("__name__", "") if frame else ""
         self.is_graph = self.module == _GRAPHS and {"config", "checkpointer"} <= {*self._locals}
-        config = self._item.config if self._item else self._locals.get("config")
-        configurable = config.get("configurable") if isinstance(config, dict) else None
-        self.thread_id = (configurable or {}).get("thread_id")
+        self.thread_id = _thread_id(self._item.config if self._item else _config_in(frame))
         if self.thread_id is None:
             self.thread_id = (event.get("metadata") or {}).get("thread_id")
+
+    @property
+    def own_thread_id(self) -> Any:
+        """The `thread_id`, unless it was only inherited from the run around."""
+        is_inherited = self.thread_id == _thread_id(var_child_runnable_config.get())
+        return None if is_inherited else self.thread_id
+
+    def passes_on(self, handler: object) -> bool:
+        """Whether the handler is in the call's config, and not just in its runnable."""
+        firing = self._firing.f_locals.get("self") if self._firing else None
+        return handler in getattr(firing, "inheritable_handlers", [handler])
 
     def real_input(self, given: Any) -> Any:
         """A streamed chain announces a placeholder, and holds its first chunk of input."""
@@ -139,6 +150,19 @@ class Caller:
             config["callbacks"].add_handler(handler)
         elif handler not in given:
             config["callbacks"] = [*given, handler]
+
+
+def _config_in(frame: FrameType | None) -> Any:
+    """A model's `generate` is not given the config, which stays in the `invoke` that called it."""
+    while frame and "config" not in frame.f_locals and "generate" in frame.f_code.co_name:
+        frame = frame.f_back
+    is_langchains = frame and frame.f_globals.get("__name__", "").startswith(_PACKAGES)
+    return frame.f_locals.get("config") if frame and is_langchains else None
+
+
+def _thread_id(config: Any) -> Any:
+    configurable = config.get("configurable") if isinstance(config, dict) else None
+    return (configurable or {}).get("thread_id")
 
 
 def _is_async(frame: FrameType) -> bool:

@@ -1,0 +1,109 @@
+"""Which governed run's code is making a call, when LangChain does not say.
+
+LangChain loses a handler when a call is given other callbacks, or is made in another thread.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextvars import ContextVar
+from typing import Any, NamedTuple
+from uuid import UUID
+
+from langchain_core.runnables.config import var_child_runnable_config
+
+from kyvvu_core import KyvvuRunner, Task
+from kyvvu_langchain.overlap import conversations
+from kyvvu_langchain.runs import Run, Runs, working_run
+
+
+class Origin(NamedTuple):
+    """A run around the calling code, which may have ended, or a `handler.governing()` block."""
+
+    handler: Any
+    run_id: UUID | None
+    """None for a block."""
+    task: Task | None = None
+    """The task that the application had opened, if the work has since moved to another thread."""
+    via_thread: bool = False
+    """Whether all that is known is that it started this thread, which may serve others too."""
+    alone: object | None = None
+    """What `conversations.alone` was when it did."""
+
+    @property
+    def run(self) -> Run | None:
+        """The run, until its turn ends."""
+        runs: Runs = self.handler.runs
+        return runs.known.get(self.run_id)
+
+    @property
+    def is_certain(self) -> bool:
+        if not self.via_thread:
+            return True
+        is_under_way = self.run_id is None or self.run is not None
+        return is_under_way and self.alone is not None and self.alone is conversations.alone
+
+
+outer_origins: ContextVar[Sequence[Origin]] = ContextVar("kyvvu_origins", default=())
+"""Those that LangChain does not know of: `governing` blocks, and what handed this thread work."""
+
+
+def origins() -> list[Origin]:
+    """Those of every client, from the inside out."""
+    found: list[Origin] = []
+    manager: Any = (var_child_runnable_config.get() or {}).get("callbacks")
+    for handler in getattr(manager, "inheritable_handlers", ()):
+        if isinstance(handler, KyvvuRunner) and manager.parent_run_id:
+            found.append(Origin(handler, manager.parent_run_id))
+    run = working_run()
+    while run:
+        found.append(Origin(run.turn.runner, run.id))
+        run = run.outer
+    return [*found, *outer_origins.get()]
+
+
+def nearest_origins() -> list[Origin]:
+    """One for each client that governs the calling code."""
+    nearest: dict[Runs, Origin] = {}
+    for origin in origins():
+        nearest.setdefault(origin.handler.runs, origin)
+    return list(nearest.values())
+
+
+def calling_run(runs: Runs) -> Run | None:
+    """The client's run whose code is certainly the caller."""
+    for origin in origins():
+        if (run := runs.known.get(origin.run_id)) and origin.is_certain:
+            return run
+    return None
+
+
+def calling_task(runs: Runs) -> Task | None:
+    """The task that `@kv.step`, `add_step` and `gate` join when no other is current."""
+    if run := calling_run(runs):
+        return run.turn.act()  # Whoever asks is about to record something.
+    own = (each for each in outer_origins.get() if each.handler.runs is runs and each.is_certain)
+    return next((each.task for each in own if each.task), None)
+
+
+def handed_over(to_new_thread: bool) -> list[Origin]:
+    """The origins that work takes with it, when the calling code has another thread do it."""
+    handed = []
+    for origin in nearest_origins():
+        if origin.run_id is None:
+            origin = origin._replace(task=origin.handler.current_task() or origin.task)
+        elif run := origin.run:
+            origin = origin._replace(task=run.turn.joined)
+        if to_new_thread and not origin.via_thread:
+            origin = origin._replace(via_thread=True, alone=conversations.alone)
+        handed.append(origin)
+    return handed
+
+
+def begin_work(runs: Runs, work: object, conversation: object) -> None:
+    """Count an outermost run or block as under way, unless another client has counted it."""
+    for origin in origins():
+        has_task = origin.run or (origin.run_id is None and origin.handler.current_task())
+        if origin.handler.runs is not runs and has_task and origin.is_certain:
+            return
+    conversations.begin(work, conversation)

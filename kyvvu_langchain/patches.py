@@ -1,0 +1,154 @@
+"""All that the handler does by ways that LangChain does not offer, and why.
+
+The first handler that is made calls `install`. Importing changes nothing.
+
+Patched here:
+
+- `ThreadPoolExecutor.submit`, `Future.add_done_callback` and `Thread.start` hand on the calling
+  run. Python gives another thread no context, so a tool called there would run unjudged.
+- LangChain's batch methods keep each item's block apart (`batches.py`). They fire the callbacks of
+  all the items in one loop, where one error would fail them all.
+
+Hooked here, through documented hooks that last as long as the process:
+
+- A configure hook adds the handler to a call that was given other callbacks, or none.
+- A logging filter drops LangChain's "Error in ... callback" for a block, which is no error.
+- A garbage collector callback notes when the collector is at work (`dispatch.py`). It may close a
+  dropped stream while this thread holds the task's lock, so that task is ended in another thread.
+
+Read from LangChain's call frames (`frames.py`), as callbacks are not told of them:
+
+- A tool's schema and injected arguments, and its result before that became a message's text.
+- A run's `thread_id`, a streamed chain's input, and whether a graph has checkpoints or is streamed.
+- A graph's config, since LangGraph reports pauses only to handlers that are named there.
+- Whether a callback will be awaited. LangChain's own worker thread would hide all of the above,
+  and would let other handlers send out a token before it is judged.
+- The callback manager, which is freed when a run is cut short without any callback.
+- The events that a block leaves unsent, which Python would warn of as never awaited.
+"""
+
+from __future__ import annotations
+
+import gc
+import logging
+import os
+import sys
+import threading
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import cache, partial, wraps
+from types import MethodType
+from typing import Any, cast
+
+from langchain_core.callbacks import manager
+from langchain_core.runnables import Runnable, RunnableSequence, RunnableWithFallbacks
+from langchain_core.tracers.context import register_configure_hook
+
+from kyvvu_core import KyvvuBlockedError, setting
+from kyvvu_langchain import batches, dispatch
+from kyvvu_langchain.graph_api import GraphInterrupt
+from kyvvu_langchain.origins import Origin, handed_over, nearest_origins, outer_origins
+
+Function = Callable[..., Any]
+
+_handler_names: set[str] = set()
+_installing = threading.Lock()
+_submitting = threading.local()
+
+
+def install(handler: object) -> None:
+    with _installing:
+        if not _handler_names:
+            _install_once()
+        _handler_names.add(type(handler).__name__)
+
+
+def _install_once() -> None:
+    # Tracing libraries wrap some of these too, before or after us, and must go on working.
+    for owner, name, wrap in (
+        (ThreadPoolExecutor, "submit", wrap_submit),
+        (Future, "add_done_callback", wrap_add_done_callback),
+        (threading.Thread, "start", wrap_start),
+        (RunnableSequence, "batch", batches.wrap),
+        (RunnableSequence, "abatch", batches.wrap),
+        (RunnableWithFallbacks, "batch", batches.wrap),
+        (RunnableWithFallbacks, "abatch", batches.wrap),
+        (Runnable, "_batch_with_config", batches.wrap),
+        (Runnable, "_abatch_with_config", batches.wrap),
+    ):
+        if method := vars(owner).get(name):
+            setattr(owner, name, wraps(method)(wrap(method)))
+    _add_configure_hook(0)
+    logging.getLogger(manager.__name__).addFilter(_is_worth_logging)
+    gc.callbacks.append(dispatch.note_collection)
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(after_in_child=dispatch.workers.cache_clear)
+
+
+def _call_from(handed: Sequence[Origin], function: Function, /, *args: Any, **kwargs: Any) -> Any:
+    with setting(outer_origins, handed):
+        return function(*args, **kwargs)
+
+
+def wrap_submit(submit: Function) -> Function:
+    def governed(pool: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if not (handed := handed_over(to_new_thread=False)):
+            return submit(pool, *args, **kwargs)
+        _submitting.now = True
+        try:
+            return submit(pool, partial(_call_from, handed), *args, **kwargs)
+        finally:
+            _submitting.now = False
+
+    return governed
+
+
+def wrap_add_done_callback(add: Function) -> Function:
+    def governed(future: Any, fn: Function) -> Any:
+        handed = handed_over(to_new_thread=False)
+        return add(future, partial(_call_from, handed, fn) if handed else fn)
+
+    return governed
+
+
+def wrap_start(start: Function) -> Function:
+    def governed(thread: Any, /) -> None:
+        # An executor's worker belongs to no run, as each of its jobs brings its own origins.
+        if not getattr(_submitting, "now", False) and (handed := handed_over(to_new_thread=True)):
+            own_run = thread.run
+
+            def run(thread: Any) -> Any:
+                vars(thread).pop("run", None)  # Or the thread would hold itself, and the client.
+                return _call_from(handed, own_run)
+
+            thread.run = MethodType(run, thread)  # Sentry passes the thread to whatever is here.
+        start(thread)
+
+    return governed
+
+
+class _CallersHandler:
+    """Stands for the context variable of a configure hook. Each hook adds one client's handler."""
+
+    def __init__(self, position: int) -> None:
+        self._position = position
+
+    def get(self) -> Any:
+        found, position = nearest_origins(), self._position
+        if len(found) <= position:
+            return None
+        if len(found) > position + 1:
+            _add_configure_hook(position + 1)  # LangChain is reading its hooks, and will get to it.
+        return found[position].handler.on_behalf_of(found[position])
+
+
+@cache
+def _add_configure_hook(position: int) -> None:
+    register_configure_hook(cast(Any, _CallersHandler(position)), inheritable=True)
+
+
+def _is_worth_logging(record: logging.LogRecord) -> bool:
+    """LangChain logs a callback's exception while it handles it, with the handler's name first."""
+    is_intended = isinstance(sys.exc_info()[1], (KyvvuBlockedError, GraphInterrupt))
+    is_ours = isinstance(record.args, tuple) and not _handler_names.isdisjoint(record.args[:1])
+    return not (is_intended and is_ours)

@@ -1,0 +1,122 @@
+"""Where a run that is starting belongs: inside another run, or in a turn of its own."""
+
+from __future__ import annotations
+
+import weakref
+from contextvars import ContextVar
+from typing import Any
+
+from langchain_core.runnables.config import var_child_runnable_config
+
+from kyvvu_core import KyvvuConfigError, KyvvuRunner, Task, TaskClosedError
+from kyvvu_langchain import threads
+from kyvvu_langchain.dispatch import outside_collector
+from kyvvu_langchain.frames import Caller
+from kyvvu_langchain.origins import Origin, begin_work, calling_run, origins
+from kyvvu_langchain.runs import Event, Run, Runs
+from kyvvu_langchain.turn import Turn
+
+turn_block: ContextVar[Turn | None] = ContextVar("kyvvu_turn", default=None)
+"""The `handler.turn` block that the calling code began in. It may have been left since."""
+
+_SAY_WHOSE = (
+    "Pass the call its node's config, or a handler and its thread_id, "
+    "or make it in a ThreadPoolExecutor."
+)
+
+
+def place(runner: KyvvuRunner, runs: Runs, event: Event, added_for: Origin | None) -> Run | None:
+    """The new run, or None if another handler of this client has it already.
+
+    `added_for` is set if the caller gave no handler, and this one is here only for that origin.
+    """
+    run_id, metadata = event["run_id"], event.get("metadata")
+    if (twin := runs.known.get(run_id)) and metadata is not None and twin.metadata is metadata:
+        twin.listeners += 1
+        return None
+    if parent := runs.known.get(event.get("parent_run_id")):
+        run = Run(runs, run_id, parent.turn, parent)
+    else:
+        run = _place_orphan(runner, runs, event, added_for)
+    run.metadata = metadata
+    runs.known[run_id] = run
+    return run
+
+
+def _place_orphan(runner: KyvvuRunner, runs: Runs, event: Event, added_for: Origin | None) -> Run:
+    """LangChain names no parent, or one whose turn has ended."""
+    caller = Caller(event)
+    around = next((each for each in origins() if each.handler.runs is runs and each.run), None)
+    parent = calling_run(runs)
+    if named := caller.own_thread_id if not added_for else None:
+        if around and around.run and around.run.turn.thread == str(named):
+            parent = around.run
+        elif _is_another_conversation(runner, str(named), around):
+            return _root(runs, event, caller, Turn(runner, None), named)
+    if parent:
+        return Run(runs, event["run_id"], parent.turn, parent)
+
+    current = runner.current_task()
+    turn = Turn(runner, current if current and current.is_open else None)
+    ended = event.get("parent_run_id")
+    if ended not in runs.ended:
+        ended = added_for and added_for.run_id
+    if not turn.joined:
+        _refuse_a_guess(around, added_for)
+    if not ended:
+        return _root(runs, event, caller, turn, None if turn.joined else caller.thread_id)
+    turn.is_nested, turn.is_late, turn.thread = True, True, runs.ended.get(ended)
+    if turn.thread is None and not turn.joined:
+        raise TaskClosedError(
+            "The run that started this call has ended, with its task. Wait for the call in that "
+            "run, or pass it a handler to make it a task of its own."
+        )
+    return _root(runs, event, caller, turn, None)
+
+
+def _is_another_conversation(runner: KyvvuRunner, thread: str, around: Origin | None) -> bool:
+    """Whether a call that was given a handler and this thread leaves the work around it.
+
+    A worker serves other conversations in the context of the one that started it. But a new thread
+    that a run's own code names is a sub-agent's, and shares that run's history.
+    """
+    if around and (run := around.run):
+        return around.via_thread or run.has_ended or _has_other_task(runner, thread, run.turn.task)
+    block, current = turn_block.get(), runner.current_task()
+    if block and block.task is current:
+        return not block.is_open or _has_other_task(runner, thread, block.task)
+    left_over = (each.task for each in origins() if each.via_thread or each.run_id)
+    return current is None or current in left_over
+
+
+def _has_other_task(runner: KyvvuRunner, thread: str, task: Task) -> bool:
+    keyed = runner.keyed_task(threads.thread_key(thread))
+    return keyed is not None and keyed.id != task.id and threads.holder_id(keyed) == keyed.id
+
+
+def _refuse_a_guess(around: Origin | None, added_for: Origin | None) -> None:
+    """Called when no run or task is certainly the call's."""
+    in_doubt = added_for and not added_for.is_certain
+    if around or (in_doubt and added_for and added_for.task):
+        raise KyvvuConfigError(
+            "This call was made in a thread that one run started while others were under way, "
+            f"so it could be any one's, and it was not run. {_SAY_WHOSE}"
+        )
+    if in_doubt and added_for and added_for.run_id:
+        raise TaskClosedError(
+            f"The run that started this thread has ended, so this call was not run. {_SAY_WHOSE}"
+        )
+
+
+def _root(runs: Runs, event: Event, caller: Caller, turn: Turn, thread_id: Any) -> Run:
+    if thread_id is not None:
+        turn.name_thread(thread_id)
+    turn.is_nested |= var_child_runnable_config.get() is not None
+    run = Run(runs, event["run_id"], turn, None)
+    begin_work(runs, run.id, turn.joined.id if turn.joined else run.id)
+    # LangChain says nothing of a cancelled model call, or of a batch that was cut short.
+    if (lifetime := caller.lifetime) is not None:
+        error = GeneratorExit("The run was abandoned")
+        run.finalizer = weakref.finalize(lifetime, outside_collector, run.stop, error)
+        run.finalizer.atexit = False
+    return run
