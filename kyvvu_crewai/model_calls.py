@@ -22,7 +22,7 @@ from crewai.types.usage_metrics import UsageMetrics
 from kyvvu_core import setting
 from kyvvu_crewai.action import MODEL, TOOL, Action, metadata, spelled
 from kyvvu_crewai.errors import Stop
-from kyvvu_crewai.kickoff import Admitted, Kickoff, current_or_adopted, finish, join
+from kyvvu_crewai.kickoff import Admitted, Kickoff, current, current_or_adopted, finish, join
 from kyvvu_crewai.tool_calls import as_step
 from kyvvu_crewai.wiring import Function, Invocation, hook, wrap, wrapped
 from kyvvu_crewai.words import prompt_text
@@ -143,6 +143,14 @@ def _model_method(made: Invocation) -> Iterator[None]:
         kickoff.check(even_if_ended=True)
 
 
+def _token_count(count: Invocation) -> Iterator[None]:
+    """Providers count tokens by sending the text. In a kickoff, an estimate takes its place."""
+    if current():
+        text = prompt_text(count.argument(1, "messages")) + str(count.argument(2, "tools") or "")
+        count.function = lambda *_, **__: len(text.encode()) // 4 + 1
+    yield
+
+
 def _will_fire_hook(llm: Any, method: str) -> bool:
     """CrewAI's own classes do. Judged there, the prompt is as other hooks have left it."""
     is_built_in = getattr(llm, method).__module__.startswith("crewai.")
@@ -158,6 +166,8 @@ def wrap_models() -> None:
 
 def _wrap_family(cls: type[BaseLLM], /, **options: Any) -> None:
     wrap(cls, ("call", "acall"), _model_method)
+    if "get_input_tokens_count" in vars(cls):
+        wrap(cls, ("get_input_tokens_count",), _token_count)
     for subclass in cls.__subclasses__():
         _wrap_family(subclass)
 

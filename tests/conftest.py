@@ -15,6 +15,7 @@ os.environ.update(
     CREWAI_TESTING="true",
     CREWAI_TRACING_ENABLED="false",
     LANGSMITH_TRACING="false",
+    LITELLM_LOCAL_MODEL_COST_MAP="True",
     OTEL_SDK_DISABLED="true",
 )
 

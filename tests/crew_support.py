@@ -1,12 +1,14 @@
-"""Real crews whose model is a script, served over the OpenAI protocol on loopback."""
+"""Real crews whose model is a script, served on loopback to CrewAI's real provider classes."""
 
 import functools
 import itertools
 import json
+import re
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from crewai import LLM, Agent, Crew, Task
+from crewai.flow import Flow, listen, start
 from crewai.tools import tool
 from support import deny_text, forbid, policy, rule
 
@@ -37,10 +39,14 @@ class Model:
     """Gives its replies in turn, and then the last one for ever. `sent` has each request.
 
     A reply is text, a `call`, a list of calls, an HTTP status, or a function of the request.
+    `others` has the requests that ask for no reply, such as token counts and uploads.
     """
 
+    usage = USAGE
+    finish_reason = "stop"
+
     def __init__(self, *replies, native=True):
-        self.replies, self.sent = list(replies), []
+        self.replies, self.sent, self.others = list(replies), [], []
         _models[key := str(next(_numbers))] = self
         self.url = f"http://127.0.0.1:{_server().server_port}/{key}"
         self.llm = LLM(model="openai/gpt-4o-mini", base_url=self.url, api_key="x", max_retries=0)
@@ -48,7 +54,7 @@ class Model:
             object.__setattr__(self.llm, "supports_function_calling", lambda: False)
 
     def was_sent(self, text):
-        return text in json.dumps(self.sent)
+        return text in json.dumps([self.sent, self.others])
 
     def reply(self, request):
         self.sent.append(request)
@@ -96,6 +102,21 @@ def crew(model, tools=(), description="Do the job.", **task_options):
     return crew_of(task(agent(model, tools), description, **task_options))
 
 
+def flow_of(*methods, **options):
+    first, second = (*methods, lambda: None)[:2]
+
+    class Steps(Flow):
+        @start()
+        def one(self):
+            return first()
+
+        @listen(one)
+        def two(self, earlier):
+            return second() or earlier
+
+    return Steps(**options)
+
+
 class Tools:
     """`pay` and `read_page`. `paid` has the amount of each run of the first."""
 
@@ -121,31 +142,42 @@ class Tools:
 
 class _Handler(BaseHTTPRequestHandler):
     def do_GET(self):
-        self._send(200, "application/json", json.dumps(_models[self.path.split("/")[1]].card()))
+        self._send_json(_models[self.path.split("/")[1]].card())
 
     def do_POST(self):
-        request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-        reply = _models[self.path.split("/")[1]].reply(request)
+        body = self.rfile.read(int(self.headers["Content-Length"]))
+        model, path = _models[self.path.split("/")[1]], self.path.partition("?")[0]
+        if re.search("count.?tokens|input_tokens|files", path, re.IGNORECASE):
+            model.others.append(body.decode(errors="replace"))
+            return self._send_json({"id": "file", "input_tokens": 1})
+        reply = model.reply(request := json.loads(body))
         if isinstance(reply, int):
-            return self._send(reply, "application/json", '{"error": {"message": "Scripted."}}')
-        if "jsonrpc" in request:
-            return self._send(200, "application/json", json.dumps(reply))
-        if self.path.endswith("/responses"):
-            output = [{"type": "message", "content": [{"type": "output_text", "text": reply}]}]
-            return self._send(200, "application/json", json.dumps({"id": "r", "output": output}))
-        message = _message(reply)
-        envelope = {"id": "r", "created": 0, "model": request["model"]}
+            self._send_json({"error": {"message": "Scripted."}}, reply)
+        elif "jsonrpc" in request:
+            self._send_json(reply)
+        elif write := _OTHER_PROTOCOLS.get(re.split("[/:]", path)[-1]):
+            self._send_json(write(reply))
+        else:
+            self._send_chat(model, request, _message(reply))
+
+    def _send_chat(self, model, request, message):
+        envelope = {"id": "r", "created": 0, "model": request.get("model", "any")}
+        end = {"index": 0, "finish_reason": model.finish_reason}
         if not request.get("stream"):
-            choice = {"index": 0, "message": message, "finish_reason": "stop"}
-            body = {**envelope, "object": "chat.completion", "choices": [choice], "usage": USAGE}
-            return self._send(200, "application/json", json.dumps(body))
+            body = {"choices": [{**end, "message": message}], "usage": model.usage}
+            return self._send_json({**envelope, "object": "chat.completion", **body})
         text = message["content"] or ""
         deltas = [{"content": text[at : at + 4]} for at in range(0, len(text), 4)] or [message]
         chunks = [{"choices": [{"index": 0, "delta": delta}]} for delta in deltas]
-        chunks.append({"choices": [], "usage": USAGE})
+        chunks.append({"choices": [{**end, "delta": {}}]})
+        if model.usage:
+            chunks.append({"choices": [], "usage": model.usage})
         envelope["object"] = "chat.completion.chunk"
         lines = [*(json.dumps({**envelope, **chunk}) for chunk in chunks), "[DONE]"]
         self._send(200, "text/event-stream", "".join(f"data: {line}\n\n" for line in lines))
+
+    def _send_json(self, body, status=200):
+        self._send(status, "application/json", json.dumps(body))
 
     def _send(self, status, content_type, body):
         self.send_response(status)
@@ -165,6 +197,42 @@ def _message(reply):
         for index, function in enumerate(reply if isinstance(reply, list) else [reply])
     ]
     return {"role": "assistant", "content": None, "tool_calls": calls}
+
+
+def _openai_response(text):
+    output = [{"type": "message", "content": [{"type": "output_text", "text": text}]}]
+    usage = {"input_tokens": 70, "output_tokens": 30, "total_tokens": 100}
+    return {"id": "r", "output": output, "usage": usage}
+
+
+def _anthropic_message(reply):
+    if isinstance(reply, str):
+        block = {"type": "text", "text": reply}
+    else:
+        arguments = json.loads(reply["arguments"])
+        block = {"type": "tool_use", "id": "t", "name": reply["name"], "input": arguments}
+    usage = {"input_tokens": 10, "cache_read_input_tokens": 60, "output_tokens": 30}
+    return {"id": "r", "type": "message", "role": "assistant", "content": [block], "usage": usage}
+
+
+def _bedrock_message(text):
+    message = {"role": "assistant", "content": [{"text": text}]}
+    usage = {"inputTokens": 70, "outputTokens": 30, "totalTokens": 100}
+    return {"output": {"message": message}, "stopReason": "end_turn", "usage": usage}
+
+
+def _gemini_content(text):
+    candidate = {"content": {"role": "model", "parts": [{"text": text}]}, "finishReason": "STOP"}
+    usage = {"promptTokenCount": 70, "candidatesTokenCount": 30, "totalTokenCount": 100}
+    return {"candidates": [candidate], "usageMetadata": usage}
+
+
+_OTHER_PROTOCOLS = {
+    "responses": _openai_response,
+    "messages": _anthropic_message,
+    "converse": _bedrock_message,
+    "generateContent": _gemini_content,
+}
 
 
 @functools.cache

@@ -1,8 +1,23 @@
+import socket
+
 import pytest
 from crew_support import Tools
 from support import client
 
 from kyvvu_crewai import KyvvuCrewAIListener
+
+
+@pytest.fixture(autouse=True)
+def _only_loopback(monkeypatch):
+    """A provider's client that ignores the scripted address fails, and reaches nobody."""
+    look_up = socket.getaddrinfo
+
+    def only_loopback(host, *arguments, **options):
+        if host not in ("127.0.0.1", b"127.0.0.1"):
+            raise socket.gaierror(f"{host} is not the scripted server")
+        return look_up(host, *arguments, **options)
+
+    monkeypatch.setattr(socket, "getaddrinfo", only_loopback)
 
 
 @pytest.fixture

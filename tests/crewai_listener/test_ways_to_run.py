@@ -14,6 +14,7 @@ from crew_support import (
     call,
     crew,
     crew_of,
+    flow_of,
     task,
 )
 from crewai import Agent, Process
@@ -27,21 +28,6 @@ from kyvvu_core import KyvvuBlockedError
 from kyvvu_crewai import KyvvuCrewAIListener
 
 CHUNKS = []
-
-
-def flow_of(*methods, **options):
-    first, second = (*methods, lambda: None)[:2]
-
-    class Steps(Flow):
-        @start()
-        def one(self):
-            return first()
-
-        @listen(one)
-        def two(self, earlier):
-            return second() or earlier
-
-    return Steps(**options)
 
 
 def streaming(work):
