@@ -21,6 +21,7 @@ from kyvvu_core.vocabulary.step import StepRef
 from kyvvu_core.vocabulary.values import JsonObject
 
 if TYPE_CHECKING:
+    from asyncio import AbstractEventLoop
     from concurrent.futures import Future
 
 logger = logging.getLogger("kyvvu")
@@ -38,8 +39,17 @@ class Decision:
     reason: str | None = None
 
 
+def _new_future() -> Future[Decision | Suspended]:
+    # Imported late, as asyncio is below: most programs never ask, and would only start slower.
+    from concurrent.futures import Future
+
+    return Future()
+
+
 @dataclass(frozen=True)
 class ApprovalRequest:
+    """What an approver is given: one blocked call, and the policies that block it."""
+
     agent_id: str
     call: Call
     policies: Sequence[PolicyResult]
@@ -47,6 +57,9 @@ class ApprovalRequest:
     deadline: float
     """On the clock of `time.monotonic`."""
     id: str = field(default_factory=lambda: str(uuid4()))
+    _answer: Future[Decision | Suspended] = field(
+        default_factory=_new_future, init=False, repr=False, compare=False
+    )
 
     @classmethod
     def about(cls, block: KyvvuBlockedError, agent_id: str, seconds: float) -> ApprovalRequest:
@@ -76,6 +89,15 @@ class ApprovalRequest:
     @property
     def seconds_left(self) -> float:
         return max(self.deadline - time.monotonic(), 0.0)
+
+    @property
+    def is_withdrawn(self) -> bool:
+        """Whether the caller has stopped waiting: it was cancelled, or its time ran out."""
+        return self._answer.cancelled()
+
+    def on_withdrawal(self, callback: Callable[[], object]) -> None:
+        """Call `callback` when the request is withdrawn, or now if it is. It must not block."""
+        self._answer.add_done_callback(lambda answer: answer.cancelled() and callback())
 
     def as_json(self) -> JsonObject:
         """All that a person needs to decide, the arguments included."""
@@ -131,80 +153,106 @@ class ApproverPlugin:
 
 
 def ask(approvers: Sequence[Callable[..., Any]], request: ApprovalRequest) -> Decision:
-    """The first answer. None, an error or a time-out is a no."""
-    import asyncio
+    """Wait for the first approver's answer. None, an error or a time-out is a no."""
     from concurrent.futures import wait
 
-    def call(approver: Callable[..., Any]) -> Any:
-        answer = approver(request=request)
-        return asyncio.run(_in_time(answer, request)) if inspect.isawaitable(answer) else answer
-
-    for approver in approvers:
-        answering = _in_thread(call, approver)
-        wait([answering], request.seconds_left)
-        if decision := _decision(approver, answering):
-            return decision
-    return Decision(False, "nobody", "no approver answered")
+    asking = _Asking(approvers, request, loop=None)
+    try:
+        wait([asking.start()], request.seconds_left)
+    finally:
+        asking.stop()
+    return asking.decision()
 
 
 async def ask_async(approvers: Sequence[Callable[..., Any]], request: ApprovalRequest) -> Decision:
     """The same without holding up the event loop. An async approver runs on that loop."""
     import asyncio
 
-    async def call(approver: Callable[..., Any]) -> Any:
-        is_asking.set(True)
-        answer = await asyncio.wrap_future(_in_thread(lambda: approver(request=request)))
-        return await answer if inspect.isawaitable(answer) else answer
+    asking = _Asking(approvers, request, asyncio.get_running_loop())
+    try:
+        await asyncio.wait([asyncio.wrap_future(asking.start())], timeout=request.seconds_left)
+    finally:
+        asking.stop()
+    return asking.decision()
 
-    for approver in approvers:
-        answering = asyncio.ensure_future(call(approver))
+
+@dataclass
+class _Asking:
+    """Tries each approver in turn, and gives the request the first answer."""
+
+    approvers: Sequence[Callable[..., Any]]
+    request: ApprovalRequest
+    loop: AbstractEventLoop | None
+    """Where an async approver runs. With None it gets a loop of its own."""
+    name: str = "the approver"
+    """That of the approver whose turn it is."""
+
+    def start(self) -> Future[Decision | Suspended]:
+        # A thread of its own, so that a slow person holds up no pool and no exit.
+        context = contextvars.copy_context()
+        threading.Thread(target=context.run, args=(self._fill_answer,), daemon=True).start()
+        return self.request._answer
+
+    def stop(self) -> None:
+        """Withdraw the request, unless it has been answered."""
+        self.request._answer.cancel()
+
+    def decision(self) -> Decision:
+        if self.request.is_withdrawn:
+            return Decision(False, "nobody", f"{self.name} did not answer in time")
+        answer = self.request._answer.result()
+        if isinstance(answer, Suspended):
+            raise answer.error
+        return answer
+
+    def _fill_answer(self) -> None:
+        from concurrent.futures import InvalidStateError
+
+        is_asking.set(True)
+        answer: Decision | Suspended
         try:
-            await asyncio.wait([answering], timeout=request.seconds_left)
-            if decision := _decision(approver, answering):
-                return decision
-        finally:
-            answering.cancel()
-    return Decision(False, "nobody", "no approver answered")
+            answer = self._first_answer()
+        except Suspended as pause:
+            answer = pause
+        except BaseException as error:
+            answer = self._fault(f"raised {type(error).__name__}", error)
+        with suppress(InvalidStateError):  # The request was withdrawn meanwhile.
+            self.request._answer.set_result(answer)
 
+    def _first_answer(self) -> Decision:
+        for approver in self.approvers:
+            if self.request.is_withdrawn:
+                break
+            self.name = approver.__qualname__
+            answer = approver(request=self.request)
+            if inspect.isawaitable(answer):
+                answer = self._awaited(answer)
+            if isinstance(answer, bool):
+                answer = Decision(answer)
+            if isinstance(answer, Decision) and isinstance(answer.approved, bool):
+                return replace(answer, by=answer.by or self.name)
+            if answer is not None:
+                return self._fault("gave neither a bool nor a Decision")
+        return Decision(False, "nobody", "no approver answered")
 
-async def _in_time(answer: Awaitable[Any], request: ApprovalRequest) -> Any:
-    import asyncio
+    def _awaited(self, answer: Awaitable[Any]) -> Any:
+        """The result of an async approver, which is cancelled if the request is withdrawn."""
+        import asyncio
 
-    return await asyncio.wait_for(answer, request.seconds_left + 1)
+        async def until_withdrawn() -> Any:
+            loop, task = asyncio.get_running_loop(), asyncio.ensure_future(answer)
+            self.request.on_withdrawal(
+                lambda: task.done() or loop.call_soon_threadsafe(task.cancel)
+            )
+            return await task
 
+        if self.loop is None:
+            return asyncio.run(until_withdrawn())
+        return asyncio.run_coroutine_threadsafe(until_withdrawn(), self.loop).result()
 
-def _in_thread(function: Callable[..., Any], *arguments: Any) -> Future[Any]:
-    """A thread of its own, so that a slow person holds no pool and no exit."""
-    from concurrent.futures import Future, InvalidStateError
-
-    future: Future[Any] = Future()
-
-    def run() -> None:
-        is_asking.set(True)
-        with suppress(InvalidStateError):
-            try:
-                future.set_result(function(*arguments))
-            except BaseException as error:
-                future.set_exception(error)
-
-    threading.Thread(target=contextvars.copy_context().run, args=(run,), daemon=True).start()
-    return future
-
-
-def _decision(approver: Callable[..., Any], answering: Any) -> Decision | None:
-    name = approver.__qualname__
-    if not answering.done() or answering.cancelled():
-        return Decision(False, "nobody", f"{name} did not answer in time")
-    error = answering.exception()
-    if isinstance(error, Suspended):
-        raise error.error
-    answer = None if error else answering.result()
-    if isinstance(answer, bool):
-        answer = Decision(answer)
-    if isinstance(answer, Decision) and isinstance(answer.approved, bool):
-        return replace(answer, by=answer.by or name)
-    if error is None and answer is None:
-        return None
-    cause = f"raised {type(error).__name__}" if error else "gave neither a bool nor a Decision"
-    logger.error("kyvvu: the approver %s %s, so the block stands", name, cause, exc_info=error)
-    return Decision(False, "nobody", f"{name} {cause}")
+    def _fault(self, cause: str, error: BaseException | None = None) -> Decision:
+        """An approver has failed, which counts as a no."""
+        cause = f"{self.name} {cause}"
+        if not self.request.is_withdrawn:
+            logger.error("kyvvu: the approver %s, so the block stands", cause, exc_info=error)
+        return Decision(False, "nobody", cause)

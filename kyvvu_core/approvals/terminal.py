@@ -8,10 +8,14 @@ import os
 import select
 import sys
 import threading
+import time
 
 from kyvvu_core.approvals.asking import ApprovalRequest, Decision
 from kyvvu_core.vocabulary.values import printable
 
+_CHECK_SECONDS = 0.05
+_PAUSE_SECONDS = 2.0
+"""After a withdrawal. A `y` that was meant for that question must not answer the next one."""
 _one_question_at_a_time = threading.Lock()
 
 
@@ -19,21 +23,21 @@ def ask_at_terminal(request: ApprovalRequest) -> Decision | None:
     """Show the whole call, and take only `y` or `yes` for a yes. With no terminal, no answer."""
     if not (sys.stdin and sys.stdin.isatty() and sys.stderr.isatty()):
         return None
-    if not _one_question_at_a_time.acquire(timeout=request.seconds_left):
-        return None
-    try:
+    with _one_question_at_a_time:
+        if request.is_withdrawn:
+            return None
         if os.name == "posix":
             import termios
 
             # What was typed before the question, or for an earlier one, is no answer to it.
             termios.tcflush(sys.stdin, termios.TCIFLUSH)
         print("\n".join(map(printable, _question(request))), end=" ", file=sys.stderr, flush=True)
-        if os.name == "posix" and not select.select([sys.stdin], [], [], request.seconds_left)[0]:
-            print("(no answer in time)", file=sys.stderr)
-            return None
+        request.on_withdrawal(lambda: print("(withdrawn: the call will not run)", file=sys.stderr))
+        while os.name == "posix" and not select.select([sys.stdin], [], [], _CHECK_SECONDS)[0]:
+            if request.is_withdrawn:
+                time.sleep(_PAUSE_SECONDS)
+                return None
         typed = os.read(sys.stdin.fileno(), 1024).strip().lower()
-    finally:
-        _one_question_at_a_time.release()
     return Decision(typed in (b"y", b"yes"), f"{getpass.getuser()} at the terminal")
 
 
@@ -46,11 +50,8 @@ def _question(request: ApprovalRequest) -> list[str]:
         for name, value in request.arguments.items()
     ]
     for policy in request.policies:
-        lines.append(
-            f"Stopped by {policy.name}"
-            + (f", because of {policy.caused_by}" * bool(policy.caused_by))
-        )
-        lines.append(f"  It {policy.violation_details}.")
+        cause = f", because of {policy.caused_by}" if policy.caused_by else ""
+        lines += [f"Stopped by {policy.name}{cause}", f"  It {policy.violation_details}."]
         lines += [
             f"  {each.compared.field}: {each.compared.value!r}"
             for each in policy.findings

@@ -4,9 +4,11 @@ import asyncio
 import contextlib
 import os
 import pty
+import signal
 import subprocess
 import sys
 import threading
+import time
 
 import pytest
 from support import client, policy
@@ -160,6 +162,28 @@ def test_calls_that_wait_hold_up_neither_the_loop_nor_each_other():
     assert [each for each in asyncio.run(main()) if isinstance(each, int)] == [7]
 
 
+@contextlib.contextmanager
+def at_a_terminal(program):
+    ours, theirs = pty.openpty()
+    os.write(ours, b"y\n")  # Typed ahead, so it answers nothing.
+    command = [sys.executable, "-c", program]
+    with subprocess.Popen(
+        command, stdin=theirs, stderr=theirs, stdout=subprocess.PIPE, text=True
+    ) as child:
+        os.close(theirs)
+        try:
+            yield child, ours
+        finally:
+            os.close(ours)
+
+
+def read_until(terminal, text):
+    shown = b""
+    while text not in shown:
+        shown += os.read(terminal, 4096)
+    return shown
+
+
 AT_A_TERMINAL = """
 from kyvvu_core import Kyvvu, ask_at_terminal
 kv = Kyvvu(agent_id="ops", declared_tools=["run"], approver=ask_at_terminal, log_location="none")
@@ -172,19 +196,10 @@ with kv.task():
     ("typed", "output"), [(b"y\n", "ran\n"), (b"\n", ""), (b"yesterday\n", "")]
 )
 def test_the_terminal_shows_the_call_as_text_and_takes_only_a_yes(typed, output):
-    ours, theirs = pty.openpty()
-    os.write(ours, b"y\n")  # Typed ahead, so it answers nothing.
-    command = [sys.executable, "-c", AT_A_TERMINAL]
-    with subprocess.Popen(
-        command, stdin=theirs, stderr=theirs, stdout=subprocess.PIPE, text=True
-    ) as child:
-        os.close(theirs)
-        shown = b""
-        while b"[y/N]" not in shown:
-            shown += os.read(ours, 4096)
-        os.write(ours, typed)
+    with at_a_terminal(AT_A_TERMINAL) as (child, terminal):
+        shown = read_until(terminal, b"[y/N]")
+        os.write(terminal, typed)
         assert child.stdout.read() == output
-    os.close(ours)
     assert b'command = "ls\\u001b[2K"' in shown
     assert b"Code execution requires a preceding gate" in shown
 
@@ -194,3 +209,103 @@ def test_a_no_stands_even_if_the_call_would_pass_by_then(till):
     assert not kv.pay(9000)
     asked, _, answered, _ = (each["properties"].get("approval") for each in kv.records[1:])
     assert asked["request"] == answered["request"]
+
+
+class TestWithdrawal:
+    """The approver learns that nobody waits any more, and no later one is asked."""
+
+    @pytest.fixture(params=["plain approver", "async approver"])
+    def person(self, request):
+        class Person:
+            asked, stopped, later = threading.Event(), threading.Event(), []
+
+            def plain(self, request):
+                request.on_withdrawal(self.stopped.set)
+                self.asked.set()
+                self.stopped.wait(60)
+
+            async def asynchronous(self, request):
+                self.asked.set()
+                try:
+                    await asyncio.sleep(60)
+                finally:
+                    self.stopped.set()
+
+            def ask(self, request):
+                self.later.append(request)
+                return True
+
+        person, before = Person(), set(threading.enumerate())
+        person.approver = person.plain if "plain" in request.param else person.asynchronous
+        yield person
+        assert person.stopped.wait(10)
+        for thread in set(threading.enumerate()) - before:
+            thread.join(10)
+            assert not thread.is_alive()
+        assert person.later == []
+
+    @pytest.fixture
+    def kv(self, person, caplog):
+        kv = client(NEEDS_PERSON, approver=person.approver, plugins=[person])
+        kv.start_task()
+        yield kv
+        assert caplog.get_records("call") == []
+
+    def test_when_the_call_is_cancelled(self, kv, person):
+        @kv.step("step.resource", "POST")
+        async def pay():
+            pytest.fail("It ran")
+
+        async def main():
+            paying = asyncio.ensure_future(pay())
+            await asyncio.to_thread(person.asked.wait, 10)
+            paying.cancel()
+            # While the loop still runs, since its end would cancel an async approver anyway.
+            assert await asyncio.to_thread(person.stopped.wait, 10)
+            assert paying.cancelled()
+
+        asyncio.run(main())
+
+    def test_at_ctrl_c(self, kv, person):
+        def interrupt():
+            person.asked.wait(10)
+            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+
+        threading.Thread(target=interrupt).start()
+        with pytest.raises(KeyboardInterrupt):
+            kv.add_step("step.resource", verb="POST")
+
+    def test_at_the_time_out(self, person):
+        settings = {"approver": person.approver, "approval_timeout_seconds": 0.2}
+        kv = client(NEEDS_PERSON, plugins=[person], **settings)
+        with kv.task(), pytest.raises(KyvvuBlockedError):
+            kv.add_step("step.resource", verb="POST")
+
+
+TWO_AT_A_TERMINAL = """
+import asyncio, contextlib
+from kyvvu_core import Kyvvu, ask_at_terminal
+kv = Kyvvu(agent_id="ops", declared_tools=["run"], approver=ask_at_terminal, log_location="none")
+
+@kv.step("step.exec")
+async def run(command):
+    print("ran", command)
+
+async def main():
+    with kv.task(), contextlib.suppress(Exception):
+        with contextlib.suppress(asyncio.TimeoutError):
+            await asyncio.wait_for(run("first"), 0.3)
+        await run("second")
+
+asyncio.run(main())
+"""
+
+
+def test_a_yes_typed_too_late_for_a_withdrawn_question_does_not_answer_the_next():
+    with at_a_terminal(TWO_AT_A_TERMINAL) as (child, terminal):
+        assert b"first" in read_until(terminal, b"(withdrawn")
+        time.sleep(0.3)
+        os.write(terminal, b"y\n")
+        assert b"second" in read_until(terminal, b"[y/N]")
+        os.write(terminal, b"n\n")
+        assert child.stdout.read() == ""
