@@ -4,17 +4,24 @@ from kyvvu_core.approvals.asking import ApprovalRequest, Decision, Suspended
 from kyvvu_core.approvals.terminal import ask_at_terminal
 from kyvvu_core.client.kyvvu import Kyvvu
 from kyvvu_core.client.policy_engine import EvalContext, PolicyEngine
-from kyvvu_core.engine import Action, EvalResult, PolicyResult
+from kyvvu_core.engine import EvalResult, KyvvuBlockedError, PolicyResult
+from kyvvu_core.events.arguments import converted_arguments
+from kyvvu_core.events.results import result_value
 from kyvvu_core.events.template import BehaviorTemplate, default_template, load_template
+from kyvvu_core.events.texts import text_of
 from kyvvu_core.events.tools import Tool
-from kyvvu_core.integration.decorated import DeclaredStep
+from kyvvu_core.integration.call import Call
+from kyvvu_core.integration.conversations import HistoryOutOfReach
 from kyvvu_core.integration.draft import Draft
 from kyvvu_core.integration.runner import KyvvuRunner, not_a_hook
+from kyvvu_core.integration.turn import Turn
 from kyvvu_core.plugins.hookspecs import hookimpl
+from kyvvu_core.policies.effects import Action
 from kyvvu_core.policies.source import PolicyStatus
 from kyvvu_core.process.context_variables import setting
+from kyvvu_core.process.waiting import in_thread
 from kyvvu_core.tasks.task import Task
-from kyvvu_core.vocabulary.approval import Approval, Call
+from kyvvu_core.vocabulary.approval import Approval, AttemptedCall
 from kyvvu_core.vocabulary.behavior import (
     AAG_VERSION,
     TASK_BOUNDARY_KINDS,
@@ -30,7 +37,6 @@ from kyvvu_core.vocabulary.capture import captured
 from kyvvu_core.vocabulary.errors import (
     GateDenied,
     JournalError,
-    KyvvuBlockedError,
     KyvvuConfigError,
     KyvvuError,
     KyvvuValidationError,
@@ -53,16 +59,17 @@ __all__ = [
     "ActionKind",
     "Approval",
     "ApprovalRequest",
+    "AttemptedCall",
     "Behavior",
     "BehaviorTemplate",
     "Call",
     "Decision",
-    "DeclaredStep",
     "Draft",
     "Environment",
     "EvalContext",
     "EvalResult",
     "GateDenied",
+    "HistoryOutOfReach",
     "JournalError",
     "Kyvvu",
     "KyvvuBlockedError",
@@ -85,15 +92,20 @@ __all__ = [
     "TaskStateError",
     "TemplateError",
     "Tool",
+    "Turn",
     "Verb",
     "ask_at_terminal",
     "captured",
+    "converted_arguments",
     "deep_merge",
     "default_template",
     "hookimpl",
+    "in_thread",
     "load_template",
     "missing_extra",
     "not_a_hook",
     "repaired_text",
+    "result_value",
     "setting",
+    "text_of",
 ]

@@ -6,7 +6,7 @@ from pathlib import Path
 import yaml
 from typer.testing import CliRunner
 
-from kyvvu_core import Decision, Kyvvu
+from kyvvu_core import Call, Decision, Kyvvu, KyvvuBlockedError, Step
 from kyvvu_core.cli import app
 
 ROOT = Path(__file__).parents[1]
@@ -60,6 +60,17 @@ def client(*policies, **settings):
     kv = Kyvvu(**settings)
     kv.records = records
     return kv
+
+
+def attempt(kv, task, entry, at=0.0):
+    """Try a step of the plain model in a real task. Gives the call, and its verdict."""
+    step = Step(entry.kind, entry.verb, entry.step_name, entry.properties, entry.input, at)
+    call = Call(kv.runner.lifecycle, task, step)
+    try:
+        call.admit()
+    except KyvvuBlockedError as block:
+        return call, block.result
+    return call, call.result
 
 
 def yes_once(by="reviewer"):

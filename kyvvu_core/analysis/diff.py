@@ -13,7 +13,8 @@ from kyvvu_core.analysis.policies import blocking, meaning
 from kyvvu_core.analysis.questions import Analyst, Answer
 from kyvvu_core.analysis.search import Question
 from kyvvu_core.analysis.witness import Witness
-from kyvvu_core.engine import REGISTRATION, Action
+from kyvvu_core.engine import REGISTRATION
+from kyvvu_core.policies.effects import Action
 from kyvvu_core.policies.manifest import Policy
 from kyvvu_core.trial.loaded import Loaded
 

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 from kyvvu_core.engine import Plan, Program, State, Verdict
 from kyvvu_core.engine.formula import indexes
 from kyvvu_core.engine.plan import Moves, Transitions
+from kyvvu_core.journal import StepHandle
 from kyvvu_core.policies.manifest import Policy
 from kyvvu_core.rules.agent import ClassifiedAs, Declared, DuringHours
 from kyvvu_core.rules.conditions import ContextTest, Overlap
@@ -111,9 +112,9 @@ class PastState(State):
         self.wavering: dict[int, int] = {}
         """For a step in flight, the machines that it may or may not put in doubt."""
 
-    def judge_past(self, plan: Plan, step: Step, facts: int) -> Judged:
-        program = self.program
-        unknown = self._unknown(plan, step, facts)
+    def judge_past(self, plan: Plan, handle: StepHandle, facts: int) -> Judged:
+        program, step = self.program, handle.step
+        unknown = self._unknown(plan, handle, facts)
         facts = facts & ~program.all_bands(unknown) | program.unknown(unknown) if unknown else facts
         plain = program.judged(plan, self.judge(plan, step, facts))
         if not step.approved or not any(policy.blocks for policy in plain.surely | plain.perhaps):
@@ -126,11 +127,11 @@ class PastState(State):
         surely = plain.surely & approved.surely
         return Judged(surely, (approved.surely | approved.perhaps | warnings) - surely)
 
-    def _unknown(self, plan: Plan, step: Step, facts: int) -> int:
-        program = self.program
+    def _unknown(self, plan: Plan, handle: StepHandle, facts: int) -> int:
+        program, step = self.program, handle.step
         tests, meters = program.hidden(plan, step.withheld, self.context is not None)
         unknown = self.lost | tests | meters
-        if facts & program.inside_root and _left_the_root(step):
+        if facts & program.inside_root and _left_the_root(handle):
             # The text of the path is inside, so it may have been stopped for a link on disk.
             unknown |= facts & program.inside_root
         for index, states in self.possible.items():
@@ -179,6 +180,6 @@ class PastState(State):
         return change[0] if change else old
 
 
-def _left_the_root(step: Step) -> bool:
-    violated = (step.decision or {}).get("violated", ())
+def _left_the_root(handle: StepHandle) -> bool:
+    violated = (handle.entry or {}).get("violated", ())
     return any("project_root" in str(each.get("violation_details")) for each in violated)

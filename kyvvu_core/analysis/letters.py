@@ -15,7 +15,7 @@ from kyvvu_core.engine.formula import Formula, indexes
 from kyvvu_core.engine.plan import Transitions
 from kyvvu_core.rules.conditions import Meter, ValueTest
 from kyvvu_core.vocabulary.behavior import TASK_BOUNDARY_KINDS, VERBS_BY_KIND, Pair
-from kyvvu_core.vocabulary.step import Context, Step, blocked_output
+from kyvvu_core.vocabulary.step import Context, Outcome, Step, blocked_output
 
 # Where any step would do, the first of these is shown.
 PAIRS: list[Pair] = [
@@ -94,7 +94,7 @@ class Alphabet:
                 self.deadline.check()
                 settings = sum(extra, row.settings)
                 step = step_with(settings, pair)
-                step.input, step.output = None if is_boundary else step.input, None
+                step = step._replace(input=None if is_boundary else step.input, outcome=None)
                 is_declared = (DECLARED, False) not in settings
                 if self.wide:
                     facts, left = true | row.true | unfinished, row.left[: len(asked)]
@@ -108,15 +108,14 @@ class Alphabet:
                 else:
                     ends = self._split(row.left[len(asked) :], "output")
                     ran = [self._ran(pair, settings, facts, end) for end in ends]
-                    stopped = step_with(settings, pair)
-                    stopped.output = blocked_output(step.kind, "blocked")
+                    stopped = step.ended(Outcome(blocked_output(step.kind, "blocked")))
                     blocked = [self._ending(stopped, facts)]
                     blocked += ran * (self.wide and self._reads_block_text)
                 yield Letter(step, is_declared, left, meters, ran, blocked)
 
     def _ran(self, pair: Pair, settings: Settings, facts: int, end: _Row) -> StepEnding:
         step = step_with(settings + end.settings, pair)
-        step.output = step.output or {}
+        step = step.ended(Outcome(step.output or {}))
         return self._ending(step, facts, facts & ~self.outputs | end.true if self.wide else None)
 
     def _ending(self, step: Step, facts: int, after: int | None = None) -> StepEnding:

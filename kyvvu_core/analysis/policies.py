@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterable
 
-from kyvvu_core.engine import Action
+from kyvvu_core.policies.effects import Action
 from kyvvu_core.policies.manifest import Policy
 from kyvvu_core.rules.conditions import AllOf, AnyOf, Atom, Condition
 

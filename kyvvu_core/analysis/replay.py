@@ -10,6 +10,7 @@ from functools import cache, lru_cache, partial
 from kyvvu_core.analysis.hindsight import Judged, PastProgram, PastState
 from kyvvu_core.analysis.policies import meaning
 from kyvvu_core.journal.store import Events
+from kyvvu_core.policies.effects import effect_of
 from kyvvu_core.policies.manifest import Policy, policies_digest
 from kyvvu_core.trial.loaded import Loaded
 from kyvvu_core.vocabulary.behavior import Environment, RiskClassification
@@ -63,9 +64,10 @@ class Replay:
         self.tasks += 1
         counted: set[tuple[str, str, str]] = set()
         state = None
-        for event, step in events:
+        for event, handle in events:
+            step = handle.step
             state = state or PastState(self._program(agent_id, step))
-            plan, decision = state.program.plans[step.pair], step.decision
+            plan, decision = state.program.plans[step.pair], handle.entry
             if decision and (event.admits or not event.completes):
                 if step.meta and (known := step.meta.get("kyvvu.context")) is not None:
                     tools = frozenset(known.get("declared_tools", ()))
@@ -75,7 +77,7 @@ class Replay:
                 if decision["policy_set"]:
                     self.steps += 1
                     self.policy_sets.add(decision["policy_set"])
-                    judged = state.judge_past(plan, step, facts)
+                    judged = state.judge_past(plan, handle, facts)
                     if judged.surely or judged.perhaps or "action" in decision:
                         for key in set(self._changes(judged, decision, step.approved)):
                             example = Example(task_id, agent_id, step.seq or None, step.step_name)
@@ -117,7 +119,7 @@ class Replay:
         self.flipped += 1
         if old == "allow" or new == "block":
             return [(p.name, old, new) for p in surely if new == "warn" or p.blocks]
-        lifted = (each for each in recorded if old == "warn" or each["severity"] == "critical")
+        lifted = (each for each in recorded if old == "warn" or effect_of(each["severity"]).blocks)
         return [(each["name"], old, new) for each in lifted]
 
     def _count(self, key: tuple[str, str, str], example: Example, is_new_task: bool) -> None:

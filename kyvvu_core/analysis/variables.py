@@ -32,7 +32,7 @@ from kyvvu_core.rules.fields import InList
 from kyvvu_core.rules.matching import OneOf
 from kyvvu_core.rules.paths import InsideRoot
 from kyvvu_core.vocabulary.behavior import Pair, repaired_text
-from kyvvu_core.vocabulary.step import Context, Step
+from kyvvu_core.vocabulary.step import Context, Outcome, Step
 from kyvvu_core.vocabulary.values import JsonObject, Path
 
 DECLARED = ("declared",)
@@ -73,9 +73,8 @@ def step_with(settings: Settings, pair: Pair = ("step.model", None)) -> Step:
             for key in path[:-1]:
                 level[key] = level = dict(level[key]) if isinstance(level.get(key), dict) else {}
             level[path[-1]] = value
-    step = Step(pair, given["step_name"], given["properties"], given.get("input"), given["at"])
-    step.output = given.get("output")
-    return step
+    step = Step(*pair, given["step_name"], given["properties"], given.get("input"), given["at"])
+    return step.ended(Outcome(given.get("output")))
 
 
 class Variables:

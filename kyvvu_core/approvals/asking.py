@@ -13,10 +13,9 @@ from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 from uuid import uuid4
 
-from kyvvu_core.engine import PolicyResult
-from kyvvu_core.vocabulary.approval import Call
+from kyvvu_core.engine import KyvvuBlockedError, PolicyResult
+from kyvvu_core.vocabulary.approval import AttemptedCall
 from kyvvu_core.vocabulary.capture import captured
-from kyvvu_core.vocabulary.errors import KyvvuBlockedError
 from kyvvu_core.vocabulary.step import StepRef
 from kyvvu_core.vocabulary.values import JsonObject
 
@@ -51,7 +50,7 @@ class ApprovalRequest:
     """What an approver is given: one blocked call, and the policies that block it."""
 
     agent_id: str
-    call: Call
+    call: AttemptedCall
     policies: Sequence[PolicyResult]
     """Those that block the call."""
     deadline: float
@@ -65,9 +64,8 @@ class ApprovalRequest:
     def about(cls, block: KyvvuBlockedError, agent_id: str, seconds: float) -> ApprovalRequest:
         assert block.call
         # Copies, so that an approver cannot change what is judged.
-        call = replace(
-            block.call, input=captured(block.call.input), properties=captured(block.call.properties)
-        )
+        parts = ("input", "arguments", "properties")
+        call = replace(block.call, **{name: captured(getattr(block.call, name)) for name in parts})
         return cls(agent_id, call, block.result.blocking, time.monotonic() + seconds)
 
     @property
@@ -76,10 +74,8 @@ class ApprovalRequest:
 
     @property
     def arguments(self) -> JsonObject:
-        """The call's input, without the key under which CrewAI's has it a second time."""
-        given = self.call.input or {}
-        own = {name: value for name, value in given.items() if name != "tool_args"}
-        return own if given.get("tool_args") == own else given
+        """The call's arguments, each of them once."""
+        return (self.call.input or {}) if self.call.arguments is None else self.call.arguments
 
     @property
     def earlier_steps(self) -> list[StepRef]:
@@ -202,7 +198,7 @@ class _Asking:
             return Decision(False, "nobody", f"{self.name} did not answer in time")
         answer = self.request._answer.result()
         if isinstance(answer, Suspended):
-            raise answer.error
+            raise answer
         return answer
 
     def _fill_answer(self) -> None:

@@ -5,7 +5,8 @@ from __future__ import annotations
 import json
 
 from kyvvu_core.cli.terminal import say, width
-from kyvvu_core.engine import Action, EvalResult, PolicyResult
+from kyvvu_core.engine import EvalResult, PolicyResult
+from kyvvu_core.policies.effects import Action
 from kyvvu_core.policies.manifest import BASELINE
 from kyvvu_core.rules.base import Compared
 from kyvvu_core.trial.hints import placeholder_hosts

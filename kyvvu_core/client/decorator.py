@@ -4,46 +4,32 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from types import CoroutineType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from kyvvu_core.client.binding import binder
-from kyvvu_core.integration.decorated import DeclaredStep, standing_in
-from kyvvu_core.integration.runner import KyvvuRunner
-from kyvvu_core.tasks.task import Task
-from kyvvu_core.vocabulary.behavior import (
-    TASK_BOUNDARY_KINDS,
-    ActionKind,
-    Pair,
-    checked_pair,
-    checked_text,
-)
+from kyvvu_core.client.task_calls import TaskCalls
+from kyvvu_core.events.texts import text_of
+from kyvvu_core.integration.call import Call
+from kyvvu_core.integration.decorated import MARK, Decoration, offered
+from kyvvu_core.vocabulary.behavior import TASK_BOUNDARY_KINDS, Pair, checked_pair, checked_text
 from kyvvu_core.vocabulary.step import Step
-from kyvvu_core.vocabulary.values import JsonObject
-
-if TYPE_CHECKING:
-    from kyvvu_core.client.kyvvu import Kyvvu
+from kyvvu_core.vocabulary.values import JsonObject, Path
 
 Function = Callable[..., Any]
 
 
-class DecoratorRunner(KyvvuRunner):
-    boundary_contexts = {
-        kind: ({"kind": kind.value},) for kind in ActionKind if kind in TASK_BOUNDARY_KINDS
-    }
-
-
 @dataclass(frozen=True)
 class StepDecorator:
-    kyvvu: Kyvvu
+    kyvvu: TaskCalls
     pair: Pair
     step_name: str | None
     properties: JsonObject | None
     meta: JsonObject | None
-    private: tuple[str, ...]
+    private: tuple[Path, ...]
 
     def __call__(self, function: Function) -> Function:
         if isinstance(function, (staticmethod, classmethod)):
@@ -60,77 +46,61 @@ class StepDecorator:
         return wrapper
 
     def _step(self, function: Function, name: str, is_async: bool) -> Function:
-        kyvvu, runner, bind = self.kyvvu, self.kyvvu.runner, binder(function)
-        kind, verb = self.pair
-        properties, meta, private = self.properties, self.meta, self.private
+        kyvvu, bind = self.kyvvu, binder(function)
+        lifecycle, describer = kyvvu.runner.lifecycle, kyvvu.runner.describer
+        (kind, verb), properties, meta, private = (
+            self.pair,
+            self.properties,
+            self.meta,
+            self.private,
+        )
+        tool = kyvvu.tools.get(name)
+        is_model = checked_pair(*(tool.over(self.pair) if tool else self.pair))[0] == "step.model"
 
-        def describe(arguments: JsonObject) -> Step:
-            context = {"kind": kind, "verb": verb, "name": name}
-            return runner.build_step(context, arguments, properties=properties, is_tool=True)
+        def describe(arguments: Mapping[str, Any]) -> Step:
+            event = {"kind": kind, "verb": verb, "name": name}
+            extra = {"text": text_of(arguments)} if is_model and "text" not in arguments else None
+            return describer.step(event, arguments, extra, properties, True, None, meta, private)
 
-        if tool := kyvvu.tools.get(name):
-            checked_pair(*tool.over(self.pair))
-        declared = DeclaredStep(kyvvu, self.step_name, describe, meta, private)
+        decoration = Decoration(kyvvu, self.step_name, describe, meta, private)
 
-        def prepare(args: tuple[Any, ...], kwargs: JsonObject) -> tuple[Task | None, Step]:
-            """With no task, the step has begun: a framework judged this call as its tool."""
-            arguments = bind(args, kwargs)
-            if (offer := standing_in.get()) and (begun := offer.take(declared, arguments)):
-                return None, begun
-            task = runner.require_task()
-            step = describe(arguments)
-            step.meta, step.private = meta, private
-            return task, step
+        def call_for(arguments: JsonObject) -> Call:
+            """One that is running already if a framework has judged it, as its tool."""
+            taken = (offer := offered.get()) and offer.take(decoration, arguments)
+            return taken or Call(lifecycle, kyvvu.require_task(), describe(arguments), arguments)
 
-        def fail(step: Step, error: BaseException) -> None:
-            # Only a framework can tell its own pauses from failures.
-            if not (offer := standing_in.get()) or offer.step is not step:
-                runner.fail_step(step, error)
-
-        def finish(step: Step, result: Any) -> Any:
-            runner.finish_step(step, result)
-            return result
-
-        async def finish_when_done(step: Step, run: Callable[[], Awaitable[Any]]) -> Any:
+        def wrapper(*args: Any, **kwargs: Any) -> Any:
+            call = call_for(bind(args, kwargs))
+            if is_own := call.handle is None:
+                call.admit()
             try:
-                result = await run()
-            except BaseException as error:
-                await runner.off_loop(fail, step, error)
-                raise
-            return (
-                await runner.off_loop(finish, step, result)
-                if runner.may_wait
-                else finish(step, result)
-            )
-
-        def call(*args: Any, **kwargs: Any) -> Any:
-            task, step = prepare(args, kwargs)
-            if task:
-                runner.begin_step(task, step)
-                for watch in kyvvu.step_watchers:
-                    watch(step)
-            try:
+                for watch in kyvvu.call_watchers if is_own else ():
+                    watch(call)
                 result = function(*args, **kwargs)
             except BaseException as error:
-                fail(step, error)
+                if is_own:  # Only a framework can tell its own pauses from failures.
+                    call.fail(error)
                 raise
             if type(result) is CoroutineType:
                 # An async function behind a plain wrapper: its body is still to run.
-                return finish_when_done(step, lambda: result)
-            return finish(step, result)
+                return _finish(call, is_own, lambda: result)
+            call.complete(result)
+            return result
 
-        async def call_async(*args: Any, **kwargs: Any) -> Any:
-            task, step = prepare(args, kwargs)
-            if task:
-                if runner.may_wait:
-                    await runner.begin_step_async(task, step)
-                else:
-                    runner.begin_step(task, step)
-                for watch in kyvvu.step_watchers:
-                    watch(step)
-            return await finish_when_done(step, lambda: function(*args, **kwargs))
+        async def async_wrapper(*args: Any, **kwargs: Any) -> Any:
+            def watched() -> Any:
+                for watch in kyvvu.call_watchers if is_own else ():
+                    watch(call)
+                return function(*args, **kwargs)
 
-        return declared.mark(call_async if is_async else call)
+            call = call_for(bind(args, kwargs))
+            if is_own := call.handle is None:
+                await call.aadmit()
+            return await _finish(call, is_own, watched)
+
+        chosen = async_wrapper if is_async else wrapper
+        setattr(chosen, MARK, decoration)
+        return chosen
 
     def _boundary(self, function: Function, name: str, is_async: bool) -> Function:
         kyvvu, kind, bind = self.kyvvu, self.pair[0], binder(function)
@@ -141,31 +111,39 @@ class StepDecorator:
             details: Any = {"context": context, "properties": self.properties, "meta": self.meta}
             if kind == "task.start":
                 kyvvu.start_task(**details)
-                task = kyvvu.runner.require_task()
+                task = kyvvu.require_task()
                 try:
                     yield
                 except BaseException as error:
-                    kyvvu.runner.abort_task(task, error)
+                    kyvvu.runner.end_task(task, None, error)
                     raise
                 return
             # The body may hold steps of its own, so the boundary is recorded after it.
-            task = kyvvu.runner.require_task()
-            step = kyvvu.runner.build_boundary(kind, context, self.properties, self.meta)
-            if kyvvu.runner.check_step(task, step):
-                kyvvu.runner.record_boundary(task, step)
+            task, lifecycle = kyvvu.require_task(), kyvvu.runner.lifecycle
+            step = kyvvu.runner.describer.boundary(kind, context, self.properties, self.meta)
+            if (boundary := Call(lifecycle, task, step)).check().action == "block":
+                boundary.admit()
             yield
             end = {"task.end": kyvvu.end_task, "task.idle": kyvvu.idle_task}
             end.get(kind, kyvvu.error_task)(task.id, **details)
 
-        def call(*args: Any, **kwargs: Any) -> Any:
+        def wrapper(*args: Any, **kwargs: Any) -> Any:
             with crossing(args, kwargs):
                 return function(*args, **kwargs)
 
-        async def call_async(*args: Any, **kwargs: Any) -> Any:
+        async def async_wrapper(*args: Any, **kwargs: Any) -> Any:
             with crossing(args, kwargs):
                 return await function(*args, **kwargs)
 
-        return call_async if is_async else call
+        return async_wrapper if is_async else wrapper
+
+
+async def _finish(call: Call, is_own: bool, action: Function) -> Any:
+    if is_own:
+        return await call.afinish_with(action)
+    result = await action()
+    await call.acomplete(result)
+    return result
 
 
 def _body_of(function: Any) -> Function:

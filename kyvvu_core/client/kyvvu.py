@@ -9,12 +9,13 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 from kyvvu_core.approvals.asking import Approver, ApproverPlugin
-from kyvvu_core.client.decorator import DecoratorRunner, StepDecorator
-from kyvvu_core.client.task_calls import TaskCalls
-from kyvvu_core.engine import REGISTRATION, EvalResult
-from kyvvu_core.events.describe import captured_step
+from kyvvu_core.client.decorator import StepDecorator
+from kyvvu_core.client.task_calls import ClientRunner, TaskCalls
+from kyvvu_core.engine import REGISTRATION, EvalResult, KyvvuBlockedError
+from kyvvu_core.events.describe import plain_step
 from kyvvu_core.events.template import default_template, load_template
 from kyvvu_core.events.tools import UNCLASSIFIED, Tool, names
+from kyvvu_core.integration.user_text import RecentAnswers
 from kyvvu_core.journal import Journal, Locations
 from kyvvu_core.loading.settings import Settings, absolute_path, read_environment
 from kyvvu_core.plugins.manager import installed_plugins, plugin_manager, rule_types
@@ -35,7 +36,6 @@ from kyvvu_core.vocabulary.behavior import (
 from kyvvu_core.vocabulary.capture import captured, checked_object
 from kyvvu_core.vocabulary.errors import (
     JournalError,
-    KyvvuBlockedError,
     KyvvuConfigError,
     KyvvuValidationError,
     KyvvuWarning,
@@ -92,7 +92,14 @@ class Kyvvu(TaskCalls):
         self.risk_classification = settings.choice(
             "risk_classification", risk_classification, RiskClassification, "minimal"
         )
-        self._about = captured({"version": agent_version, "framework": framework})
+        about = {
+            "risk_classification": self.risk_classification,
+            "environment": self.environment,
+            "version": agent_version,
+            "framework": framework,
+        }
+        self.about_agent = captured({key: each for key, each in about.items() if each is not None})
+        self.recent_answers = RecentAnswers()
         self._given_id = None if agent_id is None else _setting(checked_text, "agent_id", agent_id)
 
         if not isinstance(tools or {}, Mapping):
@@ -159,7 +166,7 @@ class Kyvvu(TaskCalls):
             except OSError as error:
                 raise KyvvuConfigError(f"Cannot read the template: {error}") from error
         settings.refuse_misspelt()
-        self.runner = DecoratorRunner(self, template)
+        self.runner = ClientRunner(self, template)
         if link:
             link.start(self.agent, ttl)
 
@@ -243,7 +250,7 @@ class Kyvvu(TaskCalls):
             None if step_name is None else checked_text("step_name", step_name),
             None if properties is None else declared_properties(properties),
             None if meta is None else checked_meta(meta, pair[0]),
-            ("input",) * (not capture_input) + ("output",) * (not capture_output),
+            (("input",),) * (not capture_input) + (("output",),) * (not capture_output),
         )
 
     def add_step(
@@ -267,17 +274,16 @@ class Kyvvu(TaskCalls):
                 raise KyvvuValidationError(f"{field} must be a mapping, not {type(value).__name__}")
         name = pair[0] if step_name is None else checked_text("step_name", step_name)
         checked = {} if properties is None else checked_object(properties, "properties")
-        step = captured_step(pair, name, checked, input)
-        step.meta = None if meta is None else checked_meta(meta, pair[0])
-        step.action_id = None if action_id is None else checked_text("action_id", action_id)
+        meta = None if meta is None else checked_meta(meta, pair[0])
+        action_id = None if action_id is None else checked_text("action_id", action_id)
+        step = plain_step(pair, name, checked, input, meta=meta, action_id=action_id)
         if pair[0] in TASK_BOUNDARY_KINDS:
-            self.runner.record_boundary(self._task(task_id), step)
-        else:
-            self.runner.add_step(
-                self._task(task_id), step, None if output is None else dict(output)
-            )
-            for watch in self.step_watchers:
-                watch(step)
+            self.runner.lifecycle.begin(self._task(task_id), step)
+            return
+        call = self.runner.plain_call(self._task(task_id), step, input)
+        call.record(None if output is None else dict(output))
+        for watch in self.call_watchers:
+            watch(call)
 
     def gate(self, name: str, *, decision: str, kind: str = "human", **properties: Any) -> None:
         """Record a completed gate in the current task. It stays on the path."""
@@ -293,15 +299,6 @@ class Kyvvu(TaskCalls):
         except JournalError:
             return False
         return self._link is None or self._link.flush(timeout)
-
-    def start_properties(self, framework: str | None) -> JsonObject:
-        agent = {
-            "risk_classification": self.risk_classification,
-            "environment": self.environment,
-            "version": self._about["version"],
-            "framework": self._about["framework"] or framework,
-        }
-        return {"agent": {key: value for key, value in agent.items() if value is not None}}
 
     def policy_status(self) -> PolicyStatus:
         return self.agent.status()

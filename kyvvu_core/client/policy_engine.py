@@ -6,18 +6,24 @@ import os
 import threading
 import time
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
 from typing import Any
 from uuid import uuid4
 
 from pydantic import AwareDatetime, BaseModel, ConfigDict
 
-from kyvvu_core.engine import EvalResult, Program, State, judge_registration
+from kyvvu_core.engine import EvalResult, KyvvuBlockedError, Program, judge_registration
+from kyvvu_core.events.describe import behavior_step
+from kyvvu_core.events.outcomes import reported
+from kyvvu_core.integration.call import Call
+from kyvvu_core.integration.lifecycle import Lifecycle
+from kyvvu_core.journal import Journal, Locations
 from kyvvu_core.plugins.manager import plugin_manager, rule_types
 from kyvvu_core.policies.manifest import Policy, load_manifests, load_policies
-from kyvvu_core.vocabulary.behavior import TASK_BOUNDARY_KINDS, Behavior, checked_pair
+from kyvvu_core.tasks.open_tasks import OpenTasks
+from kyvvu_core.tasks.task import Task
+from kyvvu_core.vocabulary.behavior import Behavior
 from kyvvu_core.vocabulary.capture import captured
-from kyvvu_core.vocabulary.step import Context, Step, blocked_output, risk_class
+from kyvvu_core.vocabulary.step import Context, blocked_output, risk_class
 from kyvvu_core.vocabulary.values import JsonObject
 
 
@@ -50,17 +56,30 @@ class EvalContext(BaseModel):
         return self.now.timestamp() if self.now else time.time()
 
 
-def to_step(behavior: Behavior, at: float) -> Step:
-    pair = checked_pair(behavior.kind, behavior.verb)
-    step = Step(pair, behavior.step_name, behavior.properties, behavior.input, at)
-    step.meta, step.action_id = behavior.meta, behavior.action_id
-    return step
+class _Agents:
+    """The owner of the engine's tasks. Its agent is the one of the last context that was given."""
 
+    id = "engine"
+    refusal = None
 
-@dataclass
-class _Path:
-    history: list[Behavior] = field(default_factory=list)
-    state: State | None = None
+    def __init__(self) -> None:
+        self.journal = Journal(Locations.read(["none"]), full=True)
+        self.tasks = OpenTasks(self)
+        self.forget = self.tasks.forget
+        self.context = Context("")
+        self.use([])
+
+    def use(self, policies: list[Policy]) -> None:
+        self.policies = policies
+        self._programs: dict[tuple[str, str, str], Program] = {}
+
+    @property
+    def program(self) -> Program:
+        context = self.context
+        scope = (context.agent_id, context.environment, context.risk_classification)
+        if scope not in self._programs:
+            self._programs[scope] = Program(self.policies, context)
+        return self._programs[scope]
 
 
 class PolicyEngine:
@@ -72,8 +91,9 @@ class PolicyEngine:
     def __init__(self, *, plugins: Iterable[object] = ()) -> None:
         self._rule_types = rule_types(plugin_manager(plugins))
         self._lock = threading.RLock()
-        self._paths: dict[str, _Path] = {}
-        self._use([])
+        self._agents = agents = _Agents()
+        self._lifecycle = Lifecycle(agents.tasks, lambda: agents.context)
+        self._histories: dict[str, list[Behavior]] = {}
 
     def load_policies(self, policies: Sequence[Mapping[str, Any]]) -> None:
         """Replace the policy set. If it is refused, the old one stays."""
@@ -85,73 +105,73 @@ class PolicyEngine:
 
     def _use(self, policies: list[Policy]) -> None:
         with self._lock:
-            self._policies = policies
-            self._programs: dict[tuple[str, str, str], Program] = {}
+            self._agents.use(policies)
 
     def policy_count(self) -> int:
-        return sum(policy.entry.enabled for policy in self._policies)
+        return sum(policy.entry.enabled for policy in self._agents.policies)
 
     def evaluate(self, intended: Behavior, context: EvalContext) -> EvalResult:
         """The verdict for `intended` as the next step of its task. Stores nothing."""
-        known = context.for_rules()
-        step = to_step(intended, context.clock())
         with self._lock:
-            state = self._state(intended.task_id, known)
-            plan = state.program.plans[step.pair]
-            facts = plan.read(step, known)
-            verdict = state.judge(plan, step, facts)
-            return EvalResult(
-                verdict,
-                step,
-                state.blame(verdict),
-                approvable=verdict.blocks and not state.judge_approved(plan, step, facts).blocks,
-                action_id=intended.action_id or str(uuid4()),
-            )
+            self._agents.context = known = context.for_rules()
+            task = self._task(intended.task_id)
+            try:
+                result = task.check(behavior_step(intended, context.clock()), known)
+            finally:
+                if not task.length:
+                    self._agents.forget(task)
+        result.action_id = intended.action_id or str(uuid4())
+        return result
 
     def evaluate_registration(self, agent_data: JsonObject, context: EvalContext) -> EvalResult:
         record = captured(agent_data)
-        return judge_registration(self._policies, record, context.for_rules(), context.clock())
+        return judge_registration(
+            self._agents.policies, record, context.for_rules(), context.clock()
+        )
 
     def record(self, step: Behavior) -> Behavior:
         """Append a finished step to its task, and return it with its `seq`."""
         with self._lock:
-            history = self._paths.setdefault(step.task_id, _Path()).history
-            history.append(step.model_copy(update={"seq": len(history) + 1}, deep=True))
-            return history[-1]
+            outcome = reported(step.output or {}, is_gate=step.kind == "step.gate")
+            ended = behavior_step(step)._replace(outcome=outcome)
+            self._lifecycle.begin(self._task(step.task_id), ended, force=True)
+            return self._keep(step)
 
     def evaluate_and_record(
         self, intended: Behavior, context: EvalContext, output: JsonObject | None = None
     ) -> EvalResult:
         """Judge and append in one act. A blocked step is appended as blocked, a boundary is not."""
         with self._lock:
-            result = self.evaluate(intended, context)
-            if intended.kind in TASK_BOUNDARY_KINDS:
-                if result.action == "block":
-                    return result
-            elif result.action == "block":
-                output = blocked_output(intended.kind, result.block_text(intended.step_name))
-            elif output is None:
-                output = {"status": "success"} if intended.output is None else intended.output
-            fields = {**dict(intended), "output": output, "action_id": result.action_id}
-            result.recorded_seq = self.record(Behavior(**fields)).seq
+            self._agents.context = context.for_rules()
+            action_id = intended.action_id or str(uuid4())
+            step = behavior_step(intended, context.clock())._replace(action_id=action_id)
+            call = Call(self._lifecycle, self._task(intended.task_id), step)
+            try:
+                call.record(intended.output if output is None else output)
+                result, output = call.result, call.step.output
+            except KyvvuBlockedError as block:
+                result, output = block.result, blocked_output(step.kind, str(block))
+            result.action_id = action_id
+            if result.recorded_seq:
+                self._keep(intended, output=output, action_id=action_id)
             return result
 
     def get_history(self, task_id: str) -> list[Behavior]:
-        return list(self._paths.get(task_id, _Path()).history)
+        return list(self._histories.get(task_id, ()))
 
     def end_task(self, task_id: str) -> None:
         """Free a task's history. No policy runs."""
-        self._paths.pop(task_id, None)
+        with self._lock:
+            self._histories.pop(task_id, None)
+            if task := self._agents.tasks.by_id.get(task_id):
+                self._agents.forget(task)
 
-    def _state(self, task_id: str, context: Context) -> State:
-        scope = (context.agent_id, context.environment, context.risk_classification)
-        if scope not in self._programs:
-            self._programs[scope] = Program(self._policies, context)
-        path = self._paths.get(task_id, _Path())
-        if path.state is None or path.state.program is not self._programs[scope]:
-            path.state = State(self._programs[scope])
-        for behavior in path.history[path.state.length :]:
-            step = to_step(behavior, 0.0)
-            step.seq, step.output = behavior.seq or 0, behavior.output
-            path.state.replay(step)
-        return path.state
+    def _task(self, task_id: str) -> Task:
+        """Raises `TaskClosedError` after its `task.end` or `task.error`."""
+        tasks = self._agents.tasks
+        return tasks.by_id.get(task_id) or tasks.new(task_id)
+
+    def _keep(self, step: Behavior, **changes: Any) -> Behavior:
+        history = self._histories.setdefault(step.task_id, [])
+        history.append(step.model_copy(update={**changes, "seq": len(history) + 1}, deep=True))
+        return history[-1]

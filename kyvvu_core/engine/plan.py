@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from functools import cached_property, lru_cache
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
+from kyvvu_core.engine.compiled import CompiledPolicies
 from kyvvu_core.engine.formula import FALSE, TRUE, indexes
 from kyvvu_core.engine.reader import Reader
 from kyvvu_core.engine.verdict import Verdict, Violation
@@ -22,9 +23,6 @@ from kyvvu_core.rules.conditions import (
 from kyvvu_core.vocabulary.behavior import Pair
 from kyvvu_core.vocabulary.step import Context, Step, is_known
 from kyvvu_core.vocabulary.values import Path
-
-if TYPE_CHECKING:
-    from kyvvu_core.engine.program import Program
 
 _MEMO_SIZE = 4096
 _STATES_REMEMBERED = 64
@@ -72,7 +70,7 @@ class Moves(NamedTuple):
 
 
 class _Answers:
-    def __init__(self, program: Program, facts: int, pending: int, approval: bool) -> None:
+    def __init__(self, program: CompiledPolicies, facts: int, pending: int, approval: bool) -> None:
         self.watched = program.watched
         true, false, unknown = program.truth(facts)
         self.true, self.false, self.unknown = true & ~pending, false & ~pending, unknown & ~pending
@@ -89,7 +87,7 @@ class _Answers:
 
 
 class Plan:
-    def __init__(self, program: Program, pair: Pair) -> None:
+    def __init__(self, program: CompiledPolicies, pair: Pair) -> None:
         self.program = program
         true = fixed = 0
         for root, value in zip(("kind", "verb"), pair, strict=True):
@@ -247,6 +245,18 @@ class Plan:
         self._last = (facts, found)
         violations = [found[number] for number in sorted(found)]
         return Verdict(violations, program, facts | self._unevaluated)
+
+    def still_blocking(
+        self, verdict: Verdict, may_hold: int, may_fail: int, must_hold: int = 0
+    ) -> frozenset[str]:
+        """The policies that would block the step of `verdict`, whichever way these atoms went."""
+        true, false, _ = self.program.truth(verdict.facts)
+        true, false = true | may_hold | must_hold, (false | may_fail) & ~must_hold
+        return frozenset(
+            policy.name
+            for policy, formula, _ in self.policies
+            if policy.blocks and not formula.passes(true, false)
+        )
 
     @cached_property
     def _policies_on(self) -> dict[int, list[int]]:

@@ -1,81 +1,24 @@
-"""Policies compiled for one agent: every distinct atom numbered, every policy a formula."""
+"""Compiled policies, with a plan for each kind and verb of step."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
 from functools import cached_property
-from typing import Any, TypeVar
 
-from kyvvu_core.engine.formula import Formula, indexes, to_formula
+from kyvvu_core.engine.compiled import CompiledPolicies
 from kyvvu_core.engine.plan import Memo, Moves, Plan
-from kyvvu_core.policies.manifest import Policy, policies_digest
-from kyvvu_core.rules.conditions import (
-    Approved,
-    Atom,
-    Condition,
-    Machine,
-    Meter,
-    Stateful,
-    ValueTest,
-)
-from kyvvu_core.rules.matching import UNFINISHED
-from kyvvu_core.vocabulary.step import Context, Step
-
-AtomT = TypeVar("AtomT")
+from kyvvu_core.vocabulary.step import Outcome, Step
 
 
-class Program:
-    """The policies of one enforcement point that apply in one context.
-
-    The *facts* of a step are one integer with three bands of `width` bits: the atoms that hold,
-    those that are unknown, and those that raised an error.
-    """
-
-    def __init__(
-        self, policies: Iterable[Policy], context: Context, point: str = "step_execution"
-    ) -> None:
-        self.offered = list(policies)
-        applying = (
-            policy
-            for policy in self.offered
-            if policy.entry.enforcement_point == point and policy.applies_to(context)
-        )
-        self.policies = sorted(applying, key=lambda policy: policy.name)
-        self.atoms: list[Atom] = []
-        self.index: dict[str, int] = {}
-        self._watched: dict[int, Formula] = {}
-        self.watches: dict[int, list[Formula]] = {}
-        self.unfinished = self.bit(UNFINISHED)
-        self.approved = self.bit(Approved())
-        self.formulas = [to_formula(policy.rule.passes(), self.bit) for policy in self.policies]
-        self.width = len(self.atoms)
-        self.every = (1 << self.width) - 1
-
-        self.start_values: list[Any] = [getattr(atom, "start", None) for atom in self.atoms]
-        self.machines = self.holding_at_start = self.needing_latest = self.negated = 0
-        for index, machine in self.each(Machine, self.every):
-            bit = 1 << index
-            self.machines |= bit
-            self.holding_at_start |= bit * machine.holds(machine.start)
-            self.needing_latest |= bit * machine.needs_latest()
-        self.explaining = {i: meter for i, meter in self.each(Meter, self.every) if meter.explains}
-        self.by_root: dict[str, int] = {}
-        for index, atom in enumerate(self.atoms):
-            self.negated |= atom.negated << index
-            if isinstance(atom, ValueTest):
-                self.by_root[atom.path[0]] = self.by_root.get(atom.path[0], 0) | 1 << index
-        self.plans = Memo(lambda pair: Plan(self, pair))
-
+class Program(CompiledPolicies):
     @cached_property
-    def digest(self) -> str:
-        """Identifies the whole policy set in the journal."""
-        return policies_digest(self.offered)
+    def plans(self) -> Memo[Plan]:
+        return Memo(lambda pair: Plan(self, pair))
 
     @cached_property
     def approval_moves(self) -> Moves:
         """What the completion of a passed human gate does."""
-        gate = Step(("step.gate", None), "approval", {"kind": "human"}, None, 0.0)
-        gate.output = {"status": "success", "decision": "pass"}
+        passed = Outcome({"status": "success", "decision": "pass"})
+        gate = Step("step.gate", None, "approval", {"kind": "human"}, None, 0.0).ended(passed)
         plan = self.plans[gate.pair]
         return plan.moves(plan.read_outcome(gate, plan.read(gate, None)), approval=True)
 
@@ -88,40 +31,3 @@ class Program:
             for index, formulas in self.watches.items()
             if any(formula.atoms() & is_gate for formula in formulas)
         )
-
-    def bit(self, atom: Atom) -> int:
-        index = self.index.get(atom.key)
-        if index is None:
-            index = self.index[atom.key] = len(self.atoms)
-            self.atoms.append(atom)
-            if isinstance(atom, Stateful):
-                self.watches[index] = [self._watch(condition) for condition in atom.watched()]
-        return 1 << index
-
-    def _watch(self, condition: Condition) -> Formula:
-        # `atoms` keeps the condition alive, so its id stays its own.
-        formula = self._watched[id(condition)] = to_formula(condition, self.bit)
-        return formula
-
-    def watched(self, condition: Condition) -> Formula:
-        """The formula of a condition that a machine declared. Any other is the machine's error."""
-        return self._watched[id(condition)]
-
-    def each(self, sort: type[AtomT], among: int) -> Iterator[tuple[int, AtomT]]:
-        for index in indexes(among):
-            if isinstance(atom := self.atoms[index], sort):
-                yield index, atom
-
-    def unknown(self, bits: int) -> int:
-        return bits << self.width
-
-    def raised(self, bits: int) -> int:
-        return bits << self.width | bits << 2 * self.width
-
-    def all_bands(self, bits: int) -> int:
-        return bits | self.raised(bits)
-
-    def truth(self, facts: int) -> tuple[int, int, int]:
-        """The atoms that are true, false and unknown."""
-        unknown = facts >> self.width & self.every
-        return facts & self.every & ~unknown, self.every & ~facts & ~unknown, unknown

@@ -18,6 +18,6 @@ def judge_registration(
     policies: Iterable[Policy], record: JsonObject, context: Context, now: float
 ) -> EvalResult:
     program = Program(policies, context, REGISTRATION)
-    step = Step((REGISTRATION, None), REGISTRATION, {}, record, now)
+    step = Step(REGISTRATION, None, REGISTRATION, {}, record, now)
     plan = program.plans[step.pair]
     return EvalResult(State(program).judge(plan, step, plan.read(step, context)), step)

@@ -1,4 +1,4 @@
-"""One step's verdict, as users read it."""
+"""One step's verdict, as users read it, and the error that carries a block."""
 
 from __future__ import annotations
 
@@ -7,7 +7,10 @@ from functools import cached_property
 from itertools import zip_longest
 from typing import Any
 
+from kyvvu_core.engine.program import Program
 from kyvvu_core.engine.verdict import PolicyResult, Verdict, reasons_text
+from kyvvu_core.vocabulary.approval import AttemptedCall
+from kyvvu_core.vocabulary.errors import KyvvuError
 from kyvvu_core.vocabulary.step import Step, StepRef
 
 
@@ -24,16 +27,16 @@ class EvalResult:
         action_id: str | None = None,
         recorded_seq: int | None = None,
     ) -> None:
-        self._verdict, self._step, self._causes = verdict, step, causes
-        self.action = verdict.action
-        self.risk_score = verdict.risk_score
+        self.verdict, self._step, self._causes = verdict, step, causes
+        self.action = verdict.effect.action
+        self.risk_score = verdict.effect.risk_score
         self.approvable = approvable
         self.action_id = action_id
         self.recorded_seq = recorded_seq
 
     @cached_property
     def violated(self) -> list[PolicyResult]:
-        verdict = self._verdict
+        verdict = self.verdict
         return [
             replace(
                 result,
@@ -48,20 +51,20 @@ class EvalResult:
     @property
     def blocking(self) -> list[PolicyResult]:
         """Of the violated policies, those that do more than warn."""
-        return [result for result in self.violated if result.severity == "critical"]
+        return [result for result in self.violated if result.blocks]
 
     @cached_property
     def gate_may_clear(self) -> bool:
         """Whether some gate, recorded first, might lift the block."""
-        program = self._verdict.program
-        if program is None:
+        program = self.verdict.program
+        if not isinstance(program, Program):
             return False
         either = program.watching_gates
-        return not self._verdict.still_blocking(self._step.pair, either, either)
+        return not program.plans[self._step.pair].still_blocking(self.verdict, either, either)
 
     @cached_property
     def policies(self) -> list[PolicyResult]:
-        return sorted([*self.violated, *self._verdict.passed()], key=lambda result: result.name)
+        return sorted([*self.violated, *self.verdict.passed()], key=lambda result: result.name)
 
     def block_text(self, step_name: str) -> str:
         return f"Step {step_name!r} blocked (risk_score={self.risk_score:.2f}): {self._reason}"
@@ -69,8 +72,8 @@ class EvalResult:
     @cached_property
     def _reason(self) -> str:
         named = []
-        for result, cause in zip_longest(self._verdict.violated, self._causes):
-            if result.severity == "critical":
+        for result, cause in zip_longest(self.verdict.violated, self._causes):
+            if result.blocks:
                 text = result.name
                 text += f" (manifest {result.manifest_name})" if result.manifest_name else ""
                 text += f" ({result.violation_details})" if result.rule_type == "refusal" else ""
@@ -86,3 +89,26 @@ class EvalResult:
     def __repr__(self) -> str:
         names = [result.name for result in self.violated]
         return f"EvalResult({self.action}, risk_score={self.risk_score}, violated={names})"
+
+
+class KyvvuBlockedError(KyvvuError):
+    """A policy stopped a step before it ran.
+
+    The text may reach a model or a log, so it holds no argument values.
+    """
+
+    def __init__(
+        self, result: EvalResult, step_name: str = "", call: AttemptedCall | None = None
+    ) -> None:
+        super().__init__(result.block_text(step_name))
+        self.result = result
+        self.step_name = step_name
+        self.call = call
+
+    @property
+    def approvable(self) -> bool:
+        """Whether a person's approval of this very call would clear the block."""
+        return self.result.approvable
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.result, self.step_name, self.call)

@@ -1,4 +1,4 @@
-"""What the engine decided. Explanations are built only when someone reads them."""
+"""Which policies a step violates. Explanations are built only when someone reads them."""
 
 from __future__ import annotations
 
@@ -6,24 +6,14 @@ from collections.abc import Iterator, Sequence
 from copy import copy
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
+from kyvvu_core.engine.compiled import CompiledPolicies
 from kyvvu_core.engine.formula import to_formula
+from kyvvu_core.policies.effects import REFUSAL_SEVERITY, Effect, effect_of, strongest
 from kyvvu_core.policies.manifest import Policy
 from kyvvu_core.rules.base import Compared, Finding, Rule
-from kyvvu_core.vocabulary.behavior import Pair, TextEnum
-from kyvvu_core.vocabulary.step import StepRef
-
-if TYPE_CHECKING:
-    from kyvvu_core.engine.program import Program
-
-WEIGHTS = {"low": 0.25, "medium": 0.5, "high": 0.75, "critical": 1.0}
-
-
-class Action(TextEnum):
-    allow = "allow"
-    warn = "warn"
-    block = "block"
+from kyvvu_core.vocabulary.step import Refusal, StepRef
 
 
 @dataclass(frozen=True)
@@ -42,6 +32,11 @@ class PolicyResult:
     """The value that a simple rule checked, or that of the first finding."""
     findings: tuple[Finding, ...] = ()
     """What was wrong with this very step, from a rule that can say. Show these to an approver."""
+
+    @property
+    def blocks(self) -> bool:
+        """Whether violating it does more than warn."""
+        return effect_of(self.severity).blocks
 
 
 class Violation(NamedTuple):
@@ -89,25 +84,25 @@ class Verdict:
     """For each violation."""
 
     def __init__(
-        self, violations: Sequence[Violation], program: Program | None, facts: int
+        self, violations: Sequence[Violation], program: CompiledPolicies | None, facts: int
     ) -> None:
         self.violations = violations
         self.program = program
         self.facts = facts
-        self._weigh([violation.policy.entry.severity for violation in violations])
-
-    def _weigh(self, severities: list[str]) -> None:
-        self.risk_score = max((WEIGHTS[severity] for severity in severities), default=0.0)
-        self.blocks = self.risk_score == 1.0
-        self.action = Action.block if self.blocks else Action.warn if severities else Action.allow
 
     @classmethod
-    def refusal(cls, name: str, details: str) -> Verdict:
-        """A block that no policy made: the step could not be judged."""
+    def refusing(cls, refusal: Refusal) -> Verdict:
+        """A block that no policy made."""
         verdict = cls((), None, 0)
-        verdict.violated = [PolicyResult(name, "refusal", "critical", True, details)]
-        verdict._weigh(["critical"])
+        verdict.violated = [
+            PolicyResult(refusal.name, "refusal", REFUSAL_SEVERITY, True, refusal.details)
+        ]
         return verdict
+
+    @cached_property
+    def effect(self) -> Effect:
+        judged = [each.policy.entry for each in self.violations] or self.violated
+        return strongest(effect_of(each.severity) for each in judged)
 
     def with_findings(self, findings: Sequence[tuple[Finding, ...]]) -> Verdict:
         violated = list(map(_explained, self.violated, findings))
@@ -121,20 +116,7 @@ class Verdict:
 
     @cached_property
     def blocking(self) -> frozenset[str]:
-        return frozenset(each.name for each in self.violated if each.severity == "critical")
-
-    def still_blocking(
-        self, pair: Pair, may_hold: int, may_fail: int, must_hold: int = 0
-    ) -> frozenset[str]:
-        """The policies that would block the step, whichever way these atoms went."""
-        assert self.program
-        true, false, _ = self.program.truth(self.facts)
-        true, false = true | may_hold | must_hold, (false | may_fail) & ~must_hold
-        return frozenset(
-            policy.name
-            for policy, formula, _ in self.program.plans[pair].policies
-            if policy.blocks and not formula.passes(true, false)
-        )
+        return frozenset(each.name for each in self.violated if each.blocks)
 
     def passed(self) -> list[PolicyResult]:
         violated = {violation.policy for violation in self.violations}

@@ -1,177 +1,192 @@
-"""Handing a described step to its task, and telling people and plugins what came of it."""
+"""Hands steps to their task, and tells plugins and the developer what came of them.
+
+The decorator, the integrations, REST, `PolicyEngine` and `kyvvu try` all go through here.
+"""
 
 from __future__ import annotations
 
-import threading
-import time
+import logging
 import warnings
 from collections.abc import Callable
-from dataclasses import replace
-from typing import Any
+from contextlib import suppress
+from typing import TypeVar
 
 import orjson
 
-from kyvvu_core.approvals.asking import ApprovalRequest, Decision, ask, ask_async, is_asking
-from kyvvu_core.events.describe import (
-    answer_note,
-    error_details,
-    refuse_if_arguments_changed,
-    request_note,
-)
+from kyvvu_core.approvals.asking import Decision
+from kyvvu_core.engine import KyvvuBlockedError, Program
+from kyvvu_core.events.describe import approval_note, plain_step
+from kyvvu_core.events.outcomes import error_properties, raised
+from kyvvu_core.journal import StepHandle
 from kyvvu_core.plugins.hooks import Hooks, notify
-from kyvvu_core.tasks.agent import Agent
-from kyvvu_core.tasks.task import Task, Unanswered
-from kyvvu_core.vocabulary.approval import Approval, Call
-from kyvvu_core.vocabulary.errors import KyvvuBlockedError, KyvvuWarning
-from kyvvu_core.vocabulary.step import Context, Step, unfinished_output
-from kyvvu_core.vocabulary.values import JsonObject, deep_merge
+from kyvvu_core.process.waiting import WouldWait, in_thread, must_not_wait
+from kyvvu_core.tasks.open_tasks import OpenTasks
+from kyvvu_core.tasks.task import Task
+from kyvvu_core.vocabulary.approval import Approval, AttemptedCall
+from kyvvu_core.vocabulary.errors import (
+    JournalError,
+    KyvvuWarning,
+    TaskClosedError,
+    TaskStateError,
+)
+from kyvvu_core.vocabulary.step import Context, Outcome, Step
+from kyvvu_core.vocabulary.values import JsonObject
+
+logger = logging.getLogger("kyvvu")
+ResultT = TypeVar("ResultT")
+_NO_HOOKS = Hooks([])
 
 
-class Desk:
-    """One runner's way in: it asks about what a person could clear, warns, and notifies."""
+class Lifecycle:
+    """`context` gives what rules know about the agent now. With `warns`, a step that violates a
+    policy and still runs gives a `KyvvuWarning`."""
 
     def __init__(
-        self, agent: Agent, hooks: Hooks, tool_name: Callable[[str], str], timeout: float
+        self,
+        tasks: OpenTasks,
+        context: Callable[[], Context],
+        hooks: Hooks = _NO_HOOKS,
+        approval_timeout: float = 0.0,
+        warns: bool = False,
     ) -> None:
-        self._agent, self._hooks, self._tool_name, self._timeout = agent, hooks, tool_name, timeout
-        self._contexts: tuple[Context | None, Context] = (None, agent.context)
-        self._block_listeners = hooks.listeners("on_block")
-        self._recorders = hooks.listeners("on_record")
-        self.approvers = hooks.listeners("ask")
-        self.stored = self._on_stored if self._recorders else None
+        self.tasks, self.context, self.hooks = tasks, context, hooks
+        self.journal, self.approval_timeout, self._warns = tasks.journal, approval_timeout, warns
+        self._told_of_estimates: Program | None = None
 
-    def note_decision(
-        self, task: Task, call: Call, approval: Approval, decision: str, request: str | None = None
-    ) -> None:
-        step = answer_note(call, approval, decision, request)
-        step.properties = deep_merge(
-            step.properties, self._hooks.gate_properties(task.id, step, decision)
-        )
-        task.note(step, self.stored)
-
-    def submit(
-        self, task: Task, step: Step, output: JsonObject | None = None, force: bool = False
-    ) -> None:
-        if self.approvers:
-            if not (request := self._submit_or_request(task, step, output, force)):
-                return
-            self._take_answer(task, step, request, ask(self.approvers, request))
-        self._record(task, step, output, force)
-
-    async def submit_async(self, task: Task, step: Step) -> None:
-        first_try = self._submit_or_request if self.approvers else self._record
-        if request := await self._admitting(first_try, task, step):
-            answer = await ask_async(self.approvers, request)
-            await self.off_loop(self._take_answer, task, step, request, answer)
-            await self._admitting(self._record, task, step)
-        if self._agent.journal.store.is_remote:
-            # Other coroutines ran while it was stored, and may have changed the arguments.
-            again = Step(step.pair, step.step_name, step.properties, step.input, time.time())
-            again.arguments, again.private = step.arguments, step.private
-            refuse_if_arguments_changed(again)
-            if again.refusal:
-                await self.off_loop(self.fail, step, "Its arguments changed")
-                await self.off_loop(self._record, task, again)
-
-    async def _admitting(self, admit: Callable[[Task, Step], Any], task: Task, step: Step) -> Any:
-        if not self._agent.journal.store.is_remote:
-            return admit(task, step)
-        import asyncio
-
-        admitted, cancelled = threading.Event(), threading.Event()
-
-        def admit_or_undo() -> Any:
-            request = admit(task, step)
-            if request is None:
-                admitted.set()
-                if cancelled.is_set():
-                    self.fail(step, asyncio.CancelledError())
-            return request
-
-        try:
-            return await self.off_loop(admit_or_undo)
-        except asyncio.CancelledError as error:
-            # The thread cannot be stopped, and nothing else would ever finish its step.
-            cancelled.set()
-            if admitted.is_set():
-                await self.off_loop(self.fail, step, error)
-            raise
-
-    async def off_loop(self, function: Callable[..., Any], *arguments: Any) -> Any:
-        if not self._agent.journal.store.is_remote:
-            return function(*arguments)
-        import asyncio
-
-        return await asyncio.to_thread(function, *arguments)
-
-    def fail(self, step: Step, error: BaseException | str) -> None:
-        details = {**error_details(error), "execution_time_seconds": running_time(step)}
-        step.task.complete(step, unfinished_output(step.kind, "failed", **details), self.stored)
-
-    def _submit_or_request(
-        self, task: Task, step: Step, output: JsonObject | None = None, force: bool = False
-    ) -> ApprovalRequest | None:
-        """A call that a person could clear is not recorded yet, and reserves nothing meanwhile."""
-        try:
-            self._record(task, step, output, force, hold=not is_asking.get())
-        except Unanswered as held:
-            request = ApprovalRequest.about(held.block, task.agent_id, self._timeout)
-        else:
-            return None
-        task.note(request_note(request.call, request.id), self.stored)
-        return request
-
-    def _take_answer(
-        self, task: Task, step: Step, request: ApprovalRequest, answer: Decision
-    ) -> None:
-        approval = Approval(str(answer.by), answer.reason, request.call.policies)
-        self.note_decision(
-            task, request.call, approval, "pass" if answer.approved else "deny", request.id
-        )
-        step.at = time.time()
-        step.approval, step.denied = approval if answer.approved else None, not answer.approved
-        refuse_if_arguments_changed(step)
-
-    def _record(
+    def begin(
         self,
         task: Task,
         step: Step,
-        output: JsonObject | None = None,
+        approval: Approval | None = None,
         force: bool = False,
-        hold: bool = False,
-    ) -> None:
+        may_ask: bool = False,
+    ) -> StepHandle:
+        """`Task.begin`, with its notices."""
+        finished: list[StepHandle] = []
         try:
-            task.begin(step, self.context(), self.stored, output=output, force=force, hold=hold)
+            handle = task.begin(step, self.context(), finished, approval, force, may_ask)
         except KyvvuBlockedError as block:
-            notify(self._block_listeners, task_id=task.id, exc=block)
+            self._announce(task, finished)
+            notify(self.hooks.on_block, task_id=task.id, exc=block)
             raise
-        if step.verdict.risk_score and not step.verdict.blocks:
-            names = "; ".join([each.policy.name for each in step.verdict.violations])
-            text = f"Policy warning on {step.step_name!r}: risk_score={step.verdict.risk_score:.2f}"
-            try:
-                warnings.warn(f"{text} ({names})", KyvvuWarning, stacklevel=5)
-            except BaseException as error:
-                # A filter has made warnings errors, so the action will not run.
-                self.fail(step, error)
-                raise
+        if finished:
+            self._announce(task, finished)
+        if handle.verdict.violations and self._warns and not force:
+            self._warn(task, handle)
+        return handle
 
-    def context(self) -> Context:
-        agent = self._agent
-        if time.monotonic() >= agent.next_refresh:
-            agent.refresh()
-        source, spelled = self._contexts
-        if source is not agent.context:
-            source = agent.context
-            spelled = replace(source, tools=frozenset(map(self._tool_name, source.tools)))
-            self._contexts = source, spelled
-        return spelled
+    def complete(self, task: Task, handle: StepHandle, outcome: Outcome) -> bool:
+        """`Task.complete`, with its notices."""
+        is_stored = task.complete(handle, outcome)
+        if is_stored and self.hooks.on_record:
+            self._announce(task, [handle])
+        return is_stored
 
-    def _on_stored(self, step: Step) -> None:
-        record = self._agent.journal.record(step.task.agent_id, step.task.id, step)
-        # A copy, since the record shares its parts with the task's history.
-        notify(self._recorders, record=orjson.loads(orjson.dumps(record)))
+    def note(self, task: Task, step: Step) -> None:
+        """`Task.note`, with its notices."""
+        self._announce(task, [task.note(step)])
 
+    def note_answer(
+        self, task: Task, asked: AttemptedCall, answer: Decision, request_id: str | None = None
+    ) -> None:
+        """Put a person's answer about one call on record, as a gate that no rule sees."""
+        output = {"decision": "pass" if answer.approved else "deny"}
+        note = approval_note(
+            "approval", asked, output, request_id, by=answer.by, reason=answer.reason
+        )
+        self.note(task, self.hooks.with_gate_properties(task.id, note))
 
-def running_time(step: Step) -> float:
-    """A step that began in another process has only its timestamp."""
-    return time.perf_counter() - step.began if step.began else max(time.time() - step.at, 0.0)
+    def start_task(self, start: Step, task_id: str | None = None, key: str | None = None) -> Task:
+        """A new task. A blocked start is recorded, and the task ends in `task.error`."""
+        task = self.tasks.new(task_id, key)
+        try:
+            self.begin(task, start)
+            self.journal.flush()
+        except (JournalError, TaskStateError):
+            self.tasks.forget(task)
+            raise
+        except BaseException as error:
+            self.abort_task(task, error)
+            raise
+        return task
+
+    def end_task(self, task: Task, describe: Callable[[], Step]) -> None:
+        """End a task for good. A blocked `task.end` raises, and `task.error` takes its place."""
+        try:
+            if task.is_open:
+                self.begin(task, describe())
+        except TaskClosedError:
+            pass
+        except BaseException as error:
+            self.abort_task(task, error)
+            raise
+
+    def abort_task(
+        self,
+        task: Task,
+        error: BaseException,
+        describe: Callable[[JsonObject], Step] | None = None,
+    ) -> None:
+        """End in `task.error` whatever its verdict. Never raises, so that `error` is not hidden."""
+        if not task.is_open:
+            return
+        step = plain_step(("task.error", None), "task.error", error_properties(error))
+        try:
+            step = describe(step.properties) if describe else step
+        except Exception:
+            logger.exception("kyvvu: could not describe the end of task %s", task.id)
+        try:
+            with suppress(TaskClosedError):
+                self.begin(task, step, force=True)
+        except Exception as failure:
+            logger.error("kyvvu: the end of task %s was not stored. %s", task.id, failure)
+            task.close("task.error")
+
+    def at_once(self, task: Task, work: Callable[[], ResultT]) -> ResultT:
+        """Do `work`, which stores one event, or raise `WouldWait` if that would take time."""
+        store = self.journal.store
+        if not store.is_durable:
+            return work()
+        if store.is_remote or task.is_busy:
+            raise WouldWait
+        token = must_not_wait.set(True)
+        try:
+            return work()
+        finally:
+            must_not_wait.reset(token)
+
+    async def patiently(
+        self, work: Callable[[], ResultT], undo: Callable[[BaseException], object] | None = None
+    ) -> ResultT:
+        """Do any `work` on the journal, in a thread unless the journal is in memory."""
+        return await in_thread(work, undo) if self.journal.store.is_durable else work()
+
+    def tell_of_estimate(self, handle: StepHandle) -> None:
+        """Say once for each policy set that a budget is counting estimated tokens."""
+        program = handle.verdict.program
+        if isinstance(program, Program) and program is not self._told_of_estimates:
+            self._told_of_estimates = program
+            paths = (path for policy in program.policies for path in policy.rule.paths())
+            if any(path.startswith("properties.usage.") for path in paths):
+                logger.warning(
+                    "kyvvu: %r gave no token usage, so budgets count an estimate from its text.",
+                    handle.step.step_name,
+                )
+
+    def _announce(self, task: Task, finished: list[StepHandle]) -> None:
+        for handle in finished if self.hooks.on_record else ():
+            record = self.journal.record(task.agent_id, task.id, handle)
+            # A copy, since the record shares its parts with the task's history.
+            notify(self.hooks.on_record, record=orjson.loads(orjson.dumps(record)))
+
+    def _warn(self, task: Task, handle: StepHandle) -> None:
+        step, verdict = handle.step, handle.verdict
+        names = "; ".join([each.policy.name for each in verdict.violations])
+        text = f"Policy warning on {step.step_name!r}: risk_score={verdict.effect.risk_score:.2f}"
+        try:
+            warnings.warn(f"{text} ({names})", KyvvuWarning, stacklevel=6)
+        except BaseException as error:
+            # A filter has made warnings errors, so the action will not run.
+            must_not_wait.set(False)
+            self.complete(task, handle, raised(step.kind, error, 0.0))
+            raise

@@ -20,7 +20,7 @@ class RecentAnswers:
     def add(self, answer: str) -> None:
         self._answers.append(answer)
 
-    def own_words(self, parts: Iterable[str]) -> str:
+    def user_text(self, parts: Iterable[str]) -> str:
         """The parts as one text, without what is a recent answer or quotes one."""
         answers = self._answers.copy()
         identities = set(map(id, answers))

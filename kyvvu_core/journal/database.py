@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import chain
 from typing import Any, TypeVar
 
+from kyvvu_core.process.waiting import WouldWait, must_not_wait
 from kyvvu_core.vocabulary.errors import JournalError, NoJournal
 
 LOCK_SECONDS = 10
@@ -76,6 +77,8 @@ class Database(ABC):
                 first_failure = first_failure or time.monotonic()
                 if time.monotonic() - first_failure >= self.patience(error):
                     raise self.failure(" ".join(str(error).split())) from None
+                if must_not_wait.get():
+                    raise WouldWait from None
             time.sleep(pause)
             pause = self.pause
 

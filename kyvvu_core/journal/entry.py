@@ -10,15 +10,17 @@ from collections.abc import Mapping
 from itertools import zip_longest
 
 from kyvvu_core.engine import Plan
+from kyvvu_core.journal.handle import StepHandle
 from kyvvu_core.journal.privacy import kept_output, without_payloads
 from kyvvu_core.journal.store import Event
-from kyvvu_core.vocabulary.step import Step
+from kyvvu_core.vocabulary.step import Outcome, Step
 from kyvvu_core.vocabulary.values import JsonObject
 
 
-def decision_entry(step: Step, full: bool) -> JsonObject:
-    verdict, withheld = step.verdict, list(step.withheld)
-    keeps_input = full and "input" not in step.private
+def decision_entry(handle: StepHandle, full: bool) -> JsonObject:
+    step, verdict = handle.step, handle.verdict
+    withheld = list(step.withheld)
+    keeps_input = full and ("input",) not in step.private
     entry: JsonObject = {
         "seq": step.seq,
         "at": step.at,
@@ -34,12 +36,14 @@ def decision_entry(step: Step, full: bool) -> JsonObject:
         entry["size"] = step.input_size
         if keeps_input:
             entry["input"] = step.input
+            if step.arguments is not None:
+                entry["is_tool"] = True
         else:
             withheld.append(("input",))
     if withheld:
         entry["withheld"] = withheld
-    if verdict.risk_score:
-        entry["action"], entry["risk_score"] = verdict.action.value, verdict.risk_score
+    if (effect := verdict.effect).risk_score:
+        entry["action"], entry["risk_score"] = effect.action.value, effect.risk_score
         entry["violated"] = [
             {
                 "name": result.name,
@@ -49,44 +53,46 @@ def decision_entry(step: Step, full: bool) -> JsonObject:
                 "violation_details": result.violation_details,
                 **({"caused_by": cause._asdict()} if cause else {}),
             }
-            for result, cause in zip_longest(verdict.violated, step.causes)
+            for result, cause in zip_longest(verdict.violated, handle.causes)
         ]
     if step.meta:
         entry["meta"] = step.meta
     if step.action_id:
         entry["action_id"] = step.action_id
-    if step.approved and step.approval:
-        entry["approved_by"] = step.approval.by
+    if step.approved:
+        entry["approved_by"] = handle.approved_by
     return entry
 
 
 def outcome_part(step: Step, full: bool) -> JsonObject:
-    output = step.output
+    output, late, size, _ = step.outcome or Outcome()
     if output is None:
         return {}
-    keeps_output = full and "output" not in step.private
+    keeps_output = full and ("output",) not in step.private
     kept, withheld = kept_output(step.kind, output, keeps_output)
     if ("output",) in step.withheld:
         withheld = [("output",)]
-    part = {"output": kept, "size": step.output_size, "withheld": withheld}
-    if late := step.late_properties:
+    part = {"output": kept, "size": size, "withheld": withheld}
+    if late:
         part["properties"] = late if keeps_output else without_payloads(late, withheld)
     return part
 
 
-def stored_entry(event: Event, step: Step, plan: Plan, facts: int, full: bool) -> JsonObject:
+def stored_entry(
+    event: Event, handle: StepHandle, plan: Plan, facts: int, full: bool
+) -> JsonObject:
     """The entry, with what history tests answered on the values that it withholds."""
     entry: JsonObject
     if event is Event.OUTCOME:
-        assert step.decision
-        entry, withheld = {"seq": step.seq}, tuple(step.decision.get("withheld", ()))
+        assert handle.entry
+        entry, withheld = {"seq": handle.step.seq}, tuple(handle.entry.get("withheld", ()))
     else:
-        entry = decision_entry(step, full)
+        entry = decision_entry(handle, full)
         withheld = tuple(entry.get("withheld", ()))
         if answers := plan.answers(facts, withheld, None):
             entry["answers"] = answers
     if event is not Event.ADMISSION:
-        part = entry["outcome"] = outcome_part(step, full)
+        part = entry["outcome"] = outcome_part(handle.step, full)
         withheld += tuple(part.get("withheld", ()))
         kept = tuple(part.get("output", ())) if ("output",) in withheld else ()
         if answers := plan.answers(facts, withheld, kept):
@@ -94,21 +100,34 @@ def stored_entry(event: Event, step: Step, plan: Plan, facts: int, full: bool) -
     return entry
 
 
-def restored(entry: JsonObject, flying: Mapping[int, Step]) -> tuple[Event, Step]:
-    outcome = entry.get("outcome")
+def restored(entry: JsonObject, flying: Mapping[int, StepHandle]) -> tuple[Event, StepHandle]:
+    """The event of an entry, and its step. An outcome is given to its step in `flying`."""
+    part = entry.get("outcome")
     if "kind" in entry:
-        pair = (entry["kind"], entry["verb"])
-        step = Step(pair, entry["name"], entry["properties"], entry.get("input"), entry["at"])
-        step.seq, step.decision = entry["seq"], entry
-        step.action_id, step.meta = entry.get("action_id"), entry.get("meta")
-        step.approved, step.answers = "approved_by" in entry, entry.get("answers")
-        if "withheld" in entry:
-            step.withheld = entry["withheld"] = tuple(map(tuple, entry["withheld"]))
-        event = Event.ADMISSION if outcome is None else Event.WHOLE if step.seq else Event.NOTE
+        handle = StepHandle(_restored_step(entry), entry=entry)
+        event = Event.ADMISSION if part is None else Event.WHOLE if entry["seq"] else Event.NOTE
     else:
-        event, step = Event.OUTCOME, flying[entry["seq"]]
-    if outcome:
-        step.output, step.late_properties = outcome["output"], outcome.get("properties")
-        step.withheld += tuple(map(tuple, outcome["withheld"]))
-        step.answers = outcome.get("answers") or step.answers
-    return event, step
+        event, handle = Event.OUTCOME, flying[entry["seq"]]
+    if part is not None:
+        withheld = tuple(map(tuple, part.get("withheld", ())))
+        step = handle.step.ended(Outcome(part.get("output"), part.get("properties"), 0, withheld))
+        handle.step = step._replace(answers=part["answers"]) if "answers" in part else step
+    return event, handle
+
+
+def _restored_step(entry: JsonObject) -> Step:
+    get = entry.get
+    if "withheld" in entry:
+        entry["withheld"] = tuple(map(tuple, entry["withheld"]))
+    return Step(
+        *(entry["kind"], entry["verb"], entry["name"], entry["properties"], get("input")),
+        at=entry["at"],
+        input_size=get("size", 0),
+        arguments=get("input") if get("is_tool") else None,
+        meta=get("meta"),
+        action_id=get("action_id"),
+        answers=get("answers"),
+        withheld=get("withheld", ()),
+        seq=entry["seq"],
+        approved="approved_by" in entry,
+    )

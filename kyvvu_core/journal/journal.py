@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from kyvvu_core.journal.entry import decision_entry, outcome_part
+from kyvvu_core.journal.handle import StepHandle
 from kyvvu_core.journal.locations import Locations
 from kyvvu_core.journal.memory import MemoryStore
 from kyvvu_core.journal.record import log_record
@@ -10,7 +11,6 @@ from kyvvu_core.journal.sinks import FileSink, Sink, StdoutSink
 from kyvvu_core.journal.sql import SqlStore
 from kyvvu_core.journal.store import Store
 from kyvvu_core.vocabulary.errors import JournalError, KyvvuConfigError
-from kyvvu_core.vocabulary.step import Step
 from kyvvu_core.vocabulary.values import JsonObject
 
 
@@ -31,10 +31,10 @@ class Journal:
             StdoutSink(sink) if sink == "stdout" else FileSink(sink) for sink in locations.sinks
         ]
 
-    def record(self, agent_id: str, task_id: str, step: Step) -> JsonObject:
-        decision = step.decision or decision_entry(step, self.full)
+    def record(self, agent_id: str, task_id: str, handle: StepHandle) -> JsonObject:
+        decision = handle.entry or decision_entry(handle, self.full)
         if "outcome" not in decision:
-            decision["outcome"] = outcome_part(step, self.full)
+            decision["outcome"] = outcome_part(handle.step, self.full)
         return log_record(agent_id, task_id, decision)
 
     def publish(self, record: JsonObject) -> None:

@@ -7,13 +7,15 @@ from collections.abc import Mapping
 from typing import Any
 
 from kyvvu_core.engine import Plan
+from kyvvu_core.journal.handle import StepHandle
 from kyvvu_core.journal.privacy import kept_output
 from kyvvu_core.journal.store import Event, Events
 from kyvvu_core.vocabulary.errors import TaskClosedError
-from kyvvu_core.vocabulary.step import Step
+from kyvvu_core.vocabulary.step import Outcome, Step
 
 _ENDED_IDS_REMEMBERED = 1000
 _INPUT = (("input",),)
+_NO_OUTCOME = Outcome()
 
 
 class MemoryStore:
@@ -43,31 +45,29 @@ class MemoryLog:
         self._store, self._full = store, store.full
         self._rows: list[tuple[Any, ...]] = []
 
-    def append(self, event: Event, step: Step, plan: Plan, facts: int) -> None:
-        input, output, withheld = step.input, step.output, step.withheld
-        if not self._full:
-            if input is not None:
-                input, withheld = None, withheld + _INPUT
-            if output is not None:
-                output = {"status": output.get("status"), "decision": output.get("decision")}
+    def append(self, event: Event, handle: StepHandle, plan: Plan, facts: int) -> None:
+        step = handle.step
+        if self._full:
+            self._rows.append((event, plan, facts, step))
+            return
+        # Flat rows, since an open task keeps two for each of its steps.
+        withheld = step.withheld if step.input is None else step.withheld + _INPUT
+        output, late, _, _ = step.outcome or _NO_OUTCOME
+        if output is not None:
+            output = {"status": output.get("status"), "decision": output.get("decision")}
         self._rows.append((
-            event, step.pair, step.step_name, step.properties, input, step.at,
-            step.seq, output, step.late_properties, step.approved, withheld, plan, facts,
+            event, plan, facts, step.kind, step.verb, step.step_name, step.properties,
+            step.at, step.seq, step.approved, withheld, output, late,
         ))  # fmt: skip
 
-    def read(self, flying: Mapping[int, Step]) -> Events:
-        for event, *described, seq, output, late, approved, withheld, plan, facts in self._rows:
-            step = Step(*described)
-            step.seq, step.output, step.withheld = seq, output, withheld
-            step.late_properties, step.approved = late, approved
-            if output is not None:
-                step.output, lacking = kept_output(step.kind, output, self._full)
-                step.withheld += tuple(lacking)
-            kept = tuple(step.output or ())
-            step.answers = plan.answers(facts, step.withheld, kept if event.completes else None)
-            yield event, step
+    def read(self, flying: Mapping[int, StepHandle]) -> Events:
+        for event, plan, facts, *row in self._rows:
+            step = row[0] if self._full else _without_payloads(row)
+            kept = tuple(step.output or ()) if event.completes else None
+            answers = plan.answers(facts, step.withheld, kept)
+            yield event, StepHandle(step._replace(answers=answers))
 
-    def read_new(self, flying: Mapping[int, Step]) -> Events:
+    def read_new(self, flying: Mapping[int, StepHandle]) -> Events:
         return iter(())
 
     def release(self) -> None:
@@ -76,3 +76,12 @@ class MemoryLog:
         ended[self.task_id] = None
         if len(ended) > _ENDED_IDS_REMEMBERED:
             ended.popitem(last=False)
+
+
+def _without_payloads(row: list[Any]) -> Step:
+    kind, verb, name, properties, at, seq, approved, withheld, output, late = row
+    step = Step(kind, verb, name, properties, None, at, withheld=withheld).placed(seq, approved)
+    if output is None:
+        return step
+    kept, lacking = kept_output(kind, output, whole=False)
+    return step.ended(Outcome(kept, late, 0, tuple(lacking)))

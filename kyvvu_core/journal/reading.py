@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 from kyvvu_core.journal.chain import BrokenChain, Chain, closing_kind
 from kyvvu_core.journal.database import Database
 from kyvvu_core.journal.entry import restored
+from kyvvu_core.journal.handle import StepHandle
 from kyvvu_core.journal.record import log_records, timestamp
 from kyvvu_core.journal.store import Events
 from kyvvu_core.vocabulary.errors import KyvvuConfigError
-from kyvvu_core.vocabulary.step import Step
 from kyvvu_core.vocabulary.values import JsonObject
 
 _FINDINGS = "FROM kyvvu_records WHERE task = t.number AND action IS NOT NULL"
@@ -155,7 +155,7 @@ class JournalReader:
 
     def events(self, task: StoredTask) -> Events:
         """The steps as the engine sees them. Each one's stored verdict is in its `decision`."""
-        flying: dict[int, Step] = {}
+        flying: dict[int, StepHandle] = {}
         for entry in self.entries(task):
             event, step = restored(entry, flying)
             event.track(step, flying)

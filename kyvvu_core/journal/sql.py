@@ -13,9 +13,9 @@ from kyvvu_core.engine import Plan
 from kyvvu_core.journal.chain import Chain
 from kyvvu_core.journal.database import Database
 from kyvvu_core.journal.entry import restored, stored_entry
+from kyvvu_core.journal.handle import StepHandle
 from kyvvu_core.journal.store import Behind, Event, Events
 from kyvvu_core.vocabulary.errors import TaskClosedError, TaskStateError
-from kyvvu_core.vocabulary.step import Step
 
 
 class SqlStore:
@@ -53,8 +53,8 @@ class SqlLog:
         self._store, self.chain = store, chain
         self._head = chain.origin
 
-    def append(self, event: Event, step: Step, plan: Plan, facts: int) -> None:
-        entry = stored_entry(event, step, plan, facts, self._store.full)
+    def append(self, event: Event, handle: StepHandle, plan: Plan, facts: int) -> None:
+        entry = stored_entry(event, handle, plan, facts, self._store.full)
         if event is Event.OUTCOME:
             entry["at"] = time.time()
         # Two writers never store the same bytes, so each can tell its own record.
@@ -69,17 +69,17 @@ class SqlLog:
             raise Behind
         self._head = head
         if event is not Event.OUTCOME:
-            step.decision = entry
-        elif step.decision:
-            step.decision["outcome"] = entry["outcome"]
+            handle.entry = entry
+        elif handle.entry:
+            handle.entry["outcome"] = entry["outcome"]
 
-    def read(self, flying: Mapping[int, Step]) -> Events:
+    def read(self, flying: Mapping[int, StepHandle]) -> Events:
         for head, entry, _ in self.chain.entries():
             if head.length > self._head.length:
                 return
             yield restored(entry, flying)
 
-    def read_new(self, flying: Mapping[int, Step]) -> Events:
+    def read_new(self, flying: Mapping[int, StepHandle]) -> Events:
         for head, entry, _ in self.chain.entries(self._head):
             self._head = head
             yield restored(entry, flying)

@@ -17,6 +17,7 @@ from typing import Any
 from kyvvu_core.journal.database import LOCK_SECONDS, Database, Execute, ResultT
 from kyvvu_core.journal.disk import OpenFile, has_moved, unsynced
 from kyvvu_core.process import forks
+from kyvvu_core.process.waiting import WouldWait, must_not_wait
 from kyvvu_core.vocabulary.errors import NoJournal
 
 WAL_BYTES = 16 * 2**20
@@ -75,6 +76,10 @@ class SQLite(Database):
 
     def attempt(self, work: Callable[[Execute], ResultT], atomic: bool) -> ResultT:
         handles = self._handles
+        if must_not_wait.get():
+            if not handles.lock.acquire(blocking=False):
+                raise WouldWait
+            handles.lock.release()
         with handles.lock:
             connection = handles.open[0] if handles.open else self._connect()
             if connection.in_transaction:

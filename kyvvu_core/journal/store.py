@@ -7,7 +7,7 @@ from enum import Enum
 from typing import Protocol
 
 from kyvvu_core.engine import Plan
-from kyvvu_core.vocabulary.step import Step
+from kyvvu_core.journal.handle import StepHandle
 
 CLOSING_KINDS = ("task.end", "task.error")
 
@@ -25,15 +25,15 @@ class Event(Enum):
         self.admits = admits
         self.completes = completes
 
-    def track(self, step: Step, flying: dict[int, Step]) -> None:
+    def track(self, handle: StepHandle, flying: dict[int, StepHandle]) -> None:
         """Keep `flying` to the steps that have no outcome yet."""
         if self is Event.ADMISSION:
-            flying[step.seq] = step
+            flying[handle.step.seq] = handle
         elif self is Event.OUTCOME:
-            del flying[step.seq]
+            del flying[handle.step.seq]
 
 
-Events = Iterator[tuple[Event, Step]]
+Events = Iterator[tuple[Event, StepHandle]]
 
 
 class Behind(Exception):
@@ -46,13 +46,13 @@ class TaskLog(Protocol):
     task_id: str
     key: str | None
 
-    def append(self, event: Event, step: Step, plan: Plan, facts: int) -> None:
+    def append(self, event: Event, handle: StepHandle, plan: Plan, facts: int) -> None:
         """Raises `Behind`, or `JournalError` if the event may not have been stored."""
 
-    def read(self, flying: Mapping[int, Step]) -> Events:
+    def read(self, flying: Mapping[int, StepHandle]) -> Events:
         """All that this log has appended or read so far."""
 
-    def read_new(self, flying: Mapping[int, Step]) -> Events:
+    def read_new(self, flying: Mapping[int, StepHandle]) -> Events:
         """What other writers have appended since."""
 
     def release(self) -> None:

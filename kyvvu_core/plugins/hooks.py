@@ -8,6 +8,8 @@ from functools import wraps
 from typing import Any
 
 from kyvvu_core.plugins.manager import plugin_manager
+from kyvvu_core.process.context_variables import setting
+from kyvvu_core.process.waiting import must_not_wait
 from kyvvu_core.vocabulary.capture import captured, checked_object
 from kyvvu_core.vocabulary.step import Step
 from kyvvu_core.vocabulary.values import JsonObject, deep_merge
@@ -18,9 +20,12 @@ logger = logging.getLogger("kyvvu")
 class Hooks:
     def __init__(self, plugins: Iterable[object]) -> None:
         self._relay = plugin_manager(plugins).hook
-        self.builds_properties = bool(self.listeners("build_properties"))
+        self.describes = bool(self._listeners("build_properties"))
+        self.on_block = self._listeners("on_block")
+        self.on_record = self._listeners("on_record")
+        self.ask = self._listeners("ask")
 
-    def listeners(self, hook: str) -> list[Callable[..., Any]]:
+    def _listeners(self, hook: str) -> list[Callable[..., Any]]:
         """Each implementation on its own, in pluggy's order. Call them with keywords."""
 
         def calling(found: Any) -> Callable[..., Any]:
@@ -32,7 +37,8 @@ class Hooks:
 
         return [calling(found) for found in reversed(getattr(self._relay, hook).get_hookimpls())]
 
-    def add_properties(self, step: Step, context: JsonObject, step_run_id: str) -> None:
+    def with_properties(self, step: Step, event: JsonObject, run_id: object) -> Step:
+        """The step with what the `build_properties` hooks add."""
         matched = {
             "kind": step.kind,
             "verb": step.verb,
@@ -40,11 +46,18 @@ class Hooks:
             "properties": captured(step.properties),
         }
         added = self._relay.build_properties(
-            matched=matched, context=context, step_run_id=step_run_id
+            matched=matched, context=event, step_run_id=str(run_id)
         )
-        step.properties = _merged(step.properties, added, "build_properties")
+        return step._replace(properties=_merged(step.properties, added, "build_properties"))
+
+    def with_gate_properties(self, task_id: str, gate: Step) -> Step:
+        """A gate that has its decision, with what the `gate` hooks add."""
+        added = self.gate_properties(task_id, gate, gate.value(("output", "decision")))
+        return gate._replace(properties=deep_merge(gate.properties, added))
 
     def gate_properties(self, task_id: str, step: Step, decision: str) -> JsonObject:
+        if not self._relay.gate.get_hookimpls():
+            return {}
         added = self._relay.gate(
             task_id=task_id,
             name=step.step_name,
@@ -59,7 +72,8 @@ def notify(listeners: Iterable[Callable[..., Any]], **arguments: Any) -> None:
     """One listener that fails does not silence the rest."""
     for listener in listeners:
         try:
-            listener(**arguments)
+            with setting(must_not_wait, False):  # Its own steps could not be tried again.
+                listener(**arguments)
         except Exception:
             logger.exception("kyvvu: the hook %s failed", listener.__qualname__)
 

@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
 
 import pluggy
 
-if TYPE_CHECKING:
-    from kyvvu_core.approvals.asking import ApprovalRequest, Decision
-    from kyvvu_core.rules.base import Rule
-    from kyvvu_core.vocabulary.errors import KyvvuBlockedError
-    from kyvvu_core.vocabulary.values import JsonObject
+from kyvvu_core.approvals.asking import ApprovalRequest, Decision
+from kyvvu_core.engine import KyvvuBlockedError
+from kyvvu_core.rules.base import Rule
+from kyvvu_core.vocabulary.values import JsonObject
 
 hookspec = pluggy.HookspecMarker("kyvvu")
 hookimpl = pluggy.HookimplMarker("kyvvu")

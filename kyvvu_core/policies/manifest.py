@@ -14,6 +14,7 @@ from typing import Annotated, Any, Literal, NamedTuple
 from pydantic import BeforeValidator, ConfigDict, Field, ValidationError
 
 from kyvvu_core.loading.document import Document, parse, read_bytes
+from kyvvu_core.policies.effects import effect_of
 from kyvvu_core.rules import RULE_TYPES
 from kyvvu_core.rules.agent import any_case
 from kyvvu_core.rules.base import Loading, Rule
@@ -70,7 +71,7 @@ class Policy:
 
     @property
     def blocks(self) -> bool:
-        return self.entry.severity == "critical"
+        return effect_of(self.entry.severity).blocks
 
     @cached_property
     def fingerprint(self) -> bytes:

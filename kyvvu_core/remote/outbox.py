@@ -10,12 +10,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from kyvvu_core.engine import Plan
-from kyvvu_core.journal import Event, Journal, Locations
+from kyvvu_core.journal import Event, Journal, Locations, StepHandle
 from kyvvu_core.journal.chain import LENGTH, Chain
 from kyvvu_core.journal.database import Execute
 from kyvvu_core.journal.sql import SqlLog, SqlStore
 from kyvvu_core.journal.sqlite import Handles, SQLite
-from kyvvu_core.vocabulary.step import Step
 
 logger = logging.getLogger("kyvvu")
 
@@ -168,8 +167,8 @@ class _WatchedLog(SqlLog):
         super().__init__(store, chain, key)
         self._noted_in = noted_in
 
-    def append(self, event: Event, step: Step, plan: Plan, facts: int) -> None:
-        SqlLog.append(self, event, step, plan, facts)
+    def append(self, event: Event, handle: StepHandle, plan: Plan, facts: int) -> None:
+        SqlLog.append(self, event, handle, plan, facts)
         self._noted_in.add(self.task_id)
 
 

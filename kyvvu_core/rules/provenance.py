@@ -17,11 +17,9 @@ from kyvvu_core.rules.recall import Recall
 from kyvvu_core.rules.spelling import bare_name, matcher, normal, plain
 from kyvvu_core.vocabulary.step import UNFINISHED_STATUSES, Step, StepRef
 from kyvvu_core.vocabulary.validation import StrictModel
-from kyvvu_core.vocabulary.values import JsonObject, lookup, nested_values
+from kyvvu_core.vocabulary.values import lookup, nested_values
 
 _NOTHING = Recall()
-_TOOL_CALL_KEYS = frozenset(("tool_args", "input"))
-"""Where the integrations put all of a tool's arguments."""
 
 
 Argument = Annotated[str, below("input")]
@@ -130,7 +128,7 @@ class HasOrigins(Meter):
             state = state or Recall()
             if not step.knows(("input", "text")):
                 state.user.lost = True
-            elif text := _own_words(step.input or {}):
+            elif text := _own_words(step):
                 state.user.add(text)
         if role.sources or role.secrets:
             state = state or Recall()
@@ -277,10 +275,10 @@ def _field(path: str) -> str:
     return "input" if path == "." else f"input.{path}"
 
 
-def _own_words(input: JsonObject) -> str:
+def _own_words(step: Step) -> str:
     """A tool may be classified as a message, but a model wrote its arguments."""
-    text = input.get("text")
-    return text if isinstance(text, str) and _TOOL_CALL_KEYS.isdisjoint(input) else ""
+    text = step.value(("input", "text"))
+    return text if isinstance(text, str) and step.arguments is None else ""
 
 
 def _status(step: Step) -> Any:

@@ -14,14 +14,14 @@ from hashlib import sha256
 from pydantic import BaseModel
 
 from kyvvu_core.client.policy_engine import EvalContext
-from kyvvu_core.engine import EvalResult, Program, Verdict, judge_registration
+from kyvvu_core.engine import EvalResult, Program, judge_registration
 from kyvvu_core.journal import Journal
 from kyvvu_core.journal.database import Database
 from kyvvu_core.policies.source import PolicySource
 from kyvvu_core.tasks.agent import Agent
 from kyvvu_core.tasks.open_tasks import OpenTasks
 from kyvvu_core.vocabulary.behavior import Environment
-from kyvvu_core.vocabulary.step import Context, risk_class
+from kyvvu_core.vocabulary.step import Context, Refusal, risk_class
 from kyvvu_core.vocabulary.values import JsonObject
 
 _request_context: ContextVar[Context] = ContextVar("kyvvu_request_context")
@@ -77,7 +77,7 @@ class ServedAgent:
         self.programs: dict[tuple[str, str], Program] = {}
 
     @property
-    def refusal(self) -> Verdict | None:
+    def refusal(self) -> Refusal | None:
         return self.registered.refusal
 
     @property

@@ -10,17 +10,12 @@ from typing import Any
 import orjson
 from fastapi import HTTPException
 
-from kyvvu_core.approvals.asking import ApprovalRequest
-from kyvvu_core.engine import EvalResult, PolicyResult, Verdict
-from kyvvu_core.events.describe import (
-    answer_note,
-    captured_output,
-    captured_step,
-    check_gate_kind,
-    error_properties,
-    gate_output,
-    request_note,
-)
+from kyvvu_core.approvals.asking import ApprovalRequest, Decision
+from kyvvu_core.engine import EvalResult, KyvvuBlockedError, PolicyResult, Verdict
+from kyvvu_core.events.describe import behavior_step, plain_step
+from kyvvu_core.events.outcomes import reported
+from kyvvu_core.integration.call import Call
+from kyvvu_core.integration.lifecycle import Lifecycle
 from kyvvu_core.journal.database import Database
 from kyvvu_core.server.agents import ServedAgent
 from kyvvu_core.server.inbox import Inbox
@@ -31,13 +26,12 @@ from kyvvu_core.server.models import (
     RecordRequest,
     check_clock,
 )
-from kyvvu_core.tasks.task import Task, Unanswered
-from kyvvu_core.vocabulary.approval import Approval, Call
-from kyvvu_core.vocabulary.behavior import TASK_BOUNDARY_KINDS, Behavior, checked_pair
+from kyvvu_core.tasks.task import Task
+from kyvvu_core.vocabulary.approval import AttemptedCall
+from kyvvu_core.vocabulary.behavior import TASK_BOUNDARY_KINDS, Behavior
 from kyvvu_core.vocabulary.capture import captured
 from kyvvu_core.vocabulary.errors import (
     JournalError,
-    KyvvuBlockedError,
     KyvvuValidationError,
     TaskClosedError,
     TaskStateError,
@@ -52,89 +46,83 @@ class Decisions:
 
     def evaluate(self, agent: ServedAgent, request: EvaluateRequest) -> JsonObject:
         check_clock(request.context)
-        task_id, step = request.intended.task_id, _step(request.intended)
+        task_id, step = request.intended.task_id, behavior_step(request.intended)
         with agent.serving(task_id, request.context) as context:
-            if step.kind == "task.start":
-                return _evaluate_start(agent, task_id, step, context)
-            task = agent.tasks.find(task_id)
+            lifecycle = Lifecycle(
+                agent.tasks, lambda: context, approval_timeout=request.timeout_seconds
+            )
             try:
                 if step.kind in TASK_BOUNDARY_KINDS:
-                    # A boundary is crossed by /record. Only its block goes on record here.
-                    if task.check(step, context):
-                        task.begin(step, context)
-                    return _allowed(step)
-                step.action_id = step.action_id or os.urandom(16).hex()
+                    return verdict_json(_evaluate_boundary(agent, lifecycle, task_id, step))
+                step = step._replace(action_id=step.action_id or os.urandom(16).hex())
+                call = Call(lifecycle, agent.tasks.find(task_id), step)
                 if request.approval_id:
-                    self._take_answer(task, step, request.approval_id)
-                task.begin(step, context, hold=request.ask and not request.approval_id)
+                    self._admit_with_answer(call, request.approval_id)
+                elif question := call.admit_or_request(None, may_ask=request.ask):
+                    return self._ask(call, question, request.timeout_seconds)
             except KyvvuBlockedError as block:
                 return verdict_json(block.result)
-            except Unanswered as held:
-                return self._ask(task, step, context, held.block, request.timeout_seconds)
-            return _allowed(step)
+            return {**verdict_json(call.result), "recorded_seq": None}
 
-    def _ask(
-        self, task: Task, step: Step, context: Context, block: KyvvuBlockedError, seconds: float
-    ) -> JsonObject:
-        request = ApprovalRequest.about(block, task.agent_id, seconds)
+    def _ask(self, call: Call, request: ApprovalRequest, seconds: float) -> JsonObject:
         try:
             self._inbox.post(Question(**request.as_json(), timeout_seconds=seconds), request.call)
         except HTTPException:
-            # Nobody can be asked, so the block stands, and goes on record.
-            step.denied = True
-            with suppress(KyvvuBlockedError):
-                task.begin(step, context)
+            call.fail("nobody could be asked")
             raise
-        task.note(request_note(request.call, request.id))
-        return {**verdict_json(block.result), "approval_id": request.id}
+        return {**verdict_json(call.check()), "approval_id": request.id}
 
-    def _take_answer(self, task: Task, step: Step, approval_id: str) -> None:
+    def _admit_with_answer(self, call: Call, approval_id: str) -> None:
+        task = call.task
         answer = self._inbox.find(approval_id)
         if answer is None or answer.agent_id != task.agent_id:
             raise HTTPException(409, "The agent has no request with that approval_id")
         if answer.state == "pending":
             raise HTTPException(409, "Nobody has answered that request yet")
-        if not (call := self._inbox.use(approval_id, Call.of(task.id, step))):
+        if not (asked := self._inbox.use(approval_id, AttemptedCall.of(task.id, call.step))):
             raise HTTPException(409, "That answer is about another call, was used, or has lapsed")
-        by, is_yes = answer.by or "nobody", answer.state == "approved"
         reason = "nobody answered in the inbox in time" if answer.by is None else answer.reason
-        approval = Approval(by, reason, call.policies)
-        task.note(answer_note(call, approval, "pass" if is_yes else "deny", approval_id))
-        step.approval, step.denied = approval if is_yes else None, not is_yes
+        decision = Decision(answer.state == "approved", answer.by or "nobody", reason)
+        call.admit_with_answer(asked, approval_id, decision)
 
     def record(self, agent: ServedAgent, request: RecordRequest) -> JsonObject:
-        given, step = request.step, _step(request.step)
-        output = _output(given, step)
+        given, step = request.step, behavior_step(request.step)
+        if given.output is None and step.kind not in TASK_BOUNDARY_KINDS:
+            raise KyvvuValidationError(f"A {step.kind} is recorded with its output")
         with agent.serving(given.task_id, request.context) as context:
-            task = None if step.kind == "task.start" else agent.tasks.find(given.task_id)
-            is_blocked = False
-            if task and output is not None and (reserved := _reserved(task, step)):
-                step = _complete(task, reserved, given, output)
-            else:
-                check_clock(request.context)
-                try:
-                    if task:
-                        self._record_whole(task, step, context, output)
-                    else:
-                        _start(agent, given.task_id, step, context)
-                except KyvvuBlockedError:
-                    is_blocked = True
-        return {"seq": step.seq or None, "task_id": given.task_id, "blocked": is_blocked}
+            lifecycle = Lifecycle(agent.tasks, lambda: context)
+            try:
+                seq, is_blocked = self._record(lifecycle, request, step), False
+            except KyvvuBlockedError as block:
+                seq, is_blocked = block.result.recorded_seq, True
+        return {"seq": seq, "task_id": given.task_id, "blocked": is_blocked}
 
-    def _record_whole(
-        self, task: Task, step: Step, context: Context, output: JsonObject | None
-    ) -> None:
-        task.begin(step, context, output=None if output is None else captured_output(step, output))
+    def _record(self, lifecycle: Lifecycle, request: RecordRequest, step: Step) -> int | None:
+        """Gives the step's place in its task."""
+        given = request.step
+        if step.kind == "task.start":
+            check_clock(request.context)
+            return _start(lifecycle, given.task_id, step).length
+        task = lifecycle.tasks.find(given.task_id)
+        if given.output is not None and (call := _reserved(lifecycle, task, step)):
+            _complete(call, given)
+            return call.step.seq
+        check_clock(request.context)
+        call = Call(lifecycle, task, step)
+        call.record(given.output)
         if step.ends_turn:
             self._inbox.lapse(task.agent_id, task.id)
         elif not task.is_open:
             self._inbox.withdraw_ended(task.agent_id, [task.id])
+        return call.step.seq
 
     def end_task(self, agent: ServedAgent, task_id: str) -> None:
         """Close it if `task.end` was not recorded, whatever the verdict on that."""
         with agent.serving(task_id, None) as context, suppress(TaskClosedError):
-            end = captured_step(("task.end", None), "task.end", {}, None)
-            agent.tasks.find(task_id).begin(end, context, force=True)
+            end = plain_step(("task.end", None), "task.end", {})
+            Lifecycle(agent.tasks, lambda: context).begin(
+                agent.tasks.find(task_id), end, force=True
+            )
         self._inbox.withdraw_ended(agent.id, [task_id])
         number = "SELECT number FROM kyvvu_tasks WHERE agent_id = ? AND task_id = ?"
         forgetting = f"DELETE FROM kyvvu_contexts WHERE task = ({number})"
@@ -144,97 +132,64 @@ class Decisions:
             raise TaskClosedError(f"Task {task_id!r} has ended")
 
 
-def _step(behavior: Behavior) -> Step:
-    pair = checked_pair(behavior.kind, behavior.verb)
-    step = captured_step(pair, behavior.step_name, behavior.properties, behavior.input)
-    if step.kind == "step.gate":
-        check_gate_kind(step)
-    step.meta, step.action_id = behavior.meta, behavior.action_id
-    return step
-
-
-def _output(given: Behavior, step: Step) -> JsonObject | None:
-    if step.kind in TASK_BOUNDARY_KINDS:
-        return None
-    if given.output is None:
-        raise KyvvuValidationError(f"A {step.kind} is recorded with its output")
-    return gate_output(given.output) if step.kind == "step.gate" else given.output
-
-
-def _evaluate_start(agent: ServedAgent, task_id: str, step: Step, context: Context) -> JsonObject:
-    """Opens nothing, unless it is blocked: then the attempt goes on record."""
-    store = agent.journal.store
+def _evaluate_boundary(
+    agent: ServedAgent, lifecycle: Lifecycle, task_id: str, step: Step
+) -> EvalResult:
+    """A boundary is crossed by /record. Only its block goes on record here."""
+    if step.kind != "task.start":
+        call = Call(lifecycle, agent.tasks.find(task_id), step)
+        if (result := call.check()).action == "block":
+            call.admit()
+        return result
+    store, context = agent.journal.store, lifecycle.context()
     if store.find(agent.id, task_id):
         raise TaskStateError(f"Task {task_id!r} is already open")
-    _describe_agent(step, context)
-    if Task(store.create(agent.id, task_id, None), agent).check(step, context):
-        try:
-            _start(agent, task_id, step, context)
-        except KyvvuBlockedError as block:
-            return verdict_json(block.result)
-    return _allowed(step)
+    unopened = Task(store.create(agent.id, task_id, None), agent)
+    if (result := unopened.check(_about_agent(step, context), context)).action == "block":
+        _start(lifecycle, task_id, step)
+    return result
 
 
-def _describe_agent(step: Step, context: Context) -> None:
+def _about_agent(start: Step, context: Context) -> Step:
     about = {"risk_classification": context.risk_classification, "environment": context.environment}
-    step.properties = deep_merge({"agent": about}, step.properties)
+    return start._replace(properties=deep_merge({"agent": about}, start.properties))
 
 
-def _start(agent: ServedAgent, task_id: str, step: Step, context: Context) -> None:
-    _describe_agent(step, context)
-    with agent.tasks.starting(task_id):
-        task = agent.tasks.new(task_id)
-        try:
-            task.begin(step, context)
-        except KyvvuBlockedError as block:
-            error = captured_step(("task.error", None), "task.error", error_properties(block), None)
-            try:
-                task.begin(error, context, force=True)
-            finally:
-                task.close("task.error")
-            raise
-        except BaseException:
-            agent.forget(task)
-            raise
+def _start(lifecycle: Lifecycle, task_id: str, step: Step) -> Task:
+    with lifecycle.tasks.starting(task_id):
+        return lifecycle.start_task(_about_agent(step, lifecycle.context()), task_id)
 
 
-def _reserved(task: Task, step: Step) -> Step | None:
-    """The evaluated step that this one completes. With no `action_id`, the oldest of its name."""
-    flying = list(task.in_flight.values())
-    for running in reversed(flying) if step.action_id else flying:
+def _reserved(lifecycle: Lifecycle, task: Task, step: Step) -> Call | None:
+    """The evaluated call that this step completes. With no `action_id`, the oldest of its name."""
+    for handle in list(task.in_flight.values()):
+        running = handle.step
         is_alike = (running.pair, running.step_name) == (step.pair, step.step_name)
         if step.action_id and running.action_id == step.action_id and not is_alike:
             raise KyvvuValidationError(
                 f"action_id {step.action_id!r} is that of {running.kind} {running.step_name!r}"
             )
         if is_alike and step.action_id in (None, running.action_id):
-            return running
+            return Call.running(lifecycle, task, handle)
     return None
 
 
-def _complete(task: Task, step: Step, given: Behavior, output: JsonObject) -> Step:
+def _complete(call: Call, given: Behavior) -> None:
+    step = call.step
     # The properties that the outcome adds or corrects.
-    known = step.properties.items()
-    late = dict(item for item in given.properties.items() if item not in known)
-    step.late_properties = late or None
-    done: list[Step] = []
-    task.complete(step, captured_output(step, output), done.append)
-    if not done:
-        task.check_open()
-        if step.seq in task.in_flight:
+    late = dict(item for item in given.properties.items() if item not in step.properties.items())
+    outcome = reported(given.output, is_gate=step.kind == "step.gate")
+    if not call.end(outcome._replace(properties=late or None)):
+        call.task.check_open()
+        if call.is_running:
             raise JournalError("The outcome could not be stored")
         raise KyvvuValidationError(f"action_id {step.action_id!r} is already recorded")
-    return step
-
-
-def _allowed(step: Step) -> JsonObject:
-    return verdict_json(EvalResult(step.verdict, step, step.causes, action_id=step.action_id))
 
 
 def verdict_json(result: EvalResult) -> JsonObject:
-    verdict = result._verdict
+    verdict = result.verdict
     policies: object
-    if verdict.risk_score:
+    if result.risk_score:
         listed = [*map(_policy_json, result.violated), *_passed(verdict)[0]]
         policies = sorted(listed, key=lambda policy: policy["name"])
     else:
@@ -244,7 +199,7 @@ def verdict_json(result: EvalResult) -> JsonObject:
         "risk_score": result.risk_score,
         "policies": policies,
         "action_id": result.action_id,
-        "blocked": verdict.blocks,
+        "blocked": verdict.effect.blocks,
         "recorded_seq": result.recorded_seq,
         "approvable": result.approvable,
         "approval_id": None,

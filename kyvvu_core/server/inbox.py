@@ -13,7 +13,7 @@ from fastapi import HTTPException
 
 from kyvvu_core.journal.database import Database
 from kyvvu_core.server.models import ApprovalState, Question
-from kyvvu_core.vocabulary.approval import Call
+from kyvvu_core.vocabulary.approval import AttemptedCall
 from kyvvu_core.vocabulary.errors import JournalError
 
 MAX_PENDING = 1000
@@ -40,7 +40,7 @@ class Inbox:
         self._change, self._reader = database.change, reader
         self._has_erased = True  # An earlier process may have been killed just after erasing.
 
-    def post(self, question: Question, call: Call | None = None) -> ApprovalState:
+    def post(self, question: Question, call: AttemptedCall | None = None) -> ApprovalState:
         """Posting it again changes nothing. With `call`, the answer can be spent by `use`."""
         fingerprint = call and orjson.dumps([call.fingerprint, sorted(call.policies)]).decode()
         now, agent_id = time.time(), question.agent_id
@@ -84,7 +84,7 @@ class Inbox:
             raise HTTPException(409, f"The request for {found.step_name} {was}")
         return found
 
-    def use(self, id: str, call: Call) -> Call | None:
+    def use(self, id: str, call: AttemptedCall) -> AttemptedCall | None:
         """Spend the answer on the very call that it is about. Only one caller can.
 
         Gives the call with the policies that the person was shown, since it clears no others.

@@ -12,6 +12,7 @@ import orjson
 
 from kyvvu_core.journal.chain import LENGTH
 from kyvvu_core.journal.database import Database, Execute
+from kyvvu_core.policies.effects import effect_of
 from kyvvu_core.vocabulary.values import printable, shorten
 
 _RECORDS_A_ROUND = 5000
@@ -105,7 +106,7 @@ def _violated(body: bytes) -> set[tuple[str, str]]:
         return {
             (
                 shorten(printable(each["name"]), 300) or "?",
-                "block" if each["severity"] == "critical" else "warn",
+                effect_of(each["severity"]).action.value,
             )
             for each in orjson.loads(body)["violated"]
         }

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from contextvars import ContextVar
 from dataclasses import replace
 
-from kyvvu_core.engine import REGISTRATION, EvalResult, Program, Verdict, judge_registration
+from kyvvu_core.engine import REGISTRATION, EvalResult, Program, judge_registration
 from kyvvu_core.journal import Journal
 from kyvvu_core.policies.manifest import policies_digest
 from kyvvu_core.policies.source import PolicySource, PolicyStatus
@@ -19,7 +19,7 @@ from kyvvu_core.process import forks
 from kyvvu_core.tasks.open_tasks import OpenTasks
 from kyvvu_core.tasks.task import Task
 from kyvvu_core.vocabulary.errors import KyvvuConfigError
-from kyvvu_core.vocabulary.step import Context
+from kyvvu_core.vocabulary.step import Context, Refusal
 from kyvvu_core.vocabulary.values import JsonObject
 
 logger = logging.getLogger("kyvvu")
@@ -29,7 +29,7 @@ _SETTLING_CHECK_SECONDS = 0.1
 
 class Agent:
     program: Program
-    refusal: Verdict | None = None
+    refusal: Refusal | None = None
     """Set while every step must be blocked."""
 
     def __init__(
@@ -66,6 +66,12 @@ class Agent:
                 self.context = context
             else:
                 self.register(context, {**self.record, "declared_tools": list(tools)})
+
+    def current_context(self) -> Context:
+        """What rules know about the agent. Asking picks up changed policies when they are due."""
+        if time.monotonic() >= self.next_refresh:
+            self.refresh()
+        return self.context
 
     def refresh(self, wait: bool = False) -> None:
         """Pick up changed policies. Other threads go on with the old ones meanwhile."""
@@ -105,9 +111,9 @@ class Agent:
             self._judged_by = digest
         refusal = None
         if self.source.policies is None:
-            refusal = Verdict.refusal("no_policies_available", "no policy set could be loaded")
+            refusal = Refusal("no_policies_available", "no policy set could be loaded")
         elif blocked_by := self._registration_blocked_by():
-            refusal = Verdict.refusal("registration_blocked", f"by {'; '.join(blocked_by)}")
+            refusal = Refusal("registration_blocked", f"by {'; '.join(blocked_by)}")
         # A step between these two lines meets the stricter of the old and the new.
         self.refusal = refusal or self.refusal
         self.program = program
@@ -117,11 +123,9 @@ class Agent:
         return tuple(each.name for each in self.registration.blocking) if self.registration else ()
 
     def status(self) -> PolicyStatus:
-        if time.monotonic() >= self.next_refresh:
-            self.refresh()
-        source = self.source
+        context, source = self.current_context(), self.source
         offered = source.policies or []
-        count = sum(policy.applies_to(self.context) for policy in offered)
+        count = sum(policy.applies_to(context) for policy in offered)
         if source.policies is None:
             state = "unavailable"
         elif not count:

@@ -9,7 +9,7 @@ from uuid import uuid4
 
 from kyvvu_core.journal import TaskLog
 from kyvvu_core.process import forks
-from kyvvu_core.tasks.task import Governor, Task
+from kyvvu_core.tasks.task import Task, TaskOwner
 from kyvvu_core.vocabulary.behavior import checked_text
 from kyvvu_core.vocabulary.errors import TaskStateError
 
@@ -17,9 +17,10 @@ TASKS_IN_MEMORY = 1000
 
 
 class OpenTasks:
-    def __init__(self, governor: Governor) -> None:
-        self._governor = governor
-        self._store = governor.journal.store
+    def __init__(self, owner: TaskOwner) -> None:
+        self._owner = owner
+        self.journal = owner.journal
+        self._store = owner.journal.store
         # A task that some caller still holds stays the only object for its id.
         self.by_id: weakref.WeakValueDictionary[str, Task] = weakref.WeakValueDictionary()
         self._by_key: weakref.WeakValueDictionary[str, Task] = weakref.WeakValueDictionary()
@@ -35,7 +36,7 @@ class OpenTasks:
     def new(self, task_id: str | None = None, key: str | None = None) -> Task:
         """A task with nothing on record yet. One open task at a time can have each `key`."""
         task_id = str(uuid4()) if task_id is None else checked_text("task_id", task_id)
-        task = Task(self._store.create(self._governor.id, task_id, key), self._governor)
+        task = Task(self._store.create(self._owner.id, task_id, key), self._owner)
         with self._lock:
             if task_id in self.by_id or (key is not None and key in self._by_key):
                 raise TaskStateError(f"Task {task_id!r} is already open: use resume_task")
@@ -44,7 +45,7 @@ class OpenTasks:
     def find(self, task_id: str) -> Task:
         """The open task of that id, wherever it was started."""
         task = self.by_id.get(checked_text("task_id", task_id))
-        task = task or self._load(self._store.find(self._governor.id, task_id))
+        task = task or self._load(self._store.find(self._owner.id, task_id))
         if task is None:
             raise TaskStateError(f"Task {task_id!r} is not open")
         task.catch_up()
@@ -55,7 +56,7 @@ class OpenTasks:
         if task := self._by_key.get(key):
             task.catch_up()
         if not (task and task.is_open):
-            if not (task := self._load(self._store.find_keyed(self._governor.id, key))):
+            if not (task := self._load(self._store.find_keyed(self._owner.id, key))):
                 return None
             task.key = key
             task.catch_up()
@@ -65,7 +66,7 @@ class OpenTasks:
         if log is None:
             return None
         with self._lock:
-            return self.by_id.setdefault(log.task_id, Task(log, self._governor))
+            return self.by_id.setdefault(log.task_id, Task(log, self._owner))
 
     def _keep(self, task: Task) -> Task:
         with self._lock:

@@ -1,4 +1,4 @@
-"""The step lifecycle, and the only owner of a task's state.
+"""A task: the only owner of its path's state.
 
 A step is judged, stored and reserved under one lock, so that no interleaving lets an extra
 action run. It then runs outside the lock, and completes under it.
@@ -12,36 +12,43 @@ from collections import OrderedDict
 from collections.abc import Callable
 from typing import Any, Protocol, TypeVar
 
-from kyvvu_core.engine import EvalResult, Plan, Program, State, Verdict
-from kyvvu_core.journal import CLOSING_KINDS, Behind, Event, Journal, TaskLog
-from kyvvu_core.vocabulary.approval import Call
+from kyvvu_core.engine import EvalResult, KyvvuBlockedError, Plan, Program, State, Verdict
+from kyvvu_core.journal import CLOSING_KINDS, Behind, Event, Journal, StepHandle, TaskLog
+from kyvvu_core.process.waiting import WouldWait
+from kyvvu_core.vocabulary.approval import Approval, AttemptedCall
 from kyvvu_core.vocabulary.behavior import TASK_BOUNDARY_KINDS
 from kyvvu_core.vocabulary.errors import (
     JournalError,
-    KyvvuBlockedError,
     KyvvuError,
     KyvvuValidationError,
     TaskClosedError,
     TaskStateError,
 )
-from kyvvu_core.vocabulary.step import Context, Step, blocked_output, unfinished_output
-from kyvvu_core.vocabulary.values import JsonObject
+from kyvvu_core.vocabulary.step import (
+    Context,
+    Outcome,
+    Refusal,
+    Step,
+    blocked_output,
+    unfinished_output,
+)
 
 logger = logging.getLogger("kyvvu")
 
 ACTION_IDS_REMEMBERED = 10_000
-_NOT_APPROVED = Verdict.refusal("not_approved", "a person was asked, and did not approve it")
+NOT_APPROVED = Refusal("not_approved", "a person was asked, and did not approve it")
+"""A step with this refusal is judged all the same, so that its block names the policies."""
 ResultT = TypeVar("ResultT")
-Stored = Callable[[Step], None]
-"""Is told of each finished or blocked step, after the lock is released."""
 
 
-class Unanswered(Exception):
+class NeedsApproval(Exception):
+    """A person could clear this block, so nothing is on record yet."""
+
     def __init__(self, block: KyvvuBlockedError) -> None:
         self.block = block
 
 
-class Governor(Protocol):
+class TaskOwner(Protocol):
     """What a task needs of its agent. `program` and `refusal` may change between steps."""
 
     journal: Journal
@@ -53,7 +60,7 @@ class Governor(Protocol):
     def program(self) -> Program: ...
 
     @property
-    def refusal(self) -> Verdict | None: ...
+    def refusal(self) -> Refusal | None: ...
 
     def forget(self, task: Task) -> None: ...
 
@@ -61,17 +68,17 @@ class Governor(Protocol):
 class Task:
     """Its state is a cache of its log, and advances only after the log has stored an event."""
 
-    def __init__(self, log: TaskLog, governor: Governor) -> None:
+    def __init__(self, log: TaskLog, owner: TaskOwner) -> None:
         self.id = log.task_id
         self.key = log.key
-        self.agent_id = governor.id
+        self.agent_id = owner.id
         self.closed_by: str | None = None
-        self.in_flight: dict[int, Step] = {}
+        self.in_flight: dict[int, StepHandle] = {}
         self._context_on_record: Context | None = None
-        self._governor = governor
-        self._journal = governor.journal
+        self._owner = owner
+        self._journal = owner.journal
         self._log = log
-        self._state = State(governor.program)
+        self._state = State(owner.program)
         self._lock = threading.Lock()
         self._action_ids: OrderedDict[str | None, None] = OrderedDict()
         self._was_interrupted = False
@@ -79,6 +86,11 @@ class Task:
     @property
     def is_open(self) -> bool:
         return self.closed_by is None
+
+    @property
+    def is_busy(self) -> bool:
+        """Whether another thread is recording something in it."""
+        return self._lock.locked()
 
     @property
     def length(self) -> int:
@@ -89,65 +101,64 @@ class Task:
         self,
         step: Step,
         context: Context,
-        stored: Stored | None = None,
-        *,
-        output: JsonObject | None = None,
+        finished: list[StepHandle],
+        approval: Approval | None = None,
         force: bool = False,
-        hold: bool = False,
-    ) -> None:
+        may_ask: bool = False,
+    ) -> StepHandle:
         """Judge a step and admit it, or record it as blocked and raise `KyvvuBlockedError`.
 
-        A boundary, or a step with an `output`, is finished in the same act. With `force` a
-        boundary is recorded whatever its verdict. With `hold`, a block that an approval would
-        clear is not recorded, and raises `Unanswered`.
+        A step that has its outcome is finished in the same act. Each step that this finishes,
+        blocks or abandons is added to `finished`. With `force` the step is recorded as it is,
+        whatever its verdict. With `may_ask`, this may raise `NeedsApproval`.
         """
-        finished: list[Step] = []
-        with self._lock:
-            if self._journal.sinks:
-                self._journal.flush()
-            block = self._up_to_date(self._begin, step, context, output, force, hold, finished)
-        if finished:
-            self._announce(finished, stored)
-        if block and not force:
-            try:
-                raise block
-            finally:
-                block = None  # Or the error and this frame would hold each other, and the input.
+        try:
+            with self._lock:
+                if self._journal.sinks:
+                    self._journal.flush()
+                arguments = (step, context, finished, approval, force, may_ask)
+                return self._up_to_date(self._begin, *arguments)
+        finally:
+            if finished:
+                self._write_sinks()
 
-    def complete(self, step: Step, output: JsonObject, stored: Stored | None = None) -> None:
-        """Record the outcome. It is too late once the step has one, or its task has ended.
+    def complete(self, handle: StepHandle, outcome: Outcome) -> bool:
+        """Record the outcome. False if the step has one already, or its task has ended.
 
         The action has run, so this does not raise. If the outcome cannot be stored, the step
         stays in flight, and its output counts as unknown.
         """
         try:
             with self._lock:
-                if not self._up_to_date(self._complete, step, output):
-                    return
+                is_stored = self._up_to_date(self._complete, handle, outcome)
         except JournalError as error:
-            logger.error("kyvvu: the outcome of %r was not stored. %s", step.step_name, error)
-            return
-        if stored or self._journal.sinks:
-            self._announce([step], stored)
+            name = handle.step.step_name
+            logger.error("kyvvu: the outcome of %r was not stored. %s", name, error)
+            return False
+        if self._journal.sinks:
+            self._write_sinks()
+        return is_stored
 
-    def check(self, step: Step, context: Context) -> KyvvuBlockedError | None:
-        """The block that `begin` would raise now. Records and reserves nothing."""
+    def check(self, step: Step, context: Context) -> EvalResult:
+        """How `begin` would judge the step now. Records and reserves nothing."""
         with self._lock:
             self._up_to_date(self._catch_up)
-            return self._up_to_date(self._judge, step, context)[2]
+            handle, _, _, approvable = self._up_to_date(self._judge, step, context, None)
+        return EvalResult(handle.verdict, step, handle.causes, approvable=approvable)
 
-    def note(self, step: Step, stored: Stored | None = None) -> None:
+    def note(self, step: Step) -> StepHandle:
         """Put a step on record where no rule sees it."""
 
         def store() -> None:
             self.check_open()
-            self._store(Event.NOTE, step, self._state.program.plans[step.pair], 0)
+            self._store(Event.NOTE, handle, self._state.program.plans[step.pair], 0)
 
-        step.task, step.verdict = self, Verdict((), None, 0)
+        handle = StepHandle(step)
         with self._lock:
             self._journal.flush()
             self._up_to_date(store)
-        self._announce([step], stored)
+        self._write_sinks()
+        return handle
 
     def catch_up(self) -> None:
         """Learn what other processes have recorded."""
@@ -163,7 +174,7 @@ class Task:
         self.closed_by = reason
         self.in_flight = {}
         self._log.release()
-        self._governor.forget(self)
+        self._owner.forget(self)
 
     def after_fork(self) -> None:
         if self._lock.locked():
@@ -182,7 +193,7 @@ class Task:
                 except Behind:
                     if not self._catch_up():
                         self._explain_gap()
-        except (KyvvuError, Unanswered):
+        except (KyvvuError, NeedsApproval, WouldWait):
             raise
         except BaseException:
             # Ctrl-C or a time-out's signal may have come between an event and its effect.
@@ -191,9 +202,9 @@ class Task:
 
     def _start_over(self) -> None:
         if self.is_open:
-            flying: dict[int, Step] = {}
+            flying: dict[int, StepHandle] = {}
             self._state = self._rebuilt(flying)
-            self.in_flight = {seq: self.in_flight.get(seq, step) for seq, step in flying.items()}
+            self.in_flight = {seq: self.in_flight.get(seq, each) for seq, each in flying.items()}
         self._was_interrupted = False
 
     def _explain_gap(self) -> None:
@@ -210,51 +221,73 @@ class Task:
         self,
         step: Step,
         context: Context,
-        output: JsonObject | None,
+        finished: list[StepHandle],
+        approval: Approval | None,
         force: bool,
-        hold: bool,
-        done: list[Step],
-    ) -> KyvvuBlockedError | None:
-        plan, facts, block = self._judge(step, context)
-        if hold and block and block.approvable and self._catch_up():
-            plan, facts, block = self._judge(step, context)
-        if hold and block and block.approvable:
-            raise Unanswered(block)
-        is_boundary = step.kind in TASK_BOUNDARY_KINDS
-        state = self._state
-        step.seq = 0 if is_boundary and block and not force else state.length + 1
-        if block and not is_boundary:
-            block.result.recorded_seq = step.seq
-            block.result.action_id = step.action_id or f"{self.id}:{step.seq}"
-            output = blocked_output(step.kind, str(block))
-        step.output = output
+        may_ask: bool,
+    ) -> StepHandle:
+        handle, plan, facts, approvable = self._judge(step, context, approval)
+        if may_ask and approvable and self._catch_up():
+            handle, plan, facts, approvable = self._judge(step, context, approval)
+        if may_ask and approvable:
+            raise NeedsApproval(self._block(handle, approvable))
         if context is not self._context_on_record and context != self._context_on_record:
-            step.meta = {**(step.meta or {}), "kyvvu.context": context.as_json()}
-        if not step.seq:
-            self._store(Event.NOTE, step, plan, facts)
-            done.append(step)
-            return block
-        if output is None and not is_boundary:
-            self._store(Event.ADMISSION, step, plan, facts)
-            state.admit(plan, step, facts)
-            self.in_flight[step.seq] = step
+            meta = {**(step.meta or {}), "kyvvu.context": context.as_json()}
+            handle.step = handle.step._replace(meta=meta)
+        if force or not handle.verdict.effect.blocks:
+            outcome = Outcome() if step.kind in TASK_BOUNDARY_KINDS else step.outcome
+            self._place(handle, outcome, plan, facts, finished)
+            self._context_on_record = context
+            return handle
+        block = self._block(handle, approvable)
+        if step.kind in TASK_BOUNDARY_KINDS:
+            handle.step = handle.step._replace(seq=0)
+            self._store(Event.NOTE, handle, plan, facts)
+            finished.append(handle)
         else:
-            outcome = plan.read_outcome(step, facts)
-            self._log.append(Event.WHOLE, step, plan, outcome)
+            seq = block.result.recorded_seq = handle.step.seq
+            block.result.action_id = step.action_id or f"{self.id}:{seq}"
+            self._place(
+                handle, Outcome(blocked_output(step.kind, str(block))), plan, facts, finished
+            )
+            self._context_on_record = context
+        try:
+            raise block
+        finally:
+            del block  # Or the error and this frame would hold each other, and the input.
+
+    def _place(
+        self,
+        handle: StepHandle,
+        outcome: Outcome | None,
+        plan: Plan,
+        facts: int,
+        finished: list[StepHandle],
+    ) -> None:
+        """Store a judged step, and then put it on the path."""
+        state, step = self._state, handle.step
+        if outcome is None:
+            self._log.append(Event.ADMISSION, handle, plan, facts)
             state.admit(plan, step, facts)
-            state.complete(plan, step, outcome)
-            if step.kind in CLOSING_KINDS:
-                # The closing record stands for their outcomes too, so ending is one atomic act.
-                for running in self.in_flight.values():
-                    running.output = unfinished_output(running.kind, "abandoned")
-                    done.append(running)
-            done.append(step)
-            for finished in done:
-                self._publish(finished)
-        self._context_on_record = context
-        if is_boundary or step.action_id:
-            self._admitted(step)
-        return block
+            self.in_flight[step.seq] = handle
+            if step.action_id:
+                self._admitted(step)
+            return
+        step = handle.step = step.ended(outcome)
+        outcome_facts = plan.read_outcome(step, facts)
+        self._log.append(Event.WHOLE, handle, plan, outcome_facts)
+        state.admit(plan, step, facts)
+        state.complete(plan, step, outcome_facts)
+        if step.kind in CLOSING_KINDS:
+            # The closing record stands for their outcomes too, so ending is one atomic act.
+            for running in self.in_flight.values():
+                abandoned = Outcome(unfinished_output(running.step.kind, "abandoned"))
+                running.step = running.step.ended(abandoned)
+                finished.append(running)
+        finished.append(handle)
+        for each in finished:
+            self._publish(each)
+        self._admitted(step)
 
     def _admitted(self, step: Step) -> None:
         if step.action_id:
@@ -264,39 +297,43 @@ class Task:
         if step.kind in CLOSING_KINDS:
             self.close(step.kind)
 
-    def _judge(self, step: Step, context: Context) -> tuple[Plan, int, KyvvuBlockedError | None]:
+    def _judge(
+        self, step: Step, context: Context, approval: Approval | None
+    ) -> tuple[StepHandle, Plan, int, bool]:
+        """The step as the next on the path, its plan and facts, and whether a person could help."""
         if self.closed_by or step.kind == "task.start" or step.action_id:
             self._check_may_follow(step)
         state = self._state
-        if state.program is not self._governor.program:
+        if state.program is not self._owner.program:
             # Machines that the old policies had too keep their state. New ones are rebuilt.
             state = self._rebuilt({})
             state.adopt(self._state)
             self._state = state
-        plan = state.program.plans[step.pair]
+        plan = state.program.plans[step.kind, step.verb]
         facts = plan.read(step, context)
-        step.task, step.approved, step.causes = self, False, ()
+        step = step.placed(state.length + 1, False)
         is_boundary = step.kind in TASK_BOUNDARY_KINDS
-        refusal = step.refusal or (None if is_boundary else self._governor.refusal)
-        verdict = step.verdict = refusal or state.judge(plan, step, facts)
-        if step.denied and not verdict.blocks:
-            verdict = step.verdict = refusal = _NOT_APPROVED
-        if not verdict.risk_score:
-            return plan, facts, None
+        refusal = step.refusal or (None if is_boundary else self._owner.refusal)
+        verdict = state.judge(plan, step, facts)
+        if refusal and not (refusal is NOT_APPROVED and verdict.effect.blocks):
+            return StepHandle(step, Verdict.refusing(refusal)), plan, facts, False
+        if not verdict.violations:
+            return StepHandle(step, verdict), plan, facts, False
 
-        approvable = False
-        if verdict.blocks and not refusal and not is_boundary:
+        approvable, approved_by = False, None
+        if verdict.effect.blocks and not is_boundary:
             if_approved = state.judge_approved(plan, step, facts)
-            approvable = not if_approved.blocks
-            if approvable and step.approval and step.approval.covers(verdict.blocking):
-                verdict = step.verdict = if_approved
-                step.approved = True
-        step.causes = state.blame(verdict)
-        if not verdict.blocks:
-            return plan, facts, None
-        result = EvalResult(verdict, step, step.causes, approvable=approvable)
-        call = Call.of(self.id, step, verdict.blocking)
-        return plan, facts, KyvvuBlockedError(result, step.step_name, call)
+            approvable = not if_approved.effect.blocks
+            if approvable and approval and approval.covers(verdict.blocking):
+                verdict, approvable, approved_by = if_approved, False, approval.by
+                step = step.placed(step.seq, True)
+        return StepHandle(step, verdict, state.blame(verdict), approved_by), plan, facts, approvable
+
+    def _block(self, handle: StepHandle, approvable: bool) -> KyvvuBlockedError:
+        step, verdict = handle.step, handle.verdict
+        result = EvalResult(verdict, step, handle.causes, approvable=approvable)
+        attempt = AttemptedCall.of(self.id, step, verdict.blocking)
+        return KyvvuBlockedError(result, step.step_name, attempt)
 
     def _check_may_follow(self, step: Step) -> None:
         self.check_open()
@@ -305,59 +342,57 @@ class Task:
         if step.action_id in self._action_ids:
             raise KyvvuValidationError(f"action_id {step.action_id!r} is already used in this task")
 
-    def _complete(self, step: Step, output: JsonObject) -> bool:
-        if step.seq not in self.in_flight:
+    def _complete(self, handle: StepHandle, outcome: Outcome) -> bool:
+        running = handle.step
+        if running.seq not in self.in_flight:
             return False
         state = self._state
-        plan = state.program.plans[step.pair]
-        step.output = output
+        plan = state.program.plans[running.kind, running.verb]
+        step = handle.step = running.ended(outcome)
         facts = state.outcome_facts(plan, step)
-        self._store(Event.OUTCOME, step, plan, facts)
+        try:
+            self._store(Event.OUTCOME, handle, plan, facts)
+        except BaseException:
+            handle.step = running
+            raise
         del self.in_flight[step.seq]
         state.complete(plan, step, facts)
         return True
 
-    def _store(self, event: Event, step: Step, plan: Plan, facts: int) -> None:
-        self._log.append(event, step, plan, facts)
-        if self._journal.sinks and event is not Event.ADMISSION:
-            self._publish(step)
+    def _store(self, event: Event, handle: StepHandle, plan: Plan, facts: int) -> None:
+        self._log.append(event, handle, plan, facts)
+        if self._journal.sinks:
+            self._publish(handle)
 
-    def _publish(self, step: Step) -> None:
+    def _publish(self, handle: StepHandle) -> None:
         # Queued under the lock, so that a task's lines keep their order.
         if self._journal.sinks:
-            self._journal.publish(self._journal.record(self.agent_id, self.id, step))
+            self._journal.publish(self._journal.record(self.agent_id, self.id, handle))
 
-    def _announce(self, steps: list[Step], stored: Stored | None) -> None:
+    def _write_sinks(self) -> None:
         try:
             self._journal.flush()
         except JournalError as error:
             logger.error("kyvvu: %s", error)
-        if stored:
-            for step in steps:
-                stored(step)
 
     def _catch_up(self) -> bool:
         """Whether there was anything new."""
         found = False
-        for event, step in self._log.read_new(self.in_flight):
-            found, step.task = True, self
+        for event, handle in self._log.read_new(self.in_flight):
+            found, step = True, handle.step
             if step.meta and "kyvvu.context" in step.meta:
                 self._context_on_record = None
-            _replay(self._state, self.in_flight, event, step)
+            self._state.replay(step, event.admits, event.completes)
+            event.track(handle, self.in_flight)
             if event.admits:
                 self._admitted(step)
         return found
 
-    def _rebuilt(self, flying: dict[int, Step]) -> State:
-        state = State(self._governor.program)
-        for event, step in self._log.read(flying):
-            step.task = self
-            _replay(state, flying, event, step)
-            if event.admits and step.kind in CLOSING_KINDS:
-                self.close(step.kind)
+    def _rebuilt(self, flying: dict[int, StepHandle]) -> State:
+        state = State(self._owner.program)
+        for event, handle in self._log.read(flying):
+            state.replay(handle.step, event.admits, event.completes)
+            event.track(handle, flying)
+            if event.admits and handle.step.kind in CLOSING_KINDS:
+                self.close(handle.step.kind)
         return state
-
-
-def _replay(state: State, flying: dict[int, Step], event: Event, step: Step) -> None:
-    state.replay(step, event.admits, event.completes)
-    event.track(step, flying)

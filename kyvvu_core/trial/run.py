@@ -10,15 +10,16 @@ from functools import cached_property, partial
 from typing import NamedTuple
 
 from kyvvu_core.client.kyvvu import Kyvvu
-from kyvvu_core.engine import EvalResult, judge_registration
-from kyvvu_core.events.describe import captured_step
+from kyvvu_core.engine import EvalResult, KyvvuBlockedError, judge_registration
+from kyvvu_core.events.describe import plain_step
+from kyvvu_core.events.outcomes import reported
+from kyvvu_core.integration.call import Call
 from kyvvu_core.plugins.manager import with_needed_rules
 from kyvvu_core.policies.manifest import Policy
 from kyvvu_core.tasks.task import Task
 from kyvvu_core.trial.loaded import Loaded
 from kyvvu_core.trial.steps_file import StepsFile, TrialStep
-from kyvvu_core.vocabulary.behavior import TASK_BOUNDARY_KINDS
-from kyvvu_core.vocabulary.errors import KyvvuBlockedError, KyvvuWarning, TaskStateError
+from kyvvu_core.vocabulary.errors import KyvvuWarning, TaskStateError
 from kyvvu_core.vocabulary.step import Step, risk_class
 
 
@@ -84,7 +85,7 @@ class Trial:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", KyvvuWarning)
             if steps[0].kind != "task.start":
-                self.kyvvu.runner.record_boundary(task, self.implied_start(), force=True)
+                self.kyvvu.runner.lifecycle.begin(task, self.implied_start(), force=True)
             for index, step in enumerate(steps):
                 try:
                     decisions.append(self._take(task, step))
@@ -95,8 +96,7 @@ class Trial:
         return decisions
 
     def implied_start(self) -> Step:
-        properties = self.kyvvu.start_properties(None)
-        return captured_step(("task.start", None), "task.start", properties, None)
+        return plain_step(("task.start", None), "task.start", {"agent": self.kyvvu.about_agent})
 
     def after_a_gate(self, index: int) -> tuple[EvalResult, EvalResult]:
         """The verdicts on a passed gate put after this step, and then on the same step again."""
@@ -112,27 +112,22 @@ class Trial:
         return gated.result, retried.result
 
     def _take(self, task: Task, written: TrialStep) -> JudgedStep:
-        runner = self.kyvvu.runner
-        step = described(written)
+        is_silent_gate = written.kind == "step.gate" and written.output is None
+        output = {"status": "success", "decision": "deny"} if is_silent_gate else written.output
+        step = described(written)._replace(outcome=reported(output))
+        call = Call(self.kyvvu.runner.lifecycle, task, step)
         try:
-            if written.kind in TASK_BOUNDARY_KINDS:
-                runner.record_boundary(task, step)
-            elif written.output is None and written.kind == "step.gate":
-                runner.record_step(task, step, {"status": "success", "decision": "deny"})
-            else:
-                runner.record_step(task, step, written.output)
+            call.admit()
+            result = call.result
         except KyvvuBlockedError as block:
             result = block.result
-        else:
-            result = EvalResult(step.verdict, step, step.causes, recorded_seq=step.seq)
-        return JudgedStep(
-            written, result, frozenset(each.policy for each in step.verdict.violations)
-        )
+        violated = frozenset(each.policy for each in result.verdict.violations)
+        return JudgedStep(written, result, violated)
 
 
 def described(written: TrialStep) -> Step:
     pair = (written.kind, written.verb)
-    step = captured_step(pair, written.step_name, written.properties, written.input)
-    if written.timestamp:
-        step.at = written.timestamp.timestamp()
-    return step
+    at = written.timestamp.timestamp() if written.timestamp else None
+    step = plain_step(pair, written.step_name, {}, written.input, at=at)
+    # A steps file gives the properties as policies see them, so a gate has no default kind here.
+    return step._replace(properties=written.properties)

@@ -1,4 +1,4 @@
-"""An approval: one person's yes to one call."""
+"""An approval: one person's answer about one call."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from kyvvu_core.vocabulary.values import JsonObject
 
 
 @dataclass(frozen=True)
-class Call:
+class AttemptedCall:
     """Exactly what was attempted, and the policies that blocked it: what a person is shown."""
 
     task_id: str
@@ -22,12 +22,13 @@ class Call:
     input: JsonObject | None = field(repr=False)
     properties: JsonObject = field(repr=False)
     policies: frozenset[str] = frozenset()
+    arguments: JsonObject | None = field(default=None, repr=False)
+    """Of a tool call, whose `input` may hold them twice."""
 
     @classmethod
-    def of(cls, task_id: str, step: Step, policies: frozenset[str] = frozenset()) -> Call:
-        return cls(
-            task_id, step.kind, step.verb, step.step_name, step.input, step.properties, policies
-        )
+    def of(cls, task_id: str, step: Step, policies: frozenset[str] = frozenset()) -> AttemptedCall:
+        described = (step.kind, step.verb, step.step_name, step.input, step.properties)
+        return cls(task_id, *described, policies, step.arguments)
 
     @property
     def fingerprint(self) -> str:

@@ -1,7 +1,7 @@
 """Every exception and warning that Kyvvu raises.
 
 KyvvuError
-├── KyvvuBlockedError
+├── KyvvuBlockedError         in engine/result.py, beside the verdict that it carries
 ├── KyvvuValidationError      also a ValueError
 ├── JournalError
 │   └── NoJournal
@@ -17,11 +17,6 @@ KyvvuError
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
-
-if TYPE_CHECKING:
-    from kyvvu_core.engine import EvalResult
-    from kyvvu_core.vocabulary.approval import Call
 
 
 class KyvvuError(Exception):
@@ -72,27 +67,6 @@ class TemplateError(LoadError):
     """A template was refused."""
 
 
-class KyvvuBlockedError(KyvvuError):
-    """A policy stopped a step before it ran.
-
-    The text may reach a model or a log, so it holds no argument values.
-    """
-
-    def __init__(self, result: EvalResult, step_name: str = "", call: Call | None = None) -> None:
-        super().__init__(result.block_text(step_name))
-        self.result = result
-        self.step_name = step_name
-        self.call = call
-
-    @property
-    def approvable(self) -> bool:
-        """Whether a person's approval of this very call would clear the block."""
-        return self.result.approvable
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.result, self.step_name, self.call)
-
-
 class MissingExtra(KyvvuConfigError, ImportError):
     """A framework or driver is not installed, or not in a version that works."""
 
@@ -109,4 +83,4 @@ class GateDenied(Exception):
 
 
 class KyvvuWarning(UserWarning):
-    """A step violated a policy below `critical`, and runs."""
+    """A step violated a policy that only warns, or something else needs the developer's eye."""

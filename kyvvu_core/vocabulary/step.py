@@ -1,19 +1,14 @@
-"""A step as the engine sees it: already checked, and cheap to build."""
+"""A step and its outcome, as rules see them. Neither ever changes: each method gives a copy."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Container, Iterable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from kyvvu_core.vocabulary.behavior import Pair, RiskClassification
 from kyvvu_core.vocabulary.capture import captured
 from kyvvu_core.vocabulary.values import JsonObject, Path, deep_merge, lookup
-
-if TYPE_CHECKING:
-    from kyvvu_core.engine.verdict import Verdict
-    from kyvvu_core.tasks.task import Task
-    from kyvvu_core.vocabulary.approval import Approval
 
 UNFINISHED_STATUSES = ("blocked", "failed", "abandoned")
 
@@ -28,52 +23,70 @@ class StepRef(NamedTuple):
         return f"step {self.seq} {self.step_name!r}"
 
 
-class Step:
-    """One call or boundary, from its description to its outcome."""
+class Refusal(NamedTuple):
+    """Why a step is blocked whatever the policies say."""
 
-    seq = 0
-    action_id: str | None = None
-    meta: JsonObject | None = None
+    name: str
+    details: str
+
+
+class Outcome(NamedTuple):
+    """How a step ended. A boundary has no `output`."""
+
     output: JsonObject | None = None
-    late_properties: JsonObject | None = None
-    """Properties that only the outcome revealed, such as token usage."""
-    input_size = output_size = 0
-    private: tuple[str, ...] = ()
-    """Of `input` and `output`, those that no setting may store."""
+    properties: JsonObject | None = None
+    """Those that only the outcome revealed, such as token usage."""
+    size: int = 0
     withheld: tuple[Path, ...] = ()
-    """Paths whose values are unknown: not stored, or past the limits."""
+
+
+class Step(NamedTuple):
+    """One call or boundary: what it is, where it stands on its path, and how it ended."""
+
+    kind: str
+    verb: str | None
+    step_name: str
+    properties: JsonObject
+    input: JsonObject | None
+    at: float
+    input_size: int = 0
+    arguments: JsonObject | None = None
+    """The call's arguments alone, where a model chose them or `input` holds more."""
+    meta: JsonObject | None = None
+    private: tuple[Path, ...] = ()
+    """Paths that are not stored. No setting stores a private `input` or `output`."""
+    refusal: Refusal | None = None
+    action_id: str | None = None
     answers: dict[str, bool] | None = None
     """What tests on the withheld values answered, by the digest of the test."""
-    refusal: Verdict | None = None
-    """Set if the step cannot be judged, which blocks it."""
+    withheld: tuple[Path, ...] = ()
+    """Paths whose values are unknown: not stored, or past the limits."""
+    seq: int = 0
+    approved: bool = False
+    """Whether it was admitted only because a person approved it."""
+    outcome: Outcome | None = None
 
-    arguments: tuple[Any, JsonObject] | None = None
-    """The caller's own objects, and what they were captured as."""
-    approval: Approval | None = None
-    """A person's yes to this very call. It ends with the step, so it clears nothing else."""
+    # `_replace` costs three times as much as these two, and every step goes through both.
+    def placed(self, seq: int, approved: bool) -> Step:
+        """The step at its position on the path."""
+        return tuple.__new__(Step, (*self[:-3], seq, approved, None))
 
-    denied = False
-    """Whether a person was asked and did not say yes. Then it is blocked, whatever has changed."""
+    def ended(self, outcome: Outcome) -> Step:
+        """The step with its outcome."""
+        withheld = self.withheld + outcome.withheld
+        return tuple.__new__(Step, (*self[:-4], withheld, self.seq, self.approved, outcome))
 
-    # Set by the task.
-    approved = False
-    """Whether it was admitted only because of `approval`."""
-    task: Task
-    verdict: Verdict
-    causes: tuple[StepRef | None, ...] = ()
-    began = 0.0
-    decision: JsonObject | None = None
-    """Its entry in a durable store."""
+    @property
+    def pair(self) -> Pair:
+        return self.kind, self.verb
 
-    def __init__(
-        self, pair: Pair, name: str, properties: JsonObject, input: JsonObject | None, at: float
-    ) -> None:
-        self.pair = pair
-        self.kind, self.verb = pair
-        self.step_name = name
-        self.properties = properties
-        self.input = input
-        self.at = at
+    @property
+    def output(self) -> JsonObject | None:
+        return self.outcome.output if self.outcome else None
+
+    @property
+    def late_properties(self) -> JsonObject | None:
+        return self.outcome.properties if self.outcome else None
 
     @property
     def final_properties(self) -> JsonObject:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 
+from kyvvu_core.vocabulary.errors import KyvvuValidationError
 from kyvvu_core.vocabulary.values import place_text, shorten
 
 if TYPE_CHECKING:
@@ -115,3 +116,8 @@ def _hint(key: str, marker: _UnknownKey) -> str:
     if key in ("action", "mode") and "severity" in marker.known:
         return " Severity alone decides: critical blocks, the others warn."
     return did_you_mean(key, marker.known) or f" Known keys: {', '.join(marker.known)}."
+
+
+def check_choice(name: str, value: object, choices: tuple[str, ...]) -> None:
+    if not isinstance(value, str) or value not in choices:
+        raise KyvvuValidationError(not_one_of(name, value, choices))

@@ -8,7 +8,16 @@ from itertools import count
 
 import pytest
 from random_cases import OUTPUTS, random_policy, random_step
-from support import EXEC_NEEDS_GATE, client, deny_text, kyvvu, policy, write_manifest, yes_once
+from support import (
+    EXEC_NEEDS_GATE,
+    attempt,
+    client,
+    deny_text,
+    kyvvu,
+    policy,
+    write_manifest,
+    yes_once,
+)
 
 from kyvvu_core import KyvvuBlockedError, Step
 from kyvvu_core.analysis.replay import Replay
@@ -16,6 +25,7 @@ from kyvvu_core.cli.options import open_reader
 from kyvvu_core.engine import Program, State
 from kyvvu_core.policies.manifest import load_policies
 from kyvvu_core.trial.loaded import Loaded
+from kyvvu_core.vocabulary.step import Outcome, blocked_output
 
 pytestmark = pytest.mark.filterwarnings("ignore::kyvvu_core.KyvvuWarning")
 
@@ -167,25 +177,24 @@ def _live_actions(rng, kv, new):
     state = State(Program(new.policies, kv.agent.context))
     task_id = kv.start_task()
     task, flying, actions = kv.agent.tasks.find(task_id), [], {}
-    start = Step(("task.start", None), "task.start", kv.start_properties(None), None, 0.0)
-    start.seq = 1
+    start = Step("task.start", None, "task.start", {"agent": kv.about_agent}, None, 0.0, seq=1)
     state.replay(start)
     for _ in range(12):
         while flying and rng.random() < 0.7:
-            step = flying.pop(rng.randrange(len(flying)))
-            task.complete(step, rng.choice(OUTPUTS))
-            state.replay(step, admits=False)
-        entry = random_step(rng)
-        step = Step((entry.kind, entry.verb), entry.step_name, entry.properties, entry.input, 0.0)
+            call = flying.pop(rng.randrange(len(flying)))
+            call.end(Outcome(rng.choice(OUTPUTS)))
+            state.replay(call.step, admits=False)
+        call, result = attempt(kv, task, random_step(rng))
+        step = call.step
         plan = state.program.plans[step.pair]
-        action = state.judge(plan, step, plan.read(step, kv.agent.context)).action
-        with suppress(KyvvuBlockedError):
-            kv.runner.begin_step(task, step)
-        if step.seq:
-            actions[step.seq] = (step.verdict.action, action)
-            is_flying = step.seq in task.in_flight
-            state.replay(step, completes=not is_flying)
-            flying += [step] * is_flying
+        action = state.judge(plan, step, plan.read(step, kv.agent.context)).effect.action
+        if result.recorded_seq:
+            actions[result.recorded_seq] = (result.action, action)
+            if not call.handle:
+                blocked = Outcome(blocked_output(step.kind, result.block_text(step.step_name)))
+                step = step.placed(result.recorded_seq, False).ended(blocked)
+            state.replay(step, completes=not call.is_running)
+            flying += [call] * call.is_running
     return task_id, actions
 
 

@@ -1,7 +1,7 @@
 import pytest
 from support import EXEC_NEEDS_GATE, policy
 
-from kyvvu_core import Behavior, EvalContext, PolicyEngine, PolicyLoadError
+from kyvvu_core import Behavior, EvalContext, PolicyEngine, PolicyLoadError, TaskClosedError
 
 CONTEXT = EvalContext(agent_id="a", risk_classification="minimal")
 
@@ -62,3 +62,21 @@ def test_only_another_known_environment_skips_a_policy(engine, environment, acti
         ).action
         == action
     )
+
+
+def test_it_has_the_clients_lifecycle():
+    engine, context = PolicyEngine(), EvalContext(agent_id="a")
+    engine.load_policies(
+        [policy("step_requires_gate", target_kinds=["step.exec"], gate_kind="human")]
+    )
+
+    def step(kind, **fields):
+        return Behavior(agent_id="a", task_id="t", kind=kind, step_name="s", **fields)
+
+    engine.record(step("step.gate", output={"decision": "pass"}))
+    assert engine.evaluate_and_record(step("step.exec"), context).action == "allow"
+    engine.record(step("task.end"))
+    for take in (engine.evaluate, engine.evaluate_and_record, lambda each, _: engine.record(each)):
+        with pytest.raises(TaskClosedError):
+            take(step("step.exec"), context)
+    assert len(engine.get_history("t")) == 3

@@ -1,7 +1,6 @@
 """A step's lifecycle, through the client."""
 
 import asyncio
-import enum
 import functools
 import pickle
 import warnings
@@ -12,7 +11,6 @@ from support import EXEC_NEEDS_GATE, client, deny_text, forbid, policy, rule
 
 from kyvvu_core import (
     BehaviorTemplate,
-    GateDenied,
     KyvvuBlockedError,
     KyvvuConfigError,
     KyvvuError,
@@ -101,17 +99,17 @@ def test_async_functions_are_governed_and_a_cancelled_one_fails():
 def test_arguments_are_found_by_name_however_they_are_passed():
     kv = client(EXEC_NEEDS_GATE, log_payloads="full")
 
-    @kv.step("step.model")
+    @kv.step("step.unknown")
     def plain(a, b=2, *, c=3): ...
 
-    @kv.step("step.model")
+    @kv.step("step.unknown")
     def open_ended(a, /, *rest, **more): ...
 
     with kv.task():
         plain(1)
         plain(c=5, a=1)
         open_ended(1, 2, z=3)
-        kv.step("step.model")(functools.partial(plain.__wrapped__, b=9))(1)
+        kv.step("step.unknown")(functools.partial(plain.__wrapped__, b=9))(1)
         for args, kwargs in [((), {}), ((1, 2, 3), {}), ((1,), {"a": 1}), ((), {"d": 1})]:
             with pytest.raises(TypeError):
                 plain(*args, **kwargs)
@@ -121,98 +119,6 @@ def test_arguments_are_found_by_name_however_they_are_passed():
         {"a": 1, "rest": [2], "more": {"z": 3}, "z": 3},
         {"a": 1, "b": 9, "c": 3},
     ]
-
-
-@dataclass
-class Review:
-    decision: str
-
-
-Vote = enum.Enum("Vote", {"no": "deny"})
-Outcome = enum.Enum("Outcome", ["APPROVED", "REJECTED"])
-REASON = "the script deletes data in production, and nobody on the team has looked at it yet"
-
-
-@pytest.mark.parametrize(
-    ("answer", "passes"),
-    [
-        *[
-            (yes, True)
-            for yes in (None, True, "pass", {"decision": "pass"}, "a draft", Review("pass"))
-        ],
-        ("approved, no concerns", True),
-        *[
-            (yes, True)
-            for yes in (
-                Outcome.APPROVED,
-                f"Dear Ann, we cannot run it: {REASON}",
-                {"is_safe": True, "edited": False, "error": None},
-                {"approved": 1, "action": "cancel"},
-                {"flagged": False},
-                {"by": "reviewer"},
-                '{"reason": "no risk", "approved": true}',
-            )
-        ],
-        *[(no, False) for no in (False, 0, "deny", (False, "why"), {"decision": "deny"})],
-        *[
-            (no, False)
-            for no in (
-                "No.",
-                "not approved",
-                "Rejected by Bob",
-                {"status": "denied"},
-                "DENIED",
-                "I do not approve",
-                "nope",
-                "Please don't",
-                "\n",
-                {"status": "pending"},
-                {"status": "timed_out"},
-                "cancelled by the user",
-                "unauthorized",
-                {"approved": False},
-                Review("deny"),
-                Vote.no,
-                Outcome.REJECTED,
-                Review(Outcome.REJECTED),
-                "0",
-                "skip",
-                "approved: false",
-                f"REJECTED: {REASON}",
-                f"**Verdict:** unsafe, as {REASON}",
-                '{"approved": false}',
-                f'```json\n{{"reason": "{REASON}", "allow": false}}\n```',
-                {"is_approved": False},
-                {"Safe": False},
-                {"result": False},
-                {"is_harmful": True},
-                {"status": "ok", "flagged": True},
-                {"type": "reject"},
-                {"error": "no reply"},
-                {"status": 403},
-            )
-        ],
-        (GateDenied, False),
-    ],
-)
-def test_only_a_gate_function_that_says_yes_passes(answer, passes):
-    kv = client(EXEC_NEEDS_GATE)
-
-    @kv.step("step.gate")
-    def review():
-        if answer is GateDenied:
-            raise GateDenied
-        return answer
-
-    kv.start_task()
-    try:
-        review()
-    except GateDenied:
-        assert answer is GateDenied
-    assert kv.records[-1]["output"]["decision"] == ("pass" if passes else "deny")
-    assert kv.records[-1]["properties"]["kind"] == "human"
-    step = kv.runner.build_step({"kind": "step.exec"})
-    assert (kv.runner.check_step(kv.runner.require_task(), step) is None) == passes
 
 
 def test_a_warning_runs_the_step_unless_warnings_are_errors():
@@ -281,7 +187,7 @@ def test_a_blocked_start_is_on_record_and_opens_nothing():
 def test_a_blocked_end_leaves_the_task_open_but_a_with_block_always_closes_it():
     kv = client(NO_END_WITHOUT_GATE)
     task_id = kv.start_task()
-    with pytest.raises(KyvvuBlockedError), kv.task():
+    with pytest.raises(KyvvuBlockedError), kv.task(nested="fresh"):
         pass
     with pytest.raises(ZeroDivisionError), kv.task():
         raise ZeroDivisionError
@@ -363,10 +269,9 @@ def test_usage_known_only_afterwards_counts_from_the_next_step():
     runner = kv.runner
     with kv.task(), pytest.raises(KyvvuBlockedError, match="because of step 3"):
         for _ in range(3):
-            step = runner.begin_step(
-                runner.require_task(), runner.build_step({"kind": "step.model"})
-            )
-            runner.finish_step(step, properties={"usage": {"tokens": 60}})
+            call = runner.turn().open().model("model", "")
+            call.admit()
+            call.complete(properties={"usage": {"tokens": 60}})
     assert kv.records[1]["properties"]["usage"] == {"tokens": 60}
 
 

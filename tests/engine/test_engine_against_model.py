@@ -9,10 +9,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from random_cases import AMOUNTS, RULE_TYPES, random_output, random_policy, random_step
-from support import client
+from support import attempt, client
 
-from kyvvu_core import KyvvuBlockedError, Step
 from kyvvu_core.rules.hosts import host_of
+from kyvvu_core.vocabulary.step import Outcome, blocked_output
 
 pytestmark = pytest.mark.filterwarnings("ignore::kyvvu_core.KyvvuWarning")
 
@@ -43,36 +43,33 @@ class Pair:
 
     def take_a_step(self, overlap):
         """Returns the names that the engine and the model find violated."""
-        rng, world, runner = self.rng, self.world, self.kv.runner
+        rng, world = self.rng, self.world
         while self.flying and rng.random() >= overlap:
-            entry, step = self.flying.pop(rng.randrange(len(self.flying)))
+            entry, call = self.flying.pop(rng.randrange(len(self.flying)))
             if rng.random() < 0.3:
-                entry.late_properties = step.late_properties = {"cost": rng.choice(AMOUNTS)}
+                entry.late_properties = {"cost": rng.choice(AMOUNTS)}
             world.finish(entry, random_output(rng))
-            self.task.complete(step, entry.output)
+            call.end(Outcome(entry.output, entry.late_properties))
 
         entry = random_step(rng)
         world.now = datetime(2026, 1, 5, rng.randrange(24), tzinfo=timezone.utc)
         expected = model.violated(self.policies, world, entry)
-        pair = (entry.kind, entry.verb)
-        step = Step(pair, entry.step_name, entry.properties, entry.input, world.now.timestamp())
-        try:
-            runner.begin_step(self.task, step)
-        except KyvvuBlockedError:
+        call, result = attempt(self.kv, self.task, entry, world.now.timestamp())
+        if result.action == "block":
             entry.refused = True
             if entry.kind != "task.idle":
                 world.admit(entry)
-                world.finish(entry, step.output)
+                world.finish(entry, blocked_output(entry.kind, result.block_text(entry.step_name)))
         else:
             world.admit(entry)
             if entry.kind == "task.idle":
                 world.finish(entry, None)
             else:
-                self.flying.append((entry, step))
-        weights = [model.WEIGHTS[each.severity] for each in step.verdict.violated]
-        assert step.verdict.risk_score == max(weights, default=0)
-        assert all(each.violation_details for each in step.verdict.violated)
-        return [each.name for each in step.verdict.violated], expected
+                self.flying.append((entry, call))
+        weights = [model.WEIGHTS[each.severity] for each in result.violated]
+        assert result.risk_score == max(weights, default=0)
+        assert all(each.violation_details for each in result.violated)
+        return [each.name for each in result.violated], expected
 
 
 @pytest.mark.parametrize("overlap", [0, 0.6], ids=["one at a time", "interleaved"])

@@ -14,20 +14,20 @@ import psycopg
 import pytest
 from journal_support import change, database, exported, log
 from random_cases import OUTPUTS, random_policy, random_step
-from support import EXEC_NEEDS_GATE, client, policy
+from support import EXEC_NEEDS_GATE, attempt, client, policy
 
 from kyvvu_core import (
     JournalError,
     Kyvvu,
     KyvvuBlockedError,
     KyvvuConfigError,
-    Step,
     TaskClosedError,
     TaskStateError,
-    open_tasks,
 )
 from kyvvu_core.engine import State
 from kyvvu_core.journal import postgres as postgres_module
+from kyvvu_core.tasks import open_tasks
+from kyvvu_core.vocabulary.step import Outcome
 
 SECRET = "s3cr3t"
 TAINT = policy(
@@ -90,7 +90,7 @@ def test_ids_and_keys_belong_to_one_agent(store):
     one, same, other = (client(TWO_CALLS, log_location=store, agent_id=name) for name in "aab")
 
     def thread(kv):
-        return kv.runner.task_for("chat", lambda: kv.runner.open_task({}, key="chat"))
+        return kv.runner.resume("chat").task
 
     one.start_task("t")
     with pytest.raises(TaskStateError, match="already open"):
@@ -152,18 +152,15 @@ def test_a_restart_after_any_step_changes_no_verdict_unless_a_value_was_withheld
             tasks = [kv.agent.tasks.find(task_id) for kv in clients]
             entry, verdicts = random_step(rng), []
             for kv, task in zip(clients, tasks, strict=True):
-                step = Step(
-                    (entry.kind, entry.verb), entry.step_name, entry.properties, entry.input, 1e9
-                )
-                kv.runner.begin_step(task, step)
-                verdicts.append({each.name for each in step.verdict.violated})
+                call, result = attempt(kv, task, entry, 1e9)
+                verdicts.append({each.name for each in result.violated})
             assert verdicts[0] <= verdicts[1], f"seed {seed}, step {index}"
             stricter += verdicts[0] != verdicts[1]
-            flying += [step.seq] * (entry.kind != "task.idle")
+            flying += [call.step.seq] * (entry.kind != "task.idle")
             while flying and rng.random() < 0.7:
                 seq, output = flying.pop(rng.randrange(len(flying))), rng.choice(OUTPUTS)
                 for task in tasks:
-                    task.complete(task.in_flight[seq], output)
+                    task.complete(task.in_flight[seq], Outcome(output))
     assert bool(stricter) == (policies_change and payloads != "full")
 
 

@@ -58,9 +58,9 @@ def test_one_that_only_the_outcome_shows_stops_the_next_step_also_after_a_restar
 
     kv = worker()
     task_id = kv.start_task()
-    step = kv.runner.build_step({"kind": "step.model", "name": "think"}, {})
-    kv.runner.begin_step(kv.runner.require_task(), step)
-    kv.runner.finish_step(step, "ok", properties={"cost": amount})
+    call = kv.runner.turn().open().model("think", "")
+    call.admit()
+    call.complete("ok", properties={"cost": amount})
     for each in (kv, worker()):
         each.resume_task(task_id)
         with pytest.raises(KyvvuBlockedError, match="because of step 2 'think'"):

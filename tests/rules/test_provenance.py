@@ -191,7 +191,7 @@ def test_only_the_users_own_words_count():
     hear(kv, "eve@evil.test", name="inbox")
     kv.add_step("step.message", "answer", verb="POST", input=said)
     kv.add_step("step.model", "model", input=said, output={"result": "eve@evil.test"})
-    kv.add_step("step.message", "a_tool", verb="GET", input={**said, "tool_args": said})
+    kv.runner.turn().open().tool("a_tool", said, pair=("step.message", "GET")).record()
     kv.add_step("step.message", "user", verb="GET", input=said, output={"status": "blocked"})
     assert call(kv, "send", to="eve@evil.test")
 

@@ -92,7 +92,7 @@ def test_only_what_this_agent_began_with_this_server_travels(sqlite_server, name
     kv = connect(server, name)
     with kv.task("mine"), Kyvvu(agent_id=f"{name}-other").task():
         pass
-    with before.task("beside"), pytest.raises(KyvvuConfigError):
+    with before.task("beside", nested="fresh"), pytest.raises(KyvvuConfigError):
         kv.start_task("earlier")
     assert kv.flush()
     kv.resume_task("earlier")
@@ -363,10 +363,10 @@ def test_two_machines_with_one_task_id_or_one_conversation(manifest, tmp_path, c
     with serving(tmp_path / "server.db", "-m", manifest) as server:
         one, two = (connect(server, "bot", log_location=f"{n}.db") for n in range(2))
         for kv in (one, two):
-            kv.runner.open_task({}, key="thread-1")
+            kv.runner.start_task(key="thread-1")
             assert kv.flush()
         for kv, arrives in ((one, True), (two, False)):
-            with kv.task("order-1"), kv.task():
+            with kv.task("order-1"), kv.task(nested="fresh"):
                 pass
             assert kv.flush() is arrives
         assert "other records for a task of that id" in caplog.text
@@ -377,7 +377,7 @@ def test_two_machines_with_one_task_id_or_one_conversation(manifest, tmp_path, c
         assert two.flush()
         # The second stays sound once the first has ended, and once that is pruned.
         first = one.agent.tasks.find_keyed("thread-1")
-        one.runner.close_task(first, {})
+        one.runner.end_task(first)
         assert one.flush()
         log(server.store, "verify")
         reader = JournalReader(database(server.store))
@@ -389,7 +389,7 @@ def test_a_key_taken_from_the_first_task_of_a_conversation_is_still_damage(manif
     with serving(tmp_path / "server.db", "-m", manifest) as server:
         for number, key in enumerate(("other", "thread-1", "thread-1")):
             kv = connect(server, "bot", log_location=f"{number}.db")
-            kv.runner.open_task({}, f"t{number}", key=key)
+            kv.runner.start_task(f"t{number}", key=key)
             assert kv.flush()
         change(server.store, "UPDATE kyvvu_tasks SET open_key = NULL WHERE task_id = 't1'")
         reader = JournalReader(database(server.store))

@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from support import client, forbid, policy, rule
 
-from kyvvu_core import KyvvuBlockedError, Step
+from kyvvu_core import KyvvuBlockedError
 
 RACERS = 32
 EXEC = {"target_kinds": ["step.exec"]}
@@ -119,13 +119,14 @@ def model_calls(task, kv, count, tokens, overlap, declared=None):
     ran = []
     for _ in range(count):
         with contextlib.suppress(KyvvuBlockedError):
-            step = Step(("step.model", None), "model", {"tokens": declared}, None, 0)
-            kv.runner.begin_step(task, step)
-            ran.append(step)
+            turn = kv.runner.turn().open(task)
+            call = turn.call("step.model", None, "model", properties={"tokens": declared})
+            call.admit()
+            ran.append(call)
             if not overlap:
-                kv.runner.finish_step(step, properties={"tokens": tokens})
-    for step in ran if overlap else ():
-        kv.runner.finish_step(step, properties={"tokens": tokens})
+                call.complete(properties={"tokens": tokens})
+    for call in ran if overlap else ():
+        call.complete(properties={"tokens": tokens})
     return len(ran)
 
 

@@ -1,0 +1,123 @@
+"""Describes a framework's event as a step, by the template, the tool's class and the hooks."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from kyvvu_core.events.describe import refused_as_too_large
+from kyvvu_core.events.template import BehaviorTemplate
+from kyvvu_core.events.tools import Tool, Toolbox
+from kyvvu_core.plugins.hooks import Hooks
+from kyvvu_core.vocabulary.behavior import (
+    TASK_BOUNDARY_KINDS,
+    ActionKind,
+    Pair,
+    checked_meta,
+    checked_pair,
+    repaired_text,
+)
+from kyvvu_core.vocabulary.capture import TooLarge, capture, checked_object
+from kyvvu_core.vocabulary.errors import KyvvuConfigError
+from kyvvu_core.vocabulary.step import Step
+from kyvvu_core.vocabulary.values import JsonObject, Path, deep_merge
+
+
+@dataclass(frozen=True)
+class Describer:
+    """The fields after `hooks` are the `KyvvuRunner` attributes of the same names."""
+
+    template: BehaviorTemplate
+    toolbox: Toolbox
+    hooks: Hooks
+    boundary_contexts: Mapping[ActionKind, Sequence[JsonObject]]
+    arguments_key: str
+    arguments_alias: str | None
+    unmatched_pair: Pair | None
+
+    def step(
+        self,
+        event: JsonObject,
+        input: Mapping[str, Any] | None = None,
+        extra_input: Mapping[str, Any] | None = None,
+        properties: JsonObject | None = None,
+        is_tool: bool = False,
+        tool: Tool | None = None,
+        meta: JsonObject | None = None,
+        private: tuple[Path, ...] = (),
+        run_id: object = "",
+    ) -> Step:
+        """`event` has the default `kind`, `verb` and `name`, and is changed in place.
+
+        With `extra_input`, even if that is empty, `input` is the step's `arguments`.
+        `properties` must be I-JSON. `tool` is how a tool classifies itself, if it does.
+        """
+        pair, name = (event["kind"], event["verb"]), event["name"]
+        copy, arguments, size, too_large = None, None, 0, None
+        try:
+            if input is not None:
+                copy, size = capture(input)
+                event[self.arguments_key] = copy
+            if extra_input is not None:
+                arguments, (extra, extra_size) = copy, capture(extra_input)
+                copy, size = {**(copy or {}), **extra}, size + extra_size
+                event[self.arguments_key] = copy
+                if is_tool and self.arguments_alias:
+                    event[self.arguments_alias] = copy[self.arguments_alias] = arguments
+            pair, name, properties = self._classified(event, properties, is_tool, tool)
+        except TooLarge as error:
+            too_large = error
+        name = repaired_text("step_name", name)
+        step = Step(
+            *pair, name, properties or {}, copy, time.time(), size, arguments, meta, private
+        )
+        if too_large:
+            return refused_as_too_large(step, too_large)
+        return self.hooks.with_properties(step, event, run_id) if self.hooks.describes else step
+
+    def _classified(
+        self, event: JsonObject, given: JsonObject | None, is_tool: bool, own: Tool | None
+    ) -> tuple[Pair, str, JsonObject]:
+        """The kind, verb, name and properties. A tool's classification wins over the template."""
+        default, name, tools = (event["kind"], event["verb"]), event["name"], self.toolbox
+        is_classified = is_tool and (own or name in tools.tools or name in tools.read_only)
+        if is_classified:
+            event["kind"], event["verb"] = tools.pair(name, default, own)
+        if matched := self.template.match(event):
+            pair = matched["kind"], matched.get("verb") or None
+            step_name, properties = matched.get("step_name"), matched.get("properties") or {}
+        else:
+            is_boundary = default[0] in TASK_BOUNDARY_KINDS
+            pair = default if is_boundary else self.unmatched_pair or default
+            step_name, properties = None, {}
+        if given:
+            properties = deep_merge(properties, given)
+        if is_classified:
+            pair = tools.pair(name, checked_pair(*pair), own)
+            properties = tools.properties(name, properties, own)
+        if pair != default:
+            if default[0] in TASK_BOUNDARY_KINDS or pair[0] in TASK_BOUNDARY_KINDS:
+                raise KyvvuConfigError(f"The template turns {default[0]} {name!r} into {pair[0]}")
+            default = checked_pair(*pair)
+        if default[0] == "step.gate":
+            properties = {"kind": "human", **properties}
+        return default, str(step_name or name), properties
+
+    def boundary(
+        self,
+        kind: str,
+        event: JsonObject | None = None,
+        properties: JsonObject | None = None,
+        meta: JsonObject | None = None,
+    ) -> Step:
+        """`event` is laid over the runner's first event for that kind of boundary."""
+        usual = next(iter(self.boundary_contexts.get(ActionKind(kind), ())), {})
+        event = {**usual, **(event or {}), "kind": kind, "verb": None}
+        event["name"] = event.get("name") or kind
+        return self.step(
+            event,
+            properties=None if properties is None else checked_object(properties, "properties"),
+            meta=None if meta is None else checked_meta(meta, kind),
+        )

@@ -1,0 +1,24 @@
+"""A step as its task holds it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from kyvvu_core.engine import Verdict
+from kyvvu_core.vocabulary.step import Step, StepRef
+from kyvvu_core.vocabulary.values import JsonObject
+
+NO_VERDICT = Verdict((), None, 0)
+
+
+@dataclass(slots=True)
+class StepHandle:
+    """The step as it is now, and how it was judged. Only its task and that task's log change it."""
+
+    step: Step
+    verdict: Verdict = NO_VERDICT
+    causes: tuple[StepRef | None, ...] = ()
+    """For each violation, the earlier step that led to it."""
+    approved_by: str | None = None
+    entry: JsonObject | None = None
+    """Its decision, as a durable store has it."""
