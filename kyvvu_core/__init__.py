@@ -7,7 +7,7 @@ line start without them.
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-__version__ = "0.1.0"
+from kyvvu_core.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from kyvvu_core.api import *  # noqa: F403

@@ -7,8 +7,8 @@ from collections import OrderedDict
 from datetime import datetime
 from typing import Any
 
-from kyvvu_core import __version__
 from kyvvu_core.process import forks
+from kyvvu_core.version import __version__
 from kyvvu_core.vocabulary.errors import missing_extra
 from kyvvu_core.vocabulary.values import JsonObject
 

@@ -7,9 +7,9 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperGroup
 
-from kyvvu_core import __version__
 from kyvvu_core.cli import commands
 from kyvvu_core.cli.terminal import errors_as_exit
+from kyvvu_core.version import __version__
 
 
 class _Commands(TyperGroup):

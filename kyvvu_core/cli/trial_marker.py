@@ -5,8 +5,8 @@ from datetime import datetime, timezone
 from pathlib import Path
 from uuid import uuid4
 
-from kyvvu_core import __version__
 from kyvvu_core.loading.settings import home_folder
+from kyvvu_core.version import __version__
 from kyvvu_core.vocabulary.values import JsonObject
 
 

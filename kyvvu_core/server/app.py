@@ -11,11 +11,11 @@ from fastapi.routing import APIRoute
 from starlette.exceptions import HTTPException
 from starlette.types import Receive, Scope, Send
 
-from kyvvu_core import __version__
 from kyvvu_core.server import pages, rest
 from kyvvu_core.server.access import json_response, problems
 from kyvvu_core.server.browser import problem_page, wants_page
 from kyvvu_core.server.service import Service
+from kyvvu_core.version import __version__
 from kyvvu_core.vocabulary.capture import captured
 from kyvvu_core.vocabulary.errors import JournalError, KyvvuValidationError, TaskStateError
 from kyvvu_core.vocabulary.values import JsonObject

@@ -189,7 +189,7 @@ def test_a_blocked_end_leaves_the_task_open_but_a_with_block_always_closes_it():
     task_id = kv.start_task()
     with pytest.raises(KyvvuBlockedError), kv.task(nested="fresh"):
         pass
-    with pytest.raises(ZeroDivisionError), kv.task():
+    with pytest.raises(ZeroDivisionError), kv.task(nested="fresh"):
         raise ZeroDivisionError
     with pytest.raises(KyvvuBlockedError):
         kv.end_task()

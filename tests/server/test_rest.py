@@ -279,7 +279,7 @@ class TestAsking:
             bot.evaluate(pay, 429, ask=True)
         finally:
             change(server.store, "DELETE FROM kyvvu_approvals WHERE agent_id = ?", bot.name)
-        _, asked, blocked = exported(server.store, "--agent", bot.name)
+        _, asked, *_, blocked = exported(server.store, "--agent", bot.name)
         assert (asked["step_name"], blocked["output"]["status"]) == ("approval_request", "blocked")
 
     def test_an_approval_lapses_and_is_later_removed(self, server, bot, person, pay):
