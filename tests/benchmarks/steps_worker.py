@@ -22,8 +22,13 @@ def governed_tools(engine, manifest, log_location="none", echo=False):
     def body(text, url, region="eu"):
         return text if echo else None
 
+    def gate(text, url, region="eu"):
+        return True
+
     tools = {
-        name: kv.step(kind, verb, step_name=name, properties=properties)(body)
+        name: kv.step(kind, verb, step_name=name, properties=properties)(
+            gate if kind == "step.gate" else body
+        )
         for name, (kind, verb, properties, _) in workload.TOOLS.items()
     }
     return kv, tools, module.KyvvuBlockedError
