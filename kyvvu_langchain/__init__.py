@@ -16,11 +16,11 @@ if TYPE_CHECKING:
     from kyvvu_langchain.approver import ask_by_interrupt
     from kyvvu_langchain.handler import KyvvuLangChainHandler
     from kyvvu_langchain.messages import tool_replies
-    from kyvvu_langchain.streaming import UNSENT
+    from kyvvu_langchain.models import UNSENT
 else:
     _MODULES = {
         "KyvvuLangChainHandler": "handler",
-        "UNSENT": "streaming",
+        "UNSENT": "models",
         "ask_by_interrupt": "approver",
         "tool_replies": "messages",
     }

@@ -7,7 +7,7 @@ import logging
 from langchain_core.runnables.config import var_child_runnable_config
 
 from kyvvu_core import ApprovalRequest, Decision, Suspended
-from kyvvu_langchain.graph_api import GraphInterrupt
+from kyvvu_langchain.langgraph_api import GraphInterrupt
 from kyvvu_langchain.pauses import REQUEST_TYPE
 from kyvvu_langchain.runs import working_run
 
@@ -35,7 +35,7 @@ def ask_by_interrupt(request: ApprovalRequest) -> Decision | None:
             decision, position = answer
             node.skip_answers(position)
             if decision.approved:
-                is_own_start = run.is_tool and run.step is None
+                is_own_start = run.is_tool and run.call is None
                 node.actions[run if is_own_start else None] = request.step_name
             return decision
         if done := node.repeated_by_pausing(run):

@@ -20,7 +20,13 @@ from langchain_core.utils.uuid import uuid7
 @dataclass
 class Item:
     config: RunnableConfig
+    batch_inputs: list[Any]
+    index: int
     error: Exception | None = None
+
+    def withhold_input(self) -> None:
+        """Or a `Runnable` that fires no callbacks would still get it."""
+        self.batch_inputs[self.index] = ""
 
 
 items: WeakValueDictionary[UUID, Item] = WeakValueDictionary()
@@ -31,17 +37,18 @@ class _Batch:
     def __init__(self, call: inspect.BoundArguments) -> None:
         self.call, given = call, call.arguments
         given["config"] = get_config_list(given.get("config"), len(given["inputs"]))
-        self._items = [Item(config) for config in given["config"]]
+        inputs = given["inputs"] = list(given["inputs"])
+        self._items = [Item(config, inputs, at) for at, config in enumerate(given["config"])]
         for item in self._items:
             item.config["run_id"] = run_id = item.config.get("run_id") or uuid7()
             items[run_id] = item
 
-    def settled(self, outputs: list[Any]) -> list[Any]:
-        for index, item in enumerate(self._items):
+    def with_errors(self, outputs: list[Any]) -> list[Any]:
+        for item in self._items:
             if item.error and not self.call.arguments.get("return_exceptions"):
                 raise item.error
             if item.error:
-                outputs[index] = item.error
+                outputs[item.index] = item.error
         return outputs
 
 
@@ -50,10 +57,10 @@ def wrap(method: Callable[..., Any]) -> Callable[..., Any]:
 
     def run(*args: Any, **kwargs: Any) -> list[Any]:
         batch = _Batch(bind(*args, **kwargs))
-        return batch.settled(method(*batch.call.args, **batch.call.kwargs))
+        return batch.with_errors(method(*batch.call.args, **batch.call.kwargs))
 
     async def run_async(*args: Any, **kwargs: Any) -> list[Any]:
         batch = _Batch(bind(*args, **kwargs))
-        return batch.settled(await method(*batch.call.args, **batch.call.kwargs))
+        return batch.with_errors(await method(*batch.call.args, **batch.call.kwargs))
 
     return run_async if inspect.iscoroutinefunction(method) else run

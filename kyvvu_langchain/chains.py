@@ -6,13 +6,12 @@ from functools import partial
 from typing import Any
 
 from kyvvu_core import KyvvuConfigError
-from kyvvu_langchain import batches, threads
+from kyvvu_langchain import batches
 from kyvvu_langchain.dispatch import Work
 from kyvvu_langchain.frames import Caller, unreadable
 from kyvvu_langchain.nodes import Node
-from kyvvu_langchain.pauses import GraphRun
+from kyvvu_langchain.pauses import GraphRun, is_fresh, is_resuming
 from kyvvu_langchain.runs import Event, Run
-from kyvvu_langchain.turn import is_resuming
 
 
 def start(run: Run, serialized: Any, inputs: Any, event: Event) -> Work:
@@ -22,21 +21,22 @@ def start(run: Run, serialized: Any, inputs: Any, event: Event) -> Work:
     else:
         is_node = any(tag.startswith("graph:step:") for tag in event.get("tags") or ())
         if is_node and run.parent and "langgraph_step" in (run.metadata or {}):
-            turn.stopped = unreadable("a graph's thread")
+            turn.refusal = unreadable("a graph's thread")
         begin = _outside_graph(run, serialized, inputs, Caller(event))
-    if not (begin or turn.stopped):
+    if not (begin or turn.refusal):
         return
     yield run.stop
     try:
-        if begin and not (run.parent and turn.stopped):
+        if begin and not (run.parent and turn.refusal):
             begin()
-        if turn.stopped:
-            raise turn.stopped
+        if turn.refusal:
+            raise turn.refusal
     except Exception as error:
-        if run.id not in batches.items:
+        if not (item := batches.items.get(run.id)):
             raise
         # Raised by the item's first step instead, where it fails that item alone.
-        turn.stopped = error
+        turn.refusal = error
+        item.withhold_input()
 
 
 def _outside_graph(run: Run, serialized: Any, inputs: Any, caller: Caller) -> partial[None] | None:
@@ -48,18 +48,18 @@ def _outside_graph(run: Run, serialized: Any, inputs: Any, caller: Caller) -> pa
         run.is_saved = thread is not None
         caller.report_pauses_to(turn.runner)
     if run.parent:
-        return None if thread is None else partial(turn.move_to, caller.thread_id)
+        return None if thread is None else partial(turn.move_to_thread, caller.thread_id)
     try:
         turn.inputs = caller.real_input(inputs)
     except KyvvuConfigError as error:
-        turn.stopped = error
+        turn.refusal = error
     turn.is_streamed = caller.is_streamed or turn.inputs is not inputs
-    turn.speaks = not turn.is_late
+    turn.has_messages = not turn.is_late
     turn.resumes = is_resuming(inputs) and (caller.is_graph or inputs is not None)
-    turn.serialized = serialized
-    if caller.is_graph and not turn.is_late:
-        turn.thread = thread
-    return partial(turn.open, may_be_fresh=caller.is_graph and not turn.resumes)
+    turn.start_event["serialized"] = serialized
+    if caller.is_graph and thread is None and not turn.is_late:
+        turn.key = None  # Without checkpoints, it remembers nothing of the thread.
+    return partial(turn.begin, may_be_fresh=caller.is_graph and not turn.resumes)
 
 
 def _inside_graph(run: Run, graph: GraphRun, event: Event) -> partial[None] | None:
@@ -77,7 +77,7 @@ def _inside_graph(run: Run, graph: GraphRun, event: Event) -> partial[None] | No
     thread = run.parent.own_thread if run.parent else None
     if thread is None or "|" in place:
         return None
-    return partial(threads.bind, run.turn.runner, thread, run.turn.task, threads.is_fresh(metadata))
+    return partial(run.turn.link_thread, thread, is_fresh(metadata))
 
 
 def end(run: Run, outputs: Any, whole_input: Any) -> Work:
@@ -86,12 +86,12 @@ def end(run: Run, outputs: Any, whole_input: Any) -> Work:
         yield run.close
     try:
         if not run.parent:
-            if turn.stopped:
-                raise turn.stopped
-            turn.hear_rest(whole_input)
+            if turn.refusal:
+                raise turn.refusal
+            turn.record_whole_input(whole_input)
         run.end_graph(None)
         if run.own_graph and not run.parent and turn.is_paused:
-            turn.speaks = False
+            turn.has_messages = False
         run.finish(outputs)
     except Exception as error:
         if not (item := batches.items.get(run.id)):

@@ -11,26 +11,26 @@ import asyncio
 import sys
 import threading
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextvars import copy_context
-from functools import cache, wraps
+from contextvars import Context, copy_context
+from functools import wraps
 from itertools import islice
 from typing import Any
 
-from kyvvu_core import KyvvuError
+from kyvvu_core import KyvvuError, in_thread
 from kyvvu_langchain.frames import drop_unsent_events
 
 Undo = Callable[[BaseException], None]
 Work = Iterator[Undo | None]
 """It yields how to end its run: LangChain says no more of it if this raises or is cancelled."""
 
-MAX_WAITING = 256
 _AWAITER = "_ahandle_event_for_handler"
 _UNSET: Any = object()
 _collecting_in: int | None = None
 
 
 class callback:
+    """Makes such a generator a method: a coroutine where LangChain awaits it, or else plain."""
+
     may_be_collected = False
 
     def __init__(self, method: Callable[..., Work]) -> None:
@@ -62,7 +62,7 @@ class callback:
         return (self.call_async if is_awaited else self.call).__get__(handler, owner)
 
 
-class ending(callback):
+class end_callback(callback):
     """A callback that may also be fired by the garbage collector, for a stream that was dropped."""
 
     may_be_collected = True
@@ -90,24 +90,14 @@ def _finish(work: Work, undo: Undo | None = None) -> None:
 
 
 async def _finish_in_thread(work: Work, undo: Undo | None) -> None:
-    context = copy_context()
-    running = workers().submit(context.run, _finish, work, undo)
-    try:
-        await asyncio.shield(asyncio.wrap_future(running))
-    except asyncio.CancelledError as error:
-        if undo:
-            cancelled = error
-            running.add_done_callback(lambda _: undo(cancelled))
-        raise
-    for variable, value in context.items():
+    def finish() -> Context:
+        _finish(work, undo)
+        return copy_context()
+
+    # What it set is for the action to find, such as the call that a `@kv.step` takes for its own.
+    for variable, value in (await in_thread(finish, undo)).items():
         if variable.get(_UNSET) is not value:
             variable.set(value)
-
-
-@cache
-def workers() -> ThreadPoolExecutor:
-    """Not the loop's own pool, which a few steps that wait for a person would fill."""
-    return ThreadPoolExecutor(MAX_WAITING, "kyvvu")
 
 
 def note_collection(phase: str, info: object) -> None:

@@ -1,7 +1,7 @@
 """What LangChain knows about a run and does not tell its callbacks.
 
 A callback gets no tool object, no config, and for a streamed chain no input. All of them are
-in the frame that fired it. This module alone reads that frame. Where a LangChain that it does
+in the frame that fired it. Where a LangChain that it does
 not know hides something that a verdict depends on, the run is refused.
 """
 
@@ -65,9 +65,10 @@ class ToolCaller:
             self.tool, self.tool_input, self._frame = tool, held["tool_input"], frame
             self.is_async = _is_async(frame)
 
-    def tool_result(self, default: Any) -> Any:
-        """What the tool returned, before it became the text of a message."""
-        return self._frame.f_locals.get("content", default) if self._frame else default
+    def returned(self, output: Any) -> tuple[Any, Any]:
+        """The tool's result and artifact, before LangChain made `output` of them."""
+        held = self._frame.f_locals if self._frame else {}
+        return held.get("content", output), held.get("artifact")
 
 
 class Caller:

@@ -1,4 +1,4 @@
-"""Reading LangChain's messages: whose words they are, their text, and what they cost."""
+"""Reading LangChain's messages: the user's words, the answer, and calls that lack a reply."""
 
 from __future__ import annotations
 
@@ -8,11 +8,10 @@ from functools import partial
 from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
-from langchain_core.outputs import LLMResult
 from langchain_core.prompt_values import PromptValue
 from pydantic import BaseModel
 
-from kyvvu_langchain.graph_api import Command
+from kyvvu_langchain.langgraph_api import Command
 
 _USER = ("human", "user", "HumanMessageChunk")
 _AI = ("ai", "assistant", "AIMessageChunk")
@@ -20,33 +19,18 @@ _QUESTION_KEYS = ("input", "question", "query", "text", "message", "prompt", "us
 _BACKGROUND_KEYS = ("history", "chat_history", "context")
 _SUMMARY_OPENING = "Here is a summary of the conversation to date:"
 _ANSWER_KEYS = ("output", "answer", "result", "response", "text")
-_USAGE_KEYS = {
-    "input_tokens": "prompt_tokens",
-    "output_tokens": "completion_tokens",
-    "total_tokens": "total_tokens",
-}
 
 
-def content_text(content: Any) -> str:
+def content_text(content: Any, separator: str = "") -> str:
     """The text blocks of a message's content: no reasoning, media or tool results."""
     if isinstance(content, str):
         return content
     blocks = content if isinstance(content, list) else ()
-    return "".join(
+    return separator.join(
         block if isinstance(block, str) else str(block.get("text", ""))
         for block in blocks
         if isinstance(block, str) or (isinstance(block, dict) and block.get("type") == "text")
     )
-
-
-def prompt_text(content: Any) -> str:
-    """All the text that a model is sent in a message, that of documents and results included."""
-    if isinstance(content, list):
-        return "".join(map(prompt_text, content))
-    if isinstance(content, dict):
-        inner = content.get("text") or content.get("content") or content.get("json")
-        return str(inner) if isinstance(inner, dict) else prompt_text(inner)
-    return content if isinstance(content, str) else ""
 
 
 def user_texts(inputs: Any) -> list[str]:
@@ -61,25 +45,29 @@ def _human_texts(inputs: Any) -> Iterator[str]:
         inputs = inputs.update
     if isinstance(inputs, PromptValue):
         inputs = inputs.to_messages()
-    named = None if _spoken(inputs) else _fields(inputs)
+    named = None if _role_and_content(inputs) else _fields(inputs)
     if named is None:
-        yield from _human(inputs, plain=True)
+        yield from _human_in(inputs, plain=True)
         return
     for key, value in named.items():
         if key == "agent_scratchpad":
             continue  # Some agents write their tools' results there as human messages.
         is_alone = len(named) == 1 and isinstance(value, str) and key not in _BACKGROUND_KEYS
-        yield from _human(value, plain=is_alone or key == "messages" or key in _QUESTION_KEYS)
+        yield from _human_in(value, plain=is_alone or key == "messages" or key in _QUESTION_KEYS)
 
 
-def _human(value: Any, plain: bool) -> Iterator[str]:
+def _human_in(value: Any, plain: bool) -> Iterator[str]:
     """With `plain`, text that names no speaker is the user's."""
-    is_many = isinstance(value, (list, tuple)) and not (isinstance(value, tuple) and _spoken(value))
+    is_many = isinstance(value, (list, tuple)) and not (
+        isinstance(value, tuple) and _role_and_content(value)
+    )
     for item in value if is_many else [value]:
         if isinstance(item, str):
             yield item if plain else ""
-        elif (spoken := _spoken(item)) and spoken[0] in _USER and not _is_added_by_agent(item):
-            yield content_text(spoken[1])
+        elif (
+            (said := _role_and_content(item)) and said[0] in _USER and not _is_added_by_agent(item)
+        ):
+            yield content_text(said[1], "\n")
 
 
 def _is_added_by_agent(message: Any) -> bool:
@@ -88,7 +76,7 @@ def _is_added_by_agent(message: Any) -> bool:
     return "lc_source" in named or "lc_source" in (named.get("additional_kwargs") or ())
 
 
-def _spoken(item: Any) -> tuple[Any, Any] | None:
+def _role_and_content(item: Any) -> tuple[Any, Any] | None:
     """The role and content of a message, in any of the ways to write one."""
     if isinstance(item, BaseMessage):
         return getattr(item, "role", item.type), item.content
@@ -112,36 +100,14 @@ def answer_text(outputs: Any) -> str | None:
     """The words of a run's answer, if its output has the usual shape."""
     if isinstance(outputs, str):
         return outputs
-    if spoken := _spoken(outputs):
-        return content_text(spoken[1])
+    if said := _role_and_content(outputs):
+        return content_text(said[1])
     if isinstance(outputs, list):
-        return answer_text(outputs[-1]) if outputs and _spoken(outputs[-1]) else None
+        return answer_text(outputs[-1]) if outputs and _role_and_content(outputs[-1]) else None
     named = _fields(outputs) or {}
     found = map(named.get, named if len(named) == 1 else (*_ANSWER_KEYS, "messages"))
     texts = [answer_text(each) for each in found if isinstance(each, (str, list, BaseMessage))]
     return "\n".join(dict.fromkeys(filter(None, texts))) or None
-
-
-def reply_text(response: LLMResult) -> str:
-    return "\n".join(each.text for choices in response.generations for each in choices)
-
-
-def asks_for_tools(response: LLMResult) -> bool:
-    replies = (each for choices in response.generations for each in choices)
-    return any(getattr(getattr(each, "message", None), "tool_calls", None) for each in replies)
-
-
-def usage_properties(response: LLMResult | None) -> dict[str, Any] | None:
-    if response is None:
-        return None
-    first = next((each for choices in response.generations for each in choices), None)
-    usage = getattr(getattr(first, "message", None), "usage_metadata", None)
-    usage = usage or (response.llm_output or {}).get("token_usage")
-    if not isinstance(usage, Mapping) or not usage:
-        return None
-    if usage.get("total_cost") == 0:
-        usage = {}  # LangChain's mark on a reply from its cache, which repeats the first one's use.
-    return {"usage": {key: usage.get(key, usage.get(old, 0)) for key, old in _USAGE_KEYS.items()}}
 
 
 def tool_replies(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any, NoReturn
 
-from kyvvu_langchain.graph_api import GraphInterrupt, interrupt
+from kyvvu_langchain.langgraph_api import GraphInterrupt, interrupt
 
 
 class Node:

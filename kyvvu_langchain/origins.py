@@ -81,7 +81,7 @@ def calling_run(runs: Runs) -> Run | None:
 def calling_task(runs: Runs) -> Task | None:
     """The task that `@kv.step`, `add_step` and `gate` join when no other is current."""
     if run := calling_run(runs):
-        return run.turn.act()  # Whoever asks is about to record something.
+        return run.turn.task_for_step()
     own = (each for each in outer_origins.get() if each.handler.runs is runs and each.is_certain)
     return next((each.task for each in own if each.task), None)
 

@@ -31,7 +31,6 @@ from __future__ import annotations
 
 import gc
 import logging
-import os
 import sys
 import threading
 from collections.abc import Callable, Sequence
@@ -46,7 +45,7 @@ from langchain_core.tracers.context import register_configure_hook
 
 from kyvvu_core import KyvvuBlockedError, setting
 from kyvvu_langchain import batches, dispatch
-from kyvvu_langchain.graph_api import GraphInterrupt
+from kyvvu_langchain.langgraph_api import GraphInterrupt
 from kyvvu_langchain.origins import Origin, handed_over, nearest_origins, outer_origins
 
 Function = Callable[..., Any]
@@ -81,8 +80,6 @@ def _install_once() -> None:
     _add_configure_hook(0)
     logging.getLogger(manager.__name__).addFilter(_is_worth_logging)
     gc.callbacks.append(dispatch.note_collection)
-    if hasattr(os, "register_at_fork"):
-        os.register_at_fork(after_in_child=dispatch.workers.cache_clear)
 
 
 def _call_from(handed: Sequence[Origin], function: Function, /, *args: Any, **kwargs: Any) -> Any:

@@ -7,31 +7,40 @@ flight until the graph goes on. So any handler, in any process, can resume it.
 from __future__ import annotations
 
 import threading
-import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from hashlib import sha256
 from typing import Any
-from uuid import uuid4
 
 import orjson
 
-from kyvvu_core import Approval, Call, Decision, Step, captured
+from kyvvu_core import Approval, Call, Decision, captured
 from kyvvu_langchain.frames import ToolCaller
-from kyvvu_langchain.graph_api import Command, GraphBubbleUp, GraphInterrupt, ParentCommand
+from kyvvu_langchain.langgraph_api import Command, GraphBubbleUp, GraphInterrupt, ParentCommand
 from kyvvu_langchain.nodes import Node
-from kyvvu_langchain.threads import is_fresh
-from kyvvu_langchain.turn import Turn, is_resuming
+from kyvvu_langchain.turn import RunTurn
 
 _PAUSE = "langgraph.pause"
-_DECISIONS = {"approve": "pass", "edit": "pass", "reject": "deny", "respond": "deny"}
+_DECISIONS = {"approve": True, "edit": True, "reject": False, "respond": False}
 REQUEST_TYPE = "kyvvu_approval"
 _REVIEWER = "HumanInTheLoopMiddleware"
+
+
+def is_resuming(inputs: Any) -> bool:
+    return inputs is None or isinstance(inputs, Command)
+
+
+def is_fresh(node: Any) -> bool:
+    """Whether this metadata is of the first node in a thread that has no checkpoints."""
+    # An entry point, or a branch from the start, runs one step before any other node.
+    first = 0 if "__start__" in node.get("langgraph_triggers", ()) else 1
+    return bool(node.get("langgraph_step") == first)
 
 
 class GraphRun:
     """The outermost graph of a run. Its subgraphs and nested agents are part of it."""
 
-    def __init__(self, turn: Turn, thread: str | None, inputs: Any, is_inner: bool) -> None:
+    def __init__(self, turn: RunTurn, thread: str | None, inputs: Any, is_inner: bool) -> None:
         self.turn, self.thread = turn, thread
         self.resumes = is_resuming(inputs)
         self.is_ready = False
@@ -56,23 +65,19 @@ class GraphRun:
                 if (first_node or self.resumes) and self.thread is not None and not self._is_inner:
                     self.turn.enter_thread(self.thread, not self.resumes and is_fresh(first_node))
                 self._take_over()
-                self.turn.hear()
+                self.turn.record_input()
             except BaseException as error:
-                self.turn.stopped = error
+                self.turn.refusal = error
                 raise
             finally:
                 self.is_ready = True
 
     def _take_over(self) -> None:
-        turn = self.turn
-        for gate in list(turn.task.in_flight.values()):
-            pause = (gate.meta or {}).get(_PAUSE)
-            if not pause or pause["thread"] != self.thread:
-                continue
+        """Take what the thread's last pause holds."""
+        for gate in self.turn.running_calls():
+            pause = (gate.step.meta or {}).get(_PAUSE)
             # Of two runs that resume at once, only the one that ends the gate takes what it holds.
-            claim = uuid4().hex
-            turn.runner.finish_step(gate, claim, decision="deny")
-            if gate.output and gate.output.get("result") == claim:
+            if pause and pause["thread"] == self.thread and gate.complete(False):
                 pause = captured(pause)
                 self._paused = pause["paused"]
                 if self.resumes:
@@ -94,7 +99,7 @@ class GraphRun:
                     self._approved.setdefault(call, []).append([*_yes_or_no(given), int(position)])
                 continue
             decisions = given.get("decisions", [given]) if isinstance(given, dict) else None
-            if _answers(decisions, requests):
+            if _are_accepted(decisions, requests):
                 del self._reviews[interrupt_id]
                 for request, decision in zip(requests, decisions or (), strict=True):
                     self._decide(request, decision)
@@ -104,43 +109,43 @@ class GraphRun:
         if decision["type"] == "edit":
             name = str(decision["edited_action"].get("name"))
             digest = self.digest(name, decision["edited_action"].get("args"))
-        task, verdict = self.turn.task, _DECISIONS[decision["type"]]
+        is_approved, by = _DECISIONS[decision["type"]], str(decision.get("by") or _REVIEWER)
         # The message of a `respond` is the tool's result, which is a payload and not a reason.
         reason = None if decision["type"] == "respond" else decision.get("message")
-        approval = Approval(str(decision.get("by") or _REVIEWER), reason)
-        call = Call(task.id, "step.resource", None, name, None, {})
-        self.turn.runner.note_decision(task, call, approval, verdict)
-        if verdict == "pass":
-            self._approved.setdefault(digest, []).append(approval.by)
+        self.turn.record_decision(name, Decision(is_approved, by, reason))
+        if is_approved:
+            self._approved.setdefault(digest, []).append(by)
 
     def take_answer(self, call: str) -> tuple[Decision, int] | None:
         """What the graph was resumed with, and at which position, if it asked about this call."""
         answer = _take(self._approved, call)
         return (Decision(*answer[:3]), answer[3]) if answer else None
 
-    def begin_tool(self, step: Step, call: ToolCaller, node: Node | None) -> Step:
-        """The step of a call that starts: its own again if it had paused, or else `step`."""
-        task = self.turn.task
-        held = self._paused and _take(self._paused, self.digest(call.name, call.input, call.id))
-        if held and node and (paused := task.in_flight.get(held[0])):
-            paused.began = time.perf_counter()
+    def admit_tool(
+        self, make_call: Callable[..., Call], tool: ToolCaller, node: Node | None
+    ) -> Call:
+        """Go on with the tool's call if it had paused, or else admit it, with any approval."""
+        held = self._paused and _take(self._paused, self.digest(tool.name, tool.input, tool.id))
+        call = make_call(continues=held[0] if held and node else None)
+        if held and node and call.is_running:
             with self.lock:
                 node.skip_answers(held[1])
-            return paused
-        digest = self.digest(call.name, call.input) if self._approved else ""
-        if by := _take(self._approved, digest):
-            step.approval = Approval(by)
+            return call
+        digest = self.digest(tool.name, tool.input) if self._approved else ""
+        by = _take(self._approved, digest)
         try:
-            return self.turn.runner.begin_step(task, step)
+            call.admit(Approval(by) if by else None)
         except BaseException:
             if by:
                 self._approved[digest].append(by)
             raise
+        return call
 
-    def hold_tool(self, step: Step, call: ToolCaller, node: Node | None) -> None:
+    def hold_tool(self, call: Call, tool: ToolCaller, node: Node | None) -> None:
         """The tool has paused. Its step stays in flight, for its next start."""
-        held = [step.seq, node.answers_taken if node else 0]
-        self._paused.setdefault(self.digest(call.name, call.input, call.id), []).append(held)
+        self.turn.unwatch(call)
+        held = [call.step.seq, node.answers_taken if node else 0]
+        self._paused.setdefault(self.digest(tool.name, tool.input, tool.id), []).append(held)
 
     def end(self, error: BaseException | None) -> None:
         if isinstance(error, GraphBubbleUp) and not isinstance(error, ParentCommand):
@@ -162,15 +167,16 @@ class GraphRun:
             self._abandon_paused()
 
     def _record_pause(self) -> None:
-        turn = self.turn
-        text = "\n".join(str(each.value) for each in self.interrupts or ())
-        gate = turn.step("on_interrupt", "step.gate", None, "interrupt", interrupt=text)
+        given = {"interrupt": "\n".join(str(each.value) for each in self.interrupts or ())}
+        event = {"event": "on_interrupt", **given}
+        make_gate = partial(self.turn.call, "step.gate", None, "interrupt", given, event=event)
         held = {"reviews": self._reviews, "approved": self._approved, "paused": self._paused}
         if self.thread is not None and any(any(each.values()) for each in held.values()):
-            gate.meta = {_PAUSE: captured({"thread": self.thread, **held})}
-            turn.runner.begin_step(turn.task, gate)
+            gate = make_gate(meta={_PAUSE: captured({"thread": self.thread, **held})})
+            gate.admit()
+            self.turn.unwatch(gate)
         else:
-            turn.runner.record_step(turn.task, gate, {"status": "interrupted", "decision": "deny"})
+            make_gate().record({"status": "interrupted", "decision": "deny"})
 
     def _requests(self, value: Any) -> Iterator[dict[str, Any]]:
         """The calls that `HumanInTheLoopMiddleware` shows to a person, in either of its modes."""
@@ -191,10 +197,11 @@ class GraphRun:
                 yield {"name": name, "call": call, "allowed": allowed}
 
     def _abandon_paused(self) -> None:
-        paused, self._paused = self._paused, {}
-        for seq in (seq for each in paused.values() for seq, _ in each):
-            if step := self.turn.task.in_flight.get(seq):
-                self.turn.runner.fail_step(step, "The paused call was not resumed")
+        paused = {seq for each in self._paused.values() for seq, _ in each}
+        self._paused = {}
+        for call in self.turn.running_calls():
+            if call.step.seq in paused:
+                call.fail("The paused call was not resumed")
 
     def digest(self, *call: Any) -> str:
         """Names a call on record without its arguments."""
@@ -202,7 +209,7 @@ class GraphRun:
         return sha256(orjson.dumps(named, option=orjson.OPT_SORT_KEYS)).hexdigest()
 
 
-def _answers(decisions: Any, requests: list[dict[str, Any]]) -> bool:
+def _are_accepted(decisions: Any, requests: list[dict[str, Any]]) -> bool:
     """Whether the middleware will take these as one decision on each request."""
     if not isinstance(decisions, list) or len(decisions) != len(requests):
         return False

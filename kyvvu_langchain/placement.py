@@ -4,17 +4,15 @@ from __future__ import annotations
 
 import weakref
 from contextvars import ContextVar
-from typing import Any
 
 from langchain_core.runnables.config import var_child_runnable_config
 
-from kyvvu_core import KyvvuConfigError, KyvvuRunner, Task, TaskClosedError
-from kyvvu_langchain import threads
+from kyvvu_core import KyvvuConfigError, KyvvuRunner, TaskClosedError, Turn
 from kyvvu_langchain.dispatch import outside_collector
 from kyvvu_langchain.frames import Caller
 from kyvvu_langchain.origins import Origin, begin_work, calling_run, origins
 from kyvvu_langchain.runs import Event, Run, Runs
-from kyvvu_langchain.turn import Turn
+from kyvvu_langchain.turn import RunTurn, thread_key
 
 turn_block: ContextVar[Turn | None] = ContextVar("kyvvu_turn", default=None)
 """The `handler.turn` block that the calling code began in. It may have been left since."""
@@ -32,7 +30,7 @@ def place(runner: KyvvuRunner, runs: Runs, event: Event, added_for: Origin | Non
     """
     run_id, metadata = event["run_id"], event.get("metadata")
     if (twin := runs.known.get(run_id)) and metadata is not None and twin.metadata is metadata:
-        twin.listeners += 1
+        twin.handler_count += 1
         return None
     if parent := runs.known.get(event.get("parent_run_id")):
         run = Run(runs, run_id, parent.turn, parent)
@@ -49,49 +47,46 @@ def _place_orphan(runner: KyvvuRunner, runs: Runs, event: Event, added_for: Orig
     around = next((each for each in origins() if each.handler.runs is runs and each.run), None)
     parent = calling_run(runs)
     if named := caller.own_thread_id if not added_for else None:
-        if around and around.run and around.run.turn.thread == str(named):
+        if around and around.run and around.run.turn.key == thread_key(named):
             parent = around.run
-        elif _is_another_conversation(runner, str(named), around):
-            return _root(runs, event, caller, Turn(runner, None), named)
+        elif _is_another_conversation(runner, thread_key(named), around):
+            return _root(runs, event, caller, RunTurn(runner, None, named))
     if parent:
         return Run(runs, event["run_id"], parent.turn, parent)
 
     current = runner.current_task()
-    turn = Turn(runner, current if current and current.is_open else None)
+    joined = current if current and current.is_open else None
+    if not joined:
+        _refuse_a_guess(around, added_for)
     ended = event.get("parent_run_id")
     if ended not in runs.ended:
         ended = added_for and added_for.run_id
-    if not turn.joined:
-        _refuse_a_guess(around, added_for)
-    if not ended:
-        return _root(runs, event, caller, turn, None if turn.joined else caller.thread_id)
-    turn.is_nested, turn.is_late, turn.thread = True, True, runs.ended.get(ended)
-    if turn.thread is None and not turn.joined:
-        raise TaskClosedError(
-            "The run that started this call has ended, with its task. Wait for the call in that "
-            "run, or pass it a handler to make it a task of its own."
-        )
-    return _root(runs, event, caller, turn, None)
+    turn = RunTurn(runner, joined, None if joined or ended else caller.thread_id)
+    if ended:
+        turn.is_nested = turn.is_late = True
+        turn.key = None if joined else runs.ended.get(ended)
+        if not (joined or turn.key):
+            raise TaskClosedError(
+                "The run that started this call has ended, with its task. Wait for the call in "
+                "that run, or pass it a handler to make it a task of its own."
+            )
+    return _root(runs, event, caller, turn)
 
 
-def _is_another_conversation(runner: KyvvuRunner, thread: str, around: Origin | None) -> bool:
+def _is_another_conversation(runner: KyvvuRunner, key: str, around: Origin | None) -> bool:
     """Whether a call that was given a handler and this thread leaves the work around it.
 
     A worker serves other conversations in the context of the one that started it. But a new thread
     that a run's own code names is a sub-agent's, and shares that run's history.
     """
+    own_task = runner.conversation_task(key)
     if around and (run := around.run):
-        return around.via_thread or run.has_ended or _has_other_task(runner, thread, run.turn.task)
+        return around.via_thread or run.has_ended or own_task not in (None, run.turn.task)
     block, current = turn_block.get(), runner.current_task()
     if block and block.task is current:
-        return not block.is_open or _has_other_task(runner, thread, block.task)
+        return not block.is_open or own_task not in (None, current)
     left_over = (each.task for each in origins() if each.via_thread or each.run_id)
     return current is None or current in left_over
-
-
-def _has_other_task(runner: KyvvuRunner, thread: str, task: Task) -> bool:
-    keyed = runner.keyed_task(threads.thread_key(thread))
-    return keyed is not None and keyed.id != task.id and threads.holder_id(keyed) == keyed.id
 
 
 def _refuse_a_guess(around: Origin | None, added_for: Origin | None) -> None:
@@ -108,9 +103,7 @@ def _refuse_a_guess(around: Origin | None, added_for: Origin | None) -> None:
         )
 
 
-def _root(runs: Runs, event: Event, caller: Caller, turn: Turn, thread_id: Any) -> Run:
-    if thread_id is not None:
-        turn.name_thread(thread_id)
+def _root(runs: Runs, event: Event, caller: Caller, turn: RunTurn) -> Run:
     turn.is_nested |= var_child_runnable_config.get() is not None
     run = Run(runs, event["run_id"], turn, None)
     begin_work(runs, run.id, turn.joined.id if turn.joined else run.id)

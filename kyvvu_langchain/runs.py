@@ -1,4 +1,4 @@
-"""The runs under way for one client, and which turn each belongs to."""
+"""The runs under way for one client, and how each of them ends."""
 
 from __future__ import annotations
 
@@ -9,14 +9,15 @@ from contextvars import ContextVar
 from typing import Any
 from uuid import UUID
 
-from kyvvu_core import Step, Task
+from kyvvu_core import Call, captured
 from kyvvu_langchain.frames import ToolCaller
-from kyvvu_langchain.graph_api import GraphBubbleUp, GraphInterrupt, ParentCommand
+from kyvvu_langchain.langgraph_api import GraphBubbleUp, GraphInterrupt, ParentCommand
+from kyvvu_langchain.models import ModelCall
 from kyvvu_langchain.nodes import Node
 from kyvvu_langchain.overlap import conversations
 from kyvvu_langchain.pauses import GraphRun
-from kyvvu_langchain.streaming import Release
-from kyvvu_langchain.turn import Turn
+from kyvvu_langchain.tools import unwrapped
+from kyvvu_langchain.turn import RunTurn
 
 Event = Mapping[str, Any]
 """A callback's keyword arguments."""
@@ -38,15 +39,19 @@ def working_run() -> Run | None:
 
 
 class Run:
-    """One chain, model, tool or retriever run."""
+    """One chain, model, tool or retriever run. One that has no parent is a root, and has a turn."""
 
     metadata: Mapping[str, Any] | None = None
     """One object for all who hear of the same event, which tells a repeat from a new one."""
-    listeners = 1
+    last_custom_event: object = None
+    handler_count = 1
     has_ended = False
     is_tool = in_tool = False
     """Whether it is a tool or a retriever, and whether it is that or inside one."""
-    step: Step | None = None
+    call: Call | None = None
+    """Set once its step is admitted."""
+    tool_caller: ToolCaller | None = None
+    model: ModelCall | None = None
     graph: GraphRun | None = None
     own_graph: GraphRun | None = None
     """`graph`, if this run is that graph itself."""
@@ -55,34 +60,33 @@ class Run:
     """Whether its graph keeps checkpoints, in the thread of the outermost one."""
     own_thread: str | None = None
     """Of a graph inside another, if it keeps its checkpoints in a thread of its own."""
-    last_event: object = None
-    finalizer: weakref.finalize[..., Any] | None = None
-    tool_call: ToolCaller | None = None
-    releases: dict[str, Release] | None = None
-    """For each way in which a model streams, unless its text is not sent."""
-    pieces_heard = 0
-    is_governed_alone = False
-    """Of a model: whether it has the handler, and the agent around it has not."""
     outer: Run | None = None
+    """The node, tool or retriever that was working when this one began to."""
+    finalizer: weakref.finalize[..., Any] | None = None
 
-    def __init__(self, runs: Runs, run_id: UUID, turn: Turn, parent: Run | None) -> None:
+    def __init__(self, runs: Runs, run_id: UUID, turn: RunTurn, parent: Run | None) -> None:
         self._runs, self.id, self.turn, self.parent = runs, run_id, turn, parent
+        self._turn_runs: list[Run] = parent._turn_runs if parent else []
+        self._turn_runs.append(self)
         if parent:
             self.graph, self.node = parent.graph, parent.node
             self.is_saved, self.in_tool = parent.is_saved, parent.in_tool
-        turn.run_ids.append(run_id)
 
     def begin_work(self) -> None:
         self.outer = working_run()
         _working.set(weakref.ref(self))
 
-    def start_step(self) -> Task:
-        turn = self.turn
-        if not self.parent:
-            turn.open()
-        if turn.stopped:
-            raise turn.stopped
-        return turn.act()
+    def prepare_step(self, event: Event, context: dict[str, Any]) -> dict[str, Any]:
+        """Make its turn ready for a step. Gives the details that all our calls have."""
+        if not self.turn.is_open and not self.parent:
+            self.turn.begin()
+        self.turn.task_for_step()
+        metadata, tags = event.get("metadata") or {}, event.get("tags") or []
+        context["metadata"], context["tags"] = metadata, tags
+        properties: dict[str, Any] = {"tags": captured(sorted(tags, key=str))} if tags else {}
+        if node := metadata.get("langgraph_node"):
+            properties["langgraph"] = {"node_name": captured(node)}
+        return {"event": context, "properties": properties, "run_id": self.id}
 
     def end_graph(self, error: BaseException | None) -> None:
         if graph := self.own_graph:
@@ -93,7 +97,7 @@ class Run:
     def finish(self, outputs: Any) -> None:
         """The run returned. A root's output is its turn's answer."""
         if not self.parent:
-            self.turn.answer(outputs)
+            self.turn.record_answer(outputs)
         self.close(None, outputs)
 
     def stop(self, error: BaseException) -> None:
@@ -101,32 +105,41 @@ class Run:
         if self._runs.take(self.id):
             self.fail(error)
 
-    def fail(self, error: BaseException) -> None:
+    def fail(self, error: BaseException, response: Any = None) -> None:
         """The run raised, which for a graph may be no failure at all."""
-        runner, step = self.turn.runner, self.step
+        call = self.call
         try:
-            if step and self.tool_call and self.graph and isinstance(error, GraphInterrupt):
-                self.graph.hold_tool(step, self.tool_call, self.node)
-            elif step and isinstance(error, ParentCommand):
-                runner.finish_step(step, error.args[0])
-            elif step:
-                runner.fail_step(step, error)
+            if call and self.tool_caller and self.graph and isinstance(error, GraphInterrupt):
+                self.graph.hold_tool(call, self.tool_caller, self.node)
+            elif call and isinstance(error, ParentCommand):
+                call.complete(unwrapped(error.args[0]))
+            else:
+                self._fail_call(error, response)
             self.end_graph(error)
         finally:
             self.close(None if isinstance(error, GraphBubbleUp) else error)
 
+    def _fail_call(self, error: BaseException | str, response: Any = None) -> None:
+        if self.model:
+            self.model.fail(error, response)
+        elif self.call:
+            self.call.fail(error)
+
     def close(self, error: BaseException | None, outputs: Any = None) -> None:
         """Free what it holds, and end a root's turn. Safe to call twice."""
-        self.step = self.tool_call = self.releases = self.metadata = self.last_event = None
+        self.call = self.tool_caller = self.model = self.metadata = self.last_custom_event = None
         if self.parent:
             return
         if self.finalizer:
             self.finalizer.detach()
         conversations.end(self.id)
         try:
-            self._runs.forget(self.turn)
+            while self._turn_runs:
+                run = self._turn_runs.pop()
+                if self._runs.forget(run):
+                    run._fail_call("The run ended before this step did")
         finally:
-            self.turn.close(outputs, error)
+            self.turn.end(outputs, error)
 
 
 class Runs:
@@ -136,7 +149,7 @@ class Runs:
         self.known: dict[UUID | None, Run] = {}
         """A run stays here until its turn ends, as work that it started may outlive it."""
         self.ended: OrderedDict[UUID | None, str | None] = OrderedDict()
-        """The thread, if any, of the runs of recent turns."""
+        """The runs of recent turns, each with the key of its thread if it has one."""
 
     def live(self, run_id: UUID) -> Run | None:
         run = self.known.get(run_id)
@@ -148,15 +161,13 @@ class Runs:
             run.has_ended = True
         return run
 
-    def forget(self, turn: Turn) -> None:
-        for run_id in turn.run_ids:
-            run = self.known.get(run_id)
-            if run is None or run.turn is not turn:
-                continue
-            self.ended[run_id] = None if turn.joined else turn.thread
-            if len(self.ended) > _ENDED_RUNS_REMEMBERED:
-                self.ended.popitem(last=False)
-            was_running = self.take(run_id)
-            self.known.pop(run_id, None)
-            if was_running and (step := run.step):
-                turn.runner.fail_step(step, "The run ended before this step did")
+    def forget(self, run: Run) -> bool:
+        """Its turn is ending. Says whether it was still running."""
+        if self.known.get(run.id) is not run:
+            return False
+        self.ended[run.id] = run.turn.key
+        if len(self.ended) > _ENDED_RUNS_REMEMBERED:
+            self.ended.popitem(last=False)
+        was_running = self.take(run.id) is not None
+        self.known.pop(run.id, None)
+        return was_running

@@ -1,182 +1,160 @@
-"""A turn: one root run, the task that it belongs to, and the messages at its two ends."""
+"""The turn of an outermost run, and the LangGraph thread that it belongs to."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
-from uuid import UUID
 
-from kyvvu_core import KyvvuBlockedError, KyvvuRunner, Step, Task, TaskClosedError, captured
-from kyvvu_langchain import threads
-from kyvvu_langchain.graph_api import Command
+from kyvvu_core import (
+    Call,
+    HistoryOutOfReach,
+    KyvvuBlockedError,
+    KyvvuConfigError,
+    KyvvuRunner,
+    Task,
+    Turn,
+    captured,
+)
 from kyvvu_langchain.messages import answer_text, user_texts
-from kyvvu_langchain.threads import END, START, thread_key
-
-ERROR = {"event": "on_chain_error", "name": "chain"}
-_TURN_END = {"task": {"reason": "turn_end"}}
 
 
-def is_resuming(inputs: Any) -> bool:
-    return inputs is None or isinstance(inputs, Command)
+def thread_key(thread_id: object) -> str:
+    """The key of the thread's conversation."""
+    return f"langgraph:{thread_id}"
 
 
-class Turn:
-    """It joins the caller's task, or goes on with its thread's, or has a task of its own."""
+def with_advice(error: HistoryOutOfReach) -> KyvvuConfigError:
+    return KyvvuConfigError(
+        f"{error} Give thread_id to the outermost call, and put handler.turn(thread_id) around "
+        "each turn in the place of kv.task()."
+    )
 
-    task: Task
+
+class RunTurn(Turn):
+    """Callbacks reveal a run's thread late, and whether that has a past later still.
+
+    So until the turn has recorded a step, it may start again in another task.
+    """
+
     inputs: Any = None
-    serialized: Any = None
-    thread_id: Any = None
-    thread: str | None = None
-    """The thread whose task this is."""
-    speaks = False
+    has_messages = False
     """Whether its input and output are messages. Those of a lone tool call are not."""
-    is_nested = False
-    """Whether other work started it, so that its input is not the user's."""
     is_late = False
-    """Whether that work has ended."""
-    is_streamed = False
-    resumes = False
-    is_paused = False
-    has_acted = False
-    stopped: BaseException | None = None
-    """Why nothing more may start in it."""
-    is_open = False
-    _has_history = False
-    _has_heard = False
+    """Whether the run that started it has ended."""
+    is_streamed = resumes = is_paused = False
+    refusal: BaseException | None = None
+    """Why no run may start inside it."""
+    _has_acted = _has_recorded_input = False
+    _out_of_reach: KyvvuConfigError | None = None
 
-    def __init__(self, runner: KyvvuRunner, joined: Task | None) -> None:
-        self.runner = runner
-        self.joined = joined
-        self.run_ids: list[UUID] = []
-
-    def name_thread(self, thread_id: Any) -> None:
-        self.thread_id, self.thread = thread_id, str(thread_id)
-
-    def open(self, *, may_be_fresh: bool = False) -> None:
-        """With `may_be_fresh`, a graph's first node will tell whether the thread's past counts."""
-        if self.joined:
-            self.task = self.joined
-            # A step that is still running may be the tool that is making this call.
-            running = {each.kind for each in list(self.task.in_flight.values())}
-            self.is_nested |= bool(running - {"step.model", "step.gate"})
-        elif self.thread is None:
-            self.task = self._start()
-        else:
-            self._has_history = True
-            self.task = self.runner.task_for(thread_key(self.thread), self._start)
-        self.is_open, self._has_heard = True, False
-        # A refusal must come now if it can, before the graph saves the input.
-        if not (may_be_fresh and self._has_history) or self._is_refused_on_any_path():
-            self.hear()
-
-    def _start(self) -> Task:
-        self._has_history = False
-        about = {"langgraph": {"thread_id": captured(self.thread_id)}}
-        return self.runner.open_task(
-            {**START, "serialized": self.serialized, "inputs": self.inputs},
-            properties=None if self.thread_id is None else about,
-            key=None if self.thread is None else thread_key(self.thread),
+    def __init__(self, runner: KyvvuRunner, joined: Task | None, thread_id: object = None) -> None:
+        self.runner, self.joined = runner, joined
+        self.start_event: dict[str, Any] = {}
+        self._start_properties: dict[str, Any] = {}
+        super().__init__(
+            runner, join=False, event=self.start_event, properties=self._start_properties
         )
+        if thread_id is not None:
+            self._name_thread(thread_id)
+
+    def _name_thread(self, thread_id: object) -> None:
+        self.key = thread_key(thread_id)
+        self._start_properties["langgraph"] = {"thread_id": captured(thread_id)}
+
+    def begin(self, *, may_be_fresh: bool = False) -> None:
+        """With `may_be_fresh`, a graph's first node will tell whether the thread's past counts."""
+        self.start_event["inputs"] = self.inputs
+        self._has_recorded_input, self._out_of_reach = False, None
+        try:
+            self.open(self.joined)
+        except HistoryOutOfReach as error:
+            # The thread may prove to be fresh. Until then the input is judged in a task of its own.
+            self.key, self._out_of_reach = None, with_advice(error)
+            self.open()
+        # A refusal must come now if it can, before the graph saves the input.
+        if not (may_be_fresh and self.has_history) or self._is_refused_on_any_path():
+            self.record_input()
 
     def _is_refused_on_any_path(self) -> bool:
-        block = self.runner.check_step(self.task, self._incoming())
-        return bool(block and any(not each.caused_by for each in block.result.blocking))
+        return any(not each.caused_by for each in self._input_call().check().blocking)
 
-    def hear(self) -> None:
+    def _input_call(self) -> Call:
+        given = {} if self.inputs is None else {"inputs": self.inputs}
+        return self.incoming(user_texts(self.inputs), given, event=given)
+
+    def record_input(self) -> None:
         """Begin the turn on record, once."""
-        if self._has_heard or not self.speaks:
+        if self._has_recorded_input or not self.has_messages:
             return
-        self._has_heard = True
-        if self._has_history and not self.resumes:
-            # The last turn may never have ended: it was paused, dropped or killed.
-            self.lapse("turn_start")
+        self._has_recorded_input = True
+        if self.has_history and not self.resumes:
+            self.lapse_gates("turn_start")  # The last turn may have been paused, dropped or killed.
         if not self.resumes or any(user_texts(self.inputs)) or getattr(self.inputs, "update", None):
-            self.runner.record_step(self.task, self._incoming())
+            self._input_call().record()
 
-    def hear_rest(self, inputs: Any) -> None:
+    def record_whole_input(self, inputs: Any) -> None:
         """A streamed chain has revealed its whole input, which may have come in pieces."""
-        if inputs is not None and inputs is not self.inputs and self.speaks:
+        if inputs is not None and inputs is not self.inputs and self.has_messages:
             self.inputs = inputs
-            self.runner.record_step(self.task, self._incoming())
+            self._input_call().record()
 
-    def move_to(self, thread_id: Any) -> None:
+    def move_to_thread(self, thread_id: object) -> None:
         """A graph inside has named its thread. Work that is already under way keeps its task."""
-        if not (self.joined or self.has_acted or self.thread is not None):
-            self.name_thread(thread_id)
-            self._start_again()
+        if not (self.joined or self._has_acted or self.key):
+            self._begin_again(thread_id)
+
+    def _begin_again(self, thread_id: object) -> None:
+        with suppress(KyvvuBlockedError):
+            self.close()
+        self._name_thread(thread_id)
+        self.begin()
 
     def enter_thread(self, thread: str, is_fresh: bool) -> None:
         """A graph is about to run. A fresh thread has no checkpoints, whatever its task holds."""
-        if self.joined or thread != self.thread:
-            threads.bind(self.runner, thread, self.task, is_fresh)
-            return
-        if is_fresh and self._has_history and not self.has_acted:
-            self._start_again()
-        self._follow_link()
+        is_own = self.key == thread_key(thread)
+        if (
+            is_fresh
+            and not self._has_acted
+            and (self._out_of_reach or (is_own and self.has_history))
+        ):
+            with suppress(KyvvuBlockedError):
+                self.runner.end_conversation(thread_key(thread))
+            self._begin_again(thread)
+        elif not is_own:
+            self.link_thread(thread, is_fresh)
 
-    def act(self) -> Task:
-        """The task for a step that is about to be recorded."""
-        if not self.has_acted:
-            self._follow_link()
-            self.has_acted = True
+    def link_thread(self, thread: str, is_fresh: bool) -> None:
+        """The thread goes on in this turn's task, which must have seen all its earlier turns."""
+        try:
+            Turn(self.runner, thread_key(thread)).open(self.task)
+        except HistoryOutOfReach as error:
+            if not is_fresh:
+                raise with_advice(error) from None
+            with suppress(KyvvuBlockedError):
+                self.runner.end_conversation(error.key)
+            self.link_thread(thread, False)
+
+    def task_for_step(self) -> Task:
+        """The task for a step that is about to be recorded. The turn stays in it from now on."""
+        if error := self.refusal or self._out_of_reach:
+            raise error
+        self._has_acted = True
         return self.task
 
-    def _follow_link(self) -> None:
-        if self.thread is None or self.joined:
-            return
-        task = threads.holder(self.runner, self.thread, self.task)
-        if task is not self.task:
-            self.task, self.has_acted, self._has_heard = task, True, False
-            self.hear()
-
-    def _start_again(self) -> None:
-        self.is_open = False
-        with suppress(KyvvuBlockedError):
-            self.runner.close_task(self.task, END)
-        self.open()
-
-    def step(self, event: str, kind: str, verb: str | None, name: str, **input: Any) -> Step:
-        context = {"event": event, "kind": kind, "verb": verb, "name": name}
-        given = {key: value for key, value in input.items() if value is not None}
-        return self.runner.build_step({**context, "task_id": self.task.id, **given}, given)
-
-    def _incoming(self) -> Step:
-        said = () if self.is_nested else user_texts(self.inputs)
-        text = self.runner.kyvvu.recent_answers.own_words(said) or None
-        return self.step(
-            "on_message_in", "step.message", "GET", "user_input", inputs=self.inputs, text=text
-        )
-
-    def outgoing(self, outputs: Any) -> Step:
+    def answer_call(self, outputs: Any) -> Call:
+        given = {} if outputs is None else {"outputs": outputs}
         text = answer_text(outputs)
-        return self.step(
-            "on_message_out", "step.message", "POST", "agent_response", outputs=outputs, text=text
-        )
+        return self.outgoing(text, given, event={**given, "text": text})
 
-    def answer(self, outputs: Any) -> None:
+    def record_answer(self, outputs: Any) -> None:
         # A chain around a paused graph passes on the graph's state, or makes an answer of it.
         is_state = self.is_paused and (outputs is None or isinstance(outputs, Mapping))
-        if self.speaks and not is_state:
-            self.runner.record_step(self.task, self.outgoing(outputs))
-            if text := answer_text(outputs):
-                self.runner.kyvvu.recent_answers.add(text)
+        if self.has_messages and not is_state:
+            self.remember_answer(answer_text(outputs))
+            self.answer_call(outputs).record()
 
-    def close(self, outputs: Any, error: BaseException | None) -> None:
-        was_open, self.is_open = self.is_open, False
-        if not was_open or self.joined:
-            return
-        if self.thread is None:
-            context = ERROR if error else {**END, "outputs": outputs}
-            self.runner.close_task(self.task, context, error)
-        elif self.speaks and not self.is_paused:
-            self.lapse("turn_end", error)
-
-    def lapse(self, name: str, error: BaseException | None = None) -> None:
-        """Gates end here."""
-        properties = {**_TURN_END, **({"error_type": type(error).__name__} if error else {})}
-        context = {"event": "on_turn_end", "name": name}
-        step = self.runner.build_boundary("task.idle", context, properties)
-        with suppress(TaskClosedError):
-            self.runner.record_boundary(self.task, step, force=True)
+    def end(self, outputs: Any, error: BaseException | None) -> None:
+        """A lone call, like a pause, leaves its thread's gates as they are."""
+        keeps_gates = self.is_paused or not self.has_messages
+        self.close(error, paused=keeps_gates, event={"outputs": outputs})

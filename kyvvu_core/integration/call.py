@@ -186,12 +186,17 @@ class Call:
         self._lifecycle.journal.flush()
 
     def complete(
-        self, result: Any = None, *, usage: Any = None, properties: JsonObject | None = None
+        self,
+        result: Any = None,
+        *,
+        usage: Any = None,
+        reply: Any = None,
+        properties: JsonObject | None = None,
     ) -> bool:
         """The action returned. False if the call had ended already, or this could not be stored.
 
-        `usage` is a model's token count, as its provider gave it. `properties` are what only the
-        outcome revealed.
+        `usage` is a model's token count, as its provider gave it. `reply` is all that the model
+        wrote, if that is more than `result`. `properties` are what only the outcome revealed.
         """
         if not (handle := self.handle):
             return False
@@ -199,7 +204,7 @@ class Call:
         if kind == "step.gate":
             return self._complete_gate(outcome, result, properties)
         if properties or kind == "step.model":
-            reply = (outcome.output or {}).get("result")
+            reply = (outcome.output or {}).get("result") if reply is None else captured(reply)
             outcome = self._with_properties(outcome, reply, usage, properties)
         return self._lifecycle.complete(self.task, handle, outcome)
 

@@ -42,7 +42,7 @@ def history_of(tasks: OpenTasks, key: str, start: Start) -> Task:
     """The task in which the conversation goes on. A new conversation gets a new one."""
     keyed = _find_or_start(tasks, key, lambda: start(None))
     try:
-        return tasks.find(_holder_id(keyed)) if keyed.id.startswith(_LINK) else keyed
+        return tasks.find(_holder_id(keyed)) if is_link(keyed) else keyed
     except TaskStateError:
         raise HistoryOutOfReach(key, _holder_id(keyed)) from None
 
@@ -54,8 +54,12 @@ def bind(tasks: OpenTasks, key: str, task: Task, start: Start) -> None:
         raise HistoryOutOfReach(key, _holder_id(keyed))
 
 
+def is_link(keyed: Task) -> bool:
+    return keyed.id.startswith(_LINK)
+
+
 def _holder_id(keyed: Task) -> str:
-    return keyed.id.split(":", 2)[2] if keyed.id.startswith(_LINK) else keyed.id
+    return keyed.id.split(":", 2)[2] if is_link(keyed) else keyed.id
 
 
 def _find_or_start(tasks: OpenTasks, key: str, start: Callable[[], Task]) -> Task:

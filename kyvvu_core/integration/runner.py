@@ -40,6 +40,11 @@ class KyvvuRunner(RunnerBase):
         """The conversation's turn, for a hook that may run in another process than the last."""
         return Turn(self, key, join=False).open()
 
+    def conversation_task(self, key: str) -> Task | None:
+        """The conversation's own open task. It has none if its turns ran inside another."""
+        task = conversations.find_keyed(self.lifecycle.tasks, key)
+        return None if task is None or conversations.is_link(task) else task
+
     def end_conversation(self, key: str) -> None:
         """End the conversation's task, if it has one. Its next turn has no history."""
         if task := conversations.find_keyed(self.lifecycle.tasks, key):

@@ -127,7 +127,8 @@ def test_text_models_retrievers_and_custom_events_are_steps(govern):
         {"query": "hi"},
         {"documents_retrieved": 1},
     )
-    assert (model["input"], model["output"]["result"]) == ({"prompts": ["hi"]}, "yes")
+    assert model["input"] == {"prompts": ["hi"], "text": "hi"}
+    assert model["output"]["result"] == "yes"
 
 
 def test_a_warning_stops_nothing(govern, desk):

@@ -7,7 +7,6 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
-import crew_support
 import pytest
 from chain_support import NO_WRITE_AFTER_PII, WRITES_NEED_GATE, Desk, call, scripted
 from langchain.agents import create_agent
@@ -21,7 +20,6 @@ from langgraph.types import Command, interrupt
 from support import client, policy
 
 from kyvvu_core import KyvvuBlockedError
-from kyvvu_crewai import KyvvuCrewAIListener
 from kyvvu_langchain import KyvvuLangChainHandler, ask_by_interrupt
 
 GO = {"messages": ["Go."]}
@@ -331,6 +329,10 @@ def test_a_plain_approver_works_through_the_handler(run):
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning:crewai")
 def test_a_crew_started_by_a_tool_joins_the_graphs_task():
+    import crew_support  # Here, as CrewAI takes seconds to import.
+
+    from kyvvu_crewai import KyvvuCrewAIListener
+
     kv, desk, tools = (
         client(NO_WRITE_AFTER_PII, read_only_tools=["delegate"]),
         Desk(),
