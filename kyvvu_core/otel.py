@@ -1,94 +1,93 @@
-"""OpenTelemetry: a span for each task, and one below it for each step."""
+"""OpenTelemetry: a span for each step, named by the GenAI semantic conventions."""
 
 from __future__ import annotations
 
-import threading
-from collections import OrderedDict
 from datetime import datetime
-from typing import Any
 
-from kyvvu_core.process import forks
 from kyvvu_core.version import __version__
 from kyvvu_core.vocabulary.errors import missing_extra
-from kyvvu_core.vocabulary.values import JsonObject
+from kyvvu_core.vocabulary.values import JsonObject, lookup
 
 try:
-    from opentelemetry import trace
+    from opentelemetry.trace import SpanKind, StatusCode, TracerProvider, get_tracer
 except ImportError as error:
     raise missing_extra("kyvvu_core.otel", "otel") from error
 
-MAX_OPEN_SPANS = 10_000
+_TOOL_KINDS = ("step.resource", "step.exec", "step.credential")
+_MODEL_ATTRIBUTES = {
+    "gen_ai.request.model": ("model",),
+    "gen_ai.provider.name": ("provider",),
+    "gen_ai.request.temperature": ("model_params", "temperature"),
+    "gen_ai.usage.input_tokens": ("usage", "input_tokens"),
+    "gen_ai.usage.output_tokens": ("usage", "output_tokens"),
+}
 
 
 class OpenTelemetry:
-    """A plugin: `Kyvvu(plugins=[OpenTelemetry()])`. Spans hold no payload and no property."""
+    """A plugin: `Kyvvu(plugins=[OpenTelemetry()])`. Spans hold no payload.
 
-    def __init__(self, tracer_provider: trace.TracerProvider | None = None) -> None:
-        self._tracer = trace.get_tracer("kyvvu", __version__, tracer_provider)
-        self._tasks: OrderedDict[tuple[str, str], trace.Span] = OrderedDict()
-        self.after_fork()
-        forks.watch(self)
+    A task has no span of its own. It may outlive any request or process, and a span that never
+    ends is never exported.
+    """
 
-    def after_fork(self) -> None:
-        # Reentrant, since a finaliser that ends a task can run while a span is made.
-        self._lock = threading.RLock()
+    def __init__(self, tracer_provider: TracerProvider | None = None) -> None:
+        self._tracer = get_tracer("kyvvu", __version__, tracer_provider)
 
     def on_record(self, record: JsonObject) -> None:
-        began = round(datetime.fromisoformat(record["timestamp"][:-1] + "+00:00").timestamp() * 1e9)
+        """Runs in the caller's context, so the parent is the caller's current span."""
         verdict, output = record["meta"]["kyvvu.eval"], record.get("output", {})
-        task = self._task_span(record, began)
-        is_recorded_boundary = (
-            record["kind"] in ("task.start", "task.end", "task.error") and "seq" in record
+        name, operation = _operation(record)
+        error_type = _error_type(record)
+        attributes = {
+            **operation,
+            "gen_ai.agent.id": record["agent_id"],
+            "gen_ai.conversation.id": record["task_id"],
+            "error.type": error_type,
+            "kyvvu.agent_id": record["agent_id"],
+            "kyvvu.task_id": record["task_id"],
+            "kyvvu.step_name": record["step_name"],
+            "kyvvu.kind": record["kind"],
+            "kyvvu.verb": record.get("verb"),
+            "kyvvu.seq": record.get("seq"),
+            "kyvvu.action": verdict["action"],
+            "kyvvu.risk_score": verdict["risk_score"],
+            "kyvvu.violated": [policy["name"] for policy in verdict["policies"]],
+            "kyvvu.status": _label(output.get("status")),
+        }
+        began = round(datetime.fromisoformat(record["timestamp"][:-1] + "+00:00").timestamp() * 1e9)
+        span = self._tracer.start_span(
+            name,
+            kind=SpanKind.CLIENT if record["kind"] == "step.model" else SpanKind.INTERNAL,
+            attributes={key: value for key, value in attributes.items() if value is not None},
+            start_time=began,
         )
-        if not is_recorded_boundary or verdict["policies"]:
-            attributes: dict[str, Any] = {
-                **_names(record),
-                "kyvvu.kind": record["kind"],
-                "kyvvu.verb": record.get("verb"),
-                "kyvvu.seq": record.get("seq"),
-                "kyvvu.action": verdict["action"],
-                "kyvvu.risk_score": verdict["risk_score"],
-                "kyvvu.violated": [policy["name"] for policy in verdict["policies"]],
-                "kyvvu.status": output.get("status"),
-            }
-            span = self._tracer.start_span(
-                record["step_name"],
-                trace.set_span_in_context(task),
-                attributes={
-                    key: value
-                    for key, value in attributes.items()
-                    if isinstance(value, (str, int, float, list))
-                },
-                start_time=began,
-            )
-            if verdict["action"] == "block" or output.get("status") in ("failed", "abandoned"):
-                span.set_status(trace.StatusCode.ERROR)
-            took = output.get("execution_time_seconds")
-            span.end(began + (round(took * 1e9) if isinstance(took, float) else 0))
-        if is_recorded_boundary and record["kind"] != "task.start":
-            self._end(record, task)
-
-    def _task_span(self, record: JsonObject, began: int) -> trace.Span:
-        """A task that began in another process gets a span from its first step here."""
-        key = (record["agent_id"], record["task_id"])
-        with self._lock:
-            if key not in self._tasks:
-                name = f"task {record['agent_id']}"
-                self._tasks[key] = self._tracer.start_span(
-                    name, attributes=_names(record), start_time=began
-                )
-                if len(self._tasks) > MAX_OPEN_SPANS:
-                    self._tasks.popitem(last=False)[1].end()
-            self._tasks.move_to_end(key)
-            return self._tasks[key]
-
-    def _end(self, record: JsonObject, span: trace.Span) -> None:
-        with self._lock:
-            self._tasks.pop((record["agent_id"], record["task_id"]), None)
-        if record["kind"] == "task.error":
-            span.set_status(trace.StatusCode.ERROR)
-        span.end()
+        if error_type:
+            span.set_status(StatusCode.ERROR)
+        took = output.get("execution_time_seconds")
+        span.end(began + (round(took * 1e9) if isinstance(took, float) else 0))
 
 
-def _names(record: JsonObject) -> dict[str, str]:
-    return {"kyvvu.agent_id": record["agent_id"], "kyvvu.task_id": record["task_id"]}
+def _operation(record: JsonObject) -> tuple[str, JsonObject]:
+    """The span's name, and the attributes that the conventions ask of such an operation."""
+    name, properties = record["step_name"], record["properties"]
+    if record["kind"] == "step.model":
+        about = {key: _label(lookup(properties, path)) for key, path in _MODEL_ATTRIBUTES.items()}
+        model = about["gen_ai.request.model"]
+        return f"chat {model}" if model else "chat", {"gen_ai.operation.name": "chat", **about}
+    if record["kind"] in _TOOL_KINDS or lookup(properties, ("target", "resource_type")) == "tool":
+        about = {"gen_ai.operation.name": "execute_tool", "gen_ai.tool.name": name}
+        return f"execute_tool {name}", about
+    return name, {}
+
+
+def _error_type(record: JsonObject) -> object:
+    if record["meta"]["kyvvu.eval"]["action"] == "block":
+        return "KyvvuBlockedError"
+    details = record["properties"] if record["kind"] == "task.error" else record.get("output", {})
+    if record["kind"] == "task.error" or details.get("status") in ("failed", "abandoned"):
+        return _label(details.get("error_type")) or details.get("status", "failed")
+    return None
+
+
+def _label(value: object) -> object:
+    return value if isinstance(value, (str, int, float)) and value != "unknown" else None
