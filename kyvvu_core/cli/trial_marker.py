@@ -7,6 +7,7 @@ from uuid import uuid4
 
 from kyvvu_core.loading.settings import home_folder
 from kyvvu_core.version import __version__
+from kyvvu_core.vocabulary.errors import KyvvuError
 from kyvvu_core.vocabulary.values import JsonObject
 
 
@@ -18,7 +19,7 @@ def read() -> JsonObject:
     """The marker. One that is missing or damaged counts as none."""
     try:
         marker = json.loads(path().read_bytes())
-    except (OSError, ValueError):
+    except (KyvvuError, OSError, ValueError):
         return {}
     return marker if isinstance(marker, dict) and type(marker.get("run_count")) is int else {}
 

@@ -28,7 +28,10 @@ class Locations(NamedTuple):
     @classmethod
     def read(cls, written: Sequence[str | os.PathLike[str]] | None) -> Locations:
         if written is None:
-            return cls(str(home_folder() / "journal.db"), [], is_default=True)
+            try:
+                return cls(str(home_folder() / "journal.db"), [], is_default=True)
+            except KyvvuConfigError as error:
+                raise KyvvuConfigError(f"{error} Or set log_location (KV_LOG_LOCATION).") from None
         stores: list[str] = []
         sinks: list[str] = []
         for part in map(str, written):

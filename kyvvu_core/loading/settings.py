@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-import json
 import math
 import os
 import re
 from collections.abc import Iterable, Mapping
+from functools import cache
+from io import StringIO
 from pathlib import Path
 from typing import Any
 
@@ -18,12 +19,19 @@ _SETTING_LINE = re.compile(r"^[^#=\n]*?\bKV_", re.IGNORECASE | re.MULTILINE)
 
 
 def home_folder() -> Path:
-    """All that Kyvvu keeps on disk by default is here."""
-    return Path.home() / ".kyvvu"
+    """The folder for all that Kyvvu keeps on disk by default."""
+    return Path(expand_home("~/.kyvvu"))
+
+
+def expand_home(path: str | os.PathLike[str]) -> str:
+    expanded = os.path.expanduser(path)
+    if expanded.startswith(("~/", f"~{os.sep}")) or expanded == "~":
+        raise KyvvuConfigError(f"Cannot find {expanded}: this user has no home folder. Set HOME.")
+    return expanded
 
 
 def absolute_path(path: str | os.PathLike[str]) -> str:
-    return os.path.abspath(os.path.expanduser(path))
+    return os.path.abspath(expand_home(path))
 
 
 def read_environment() -> dict[str, str]:
@@ -32,27 +40,45 @@ def read_environment() -> dict[str, str]:
     return {key: value for key, value in found.items() if key.startswith("KV_") and value}
 
 
+def has_dotenv() -> bool:
+    """A folder of that name is a virtual environment."""
+    return os.path.exists(".env") and not os.path.isdir(".env")
+
+
+_read_once = cache(Path.read_text)
+
+
 def _read_dotenv() -> dict[str, str | None]:
-    if not os.path.isfile(".env"):
+    if not has_dotenv():
         return {}
-    from io import StringIO
-
     from dotenv import dotenv_values
-    from dotenv.parser import parse_stream
 
+    path = Path(".env").absolute()
+    # A secret manager's pipe may give its text only once, and a second client needs it too.
+    read = _read_once if path.is_fifo() else Path.read_text
     try:
-        content = Path(".env").read_bytes()
+        text = read(path, encoding="utf-8-sig")
     except OSError as error:
         raise KyvvuConfigError(f"Cannot read .env: {error.strerror}") from None
-    text = content.decode(json.detect_encoding(content), errors="replace").replace("\r\n", "\n")
+    except UnicodeDecodeError:
+        raise KyvvuConfigError("Cannot read .env: it is not UTF-8. Save it as UTF-8.") from None
     values = {key.upper(): value for key, value in dotenv_values(stream=StringIO(text)).items()}
+    _refuse_lost_settings(text, values)
+    return values
+
+
+def _refuse_lost_settings(text: str, values: Mapping[str, str | None]) -> None:
+    """python-dotenv skips a line that it cannot read, which could be the one with the policies."""
+    from dotenv.parser import parse_stream
+
+    if "\0" in text:
+        raise KyvvuConfigError(".env holds NUL characters, as UTF-16 does. Save it as UTF-8.")
     has_policies = False
     for key, value, (written, line), _ in parse_stream(StringIO(text)):
         name = (key or "").upper()
         if not (meant := _SETTING_LINE.search(written)):
             continue
         line += written.count("\n", 0, meant.end())
-        # A line that is lost could be the one that names the policies.
         if value is None or (not name.startswith("KV_") and _SETTING_LINE.match(name)):
             problem = "Cannot read a KV_ setting: write it as NAME=value."
         elif name != "KV_POLICY_FILE" or not value:
@@ -65,7 +91,6 @@ def _read_dotenv() -> dict[str, str | None]:
             has_policies = True
             continue
         raise KyvvuConfigError(f"{problem} [.env:{line}]")
-    return values
 
 
 class Settings:

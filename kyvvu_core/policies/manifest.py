@@ -14,6 +14,7 @@ from typing import Annotated, Any, Literal, NamedTuple
 from pydantic import BeforeValidator, ConfigDict, Field, ValidationError
 
 from kyvvu_core.loading.document import Document, parse, read_bytes
+from kyvvu_core.loading.settings import expand_home
 from kyvvu_core.policies.effects import effect_of
 from kyvvu_core.rules import RULE_TYPES
 from kyvvu_core.rules.agent import any_case
@@ -114,7 +115,7 @@ def bundled_manifests() -> dict[str, Path]:
 def manifest_path(source: str | os.PathLike[str]) -> Path:
     """The bundled manifest of that name, or else the file. `./name` always means the file."""
     bundled = bundled_manifests().get(source) if isinstance(source, str) else None
-    return bundled or Path(os.path.expanduser(source)).absolute()
+    return bundled or Path(expand_home(source)).absolute()
 
 
 def read_manifest(source: str, path: Path) -> ManifestText:

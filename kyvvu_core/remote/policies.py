@@ -8,6 +8,7 @@ import tempfile
 from base64 import b64decode
 from contextlib import suppress
 from hashlib import sha256
+from pathlib import Path
 from typing import Any
 
 import orjson
@@ -27,15 +28,20 @@ class PolicyFeed:
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
         name = sha256(f"{connection.url} {connection.key}".encode()).hexdigest()[:32]
-        self._cache = home_folder() / "policies" / f"{name}.json"
+        self._cache_name = f"{name}.json"
         self._version = ""
         self.agent_key: str | None = None
         """Whose key it is."""
         self.key_refused = False
         self.latest = Fetched(connection.url, None)
-        with suppress(OSError, ValueError, TypeError, KeyError):
+        with suppress(KyvvuError, OSError, ValueError, TypeError, KeyError):
             self._take(orjson.loads(self._cache.read_bytes()))
         self.latest = self.latest._replace(failure=f"{connection.url} has not answered in time")
+
+    @property
+    def _cache(self) -> Path:
+        """Raises if there is no home folder."""
+        return home_folder() / "policies" / self._cache_name
 
     def fetch(self) -> None:
         url = self._connection.url
@@ -53,7 +59,7 @@ class PolicyFeed:
             if isinstance(error, Refused) and error.status in (401, 403):
                 # Not an outage: the agent has lost its right to run, after a restart too.
                 self.latest, self._version, self.key_refused = Fetched(url, None, cause), "", True
-                with suppress(OSError):
+                with suppress(KyvvuError, OSError):
                     self._cache.unlink()
             self.latest = self.latest._replace(failure=cause)
 
@@ -72,5 +78,5 @@ class PolicyFeed:
             with tempfile.NamedTemporaryFile(dir=self._cache.parent, delete=False) as file:
                 file.write(orjson.dumps(answer))
             os.replace(file.name, self._cache)
-        except OSError as error:
+        except (KyvvuError, OSError) as error:
             logger.warning("kyvvu: the server's policies could not be cached. %s", error)

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from pydantic import Field
 
+from kyvvu_core.loading.settings import expand_home
 from kyvvu_core.policies.manifest import BASELINE, Policy, bundled_manifests
 from kyvvu_core.trial.loaded import Loaded
 from kyvvu_core.trial.run import JudgedStep, Trial
@@ -109,4 +110,4 @@ def _with_defaults(path: NamedPath, suite: SuiteFile) -> StepsFile:
 def _beside(file: str | os.PathLike[str], manifest: str) -> str:
     if manifest in bundled_manifests():
         return manifest
-    return os.path.join(os.path.dirname(file) or ".", os.path.expanduser(manifest))
+    return os.path.join(os.path.dirname(file) or ".", expand_home(manifest))

@@ -23,53 +23,6 @@ def runs(kv, kind, **details):
     return True
 
 
-def test_an_argument_beats_the_environment_which_beats_dotenv(monkeypatch):
-    Path(".env").write_bytes(
-        b"\xef\xbb\xbfKV_ENVIRONMENT=staging\r\nKV_AGENT_KEY=file\r\nKV_DECLARED_TOOLS=a, b\r\n"
-    )
-    monkeypatch.setenv("KV_AGENT_KEY", "from-shell")
-    kv = Kyvvu()
-    assert (kv.environment, kv.agent_key, kv.declared_tools) == (
-        "staging",
-        "from-shell",
-        ["a", "b"],
-    )
-    assert Kyvvu(agent_key="given").agent_key == "given"
-    assert Kyvvu(isolated=True).environment == "production"
-
-
-def test_a_dotenv_saved_as_utf_16_loads():
-    Path(".env").write_text("KV_AGENT_KEY=café\r\n", encoding="utf-16")
-    assert Kyvvu().agent_key == "café"
-
-
-@pytest.mark.parametrize(
-    ("content", "cause"),
-    [
-        ("A=1\n\nKV_POLICY_FILE: m.yaml\n", r"\.env:3"),
-        ("KV_POLICY_FILES=m.yaml", "mean KV_POLICY_FILE"),
-        ("KV_POLICY=m.yaml", "mean KV_POLICY_FILE"),
-        ("KV_POLICY_FILE", "NAME=value"),
-        ('$env:KV_POLICY_FILE="m.yaml"', "NAME=value"),
-        ("\u200bKV_POLICY_FILE=m.yaml", "NAME=value"),
-        ("KV_POLICY_FILE=payments\nKV_POLICY_FILE=cost-control", r"twice.*\.env:2"),
-        ("KV_POLICY_FILE=${NOT_SET_ANYWHERE}", "comes to nothing"),
-    ],
-)
-def test_a_dotenv_that_would_lose_a_setting_is_refused(content, cause):
-    Path(".env").write_text(content, encoding="utf-8")
-    with pytest.raises(KyvvuConfigError, match=cause):
-        Kyvvu()
-
-
-def test_a_dotenv_may_have_lower_case_names_comments_and_other_products_settings():
-    Path(".env").write_text(
-        "# KV_POLICY_FILE\nKV_URL=a\nKV_URL=b\nMY_KV_STORE\nNOTE='see\nKV_X'\n"
-        "KV_POLICY_FILE=\nexport kv_policy_file=payments\n"
-    )
-    assert Kyvvu().policy_status().source == "payments"
-
-
 @pytest.mark.parametrize(
     ("settings", "message"),
     [

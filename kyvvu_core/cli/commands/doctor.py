@@ -1,6 +1,5 @@
 """`kyvvu doctor`: what an agent started here would enforce, and where it would record."""
 
-import os
 import platform
 import re
 from collections.abc import Callable, Iterable
@@ -13,7 +12,7 @@ from kyvvu_core import Kyvvu, __version__
 from kyvvu_core.cli import trial_marker
 from kyvvu_core.cli.options import AsJson, locations
 from kyvvu_core.cli.terminal import print_json, say
-from kyvvu_core.loading.settings import Settings, read_environment
+from kyvvu_core.loading.settings import Settings, has_dotenv, read_environment
 from kyvvu_core.plugins.manager import installed_plugins
 from kyvvu_core.vocabulary.errors import KyvvuError
 
@@ -82,7 +81,7 @@ def _installed(names: Iterable[str]) -> list[str]:
 
 def _dotenv() -> Diagnosis:
     variables = ", ".join(sorted(read_environment())) or "no KV_ variable is set"
-    if os.path.exists(".env") and not os.path.isdir(".env"):
+    if has_dotenv():
         return Diagnosis("ok", f"found; {variables}")
     return Diagnosis("info", f"none here; {variables}")
 

@@ -15,7 +15,7 @@ from kyvvu_core.trial.hints import unknown_class, unresolved_paths
 from kyvvu_core.trial.run import Trial, described
 from kyvvu_core.trial.steps_file import load_steps
 from kyvvu_core.vocabulary.behavior import Environment
-from kyvvu_core.vocabulary.errors import TaskStateError
+from kyvvu_core.vocabulary.errors import KyvvuError, TaskStateError
 
 DEMO = Path(__file__).parents[2] / "trial" / "demo.yaml"
 
@@ -69,5 +69,5 @@ def try_(
     if record_trial:
         try:
             trial_marker.record(facts["policy_source"], facts["counts"])
-        except OSError as error:
+        except (KyvvuError, OSError) as error:
             warn(f"The trial marker was not written: {error}")
