@@ -7,16 +7,16 @@ import json
 import os
 import select
 import sys
-import threading
 import time
 
 from kyvvu_core.approvals.asking import ApprovalRequest, Decision
+from kyvvu_core.process import Lock
 from kyvvu_core.vocabulary.values import printable
 
 _CHECK_SECONDS = 0.05
 _PAUSE_SECONDS = 2.0
 """After a withdrawal. A `y` that was meant for that question must not answer the next one."""
-_one_question_at_a_time = threading.Lock()
+_one_question_at_a_time = Lock()
 
 
 def ask_at_terminal(request: ApprovalRequest) -> Decision | None:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import threading
 import time
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -19,6 +18,7 @@ from kyvvu_core.integration.lifecycle import Lifecycle
 from kyvvu_core.journal import Journal, Locations
 from kyvvu_core.plugins.manager import plugin_manager, rule_types
 from kyvvu_core.policies.manifest import Policy, load_manifests, load_policies
+from kyvvu_core.process import Lock
 from kyvvu_core.tasks.open_tasks import OpenTasks
 from kyvvu_core.tasks.task import Task
 from kyvvu_core.vocabulary.behavior import Behavior
@@ -90,7 +90,7 @@ class PolicyEngine:
 
     def __init__(self, *, plugins: Iterable[object] = ()) -> None:
         self._rule_types = rule_types(plugin_manager(plugins))
-        self._lock = threading.RLock()
+        self._lock = Lock(reentrant=True)
         self._agents = agents = _Agents()
         self._lifecycle = Lifecycle(agents.tasks, lambda: agents.context)
         self._histories: dict[str, list[Behavior]] = {}

@@ -60,22 +60,24 @@ class _Syncer:
 
     def after_fork(self) -> None:
         unsynced.clear()
-        # An Event would deadlock if a finaliser ended a task in the middle of setting it.
-        self._due, self._syncing = threading.Lock(), threading.RLock()
-        self._has_thread = self._is_exiting = False
+        self._due: threading.Lock | None = None
+        self._syncing, self._is_exiting = threading.RLock(), False
 
     def wake(self) -> None:
-        if not self._has_thread:
+        if not self._due:
+            # Made with its thread, so that both are gevent's or neither is. An Event would
+            # deadlock if a finaliser ended a task in the middle of setting it.
+            due = threading.Lock()
             with suppress(RuntimeError):  # Python starts no thread while it shuts down.
-                threading.Thread(target=self._run, name="kyvvu-sync", daemon=True).start()
-                self._has_thread = True
-        if self._is_exiting or not self._has_thread:
-            self._sync()
+                threading.Thread(None, self._run, "kyvvu-sync", (due,), daemon=True).start()
+                self._due = due
+        if self._is_exiting or not self._due:
+            return self._sync()
         with suppress(RuntimeError):  # It is due already.
             self._due.release()
 
-    def _run(self) -> None:
-        while self._due.acquire():
+    def _run(self, due: threading.Lock) -> None:
+        while due.acquire():
             time.sleep(SYNC_SECONDS)
             self._sync()
 

@@ -7,15 +7,16 @@ import threading
 import time
 import weakref
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import psycopg
 from psycopg.abc import PQGen
 from psycopg.conninfo import conninfo_to_dict
+from psycopg_pool import ConnectionPool
 
 from kyvvu_core.journal.database import LOCK_SECONDS, Database, Execute, ResultT
-from kyvvu_core.process import forks
+from kyvvu_core.process import Lock, forks, greenlets
 from kyvvu_core.vocabulary.errors import KyvvuConfigError
 
 MAX_CONNECTIONS = 8
@@ -38,9 +39,27 @@ _SETTINGS = f"""SELECT set_config(name, value, ?) FROM (VALUES
 
 
 class _Connection(psycopg.Connection[Any]):
-    is_pooled = False
-    """Behind a pooler, each transaction may get another session."""
+    is_behind_pooler = False
+    """Behind PgBouncer or the like, each transaction may get another session."""
     answer_seconds = math.inf
+
+    def set_up(self, answer_seconds: float) -> None:
+        self.answer_seconds = answer_seconds
+        # Whoever waited for a lock must then see what its holder did.
+        self.isolation_level = psycopg.IsolationLevel.READ_COMMITTED
+        with self.transaction():
+            # A pooler makes up the process id that it gives a client.
+            if list(self.run("SELECT pg_backend_pid()", ())) != [(self.info.backend_pid,)]:
+                self.is_behind_pooler, self.prepare_threshold = True, None
+            self.run(_SETTINGS, (self.is_behind_pooler,))
+
+    def do(self, work: Callable[[Execute], ResultT], atomic: bool) -> ResultT:
+        if not (atomic or self.is_behind_pooler):
+            return work(self.run)
+        with self.transaction():
+            if self.is_behind_pooler:
+                self.run(_SETTINGS, (True,))
+            return work(self.run)
 
     def run(self, sql: str, values: Sequence[Any]) -> Any:
         # As text, a time would be rounded by the server's `extra_float_digits`.
@@ -63,6 +82,11 @@ class _Connection(psycopg.Connection[Any]):
         raise psycopg.OperationalError(f"no answer in {self.answer_seconds:g} seconds")
 
 
+class _Pool(ConnectionPool[_Connection]):
+    def __del__(self) -> None:
+        """Does nothing. psycopg's waits for threads, which are gone at exit and after a fork."""
+
+
 class PostgreSQL(Database):
     is_remote = True
     types = {"serial": "BIGINT GENERATED ALWAYS AS IDENTITY", "bytes": "BYTEA", "clustered": ""}
@@ -83,32 +107,25 @@ class PostgreSQL(Database):
             # Part of the password was taken for the address, and errors would show it.
             raise KyvvuConfigError("log_location: percent-encode the '@' or '/' in its password")
         super().__init__(f"postgresql://{host}{f':{port}' if port else ''}/{name}", create)
-        self._idle: list[_Connection] = []
-        self._slots = threading.BoundedSemaphore(MAX_CONNECTIONS)
-        weakref.finalize(self, _close, self._idle)
+        self._pools: list[_Pool] = []
+        """The one in use, if any. A list, so that the finaliser can hold it."""
+        # Not at exit, when other handlers may still record steps.
+        weakref.finalize(self, _close_dropped, self._pools).atexit = False
+        self._opening = Lock(reentrant=True)
         forks.watch(self)
+        greenlets.watch(self)
 
     def attempt(self, work: Callable[[Execute], ResultT], atomic: bool) -> ResultT:
-        with self._slots:
-            try:
-                connection = self._idle.pop()
-            except IndexError:
-                connection = self._connect()
-            try:
-                if atomic or connection.is_pooled:
-                    with connection.transaction():
-                        if connection.is_pooled:
-                            connection.run(_SETTINGS, (True,))
-                        result = work(connection.run)
-                else:
-                    result = work(connection.run)
-            except BaseException:
-                # After a restart or a failover, the others are no better.
-                connection.close()
-                _close(self._idle)
-                raise
-            self._idle.append(connection)
-            return result
+        pool, connection = self._open_pool(), None
+        try:
+            connection = pool.getconn(LOCK_SECONDS)
+            return connection.do(work, atomic)
+        except psycopg.Error:
+            pool.close()  # After a restart or a failover, its other connections are no better.
+            raise
+        finally:
+            if connection:
+                pool.putconn(connection)
 
     def patience(self, error: Exception) -> float:
         state = getattr(error, "sqlstate", None) or "08"
@@ -116,33 +133,50 @@ class PostgreSQL(Database):
         may_pass = state.startswith(("08", "40", "57P"))
         return RETRY_SECONDS if may_pass and isinstance(error, psycopg.OperationalError) else 0
 
-    def _connect(self) -> _Connection:
-        connection = _Connection.connect(autocommit=True, **self._options)
-        execute = connection.run
+    def _open_pool(self) -> _Pool:
+        if not self._opening.acquire(timeout=LOCK_SECONDS):
+            raise psycopg.OperationalError(f"no connection in {LOCK_SECONDS} seconds")
         try:
-            if self.creates:  # A command that reads a whole journal may take long.
-                connection.answer_seconds = ANSWER_SECONDS
-            # Whoever waited for a lock must then see what its holder did.
-            connection.isolation_level = psycopg.IsolationLevel.READ_COMMITTED
-            with connection.transaction():
-                # A pooler makes up the process id that it gives a client.
-                if list(execute("SELECT pg_backend_pid()", ())) != [(connection.info.backend_pid,)]:
-                    connection.is_pooled, connection.prepare_threshold = True, None
-                execute(_SETTINGS, (connection.is_pooled,))
-                self.check_schema(execute)
-        except BaseException:
-            connection.close()
-            raise
-        return connection
+            if not self._pools or self._pools[0].closed:
+                self._pools[:] = [self._new_pool()]
+            return self._pools[0]
+        finally:
+            self._opening.release()
+
+    def _new_pool(self) -> _Pool:
+        options = {**self._options, "autocommit": True}
+        # A command that reads a whole journal may take long.
+        seconds = ANSWER_SECONDS if self.creates else math.inf
+        # A pool connects in its own threads, and would not tell a step why that failed.
+        with _Connection.connect(**options) as first:
+            first.set_up(seconds)
+            first.do(self.check_schema, atomic=True)
+        pool = _Pool(
+            connection_class=_Connection,
+            kwargs=options,
+            configure=partial(_Connection.set_up, answer_seconds=seconds),
+            min_size=1,
+            max_size=MAX_CONNECTIONS,
+            max_lifetime=math.inf,
+            num_workers=1,
+            open=True,
+        )
+        pool.wait(LOCK_SECONDS)
+        return pool
 
     def after_fork(self) -> None:
-        # They are the parent's. psycopg closes a connection only in the process that made it.
-        self._inherited = self._idle.copy()
-        self._idle.clear()
-        self._slots = threading.BoundedSemaphore(MAX_CONNECTIONS)
+        # Its connections are the parent's. Dropping them, unlike closing them, leaves them open.
+        self._pools.clear()
+
+    def before_patch(self) -> None:
+        for pool in self._pools:
+            pool.close()
+
+    def after_patch(self) -> None:
+        """The next step opens a new pool."""
 
 
-def _close(connections: list[_Connection]) -> None:
-    with suppress(IndexError):
-        while True:
-            connections.pop().close()
+def _close_dropped(pools: list[_Pool]) -> None:
+    """Closing waits for the pool's threads, and a finaliser may be running in one of them."""
+    for pool in pools:
+        threading.Thread(target=pool.close, daemon=True).start()

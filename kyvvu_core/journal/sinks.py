@@ -5,7 +5,6 @@ from __future__ import annotations
 import json
 import os
 import sys
-import threading
 import time
 from abc import ABC, abstractmethod
 from collections import deque
@@ -15,7 +14,7 @@ import orjson
 
 from kyvvu_core.journal.disk import OpenFile, has_moved, unsynced
 from kyvvu_core.loading.settings import absolute_path
-from kyvvu_core.process import forks
+from kyvvu_core.process import Lock, forks
 from kyvvu_core.vocabulary.errors import JournalError, KyvvuConfigError
 from kyvvu_core.vocabulary.values import JsonObject
 
@@ -40,7 +39,7 @@ class Sink(ABC):
     def after_fork(self) -> None:
         """What was waiting is the parent's to write."""
         self.backlog: deque[bytes] = deque()
-        self._lock, self._is_draining = threading.RLock(), False
+        self._lock, self._is_draining = Lock(reentrant=True), False
 
     def add(self, record: JsonObject) -> None:
         self.backlog.append(self.encode(record))

@@ -6,7 +6,6 @@ import os
 import sqlite3
 import struct
 import sys
-import threading
 import time
 import weakref
 from collections.abc import Callable
@@ -16,7 +15,7 @@ from typing import Any
 
 from kyvvu_core.journal.database import LOCK_SECONDS, Database, Execute, ResultT
 from kyvvu_core.journal.disk import OpenFile, has_moved, unsynced
-from kyvvu_core.process import forks
+from kyvvu_core.process import Lock, forks
 from kyvvu_core.process.waiting import WouldWait, must_not_wait
 from kyvvu_core.vocabulary.errors import NoJournal
 
@@ -37,7 +36,7 @@ class Handles:
     def __init__(self) -> None:
         self.open: list[Any] = []
         # Reentrant, since a finaliser that ends a task can run in the middle of any call.
-        self.lock = threading.RLock()
+        self.lock = Lock(reentrant=True)
         forks.pause(self)
 
     def close(self) -> None:

@@ -1,30 +1,31 @@
-"""Keeping objects sound across `fork`. In the child, no other thread exists."""
+"""Tells objects about a `fork`. In the child, only the thread that forked exists."""
 
 from __future__ import annotations
 
 import os
-import threading
 import weakref
 from contextlib import ExitStack
 from typing import Protocol
 
+from kyvvu_core.process import locks
+
 
 class Forkable(Protocol):
     def after_fork(self) -> None:
-        """Is called in the child."""
+        """Runs in the child, where every `Lock` is free by now."""
 
 
 class Pausable(Protocol):
     def before_fork(self) -> None: ...
 
     def resume(self) -> None:
-        """Is called after the fork, in both processes."""
+        """Runs after the fork, in both processes."""
 
 
 _watching: weakref.WeakSet[Forkable] = weakref.WeakSet()
 _pausing: weakref.WeakSet[Pausable] = weakref.WeakSet()
 watch = _watching.add
-_one_at_a_time = threading.Lock()
+_one_at_a_time = locks.Lock()
 _paused = ExitStack()
 
 
@@ -48,6 +49,7 @@ def _resume() -> None:
 
 def _in_child() -> None:
     _resume()
+    locks.free_abandoned()
     for each in list(_watching):
         each.after_fork()
 

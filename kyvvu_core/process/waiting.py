@@ -8,6 +8,8 @@ from contextvars import ContextVar, copy_context
 from functools import cache
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from kyvvu_core.process import greenlets
+
 if TYPE_CHECKING:
     from concurrent.futures import ThreadPoolExecutor
 
@@ -46,5 +48,6 @@ def _workers() -> ThreadPoolExecutor:
     return ThreadPoolExecutor(MAX_WAITING, "kyvvu")
 
 
+greenlets.callbacks.append(_workers.cache_clear)
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_workers.cache_clear)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ipaddress
 import re
-import ssl
 import time
 import urllib.request
 from contextlib import closing
@@ -91,19 +90,19 @@ class Connection:
             "User-Agent": "kyvvu",
         }
         self._proxy = _proxy(parts)
-        try:
-            # Loading certificates is slow, and plain HTTP has no use for them.
-            self._tls: ssl.SSLContext = httpx.create_ssl_context(verify=parts.scheme == "https")
-        except OSError as error:
-            raise KyvvuConfigError(f"api_url cannot use SSL_CERT_FILE: {error}") from None
         self.open()
 
     def open(self) -> None:
-        """Also after a fork, since the old sockets are the parent's."""
+        """Also after a fork, since the old sockets are the parent's, and after gevent's patch."""
+        try:
+            # Loading certificates is slow, and plain HTTP has no use for them.
+            tls = httpx.create_ssl_context(verify=self.url.startswith("https"))
+        except OSError as error:
+            raise KyvvuConfigError(f"api_url cannot use SSL_CERT_FILE: {error}") from None
         # Each step that waits for a person holds a connection.
         limits = httpx.Limits(max_connections=None, keepalive_expiry=30)
         try:
-            self._transport = httpx.HTTPTransport(self._tls, proxy=self._proxy, limits=limits)
+            self._transport = httpx.HTTPTransport(tls, proxy=self._proxy, limits=limits)
         except (httpx.InvalidURL, ValueError, ImportError):
             # Without httpx's words, which can hold the proxy's password.
             raise KyvvuConfigError(

@@ -5,18 +5,19 @@ from __future__ import annotations
 import atexit
 import logging
 import math
+import queue
 import threading
 import time
 import weakref
 from collections.abc import Callable
 from contextlib import suppress
 from queue import Empty, SimpleQueue
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from kyvvu_core.approvals.asking import ApprovalRequest, Decision
 from kyvvu_core.journal import Journal, Locations
 from kyvvu_core.policies.source import Fetched
-from kyvvu_core.process import forks
+from kyvvu_core.process import forks, greenlets
 from kyvvu_core.remote.connection import Connection, Refused, Unreachable
 from kyvvu_core.remote.outbox import Outbox
 from kyvvu_core.remote.policies import PolicyFeed
@@ -42,6 +43,11 @@ def _started(work: Callable[[], None]) -> threading.Thread:
     thread = threading.Thread(target=work, name=f"kyvvu-{work.__name__}", daemon=True)
     thread.start()
     return thread
+
+
+def _new_queue() -> SimpleQueue[Any]:
+    """The class is looked up each time, since gevent may have replaced it."""
+    return queue.SimpleQueue()
 
 
 class Link:
@@ -83,6 +89,7 @@ class Link:
         weakref.finalize(agent, self._stop).atexit = False
         _links.add(self)
         forks.watch(self)
+        greenlets.watch(self)
 
     def served(self) -> Fetched:
         return self.feed.latest
@@ -110,7 +117,7 @@ class Link:
 
     def flush(self, timeout: float | None) -> bool:
         """Whether the server has all that the agent has recorded. With no timeout, one try."""
-        deadline, outcome = time.monotonic() + (timeout or 0), SimpleQueue[bool | None]()
+        deadline, outcome = time.monotonic() + (timeout or 0), _new_queue()
         with suppress(Empty):
             while True:
                 self._flushes.put(outcome)
@@ -126,11 +133,20 @@ class Link:
             self._connection.open()
             self._start_threads()
 
+    def before_patch(self) -> None:
+        self._is_pausing = True
+        self._stops.put(None)
+        self._flushes.put(_new_queue())
+        self._sender.join()
+        self._fetcher.join()
+
+    after_patch = after_fork
+
     def _start_threads(self) -> None:
-        self._flushes, self._is_idle, self._is_down = SimpleQueue(), False, False
-        self._stops = SimpleQueue[None]()
+        self._flushes, self._is_idle, self._is_down = _new_queue(), False, False
+        self._stops, self._is_pausing = _new_queue(), False
         self._sender = _started(self._keep_sending)
-        _started(self._keep_fetching)
+        self._fetcher = _started(self._keep_fetching)
 
     def _stop(self) -> None:
         # A finaliser can run inside any lock of any thread, and a SimpleQueue is safe there.
@@ -139,7 +155,7 @@ class Link:
 
     def _keep_fetching(self) -> None:
         self._first_fetch.join()
-        while not self._is_stopping:
+        while not (self._is_stopping or self._is_pausing):
             self._apply_policies()
             # With nothing to enforce every step is blocked, so it asks again soon.
             has_none = self.feed.latest.manifests is None and not self.feed.key_refused
@@ -164,6 +180,8 @@ class Link:
             with suppress(Empty):
                 while True:
                     flushes.append(self._flushes.get(timeout=0 if flushes else pause))
+            if self._is_pausing:
+                return
             self._is_idle, is_last, now = False, self._is_stopping, time.monotonic()
             everything = bool(flushes) or self._is_down or now > next_sweep
             try:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import logging
 import math
 import sys
-import threading
 import time
 from collections.abc import Sequence
 from contextvars import ContextVar
@@ -15,7 +14,7 @@ from kyvvu_core.engine import REGISTRATION, EvalResult, Program, judge_registrat
 from kyvvu_core.journal import Journal
 from kyvvu_core.policies.manifest import policies_digest
 from kyvvu_core.policies.source import PolicySource, PolicyStatus
-from kyvvu_core.process import forks
+from kyvvu_core.process import Lock, forks
 from kyvvu_core.tasks.open_tasks import OpenTasks
 from kyvvu_core.tasks.task import Task
 from kyvvu_core.vocabulary.errors import KyvvuConfigError
@@ -44,7 +43,7 @@ class Agent:
         self.current: ContextVar[Task | None] = ContextVar("kyvvu_task", default=None)
         self.next_refresh = time.monotonic() + ttl_seconds
         self._ttl_seconds = ttl_seconds
-        self._lock = threading.RLock()
+        self._lock = Lock(reentrant=True)
         self._judged_by = ""
         self._compiled_from: object = None
         self._said_ungoverned = False
@@ -91,11 +90,9 @@ class Agent:
             logger.warning("kyvvu: %s", registration_text(self.registration))
 
     def after_fork(self) -> None:
-        if self._lock.acquire(blocking=False):
-            return self._lock.release()
-        # Another thread was halfway through a refresh, and does not exist here.
-        self._lock, self.next_refresh = threading.RLock(), 0.0
-        self.source.forget_seen()
+        if self._lock.was_abandoned:  # Another thread was halfway through a refresh.
+            self.next_refresh = 0.0
+            self.source.forget_seen()
 
     def _compile(self) -> None:
         policies = self.source.policies or []

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import threading
 import weakref
 from collections import OrderedDict
 from uuid import uuid4
 
 from kyvvu_core.journal import TaskLog
-from kyvvu_core.process import forks
+from kyvvu_core.process import Lock, forks
 from kyvvu_core.tasks.task import Task, TaskOwner
 from kyvvu_core.vocabulary.behavior import checked_text
 from kyvvu_core.vocabulary.errors import TaskStateError
@@ -25,11 +24,11 @@ class OpenTasks:
         self.by_id: weakref.WeakValueDictionary[str, Task] = weakref.WeakValueDictionary()
         self._by_key: weakref.WeakValueDictionary[str, Task] = weakref.WeakValueDictionary()
         self._recent: OrderedDict[str, Task] = OrderedDict()
-        self._lock = threading.RLock()
-        self._starting = [threading.RLock() for _ in range(64)]
+        self._lock = Lock(reentrant=True)
+        self._starting = [Lock(reentrant=True) for _ in range(64)]
         forks.watch(self)
 
-    def starting(self, key: str) -> threading.RLock:
+    def starting(self, key: str) -> Lock:
         """Held while a keyed task starts, so that nobody finds it before its `task.start`."""
         return self._starting[hash(key) % len(self._starting)]
 
@@ -90,7 +89,5 @@ class OpenTasks:
                     del index[name]
 
     def after_fork(self) -> None:
-        self._lock = threading.RLock()
-        self._starting = [threading.RLock() for _ in self._starting]
         for task in list(self.by_id.values()):
             task.after_fork()

@@ -7,13 +7,13 @@ action run. It then runs outside the lock, and completes under it.
 from __future__ import annotations
 
 import logging
-import threading
 from collections import OrderedDict
 from collections.abc import Callable
 from typing import Any, Protocol, TypeVar
 
 from kyvvu_core.engine import EvalResult, KyvvuBlockedError, Plan, Program, State, Verdict
 from kyvvu_core.journal import CLOSING_KINDS, Behind, Event, Journal, StepHandle, TaskLog
+from kyvvu_core.process import Lock
 from kyvvu_core.process.waiting import WouldWait
 from kyvvu_core.vocabulary.approval import Approval, AttemptedCall
 from kyvvu_core.vocabulary.behavior import TASK_BOUNDARY_KINDS
@@ -79,7 +79,7 @@ class Task:
         self._journal = owner.journal
         self._log = log
         self._state = State(owner.program)
-        self._lock = threading.Lock()
+        self._lock = Lock()
         self._action_ids: OrderedDict[str | None, None] = OrderedDict()
         self._was_interrupted = False
 
@@ -177,9 +177,7 @@ class Task:
         self._owner.forget(self)
 
     def after_fork(self) -> None:
-        if self._lock.locked():
-            # Another thread was halfway through an event, and does not exist here.
-            self._lock = threading.Lock()
+        if self._lock.was_abandoned:
             self._was_interrupted = True
 
     def _up_to_date(self, act: Callable[..., ResultT], *arguments: Any) -> ResultT:
