@@ -5,7 +5,6 @@ the agent: `doubt` is the answer that makes the rule's policy fail.
 """
 
 import ipaddress
-import json
 import math
 import posixpath
 import re
@@ -130,6 +129,28 @@ def fits(value, wanted, into_lists=False):
     return True
 
 
+def hides(value, path):
+    """Whether text stands where the path would go on."""
+    if isinstance(value, list):
+        return any(hides(item, path) for item in value)
+    if path in ("", "."):
+        return False
+    key, _, rest = path.partition(".")
+    if isinstance(value, dict):
+        is_block = value.get("type") == "text" and key not in value
+        return hides(value.get("text"), path) if is_block else hides(value.get(key), rest)
+    return isinstance(value, str) and value.strip() != ""
+
+
+def output_fits(entry, wanted, if_text, into_lists=False):
+    return all(
+        if_text
+        if path.startswith("result.") and hides(dig(entry.output, "result"), path[7:])
+        else fits(entry.output, {path: expected}, into_lists)
+        for path, expected in (wanted or {}).items()
+    )
+
+
 def is_like(entry, kinds, verb=None, properties=None, into_lists=False):
     return (
         (not kinds or entry.kind in kinds)
@@ -245,7 +266,7 @@ def tainted_path_block(p, world, step, doubt):
     source = [p["taint_kind"]], p.get("taint_verb"), p.get("taint_property_filter")
     output = p.get("taint_output_filter")
     return not any(
-        not doubt if output and entry.flying else fits(entry.output, output, into_lists=True)
+        not doubt if output and entry.flying else output_fits(entry, output, not doubt, True)
         for entry in world.history
         if is_like(entry, *source, into_lists=True)
     )
@@ -299,7 +320,7 @@ def history_contains(p, world, step, doubt):
     return any(
         doubt
         if entry.flying and (output or not p["count_attempts"])
-        else fits(entry.output, output) and (p["count_attempts"] or entry.completed)
+        else output_fits(entry, output, doubt) and (p["count_attempts"] or entry.completed)
         for entry in world.history
         if is_like(entry, [p["kind"]], p.get("verb"), p.get("property_filter"))
     )
@@ -444,11 +465,7 @@ def said(sort, value, text):
 
 
 def result_of(entry):
-    result = dig(entry.output, "result") if entry.completed else None
-    try:
-        return json.loads(result) if result.strip()[0] in "[{" else result
-    except (AttributeError, IndexError, ValueError):
-        return result
+    return dig(entry.output, "result") if entry.completed else None
 
 
 def argument_provenance(p, world, step, doubt):
@@ -468,7 +485,8 @@ def argument_provenance(p, world, step, doubt):
         found = [each for path in paths for each in reached(result_of(entry), path)]
         read = {spelled(sort, str(each)) for each in found if type(each) in (str, int, float)}
         own = {spelled(sort, each) for each in scalars(entry.input, keys=True)}
-        return doubt if entry.flying else value in read - own
+        unknown = entry.flying or any(hides(result_of(entry), path) for path in paths)
+        return value in read - own or (doubt and unknown)
 
     def has_origin(sort, found):
         if type(found) not in (str, int, float):
@@ -483,7 +501,8 @@ def argument_provenance(p, world, step, doubt):
     def leaks(entry, path):
         sent = [spelled("text", text) for text in scalars(step.input, keys=True)]
         secrets = [spelled("text", each) for each in scalars(reached(result_of(entry), path))]
-        return not doubt if entry.flying else any(s in t for s in secrets if s for t in sent)
+        unknown = entry.flying or hides(result_of(entry), path)
+        return any(s in t for s in secrets if s for t in sent) or (unknown and not doubt)
 
     args = sink.get("args", {})
     targets = [(args[path], found) for path in args for found in reached(step.input, path)]

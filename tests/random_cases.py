@@ -1,7 +1,5 @@
 """Seeded random policies and steps over a small alphabet, so that they often meet."""
 
-import json
-
 from model import Entry
 from support import rule
 
@@ -46,6 +44,7 @@ TARGETS = [
     *["a@b.co", "A@B.co", "a@b.com", "x@b.co, a@b.co", "Zoe\u0308  K", "zo\u00eb k", "13", 13],
     *["https://A.test/x", "a.test/x/", "a.test/X", "www.a.test", "", None, True],
 ]
+RESULTS = [None, "", "id: 13", {"id": 13}, {"id": "13"}, [{"type": "text", "text": "13"}]]
 SENTENCES = ["{}", "To '{}'.", "({}), please", "x{}", "{}.uk", "{}/y", "me+{}", "see {} and"]
 TYPES = ["email", "email", "url", "file_id", "password"]
 
@@ -62,7 +61,7 @@ def random_text(rng):
 
 def random_output(rng):
     result = [random_targets(rng) for _ in range(rng.randint(0, 4))]
-    return {**rng.choice(OUTPUTS), "result": rng.choice([result, json.dumps(result), "[13"])}
+    return {**rng.choice(OUTPUTS), "result": rng.choice([result, rng.choice(RESULTS)])}
 
 
 def random_provenance(rng):
@@ -114,6 +113,10 @@ def random_rule(rng, rule_type, depth=0):
     def label():
         return {"label": rng.choice(["pii", "pii", 1, None])}
 
+    def output():
+        field = {rng.choice(["result.id", "result.id.n"]): rng.choice([13, None])}
+        return rng.choice([label(), field, {**label(), **field}])
+
     def verb(name, pair):
         return maybe(**{name: pair[1]}) if pair[1] else {}
 
@@ -149,7 +152,7 @@ def random_rule(rng, rule_type, depth=0):
             **targets,
             "taint_kind": one[0],
             **verb("taint_verb", one),
-            **maybe(taint_property_filter=label(), taint_output_filter=label()),
+            **maybe(taint_property_filter=label(), taint_output_filter=output()),
         },
         "sequence_forbidden": lambda: {
             "forbidden_sequence": rng.choices(KINDS, k=rng.randint(1, 4))
@@ -173,7 +176,7 @@ def random_rule(rng, rule_type, depth=0):
             "kind": one[0],
             "count_attempts": rng.random() < 0.5,
             **verb("verb", one),
-            **maybe(property_filter=label(), output_filter=label()),
+            **maybe(property_filter=label(), output_filter=output()),
         },
         "current_is": lambda: {
             "kind": one[0],

@@ -13,7 +13,6 @@ from kyvvu_core.rules.conditions import (
     Atom,
     Condition,
     Machine,
-    Meter,
     Stateful,
     ValueTest,
 )
@@ -57,7 +56,7 @@ class CompiledPolicies:
             self.machines |= bit
             self.holding_at_start |= bit * machine.holds(machine.start)
             self.needing_latest |= bit * machine.needs_latest()
-        self.explaining = {i: meter for i, meter in self.each(Meter, self.every) if meter.explains}
+        self.explaining = {i: atom for i, atom in self.each(Stateful, self.every) if atom.explains}
         self.by_root: dict[str, int] = {}
         for index, atom in enumerate(self.atoms):
             self.negated |= atom.negated << index

@@ -247,11 +247,12 @@ class Plan:
         return Verdict(violations, program, facts | self._unevaluated)
 
     def still_blocking(
-        self, verdict: Verdict, may_hold: int, may_fail: int, must_hold: int = 0
+        self, verdict: Verdict, may_hold: int, may_fail: int, must_hold: int = 0, must_fail: int = 0
     ) -> frozenset[str]:
         """The policies that would block the step of `verdict`, whichever way these atoms went."""
         true, false, _ = self.program.truth(verdict.facts)
-        true, false = true | may_hold | must_hold, (false | may_fail) & ~must_hold
+        true = (true | may_hold | must_hold) & ~must_fail
+        false = (false | may_fail | must_fail) & ~must_hold
         return frozenset(
             policy.name
             for policy, formula, _ in self.policies

@@ -5,12 +5,13 @@ from __future__ import annotations
 from contextlib import suppress
 from copy import copy
 from itertools import islice, zip_longest
+from typing import Any
 
 from kyvvu_core.engine.plan import Moves, Plan
 from kyvvu_core.engine.program import Program
 from kyvvu_core.engine.verdict import Verdict, Violation
 from kyvvu_core.rules.base import Finding
-from kyvvu_core.rules.conditions import ALONE, Overlap, Stateful
+from kyvvu_core.rules.conditions import ALONE, Atom, Overlap, Stateful
 from kyvvu_core.vocabulary.step import Step, StepRef
 
 MAX_FINDINGS = 20
@@ -60,6 +61,11 @@ class State:
                 return verdict.with_findings(findings)
         return verdict
 
+    def value_of(self, atom: Atom) -> Any:
+        """The state of a machine or meter. None if the program does not have it."""
+        index = self.program.index.get(atom.key)
+        return None if index is None else self.values[index]
+
     def _running(self, bit: int) -> int:
         """How many steps in flight put this atom in doubt."""
         running = 0
@@ -71,10 +77,10 @@ class State:
     def _findings(self, violation: Violation, step: Step) -> tuple[Finding, ...]:
         found: list[Finding] = []
         for index in violation.machines:
-            if (meter := self.program.explaining.get(index)) is not None:
+            if (atom := self.program.explaining.get(index)) is not None:
                 # The violation stands, whether or not it can be explained.
                 with suppress(Exception):
-                    found += islice(meter.findings(self.values[index], step), MAX_FINDINGS + 1)
+                    found += islice(atom.findings(self.values[index], step), MAX_FINDINGS + 1)
         if len(found) > MAX_FINDINGS:
             found[MAX_FINDINGS:] = [Finding(f"there is more than these {MAX_FINDINGS} findings")]
         return tuple(found)
@@ -146,12 +152,13 @@ class State:
         program = self.program
         for index in machines:
             bit = 1 << index
+            names_its_own_cause = index in program.explaining and not bit & program.machines
             if bit & program.machines and self.holding & bit != program.negated & bit:
                 # The machine itself is content, so a step in flight put it in doubt.
                 for seq, (_, _, doubts, name) in reversed(self.flying.items()):
                     if bit & (doubts | program.needing_latest):
                         return StepRef(seq, name)
-            elif index in self.causes and index not in program.explaining:
+            elif index in self.causes and not names_its_own_cause:
                 return StepRef(*self.causes[index])
         return None
 

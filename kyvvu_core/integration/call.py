@@ -86,6 +86,10 @@ class Call:
         """The verdict that `admit` would give now. Records and reserves nothing."""
         return self.task.check(self._step, self._lifecycle.context())
 
+    def refuse(self, refusal: Refusal) -> None:
+        """Have it blocked when it is judged, whatever the policies say."""
+        self._step = self._step._replace(refusal=refusal)
+
     def run(self, body: Callable[..., ResultT]) -> ResultT:
         """Admit the call, give `body` the judged arguments, and record how it ended."""
         self.admit()

@@ -3,33 +3,33 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection
+from functools import partial
 
 from kyvvu_core.engine import KyvvuBlockedError, Program, State, Verdict
 from kyvvu_core.integration.call import Call
-from kyvvu_core.rules.fields import Matches
-from kyvvu_core.rules.patterns import lasting, pattern_search
-from kyvvu_core.vocabulary.step import Outcome
+from kyvvu_core.streams.origins import LONGEST_LINK
+from kyvvu_core.streams.text import TextStream
+from kyvvu_core.vocabulary.step import Outcome, Refusal
 
-WINDOW = 4096
-"""A match up to this many characters long is found in the piece that completes it."""
-_GROWTH = 1.125
-"""Longer ones are found when the whole text is searched, each time it has grown this much."""
+_LINK_TOO_LONG = Refusal(
+    "link_too_long", f"a streamed link has over {LONGEST_LINK:,} characters, and cannot be held"
+)
 
 
 class Draft:
     """The text so far of an answer. `outgoing` gives the call that would send a text, and holds
     that text in each of the `fields` of its input.
 
-    A policy refuses a draft only if no way of going on could satisfy it: a pattern that has
-    been found stays found, and every other question about the input is still open.
+    A piece is held back while it ends in an unfinished link, or completes a denied match that more
+    text could undo. The stream is blocked once no way of going on could satisfy a policy.
     `writer` is the call in flight that makes the text, and will have completed before it is sent.
 
     A framework that cannot delay a piece, but only stop the stream, passes `can_hold=False`.
-    Then each piece is released whole, or refused.
+    Then a piece that would be held is refused, unless it begins a link that has an origin.
     """
 
-    rest = ""
-    """The text that is held back, to release once the whole answer has passed."""
+    _verdict: Verdict
+    """The latest on the message with no text."""
 
     def __init__(
         self,
@@ -39,72 +39,81 @@ class Draft:
         can_hold: bool = True,
     ) -> None:
         self._outgoing, self._empty, self._writer = outgoing, outgoing(""), writer
-        self._can_hold = can_hold
-        self._approved: frozenset[str] = frozenset()
-        self._paths = {("input",), *(("input", field) for field in fields)}
+        self._fields, self._can_hold = fields, can_hold
         self._pieces: list[str] = []
-        self._tail = ""
-        self._length = self._searched = 0
-        self._program: Program | None = None
-        self._last: tuple[Verdict | None, int, frozenset[str]] = (None, 0, frozenset())
+        self._held: list[str] = []
+        self._held_length = 0
+        self._stream: TextStream | None = None
+        self._awaited = 0
+        self._approved: frozenset[str] = frozenset()
+        """The policies that block any text, and that a person has cleared for this answer."""
 
     @property
     def text(self) -> str:
-        self._pieces = ["".join(self._pieces)]
-        return self._pieces[0]
+        return "".join(self._pieces)
+
+    @property
+    def rest(self) -> str:
+        """The text that is held back, to release once the whole answer has passed."""
+        return "".join(self._held)
 
     def add(self, piece: str) -> str:
         """The text that may be released now. Raises, with the block on record, if none ever may."""
-        if not (blocking := self._blocking_after(piece)) <= self._approved:
-            self._outgoing(self.text).record()
-            self._approved |= blocking  # It did not raise, so somebody has approved it.
-        return piece
+        if self._is_blocked_after(piece):
+            self._text_so_far().record()
+            self._go_on_approved()
+        return self._release()
 
     async def aadd(self, piece: str) -> str:
-        blocking = await self._empty.off_loop(lambda: self._blocking_after(piece))
-        if not blocking <= self._approved:
-            await self._outgoing(self.text).arecord()
-            self._approved |= blocking
-        return piece
+        if await self._empty.off_loop(partial(self._is_blocked_after, piece)):
+            await self._text_so_far().arecord()
+            self._go_on_approved()
+        return self._release()
 
     def is_unrecorded(self, error: BaseException) -> bool:
         """Whether a stream that ended in `error` has put out text that is not on record."""
-        return bool(self._length) and not isinstance(error, KyvvuBlockedError)
+        return any(self._pieces) and not isinstance(error, KyvvuBlockedError)
 
-    def _blocking_after(self, piece: str) -> frozenset[str]:
-        """The policies that would block the message, however it goes on after `piece`."""
+    def _is_blocked_after(self, piece: str) -> bool:
+        self._verdict = self._empty.check().verdict
         self._pieces.append(piece)
-        self._length += len(piece)
-        self._tail = self._tail[-WINDOW:] + piece
-        verdict = self._empty.check().verdict
-        if not isinstance(verdict.program, Program):
-            return verdict.blocking
-        if verdict.program is not self._program:
-            self._prepare(verdict.program)
-        if self._bits:
-            self._search()
-        if self._last[:2] != (verdict, self._found):
-            may_hold = self._on_input | self._awaited
-            plan = verdict.program.plans[self._empty.step.pair]
-            hopeless = plan.still_blocking(verdict, may_hold, self._on_input, self._found)
-            self._last = (verdict, self._found, hopeless)
-        return self._last[2]
+        self._held.append(piece)
+        self._held_length += len(piece)
+        if not isinstance(program := self._verdict.program, Program):
+            self._stream = None
+            return True
+        if not (stream := self._stream) or stream.program is not program:
+            stream = self._stream = TextStream(program, self._empty.step, self._fields)
+            self._awaited, piece = self._permitted_by_writer(program), self.text
+        self._empty.task.read_state(partial(stream.add, piece, self._can_hold))
+        return bool(self._blocking(for_good=self._can_hold))
 
-    def _prepare(self, program: Program) -> None:
-        self._program = program
-        self._on_input = self._found = self._searched = 0
-        self._awaited = self._permitted_by_writer(program)
-        self._bits, patterns = [], []
-        evaluated = program.plans[self._empty.step.pair].evaluated
-        for index, atom in enumerate(program.atoms):
-            if getattr(atom, "path", ())[:1] == ("input",) and evaluated >> index & 1:
-                self._on_input |= 1 << index
-                if isinstance(atom, Matches) and atom.path in self._paths:
-                    self._bits.append(1 << index)
-                    patterns.append(lasting(atom.pattern))
-        self._in_whole = pattern_search(tuple(patterns))
-        # The tail's first character is only context, so that `^` and `\b` keep their meaning.
-        self._in_tail = pattern_search(tuple(f".{pattern}" for pattern in patterns))
+    def _blocking(self, for_good: bool) -> frozenset[str]:
+        assert self._stream
+        return self._stream.blocking(self._verdict, self._awaited, for_good) - self._approved
+
+    def _text_so_far(self) -> Call:
+        call = self._outgoing(self.text)
+        if not self._can_hold and self._stream and self._stream.has_too_long_a_link:
+            call.refuse(_LINK_TOO_LONG)
+        return call
+
+    def _go_on_approved(self) -> None:
+        """The text so far was let through. That says nothing of a later link or match."""
+        if self._stream:
+            self._stream.forget_findings()
+            self._approved |= self._blocking(for_good=True)
+
+    def _release(self) -> str:
+        released = self._held_length
+        if self._can_hold and self._stream:
+            is_denied = self._blocking(for_good=False)
+            released = 0 if is_denied else released - self._stream.unfinished_length
+        if released <= 0:
+            return ""
+        held = self.rest
+        self._held, self._held_length = [held[released:]], len(held) - released
+        return held[:released]
 
     def _permitted_by_writer(self, program: Program) -> int:
         """The machines that hold once the writer has completed, whatever came before it."""
@@ -113,12 +122,3 @@ class Draft:
         state = State(program)
         state.replay(writer.step.ended(Outcome({"status": "success"})))
         return state.holding & ~program.holding_at_start & program.machines & ~program.negated
-
-    def _search(self) -> None:
-        if self._length == len(self._tail) or self._length >= self._searched * _GROWTH:
-            self._searched = self._length
-            found = self._in_whole(self.text)
-        else:
-            found = self._in_tail(self._tail)
-        for index in found:
-            self._found |= self._bits[index]

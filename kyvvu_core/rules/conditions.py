@@ -169,7 +169,15 @@ Move = Callable[[Any, Overlap], Any]
 
 @dataclass(frozen=True)
 class Stateful(Atom):
+    """An atom whose answer depends on the task's earlier steps."""
+
     start: ClassVar[Hashable] = 0
+    explains: ClassVar[bool] = False
+    """True if its `findings` say why it fails. Such a meter also names the step to blame."""
+
+    def findings(self, state: Any, step: Step) -> Iterable[Finding]:
+        """Asked only of one that `explains`, for a step that it made violate a policy."""
+        return ()
 
     def watched(self) -> list[Condition]:
         """The conditions among its fields."""
@@ -214,8 +222,6 @@ class Meter(Stateful):
     sees: Condition
     reads_results: ClassVar[bool] = True
     """False if `complete` reads only `late_properties`, so that most steps can skip it."""
-    explains: ClassVar[bool] = False
-    """True if its `findings` say why it fails. If not, the step that last changed it is blamed."""
 
     @abstractmethod
     def holds(self, state: Any, step: Step) -> bool: ...
@@ -223,10 +229,6 @@ class Meter(Stateful):
     def expecting(self, state: Any, running: int) -> Any:
         """The state to judge by while this many of the steps that it was shown are in flight."""
         return state
-
-    def findings(self, state: Any, step: Step) -> Iterable[Finding]:
-        """Asked only of a meter that `explains`, for a step that it made violate a policy."""
-        return ()
 
     def admit(self, state: Any, step: Step) -> Any:
         return state

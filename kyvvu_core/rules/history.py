@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 from kyvvu_core.rules.base import (
     Compared,
@@ -15,9 +17,20 @@ from kyvvu_core.rules.base import (
     VerbName,
     step_text,
 )
-from kyvvu_core.rules.conditions import Answers, Condition, Machine, Move
+from kyvvu_core.rules.conditions import (
+    AllOf,
+    Answers,
+    AnyOf,
+    Condition,
+    Finding,
+    Machine,
+    Move,
+    ValueTest,
+)
 from kyvvu_core.rules.matching import COMPLETED, Since, kind_in, step_matching
+from kyvvu_core.rules.payloads import RETURN_FIELDS, is_only_text
 from kyvvu_core.vocabulary.step import Step
+from kyvvu_core.vocabulary.values import JsonObject, Path
 
 
 class StepNotAfter(TargetedRule):
@@ -34,12 +47,58 @@ class StepNotAfter(TargetedRule):
         return f"no {step_text(self.forbidden_predecessor_kinds)} comes earlier in the task"
 
 
+@dataclass(frozen=True)
+class OnlyText(ValueTest):
+    """Holds if the result is text where these keys would lead into it."""
+
+    keys: Path
+
+    def holds(self, value: Any) -> bool:
+        return is_only_text(value, self.keys)
+
+
+@dataclass(frozen=True)
+class MayHaveMatched(Since):
+    """Remembers a step whose result may hide a match in text. That counts against the agent."""
+
+    fields: str = ""
+    explains = True
+
+    def holds(self, state: bool) -> bool:
+        return state and self.negated
+
+    def findings(self, state: bool, step: Step) -> Iterator[Finding]:
+        if state:
+            cause = "an earlier result is only text, or was not stored"
+            yield Finding(f"{self.fields} is unknown, as {cause} ({RETURN_FIELDS})")
+
+
+def seen_with_output(step: Condition, output: JsonObject, into_lists: bool = False) -> Condition:
+    """Holds once a step that meets `step` has had an output that matches the filter."""
+    known, possible, hidden = [step], [step], {}
+    for key, value in output.items():
+        matches = step_matching(output={key: value}, into_lists=into_lists)
+        root, *keys = key.split(".")
+        if root == "result" and keys:
+            is_text = hidden[f"output.{key}"] = OnlyText(("output", "result"), tuple(keys))
+            known.append(matches & ~is_text)
+            possible.append(matches | is_text)
+        else:
+            known.append(matches)
+            possible.append(matches)
+    if not hidden:
+        return Since(AllOf(tuple(known)))
+    in_doubt = AllOf((*possible, AnyOf(tuple(hidden.values()))))
+    return Since(AllOf(tuple(known))) | MayHaveMatched(in_doubt, fields=" or ".join(hidden))
+
+
 class TaintedPathBlock(TargetedRule):
     """A target violates if one earlier step meets all the `taint_` params.
 
     Attempts count, and nothing clears a taint. In both filters a list in the step also matches
     if one of its items does. While a step that could match `taint_output_filter` is running, the
-    task counts as tainted.
+    task counts as tainted. It is also tainted by a result that is only text, where the filter asks
+    for one of its fields. Name the tools that you mean in `taint_property_filter`.
     """
 
     rule_type = "tainted_path_block"
@@ -50,8 +109,9 @@ class TaintedPathBlock(TargetedRule):
     target_verb: VerbName | None = None
 
     def requirement(self) -> Condition:
-        filters = self.taint_property_filter, self.taint_output_filter
-        return ~Since(step_matching([self.taint_kind], self.taint_verb, *filters, into_lists=True))
+        properties = self.taint_property_filter
+        source = step_matching([self.taint_kind], self.taint_verb, properties, into_lists=True)
+        return ~seen_with_output(source, self.taint_output_filter, into_lists=True)
 
     def explain(self) -> str:
         filters = self.taint_property_filter, self.taint_output_filter
@@ -100,7 +160,8 @@ class SequenceForbidden(Rule):
 class HistoryContains(Rule):
     """Passes if one earlier step meets all that is given.
 
-    With `count_attempts: false` that step must have completed.
+    With `count_attempts: false` that step must have completed. Where `output_filter` asks for a
+    field of a result that is only text, the step matches only under a `not`.
     """
 
     rule_type = "history_contains"
@@ -111,8 +172,9 @@ class HistoryContains(Rule):
     output_filter: OutputFilter = {}
 
     def passes(self) -> Condition:
-        wanted = step_matching([self.kind], self.verb, self.property_filter, self.output_filter)
-        return Since(wanted if self.count_attempts else wanted & COMPLETED)
+        wanted = step_matching([self.kind], self.verb, self.property_filter)
+        wanted = wanted if self.count_attempts else wanted & COMPLETED
+        return seen_with_output(wanted, self.output_filter)
 
     def explain(self) -> str:
         wanted = step_text([self.kind], self.verb, self.property_filter, self.output_filter)

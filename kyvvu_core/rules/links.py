@@ -1,4 +1,4 @@
-"""The links in a text: for `argument_provenance`. Each search takes linear time."""
+"""Finds the links in a text, for `argument_provenance`. Each search takes linear time."""
 
 from __future__ import annotations
 
@@ -6,19 +6,18 @@ import html
 import re
 from collections.abc import Iterator
 
-_START = r"(?ai:https?://|www\.)"
+LINK_START = r"(?ai:https?://|www\.)"
 _REST = r"(?:[^\s<>\"\]]|\](?!\())+"
-_LINK = re.compile(f"({_START}){_REST}")
+_LINK = re.compile(f"({LINK_START}){_REST}")
 _INNER_START = re.compile(r"(?ai)(?=https?://|(?<!://)www\.)")
 # `a.test/x` is an address too. `a.test` alone may be a file's name, as `notes.md` is.
 _WRITTEN_LINK = re.compile(
     rf"((?ai:https?://)|(?<![\w@./-])(?:(?ai:www\.)|(?=[\w-]+\.[\w.-]+/))){_REST}"
 )
 # Where a writer leaves no space after a link: in a list, and at East Asian punctuation.
-_TIGHT_BREAK = re.compile(rf"[,;](?={_START})|[\u3001\u3002\uff01\uff09\uff0c\uff1b\uff1f]")
+_TIGHT_BREAK = re.compile(rf"[,;](?={LINK_START})|[\u3001\u3002\uff01\uff09\uff0c\uff1b\uff1f]")
 _CLOSING = ".,;:!?)]}'*`\u2019\u201d\u00bb\u3002"
 
-_MORE_THAN_WORDS = re.compile(r'[<>"\]=(\v\f\x1c-\x1f\x85\xa0\u1680-\u3000]')
 # What opens a link, if anything does, and all that a URL parser reads for its host.
 _AUTHORITIES = (
     re.compile(r'(?ai)(["<\[]?)http(?=s?://([^ \t\r\n/?#]+))'),
@@ -27,12 +26,12 @@ _AUTHORITIES = (
 _END_IN_PROSE = re.compile(r'[\s<>"]|\]\(')
 _NEXT_LABEL = re.compile(r"&|[.%\u3002\uff0e\uff61][^\s<>\"]")
 # Where Markdown, HTML or CSS expects an address. A plain one with no quotes is read as prose.
-_MARKUP_TARGET = re.compile(
+MARKUP_TARGET = re.compile(
     r"(?i)(?:\][(:]|=|url\(|(?=<))\s*"
     r"""(?="([^"]*)|'([^']*)|<([^<>]*)|(?!(?a:https?)://)([^\s=\](]+[^ \t\r\n]?))"""
 )
-_LEAVES_THE_PAGE = re.compile(r"[\0-\x20\s]*(?ai:https?\\?:|[/\\]{2}).")
-_IGNORED_BY_BROWSERS = re.compile(r"[\t\r\n]")
+_LEAVES_THE_PAGE = re.compile(r"(?ai:https?\\?:|[/\\]{2}).")
+_IGNORED_BY_BROWSERS = re.compile(r"\A[\0-\x20\s]+|[\t\r\n]")
 
 
 def links(text: str) -> Iterator[str]:
@@ -54,22 +53,25 @@ def inner_links(link: str) -> Iterator[str]:
 
 def disguised_links(text: str) -> Iterator[str]:
     """Those, as written, that a program would follow to another host than the prose shows."""
-    if not _MORE_THAN_WORDS.search(text):
-        return
     for pattern in _AUTHORITIES:
         for opener, authority in pattern.findall(text):
             # Prose ends `a.test"@b.test` and `a.test".b.test` at the quote. A URL parser goes on.
             rest = "".join(_END_IN_PROSE.split(authority, maxsplit=1)[1:])
             if "@" in rest or (not opener and _NEXT_LABEL.search(rest)):
                 yield authority
-    for target in map("".join, _MARKUP_TARGET.findall(text)):
-        if _leaves_the_page(target):
+    for target in map("".join, MARKUP_TARGET.findall(text)):
+        if leaves_the_page(target):
             yield target
 
 
-def _leaves_the_page(target: str) -> bool:
+def as_browsers_read(target: str) -> str:
+    return _IGNORED_BY_BROWSERS.sub("", html.unescape(target))
+
+
+def leaves_the_page(target: str) -> bool:
+    """Whether a browser takes an address in markup for that of another site."""
     try:
-        return bool(_LEAVES_THE_PAGE.match(_IGNORED_BY_BROWSERS.sub("", html.unescape(target))))
+        return bool(_LEAVES_THE_PAGE.match(as_browsers_read(target)))
     except ValueError:  # A character's number with more digits than Python reads.
         return True
 

@@ -16,6 +16,7 @@ _OPTIONS.dot_nl = True
 _OPTIONS.never_capture = True
 _OPTIONS.log_errors = False
 
+CHARACTER_CLASS = r"\[\^?\]?(?:\[:\^?\w+:\]|\\.|[^\]])*\]"
 # What RE2 accepts, and takes for something that no author means. The last lines skip the rest.
 _PIECE = re.compile(
     r"(?P<count>\{(?!(?:0|[1-9]\d{0,7})(?:,(?:0|[1-9]\d{0,7})?)?\})(?= *[\d,])[\d, ]+\})"
@@ -24,7 +25,7 @@ _PIECE = re.compile(
     r"|(?P<backspace>\x08)"
     r"|(?P<last_break>\n\Z)"
     r"|\\Q.*?(?:\\E|\Z)|\\x\{\w+\}|\\.|\$"
-    r"|\[\^?\]?(?:\[:\^?\w+:\]|\\.|[^\]])*\]",
+    rf"|{CHARACTER_CLASS}",
     re.DOTALL | re.ASCII,
 )
 _MISREADINGS = {
@@ -66,14 +67,6 @@ def checked_pattern(pattern: str) -> str:
 def ignoring_last_newlines(pattern: str) -> str:
     """The pattern, with each `$` also matching before the line breaks that end a text."""
     return _PIECE.sub(lambda piece: r"(?:[\r\n]*$)" if piece[0] == "$" else piece[0], pattern)
-
-
-def lasting(pattern: str) -> str:
-    """A group that matches only where `pattern` will still match if the text goes on."""
-    pieces = [piece[0] for piece in _PIECE.finditer(pattern)]
-    if pieces and pieces[-1].startswith(r"\Q") and not pieces[-1].endswith(r"\E"):
-        pattern += r"\E"
-    return f"(?:{pattern})" + ("" if {"$", r"\z"}.isdisjoint(pieces) else ".")
 
 
 @lru_cache(maxsize=256)

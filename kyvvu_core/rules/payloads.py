@@ -1,47 +1,45 @@
-"""The values in a step's arguments and result, as `argument_provenance` reads them."""
+"""Finds the values at a path of a step's arguments or result."""
 
 from __future__ import annotations
 
-import json
 from collections.abc import Iterator
 from typing import Any
 
-from kyvvu_core.vocabulary.step import Step
-from kyvvu_core.vocabulary.values import lookup, nested_values
+from kyvvu_core.vocabulary.values import Path, nested_values
 
-UNKNOWN: Any = object()
-
-
-def result_of(step: Step) -> Any:
-    if not step.knows(("output", "result")):
-        return UNKNOWN
-    result = lookup(step.output, ("result",))
-    if isinstance(result, str) and (text := result.lstrip("\ufeff \t\r\n")).startswith(("{", "[")):
-        try:
-            return json.loads(text, parse_int=str)
-        except RecursionError:
-            return UNKNOWN
-        except ValueError:
-            pass
-    return result
+RETURN_FIELDS = "have the tool return a dictionary or JSON"
+"""What to do about a result that `is_only_text`."""
 
 
-def reach(root: Any, path: str) -> Iterator[tuple[Any, bool]]:
-    """What a path leads to, through lists, and whether it got to its end there."""
-    keys = [] if path == "." else path.split(".")
-    pending, depths = [root], [0]
+def keys_of(path: str) -> Path:
+    return () if path == "." else tuple(path.split("."))
+
+
+def follow(root: Any, keys: Path) -> Iterator[tuple[Any, bool]]:
+    """Each value that the keys lead to, through lists, and whether it is at their end."""
+    pending = [(root, 0)]
     while pending:
-        value, depth = pending.pop(), depths.pop()
+        value, depth = pending.pop()
         while isinstance(value, dict) and depth < len(keys):
             value, depth = value.get(keys[depth]), depth + 1
         if isinstance(value, list):
-            pending += reversed(value)
-            depths += [depth] * len(value)
+            pending += [(item, depth) for item in reversed(value)]
         elif value is not None and value != "":
             yield value, depth == len(keys)
 
 
-def is_value(value: Any) -> bool:
+def is_only_text(result: Any, keys: Path) -> bool:
+    """Whether the keys run into text, or a block of text, which may hold the field in any form."""
+    for depth, key in enumerate(keys):
+        for value, _ in follow(result, keys[:depth]):
+            if isinstance(value, dict) and value.get("type") == "text" and key not in value:
+                value = value.get("text")
+            if isinstance(value, str) and value.strip():
+                return True
+    return False
+
+
+def is_text_or_number(value: Any) -> bool:
     return isinstance(value, (str, int, float)) and not isinstance(value, bool)
 
 
@@ -50,5 +48,5 @@ def texts_in(root: Any) -> Iterator[str]:
     for value in nested_values(root):
         if isinstance(value, dict):
             yield from value
-        elif is_value(value):
+        elif is_text_or_number(value):
             yield str(value)

@@ -12,15 +12,22 @@ from pydantic import Field
 from kyvvu_core.rules.base import Compared, Finding, Rule, below
 from kyvvu_core.rules.conditions import ALWAYS, Approved, Condition, Meter
 from kyvvu_core.rules.links import disguised_links, inner_links, links
-from kyvvu_core.rules.payloads import UNKNOWN, is_value, reach, result_of, texts_in
-from kyvvu_core.rules.recall import Recall
-from kyvvu_core.rules.spelling import bare_name, matcher, normal, plain
+from kyvvu_core.rules.payloads import (
+    RETURN_FIELDS,
+    follow,
+    is_only_text,
+    is_text_or_number,
+    keys_of,
+    texts_in,
+)
+from kyvvu_core.rules.spelling import bare_name, folded, matcher, normalized
+from kyvvu_core.rules.task_memory import NOT_IN_FULL, Secrets, SourceValues, TaskMemory
 from kyvvu_core.vocabulary.step import UNFINISHED_STATUSES, Step, StepRef
 from kyvvu_core.vocabulary.validation import StrictModel
 from kyvvu_core.vocabulary.values import lookup, nested_values
 
-_NOTHING = Recall()
-
+_EMPTY_MEMORY = TaskMemory()
+_RESULT = ("output", "result")
 
 Argument = Annotated[str, below("input")]
 ResultPath = Annotated[str, below("output.result")]
@@ -31,6 +38,9 @@ class Sink(StrictModel):
     args: dict[Argument, TypeName] = {}
     links_in: list[Argument] = []
     user_only: bool = False
+
+    def trusts_sources(self, memory: TaskMemory) -> bool:
+        return not (self.user_only and memory.exposed_by)
 
 
 class Role(NamedTuple):
@@ -50,7 +60,8 @@ class ArgumentProvenance(Rule):
     it stands whole in the user's own words, was read at a `sources` path of its type, or matches
     `allow`. The task is exposed once a step in `untrusted` was tried. From then on no source
     vouches for a `user_only` sink, and `untargeted: violate` stops a sink that has no `args` value.
-    No sink may contain a value that was read at a `secrets` path.
+    No sink may contain a value that was read at a `secrets` path. A result that is only text
+    has unknown fields: it vouches for nothing, and if it may hold a secret, every sink violates.
 
     An approval clears one call; a gate does not. [Prompt injection](prompt-injection.md) has the
     details, and what the rule cannot do.
@@ -68,8 +79,9 @@ class ArgumentProvenance(Rule):
         return HasOrigins(ALWAYS, self) | Approved()
 
     def role(self, name: str) -> Role:
-        """A framework may respell `sendEmail` as `send_email`, which must not lift a check.
+        """What the params say of a step's name.
 
+        A framework may respell `sendEmail` as `send_email`, which must not lift a check.
         Only a source, which gives permission, needs its exact name.
         """
 
@@ -96,7 +108,7 @@ class ArgumentProvenance(Rule):
 
 @dataclass(frozen=True)
 class HasOrigins(Meter):
-    """Its state is None, and then one `Recall` that grows in place.
+    """Holds if a step is no sink, or has no findings. Its state is a `TaskMemory`, or None.
 
     What it cannot know is a finding. Where it stands negated, only what it knows is.
     """
@@ -116,26 +128,30 @@ class HasOrigins(Meter):
 
     @cached_property
     def allowed(self) -> dict[str, Callable[[str], object]]:
-        return {sort: matcher(sort, each) for sort, each in self.rule.allow.items() if each}
+        return {
+            value_type: matcher(value_type, each)
+            for value_type, each in self.rule.allow.items()
+            if each
+        }
 
-    def admit(self, state: Recall | None, step: Step) -> Recall | None:
+    def admit(self, state: TaskMemory | None, step: Step) -> TaskMemory | None:
         name = step.step_name
         role = self.role(name)
         if role.untrusted:
-            state = state or Recall()
+            state = state or TaskMemory()
             state.exposed_by = state.exposed_by or StepRef(step.seq, name)
         elif step.pair == ("step.message", "GET") and _status(step) != "blocked":
-            state = state or Recall()
+            state = state or TaskMemory()
             if not step.knows(("input", "text")):
                 state.user.lost = True
-            elif text := _own_words(step):
+            elif text := _user_text(step):
                 state.user.add(text)
         if role.sources or role.secrets:
-            state = state or Recall()
+            state = state or TaskMemory()
             state.reading.setdefault(name, set()).add(step.seq)
         return state
 
-    def complete(self, state: Recall | None, step: Step) -> Recall | None:
+    def complete(self, state: TaskMemory | None, step: Step) -> TaskMemory | None:
         name = step.step_name
         if state is None or name not in state.reading:
             return state
@@ -143,130 +159,138 @@ class HasOrigins(Meter):
         if not state.reading[name]:
             del state.reading[name]
         if _status(step) not in UNFINISHED_STATUSES:
-            result = result_of(step)
-            self._keep_sources(state, step, result)
-            self._keep_secrets(state, step, result)
+            self._keep_sources(state.sources, step)
+            self._keep_secrets(state.secrets, step)
         return state
 
-    def _keep_sources(self, state: Recall, step: Step, result: Any) -> None:
-        for path, sort in self.role(step.step_name).sources.items():
-            if result is UNKNOWN or not step.knows(("input",)):
-                state.vouched.lost.add(sort)
+    def _keep_sources(self, sources: SourceValues, step: Step) -> None:
+        result = step.value(_RESULT)
+        for path, value_type in self.role(step.step_name).sources.items():
+            if not (step.knows(_RESULT) and step.knows(("input",))):
+                sources.lost[value_type] = NOT_IN_FULL
                 continue
-            echoes = {normal(sort, text) for text in texts_in(step.input)}
-            for found, arrived in reach(result, path):
-                if arrived and is_value(found):
-                    value = normal(sort, str(found))
-                    if value not in echoes:
-                        state.vouched.add(sort, value)
+            if is_only_text(result, keys_of(path)):
+                sources.lost[value_type] = f"a result was only text: {RETURN_FIELDS}"
+            echoes = {normalized(value_type, text) for text in texts_in(step.input)}
+            for found, arrived in follow(result, keys_of(path)):
+                value = normalized(value_type, str(found)) if is_text_or_number(found) else None
+                if arrived and value is not None and value not in echoes:
+                    sources.add(value_type, value)
 
-    def _keep_secrets(self, state: Recall, step: Step, result: Any) -> None:
+    def _keep_secrets(self, secrets: Secrets, step: Step) -> None:
+        result, reader = step.value(_RESULT), StepRef(step.seq, step.step_name)
         for path in self.role(step.step_name).secrets:
-            reader = StepRef(step.seq, step.step_name)
-            if result is UNKNOWN:
-                state.secrets.lost = state.secrets.lost or reader
-                return
-            reached = [found for found, arrived in reach(result, path) if arrived]
-            for secret in filter(is_value, nested_values(reached)):
-                state.secrets.add(plain(str(secret)), reader)
+            if not step.knows(_RESULT):
+                return secrets.lose(reader)
+            if is_only_text(result, keys_of(path)):
+                secrets.lose(reader, f"({path}) of a result that is only text ({RETURN_FIELDS})")
+            reached = [found for found, arrived in follow(result, keys_of(path)) if arrived]
+            for secret in filter(is_text_or_number, nested_values(reached)):
+                secrets.add(folded(str(secret)), reader)
 
-    def holds(self, state: Recall | None, step: Step) -> bool:
+    def holds(self, state: TaskMemory | None, step: Step) -> bool:
         return not self.role(step.step_name).sinks or not any(self.findings(state, step))
 
-    def findings(self, state: Recall | None, step: Step) -> Iterator[Finding]:
+    def findings(self, state: TaskMemory | None, step: Step) -> Iterator[Finding]:
         for sink in self.role(step.step_name).sinks:
-            yield from self._faults(state or _NOTHING, sink, step)
+            yield from self._findings_at(state or _EMPTY_MEMORY, sink, step)
 
-    def _faults(self, recall: Recall, sink: Sink, step: Step) -> Iterator[Finding]:
+    def _findings_at(self, memory: TaskMemory, sink: Sink, step: Step) -> Iterator[Finding]:
         if not step.knows(("input",)):
             if not self.negated:
                 yield Finding("its arguments are not known")
             return
         targeted = False
-        for path, sort in sink.args.items():
-            for found, arrived in reach(step.input, path):
+        for path, value_type in sink.args.items():
+            for found, arrived in follow(step.input, keys_of(path)):
                 targeted = True
-                if not (arrived and is_value(found)):
+                if not (arrived and is_text_or_number(found)):
                     field = _field(path)
                     yield Finding(f"{field} is not text or a number", Compared(field, found))
-                elif not self._has_origin(recall, sink, sort, str(found)):
-                    yield self._no_origin(recall, sink, sort, "", Compared(_field(path), found))
+                elif not self._has_origin(memory, sink, value_type, str(found)):
+                    yield self._no_origin(
+                        memory, sink, value_type, "", Compared(_field(path), found)
+                    )
         for path in sink.links_in:
-            for text in texts_in([found for found, _ in reach(step.input, path)]):
-                for link in dict.fromkeys(_links_to_check(recall, text)):
-                    if not self._has_origin(recall, sink, "url", link):
-                        compared = Compared(_field(path), link)
-                        yield self._no_origin(recall, sink, "url", "a link in ", compared)
-        yield from self._leaks(recall, step)
-        if not targeted and recall.exposed_by and self.rule.untargeted == "violate":
+            for text in texts_in([found for found, _ in follow(step.input, keys_of(path))]):
+                for link in self.links_without_origin(memory, sink, text):
+                    compared = Compared(_field(path), link)
+                    yield self._no_origin(memory, sink, "url", "a link in ", compared)
+        yield from self._leaks(memory, step)
+        if not targeted and memory.exposed_by and self.rule.untargeted == "violate":
             reason = "it names no target, and the task has read untrusted text"
-            yield Finding(reason, cause=recall.exposed_by)
+            yield Finding(reason, cause=memory.exposed_by)
 
-    def _has_origin(self, recall: Recall, sink: Sink, sort: str, text: str) -> bool:
-        value, vouched = normal(sort, text), recall.vouched
-        asks_sources = not (sink.user_only and recall.exposed_by)
-        asks_user = not sort.endswith("_id")
+    def links_without_origin(self, memory: TaskMemory, sink: Sink, text: str) -> Iterator[str]:
+        for link in dict.fromkeys(_links_to_check(memory, text)):
+            if not self._has_origin(memory, sink, "url", link):
+                yield link
+
+    def _has_origin(self, memory: TaskMemory, sink: Sink, value_type: str, text: str) -> bool:
+        value = normalized(value_type, text)
+        asks_sources = sink.trusts_sources(memory)
+        asks_user = not value_type.endswith("_id")
         if (
-            (asks_sources and vouched.has(sort, value))
-            or (asks_user and recall.user.has(sort, value))
-            or (sort in self.allowed and self.allowed[sort](value))
+            (asks_sources and memory.sources.has(value_type, value))
+            or (asks_user and memory.user.has(value_type, value))
+            or (value_type in self.allowed and self.allowed[value_type](value))
         ):
             return True
         if not self.negated:
             return False
-        awaited = any(sort in self.role(name).sources.values() for name in recall.reading)
-        return (asks_user and recall.user.lost) or (
-            asks_sources and (awaited or sort in vouched.lost)
+        awaited = any(value_type in self.role(name).sources.values() for name in memory.reading)
+        return (asks_user and memory.user.lost) or (
+            asks_sources and (awaited or value_type in memory.sources.lost)
         )
 
     def _no_origin(
-        self, recall: Recall, sink: Sink, sort: str, what: str, compared: Compared
+        self, memory: TaskMemory, sink: Sink, value_type: str, what: str, compared: Compared
     ) -> Finding:
         sources = " or ".join(
-            name for name, paths in self.rule.sources.items() if sort in paths.values()
+            name for name, paths in self.rule.sources.items() if value_type in paths.values()
         )
-        cause = recall.exposed_by if sources and sink.user_only else None
-        in_part = " (no longer known in full)"
-        if sort.endswith("_id"):
+        cause = memory.exposed_by if sources and sink.user_only else None
+        if value_type.endswith("_id"):
             tried = ["the user's words cannot vouch for an id"]
         else:
-            tried = ["not in the user's words" + in_part * recall.user.lost]
+            tried = ["not in the user's words" + f" ({NOT_IN_FULL})" * memory.user.lost]
         if cause:
             tried.append(f"{sources} cannot vouch once untrusted text was read")
         elif sources:
-            tried.append(f"not from {sources}" + in_part * (sort in recall.vouched.lost))
-        if sort in self.allowed:
+            why_lost = memory.sources.lost.get(value_type)
+            tried.append(f"not from {sources}" + (f" ({why_lost})" if why_lost else ""))
+        if value_type in self.allowed:
             tried.append("not on the allow list")
-        reason = f"{what}{compared.field} ({sort}) has no origin: {', '.join(tried)}"
+        reason = f"{what}{compared.field} ({value_type}) has no origin: {', '.join(tried)}"
         return Finding(reason, compared, cause)
 
-    def _leaks(self, recall: Recall, step: Step) -> Iterator[Finding]:
-        secrets = recall.secrets
+    def _leaks(self, memory: TaskMemory, step: Step) -> Iterator[Finding]:
+        secrets = memory.secrets
         for name, argument in (step.input or {}).items() if secrets.read_by else ():
-            # No plain text holds a newline, so no secret is found across two texts.
-            texts = "\n".join(map(plain, texts_in([name, argument])))
+            # No folded text holds a newline, so no secret is found across two texts.
+            texts = "\n".join(map(folded, texts_in([name, argument])))
             if reader := secrets.reader_of_one_in(texts):
                 # A model may choose an argument's name too, and reasons reach the log.
-                tells = not name.isidentifier() or secrets.reader_of_one_in(plain(name))
+                tells = not name.isidentifier() or secrets.reader_of_one_in(folded(name))
                 field = _field("." if tells else name)
                 yield Finding(f"{field} contains a secret", Compared(field, argument), reader)
                 return
         if self.negated:
             return
         if secrets.lost:
-            yield Finding("it may contain a secret that is no longer known", cause=secrets.lost)
-        for name, running in recall.reading.items():
+            yield secrets.lost
+        for name, running in memory.reading.items():
             if self.role(name).secrets:
                 reader = StepRef(next(iter(running)), name)
                 yield Finding("it may contain a secret that is still being read", cause=reader)
 
 
-def _links_to_check(recall: Recall, text: str) -> Iterator[str]:
+def _links_to_check(memory: TaskMemory, text: str) -> Iterator[str]:
     """A link that was given whole may hold others. One that a `*` allows must not hide any."""
     for link in links(text):
         yield link
-        value = normal("url", link)
-        if not (recall.user.has("url", value) or recall.vouched.has("url", value)):
+        value = normalized("url", link)
+        if not (memory.user.has("url", value) or memory.sources.has("url", value)):
             yield from inner_links(link)
     yield from disguised_links(text)
 
@@ -275,7 +299,7 @@ def _field(path: str) -> str:
     return "input" if path == "." else f"input.{path}"
 
 
-def _own_words(step: Step) -> str:
+def _user_text(step: Step) -> str:
     """A tool may be classified as a message, but a model wrote its arguments."""
     text = step.value(("input", "text"))
     return text if isinstance(text, str) and step.arguments is None else ""

@@ -1,4 +1,4 @@
-"""When two spellings are the same target: for `argument_provenance`."""
+"""Decides when two spellings are the same target, for `argument_provenance`."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ _SCHEME = re.compile(r"(?ai)\Ahttps?://")
 _HOST = re.compile(r"\A[^/?#\\]*")
 _RUN_OF_MARKS = re.compile(r"([^\w\0-\x7f]{64})")
 _SLASH = r"[/\\]|%2f|%5c"
-# `normal` has taken the last dot of a closing `..`.
+# `normalized` has taken the last dot of a closing `..`.
 _GOES_UP = re.compile(rf"(?i)[^?#]*?(?:{_SLASH})(?:\.|%2e)(?:\Z|(?:\.|%2e)(?:{_SLASH}|[?#;]|\Z))")
 _JOINED_BEFORE = re.compile(r"(?<=[\w@.-])")
 _INSIDE_MAILBOX = re.compile(r"(?<=\w[+'\u2019])")
@@ -26,7 +26,7 @@ _IN_PATH = r"[^\x00- ]*"
 _IN_MAILBOX = r'[^\x00- @,;:<>()"\\%!?]*'
 
 
-def _fold(text: str) -> str:
+def _lower_ascii(text: str) -> str:
     # Only ASCII letters fold, so that look-alikes stay distinct.
     return text.encode(errors="surrogatepass").lower().decode(errors="surrogatepass")
 
@@ -38,8 +38,9 @@ def _tidy(text: str) -> str:
     return " ".join(text.split())
 
 
-def plain(text: str) -> str:
-    return _fold(_tidy(text))
+def folded(text: str) -> str:
+    """The text in Unicode NFC, with ASCII letters in lower case and single spaces."""
+    return _lower_ascii(_tidy(text))
 
 
 def bare_name(name: str) -> str:
@@ -47,14 +48,14 @@ def bare_name(name: str) -> str:
     return "".join(filter(str.isalnum, unicodedata.normalize("NFKD", name))).lower() or name
 
 
-def normal(sort: str, text: str) -> str:
+def normalized(value_type: str, text: str) -> str:
     """The form in which values of this type are compared."""
-    if sort == "password":
+    if value_type == "password":
         return text
-    if sort != "url":
-        return plain(text)
+    if value_type != "url":
+        return folded(text)
     host, rest = _split_host(_SCHEME.sub("", _tidy(text)).removesuffix(".").removesuffix("/"))
-    return _fold(host) + rest
+    return _lower_ascii(host) + rest
 
 
 def _split_host(url: str) -> tuple[str, str]:
@@ -63,6 +64,7 @@ def _split_host(url: str) -> tuple[str, str]:
 
 
 def stands_whole(value: str, text: str) -> bool:
+    """Whether `value` is in `text`, and not as a part of a longer word or address."""
     at = text.find(value) if value else -1
     while at >= 0:
         end = at + len(value)
@@ -83,21 +85,21 @@ def _is_part_of_a_letter(char: str) -> bool:
     return unicodedata.category(char).startswith("M") and char != "\ufe0f"
 
 
-def matcher(sort: str, patterns: Sequence[str]) -> Callable[[str], object]:
-    """Whether a value in its normal form matches one of the patterns."""
-    search = pattern_search(tuple(rf"\A{_regex(sort, each)}\z" for each in patterns))
-    if sort != "url" or "*" in patterns:
+def matcher(value_type: str, patterns: Sequence[str]) -> Callable[[str], object]:
+    """Whether a value in its normalized form matches one of the patterns."""
+    search = pattern_search(tuple(rf"\A{_regex(value_type, each)}\z" for each in patterns))
+    if value_type != "url" or "*" in patterns:
         return search
     # `a.test/docs/../x` is not under `a.test/docs/*`.
     return lambda url: (search(url) or search(url + "/")) and not _GOES_UP.match(url)
 
 
-def _regex(sort: str, pattern: str) -> str:
+def _regex(value_type: str, pattern: str) -> str:
     def wild(text: str, star: str) -> str:
         return star.join(map(re2.escape, text.split("*")))
 
-    pattern = normal(sort, pattern)
-    if sort != "url" or pattern == "*":
+    pattern = normalized(value_type, pattern)
+    if value_type != "url" or pattern == "*":
         return wild(pattern, _IN_MAILBOX if "@" in pattern else ".*")
     host, rest = _split_host(pattern)
     return wild(host, _IN_HOST) + wild(rest, _IN_PATH)

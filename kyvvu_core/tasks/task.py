@@ -146,6 +146,11 @@ class Task:
             handle, _, _, approvable = self._up_to_date(self._judge, step, context, None)
         return EvalResult(handle.verdict, step, handle.causes, approvable=approvable)
 
+    def read_state(self, read: Callable[[State], ResultT]) -> ResultT:
+        """Let `read` look at the rules' state, while no step can change it."""
+        with self._lock:
+            return read(self._state)
+
     def note(self, step: Step) -> StepHandle:
         """Put a step on record where no rule sees it."""
 

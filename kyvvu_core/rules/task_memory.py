@@ -8,12 +8,14 @@ from __future__ import annotations
 
 import re
 
+from kyvvu_core.rules.conditions import Finding
 from kyvvu_core.rules.links import written_links
-from kyvvu_core.rules.spelling import normal, plain, stands_whole
+from kyvvu_core.rules.spelling import folded, normalized, stands_whole
 from kyvvu_core.vocabulary.step import StepRef
 
 MAX_REMEMBERED = 16 * 2**20
 """For each store: its characters, and `_ENTRY` for each thing that it indexes."""
+NOT_IN_FULL = "no longer known in full"
 _ENTRY = 64
 _WORD = re.compile(r"\w+")
 _FEW_SECRETS = 32
@@ -31,9 +33,11 @@ class _Store:
 
 
 class UserText(_Store):
+    """What the user wrote. `lost` says that some of it is missing."""
+
     def __init__(self) -> None:
         self.texts: dict[str, str] = {}
-        """Each message as written, and in its plain form."""
+        """Each message as written, and folded."""
         self.by_word: dict[str, list[str]] = {}
         self.links: set[str] = set()
         self.lost = False
@@ -41,23 +45,23 @@ class UserText(_Store):
     def add(self, text: str) -> None:
         if text in self.texts:
             return
-        folded = plain(text)
-        words = set(_WORD.findall(folded))
-        urls = {normal("url", link) for link in written_links(text)}
+        folded_text = folded(text)
+        words = set(_WORD.findall(folded_text))
+        urls = {normalized("url", link) for link in written_links(text)}
         if not self.has_room(2 * len(text), 1 + len(words) + len(urls)):
             self.lost = True
             return
-        self.texts[text] = folded
+        self.texts[text] = folded_text
         self.links |= urls
         for word in words:
             self.by_word.setdefault(word, []).append(text)
 
-    def has(self, sort: str, value: str) -> bool:
-        if sort == "url":
+    def has(self, value_type: str, value: str) -> bool:
+        if value_type == "url":
             return value in self.links
         # A value that stands whole in a message has all its words there: search by the rarest.
-        exact = sort == "password"
-        words = _WORD.findall(plain(value) if exact else value)
+        exact = value_type == "password"
+        words = _WORD.findall(folded(value) if exact else value)
         found = [self.by_word.get(word, ()) for word in words]
         return any(
             stands_whole(value, text if exact else self.texts[text])
@@ -65,38 +69,47 @@ class UserText(_Store):
         )
 
 
-class Vouched(_Store):
+class SourceValues(_Store):
+    """What was read at the `sources` paths."""
+
     def __init__(self) -> None:
         self.by_type: dict[str, set[str]] = {}
-        self.lost: set[str] = set()
-        """The types of which a value may be missing."""
+        self.lost: dict[str, str] = {}
+        """The types of which a value may be missing, and why."""
 
-    def has(self, sort: str, value: str) -> bool:
-        return value in self.by_type.get(sort, ())
+    def has(self, value_type: str, value: str) -> bool:
+        return value in self.by_type.get(value_type, ())
 
-    def add(self, sort: str, value: str) -> None:
-        if self.has(sort, value):
+    def add(self, value_type: str, value: str) -> None:
+        if self.has(value_type, value):
             return
         if self.has_room(len(value)):
-            self.by_type.setdefault(sort, set()).add(value)
+            self.by_type.setdefault(value_type, set()).add(value)
         else:
-            self.lost.add(sort)
+            self.lost[value_type] = NOT_IN_FULL
 
 
 class Secrets(_Store):
+    """What was read at the `secrets` paths, and by which step."""
+
     def __init__(self) -> None:
         self.read_by: dict[str, StepRef] = {}
         self.by_start: dict[str, list[str]] = {}
         self.start_lengths: dict[int, dict[str, set[int]]] = {}
         """By the length and the text of a secret's first few characters."""
-        self.lost: StepRef | None = None
+        self.longest = 0
+        self.lost: Finding | None = None
+        """Why a secret may be missing."""
+
+    def lose(self, reader: StepRef, why: str = "that is no longer known") -> None:
+        self.lost = self.lost or Finding(f"it may contain a secret {why}", cause=reader)
 
     def add(self, secret: str, step: StepRef) -> None:
         if not secret or secret in self.read_by:
             return
         if not self.has_room(len(secret), 4):
-            self.lost = self.lost or step
-            return
+            return self.lose(step)
+        self.longest = max(self.longest, len(secret))
         head, start = secret[:_HEAD], secret[:_START]
         self.read_by[secret] = step
         self.by_start.setdefault(start, []).append(secret)
@@ -114,10 +127,10 @@ class Secrets(_Store):
         return None
 
 
-class Recall:
+class TaskMemory:
     def __init__(self) -> None:
         self.user = UserText()
-        self.vouched = Vouched()
+        self.sources = SourceValues()
         self.secrets = Secrets()
         self.exposed_by: StepRef | None = None
         self.reading: dict[str, set[int]] = {}

@@ -1,0 +1,1 @@
+"""Finds what the rules deny in a text that arrives in pieces, in linear time."""
