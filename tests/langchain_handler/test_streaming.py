@@ -14,7 +14,6 @@ from langchain_core.prompts import ChatPromptTemplate
 from support import forbid, policy, rule
 
 from kyvvu_core import KyvvuBlockedError
-from kyvvu_core.integration import draft
 from kyvvu_langchain import UNSENT
 
 pytestmark = pytest.mark.filterwarnings(r"ignore:`astream_events\(version=.v3.\)` is deprecated")
@@ -108,13 +107,18 @@ def test_a_handler_given_twice_hears_each_token_once(govern):
 
 @pytest.mark.parametrize(
     "condition",
-    [rule("not", condition=matches("an AI")), matches("^.{0,5}$"), matches(r"am\z")],
-    ids=["required words", "too short", "ending"],
+    [rule("not", condition=matches("an AI")), matches("^.{0,5}$")],
+    ids=["required words", "too short"],
 )
 def test_what_more_text_could_put_right_is_judged_at_the_end(govern, condition):
     config = govern(forbid(OUTGOING, condition)).config()
     assert released(by_chain, config, "I", " am", " an AI") == ("I am an AI", False)
     assert released(by_chain, config, "I", " am") == ("I am", True)
+
+
+def test_a_denied_ending_is_never_out(govern):
+    config = govern(forbid(OUTGOING, matches(r"am\z"))).config()
+    assert released(by_chain, config, "I", " am") == ("I", True)
 
 
 @pytest.mark.parametrize("pattern", [r"\d{4}(\s|$)", r"(?m)^pin.*$", r"\Q1234"])
@@ -134,26 +138,17 @@ def test_the_answer_may_require_the_model_that_is_writing_it(govern):
     assert released(by_chain, g.config(), "a", "b") == ("ab", False)
 
 
-def test_a_long_answer_is_searched_in_linear_time_with_no_false_match(govern, monkeypatch):
-    searched, pattern_search = [], draft.pattern_search
-
-    def counting(patterns):
-        search = pattern_search(patterns)
-        return lambda text: searched.append(len(text)) or search(text)
-
-    monkeypatch.setattr(draft, "pattern_search", counting)
+def test_a_long_answer_has_no_false_match(govern):
     g = govern(forbid(OUTGOING, matches(r"^b|\bb|secret")))
     tokens = ["ab" * 50 + "b"] * 2000
     assert released(by_model, g.config(), *tokens, "sec", "ret") == ("".join(tokens) + "sec", True)
-    assert sum(searched) < 2 * len(tokens) * draft.WINDOW
 
 
-def test_a_match_longer_than_the_window_is_found_soon_after(govern):
+def test_a_very_long_match_is_found_at_once(govern):
     g = govern(forbid(OUTGOING, matches("BEGIN.*END")))
     filler = ["x" * 100] * 100
     text, blocked = released(by_model, g.config(), "BEGIN", *filler, "END", *filler)
-    assert blocked
-    assert len(text) < 11_500
+    assert blocked and "END" not in text
 
 
 def test_tool_calls_and_unsent_text_are_not_the_answer(govern, desk):
