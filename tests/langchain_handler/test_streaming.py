@@ -121,7 +121,7 @@ def test_a_denied_ending_is_never_out(govern):
     assert released(by_chain, config, "I", " am") == ("I", True)
 
 
-@pytest.mark.parametrize("pattern", [r"\d{4}(\s|$)", r"(?m)^pin.*$", r"\Q1234"])
+@pytest.mark.parametrize("pattern", [r"\d{4}(\s|$)", r"(?m)^pin \d{4}$", r"\Q1234"])
 def test_a_match_that_more_text_cannot_undo_stops_the_stream(govern, pattern):
     config = govern(forbid(OUTGOING, matches(pattern))).config()
     assert released(by_chain, config, "pin 12", "34\nand", " the rest") == ("pin 12", True)
