@@ -69,6 +69,7 @@ class CompiledPolicies:
         return policies_digest(self.offered)
 
     def bit(self, atom: Atom) -> int:
+        """The bit of an atom. A new atom gets the next one."""
         index = self.index.get(atom.key)
         if index is None:
             index = self.index[atom.key] = len(self.atoms)
@@ -87,6 +88,7 @@ class CompiledPolicies:
         return self._watched[id(condition)]
 
     def each(self, sort: type[AtomT], among: int) -> Iterator[tuple[int, AtomT]]:
+        """The atoms of one class among these bits, with their indexes."""
         for index in indexes(among):
             if isinstance(atom := self.atoms[index], sort):
                 yield index, atom

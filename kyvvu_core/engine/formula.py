@@ -79,6 +79,7 @@ def _joined(needs_all: bool, holding: int, failing: int, parts: list[Formula]) -
 
 
 def to_formula(condition: Condition, bit_of: Callable[[Atom], int]) -> Formula:
+    """The condition, with each atom as its bit."""
     whole = condition if isinstance(condition, (AllOf, AnyOf)) else AllOf((condition,))
     holding = failing = 0
     parts = []
@@ -95,6 +96,7 @@ def to_formula(condition: Condition, bit_of: Callable[[Atom], int]) -> Formula:
 
 
 def indexes(bits: int) -> Iterator[int]:
+    """The positions of the bits that are set, lowest first."""
     while bits:
         lowest = bits & -bits
         yield lowest.bit_length() - 1

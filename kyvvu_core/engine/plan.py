@@ -1,9 +1,9 @@
-"""What is left of a program for one kind and verb, with its answers remembered."""
+"""Judges the steps of one kind and verb, by only those policies that can fail on them."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
-from functools import cached_property, lru_cache
+from collections.abc import Callable
+from functools import lru_cache
 from typing import Any, NamedTuple, TypeVar
 
 from kyvvu_core.engine.compiled import CompiledPolicies
@@ -69,7 +69,9 @@ class Moves(NamedTuple):
     raised: int
 
 
-class _Answers:
+class _FactAnswers:
+    """Answers a machine's questions about a step from the step's facts."""
+
     def __init__(self, program: CompiledPolicies, facts: int, pending: int, approval: bool) -> None:
         self.watched = program.watched
         true, false, unknown = program.truth(facts)
@@ -87,6 +89,8 @@ class _Answers:
 
 
 class Plan:
+    """Reads the facts of a step, and remembers the verdict and the moves for each set of facts."""
+
     def __init__(self, program: CompiledPolicies, pair: Pair) -> None:
         self.program = program
         true = fixed = 0
@@ -134,7 +138,6 @@ class Plan:
         self.completion_key = program.all_bands(watched | fixed)
         self.admission_key = self.completion_key & ~program.all_bands(self.outcome)
         self._unevaluated = program.unknown(program.every & ~self.evaluated)
-        self._last: tuple[int, dict[int, Violation]] = (-1, {})
         self._hidden = lru_cache(maxsize=256)(self._find_hidden)
         self.verdicts = Memo(self._verdict)
         self.admissions = Memo(lambda facts: self.moves(facts, admitting=True))
@@ -151,18 +154,23 @@ class Plan:
             facts ^= reader.flips(getattr(step, root))
         if context is not None:
             if self.context_tests:
-                facts |= self._ask(self.context_tests, step, context)
-            asked_in, second, by_name = self._by_name
-            if asked_in is not context or second != step.at // 1:
+                facts |= self._context_facts(self.context_tests, step, context)
+            # These read only the name, the agent and the clock, so answers keep for a second.
+            last_context, second, by_name = self._by_name
+            if last_context is not context or second != step.at // 1:
                 *_, by_name = self._by_name = (context, step.at // 1, {})
             if (bits := by_name.get(step.step_name)) is None:
-                bits = by_name[step.step_name] = self._ask(self.name_tests, step, context)
+                bits = by_name[step.step_name] = self._context_facts(self.name_tests, step, context)
             facts |= bits
         return (
-            self._withholding(step, facts, self.tests & ~self.outcome) if step.withheld else facts
+            self._with_stored_answers(step, facts, self.tests & ~self.outcome)
+            if step.withheld
+            else facts
         )
 
-    def _ask(self, tests: list[tuple[ContextTest, int]], step: Step, context: Context) -> int:
+    def _context_facts(
+        self, tests: list[tuple[ContextTest, int]], step: Step, context: Context
+    ) -> int:
         bits = 0
         for test, bit in tests:
             try:
@@ -182,9 +190,9 @@ class Plan:
             facts &= ~self.program.all_bands(reader.bits)
             facts |= reader.absent ^ reader.flips(step.final_properties)
             revealed |= reader.bits
-        return self._withholding(step, facts, revealed) if step.withheld else facts
+        return self._with_stored_answers(step, facts, revealed) if step.withheld else facts
 
-    def _withholding(self, step: Step, facts: int, among: int) -> int:
+    def _with_stored_answers(self, step: Step, facts: int, among: int) -> int:
         """A test on a withheld value has the answer that was recorded for it, or is unknown."""
         hidden, tests = self._hidden(among, step.withheld, tuple(step.output or ()))
         if not hidden:
@@ -217,33 +225,18 @@ class Plan:
         return sum(tests.values()), tests
 
     def _verdict(self, facts: int) -> Verdict:
-        """Of many policies, only those on atoms that differ from the last time are judged again."""
         program = self.program
-        last_facts, found = self._last
-        changed = facts ^ last_facts
-        again: Iterable[int] = range(len(self.policies))
-        if last_facts >= 0 and not changed >> program.width:
-            again = {
-                number for index in indexes(changed) for number in self._policies_on.get(index, ())
-            }
         true, false, _ = program.truth(facts)
-        raised, found = facts >> 2 * program.width, found.copy()
-        for number in again:
-            policy, formula, atoms = self.policies[number]
+        raised, violations = facts >> 2 * program.width, []
+        for policy, formula, atoms in self.policies:
             if raised & atoms:
-                found[number] = Violation(policy, (), raised=True)
-            elif formula.passes(true, false):
-                found.pop(number, None)
-            else:
+                violations.append(Violation(policy, (), raised=True))
+            elif not formula.passes(true, false):
                 # What happened (a taint) explains a block better than what is missing (a gate).
-                culprits = formula.culprits(true, false)
-                ranked = (
-                    *indexes(culprits & program.negated),
-                    *indexes(culprits & ~program.negated),
-                )
-                found[number] = Violation(policy, tuple(i for i in ranked if i in program.watches))
-        self._last = (facts, found)
-        violations = [found[number] for number in sorted(found)]
+                culprits, negated = formula.culprits(true, false), program.negated
+                ranked = (*indexes(culprits & negated), *indexes(culprits & ~negated))
+                stateful = tuple(index for index in ranked if index in program.watches)
+                violations.append(Violation(policy, stateful))
         return Verdict(violations, program, facts | self._unevaluated)
 
     def still_blocking(
@@ -259,17 +252,10 @@ class Plan:
             if policy.blocks and not formula.passes(true, false)
         )
 
-    @cached_property
-    def _policies_on(self) -> dict[int, list[int]]:
-        policies: dict[int, list[int]] = {}
-        for number, (_, formula, _) in enumerate(self.policies):
-            for index in indexes(formula.atoms()):
-                policies.setdefault(index, []).append(number)
-        return policies
-
     def moves(self, facts: int, admitting: bool = False, approval: bool = False) -> Moves:
+        """What the admission, or else the completion, of a step with these facts does."""
         program = self.program
-        answers = _Answers(program, facts, program.by_root["output"] * admitting, approval)
+        answers = _FactAnswers(program, facts, program.by_root["output"] * admitting, approval)
         each = []
         doubts, raised = sum(admitting << index for index, _ in self.meters), 0
         for index, machine in program.each(Machine, program.machines):

@@ -10,6 +10,8 @@ from kyvvu_core.vocabulary.step import Outcome, Step
 
 
 class Program(CompiledPolicies):
+    """What a task judges its steps by."""
+
     @cached_property
     def plans(self) -> Memo[Plan]:
         return Memo(lambda pair: Plan(self, pair))

@@ -59,6 +59,7 @@ class Reader:
         return bits
 
     def flips(self, value: Any) -> int:
+        """The bits that differ between `value` and no value."""
         if type(value) is str and len(value) <= _SHORT_TEXT:
             flips = self.remembered.get(value)
             if flips is None:

@@ -24,8 +24,10 @@ class State:
         self.program = program
         self.values = program.start_values.copy()
         self.holding = program.holding_at_start
+        """The bits of the machines that hold."""
         self.causes: dict[int, tuple[int, str]] = {}
-        self.flying: dict[int, tuple[int, int, int, str]] = {}
+        """For each machine or meter, the `seq` and name of the step that last changed it."""
+        self.in_flight: dict[int, tuple[int, int, int, str]] = {}
         """For each step in flight: its facts, position, the atoms it puts in doubt, and name."""
         self.doubts: dict[int, int] = {}
         """How many steps in flight have each set of doubts."""
@@ -33,14 +35,14 @@ class State:
         self.last_completed = 0
 
     def judge(self, plan: Plan, step: Step, facts: int) -> Verdict:
-        """Changes nothing."""
+        """The verdict on a step with these facts. Changes nothing."""
         program = self.program
         facts |= self.holding
         doubted = 0
-        if self.flying:
+        if self.in_flight:
             for doubts in self.doubts:
                 doubted |= doubts
-            if next(reversed(self.flying.values()))[1] > self.last_completed:
+            if next(reversed(self.in_flight.values()))[1] > self.last_completed:
                 doubted |= program.needing_latest
             machines = doubted & program.machines
             facts = facts & ~machines | machines & program.negated
@@ -48,7 +50,7 @@ class State:
             try:
                 state = self.values[index]
                 if doubted and doubted >> index & 1:
-                    state = meter.expecting(state, self._running(1 << index))
+                    state = meter.expecting(state, self._count_in_doubt(1 << index))
                 if meter.holds(state, step):
                     facts |= 1 << index
             except Exception:
@@ -66,7 +68,7 @@ class State:
         index = self.program.index.get(atom.key)
         return None if index is None else self.values[index]
 
-    def _running(self, bit: int) -> int:
+    def _count_in_doubt(self, bit: int) -> int:
         """How many steps in flight put this atom in doubt."""
         running = 0
         for doubts, count in self.doubts.items():
@@ -76,7 +78,7 @@ class State:
 
     def _findings(self, violation: Violation, step: Step) -> tuple[Finding, ...]:
         found: list[Finding] = []
-        for index in violation.machines:
+        for index in violation.culprits:
             if (atom := self.program.explaining.get(index)) is not None:
                 # The violation stands, whether or not it can be explained.
                 with suppress(Exception):
@@ -98,29 +100,30 @@ class State:
         return scratch.judge(plan, step, facts | self.program.approved)
 
     def admit(self, plan: Plan, step: Step, facts: int) -> None:
+        """Put a step on the path. It is in flight until `complete`."""
         moves = plan.admissions[facts & plan.admission_key]
         self.length += 1
-        self.flying[step.seq] = (facts, self.length, moves.doubts, step.step_name)
+        self.in_flight[step.seq] = (facts, self.length, moves.doubts, step.step_name)
         if moves.doubts:
             self.doubts[moves.doubts] = self.doubts.get(moves.doubts, 0) + 1
         self._apply(moves, step, ALONE)
         if plan.meters:
-            self._measure(plan, step, admitting=True)
+            self._update_meters(plan, step, admitting=True)
 
     def outcome_facts(self, plan: Plan, step: Step) -> int:
-        return plan.read_outcome(step, self.flying[step.seq][0])
+        return plan.read_outcome(step, self.in_flight[step.seq][0])
 
     def complete(self, plan: Plan, step: Step, facts: int) -> None:
-        _, position, doubts, _ = self.flying.pop(step.seq)
+        _, position, doubts, _ = self.in_flight.pop(step.seq)
         if doubts and (others := self.doubts.pop(doubts) - 1):
             self.doubts[doubts] = others
         if not facts & self.program.unfinished:
             self.last_completed = position
-        alone = position == self.length and not self.flying
-        overlap = ALONE if alone else Overlap(self.length - position, bool(self.flying))
+        alone = position == self.length and not self.in_flight
+        overlap = ALONE if alone else Overlap(self.length - position, bool(self.in_flight))
         self._apply(plan.completions[facts & plan.completion_key], step, overlap)
         if plan.reads_results or step.late_properties:
-            self._measure(plan, step, admitting=False)
+            self._update_meters(plan, step, admitting=False)
 
     def replay(self, step: Step, admits: bool = True, completes: bool = True) -> None:
         """Apply an event that is already on record."""
@@ -145,17 +148,17 @@ class State:
         causes = []
         for violation, findings in zip_longest(verdict.violations, verdict.findings):
             named = findings and next((each.cause for each in findings if each.cause), None)
-            causes.append(named or self._cause(violation.machines))
+            causes.append(named or self._cause(violation.culprits))
         return tuple(causes)
 
-    def _cause(self, machines: tuple[int, ...]) -> StepRef | None:
+    def _cause(self, culprits: tuple[int, ...]) -> StepRef | None:
         program = self.program
-        for index in machines:
+        for index in culprits:
             bit = 1 << index
             names_its_own_cause = index in program.explaining and not bit & program.machines
             if bit & program.machines and self.holding & bit != program.negated & bit:
                 # The machine itself is content, so a step in flight put it in doubt.
-                for seq, (_, _, doubts, name) in reversed(self.flying.items()):
+                for seq, (_, _, doubts, name) in reversed(self.in_flight.items()):
                     if bit & (doubts | program.needing_latest):
                         return StepRef(seq, name)
             elif index in self.causes and not names_its_own_cause:
@@ -177,7 +180,7 @@ class State:
             except Exception:
                 self.holding |= self.program.raised(1 << index)
 
-    def _measure(self, plan: Plan, step: Step, admitting: bool) -> None:
+    def _update_meters(self, plan: Plan, step: Step, admitting: bool) -> None:
         values = self.values
         for index, meter in plan.meters:
             try:

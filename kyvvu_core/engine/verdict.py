@@ -18,6 +18,8 @@ from kyvvu_core.vocabulary.step import Refusal, StepRef
 
 @dataclass(frozen=True)
 class PolicyResult:
+    """What one policy said of one step."""
+
     name: str
     rule_type: str
     severity: str
@@ -41,7 +43,8 @@ class PolicyResult:
 
 class Violation(NamedTuple):
     policy: Policy
-    machines: tuple[int, ...]
+    culprits: tuple[int, ...]
+    """The indexes of the machines and meters on which it fails, the most telling first."""
     raised: bool = False
 
 

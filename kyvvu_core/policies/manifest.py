@@ -18,7 +18,7 @@ from kyvvu_core.loading.settings import expand_home
 from kyvvu_core.policies.effects import effect_of
 from kyvvu_core.rules import RULE_TYPES
 from kyvvu_core.rules.agent import any_case
-from kyvvu_core.rules.base import Loading, Rule
+from kyvvu_core.rules.base import ParamsContext, Rule
 from kyvvu_core.rules.compounds import RuleUse
 from kyvvu_core.vocabulary.behavior import repaired_text
 from kyvvu_core.vocabulary.errors import LoadError, PolicyLoadError
@@ -58,6 +58,8 @@ class _Header(StrictModel):
 
 @dataclass(frozen=True, eq=False)
 class Policy:
+    """A checked policy, with the manifest and the text that it came from."""
+
     entry: PolicyEntry
     manifest_name: str | None
     written: Mapping[str, Any]
@@ -101,6 +103,8 @@ def policies_digest(policies: Iterable[Policy]) -> str:
 
 
 class ManifestText(NamedTuple):
+    """A manifest's bytes, or why its file could not be read."""
+
     source: str
     content: bytes
     unreadable: str | None = None
@@ -202,7 +206,7 @@ class _Loader:
 
     def add_policy(self, written: Any, manifest_name: str | None, index: int) -> list[Problem]:
         point = written.get("enforcement_point") if isinstance(written, dict) else None
-        loading = Loading(self.rule_types, point == "agent_registration")
+        loading = ParamsContext(self.rule_types, point == "agent_registration")
         try:
             entry = PolicyEntry.model_validate(written, context=loading)
         except ValidationError as error:

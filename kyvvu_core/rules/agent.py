@@ -23,6 +23,8 @@ RiskClass = Annotated[
 
 @dataclass(frozen=True)
 class Declared(ContextTest):
+    """Holds if the step's name is one of the agent's declared tools."""
+
     reads_values = False
 
     def holds(self, step: Step, context: Context) -> bool:

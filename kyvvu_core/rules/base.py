@@ -40,8 +40,8 @@ _FILLED_PROPERTIES = (
 _NOT_A_KEY = re.compile(r"\[[\d*]*\]|(?:^|\.)\*(?:\.|$)|,|^\s|\s$")
 
 
-class Loading(NamedTuple):
-    """The validation context of a policy's params."""
+class ParamsContext(NamedTuple):
+    """What checking a rule's params needs to know of the policy around them."""
 
     rule_types: Mapping[str, type[Rule]]
     at_registration: bool = False
@@ -90,7 +90,7 @@ def _field_hint(field: str) -> str:
     return f" Did you mean {'.'.join([meant, *rest])!r}?" if meant and "" not in rest else ""
 
 
-def below(root: str) -> AfterValidator:
+def path_below(root: str) -> AfterValidator:
     """Checks a path that is written from `root` on."""
 
     def check(path: str) -> str:
@@ -123,9 +123,9 @@ else:
 Kinds = Annotated[list[Kind], Field(min_length=1)]
 JsonValue = Annotated[Any, AfterValidator(lambda value: checked_json(value, "the value"))]
 FieldName = Annotated[str, AfterValidator(_checked_field)]
-PropertyPath = Annotated[str, below("properties"), AfterValidator(_checked_property)]
+PropertyPath = Annotated[str, path_below("properties"), AfterValidator(_checked_property)]
 PropertyFilter = dict[PropertyPath, JsonValue]
-OutputFilter = dict[Annotated[str, below("output")], JsonValue]
+OutputFilter = dict[Annotated[str, path_below("output")], JsonValue]
 
 
 class Rule(StrictModel):

@@ -7,7 +7,7 @@ from typing import Any
 
 from pydantic import Field, ValidationInfo, field_validator
 
-from kyvvu_core.rules.base import Compared, Loading, Rule
+from kyvvu_core.rules.base import Compared, ParamsContext, Rule
 from kyvvu_core.rules.conditions import AllOf, AnyOf, Condition
 from kyvvu_core.vocabulary.step import Step
 from kyvvu_core.vocabulary.validation import StrictModel, did_you_mean
@@ -29,7 +29,7 @@ class RuleUse(StrictModel):
     @field_validator("rule_type")
     @classmethod
     def _is_known(cls, name: str, info: ValidationInfo) -> str:
-        loading: Loading = info.context  # type: ignore[assignment]
+        loading: ParamsContext = info.context  # type: ignore[assignment]
         if name not in loading.rule_types:
             raise ValueError(f"unknown rule_type {name!r}.{did_you_mean(name, loading.rule_types)}")
         if loading.at_registration and not loading.rule_types[name].at_registration:
@@ -43,7 +43,7 @@ class RuleUse(StrictModel):
     def _build_rule(cls, params: Any, info: ValidationInfo) -> Rule | None:
         if "rule_type" not in info.data:
             return None
-        loading: Loading = info.context  # type: ignore[assignment]
+        loading: ParamsContext = info.context  # type: ignore[assignment]
         deeper = loading._replace(depth=loading.depth + 1)
         return loading.rule_types[info.data["rule_type"]].model_validate(params, context=deeper)
 
@@ -55,6 +55,8 @@ class Child(RuleUse):
 
 
 class Junction(Rule):
+    """What `all_of` and `any_of` share."""
+
     at_registration = True
     conditions: list[Child] = Field(min_length=1)
 

@@ -34,6 +34,8 @@ class Finding(NamedTuple):
 
 
 class Condition(ABC):
+    """Something that holds or fails for a step."""
+
     def __and__(self, other: Condition) -> Condition:
         return AllOf((self, other))
 
@@ -70,7 +72,7 @@ NEVER = AnyOf(())
 
 @dataclass(frozen=True)
 class Atom(Condition):
-    """Subclasses are frozen dataclasses. Atoms with equal fields are evaluated once."""
+    """One question, as a frozen dataclass. Atoms with equal fields are evaluated once."""
 
     negated: bool = field(default=False, kw_only=True)
     knows_polarity: ClassVar[bool] = True
@@ -157,7 +159,7 @@ class Answers(Protocol):
 
 
 class Overlap(NamedTuple):
-    """How a completing step lay among others."""
+    """What other steps did while a step ran: how many began, and whether any still runs."""
 
     admitted_since: int
     others_in_flight: bool
@@ -207,7 +209,7 @@ class Machine(Stateful):
         return False
 
     def needs_latest(self) -> bool:
-        """Whether it counts against the agent while a step newer than the last completed flies."""
+        """Whether it counts against the agent while a step later than the last completed runs."""
         return False
 
 

@@ -91,19 +91,17 @@ _UNREADABLE = Decimal("Infinity")
 
 def amount(value: Any) -> Decimal | int | None:
     """The number as it was written, so 0.1 is one tenth. None if it is unreadable or negative."""
-    if type(value) is int:
-        return value if value >= 0 else None
     if value is None:
         return 0
     try:
-        is_number = type(value) in (float, str) and math.isfinite(float(value))
-    except ValueError:
+        is_number = type(value) in (int, float, str) and math.isfinite(float(value))
+    except (ValueError, OverflowError):
         return None
     number = Decimal(str(value), _EXACT) if is_number else _UNREADABLE
     return number if number.is_finite() and number >= 0 else None
 
 
-Spending = tuple[Decimal, Decimal]
+Spending = tuple[Decimal | int, Decimal | int]
 """The total so far, and the most that one step's outcome has added to it."""
 
 
@@ -113,7 +111,7 @@ class WithinBudget(Meter):
 
     path: Path
     budget: float
-    start = (Decimal(0), Decimal(0))
+    start = (0, 0)
     reads_results = False
 
     @cached_property
@@ -121,15 +119,20 @@ class WithinBudget(Meter):
         return Decimal(str(self.budget))
 
     def holds(self, state: Spending, step: Step) -> bool:
-        return _EXACT.add(state[0], self._amount(step, step.properties)) <= self.limit
+        return self.admit(state, step)[0] <= self.limit
 
     def expecting(self, state: Spending, running: int) -> Spending:
         total, largest = state
         return state if self.negated else (_EXACT.fma(running, largest, total), largest)
 
     def admit(self, state: Spending, step: Step) -> Spending:
-        declared = self._amount(step, step.properties)
-        return (_EXACT.add(state[0], declared), state[1]) if declared else state
+        if not step.withheld:
+            # Every budget asks twice a step, and most amounts are absent or whole.
+            if (value := lookup(step.properties, self.path)) is None:
+                return state
+            if type(value) is int and value >= 0 and type(total := state[0]) is int:
+                return total + value, state[1]
+        return _EXACT.add(state[0], self._amount(step, step.properties)), state[1]
 
     def complete(self, state: Spending, step: Step) -> Spending:
         declared = self._amount(step, step.properties)

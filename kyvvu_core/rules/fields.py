@@ -49,14 +49,8 @@ class InList(ValueTest):
     values: tuple[Any, ...]
     knows_polarity = True
 
-    @cached_property
-    def texts(self) -> frozenset[str]:
-        return frozenset(item for item in self.values if isinstance(item, str))
-
     def holds(self, value: Any) -> bool:
-        if isinstance(value, str):
-            return value in self.texts
-        if self.negated:
+        if self.negated or isinstance(value, str):
             return value in self.values
         is_bool = isinstance(value, bool)
         return any(item == value and isinstance(item, bool) == is_bool for item in self.values)

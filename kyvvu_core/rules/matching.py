@@ -32,6 +32,8 @@ class OneOf(ValueTest):
 
 @dataclass(frozen=True)
 class IsOrLists(ValueTest):
+    """Holds if the value is `wanted`, or is a list that has it."""
+
     wanted: Any
 
     def holds(self, value: Any) -> bool:

@@ -21,6 +21,8 @@ from kyvvu_core.rules.matching import (
 
 
 class PredecessorRule(TargetedRule):
+    """What the four rules with a `required_kind` share."""
+
     required_kind: Kind
     target_verb: VerbName | None = None
     target_property_filter: PropertyFilter = {}
@@ -64,6 +66,8 @@ class StepRequiresPredecessor(PredecessorRule):
 
 @dataclass(frozen=True)
 class LatestCompleted(Since):
+    """Holds while the latest completed step met `on`, and no later one is running."""
+
     def needs_latest(self) -> bool:
         return not self.negated
 

@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import Field
 
-from kyvvu_core.rules.base import Compared, Finding, Rule, below
+from kyvvu_core.rules.base import Compared, Finding, Rule, path_below
 from kyvvu_core.rules.conditions import ALWAYS, Approved, Condition, Meter
 from kyvvu_core.rules.links import disguised_links, inner_links, links
 from kyvvu_core.rules.payloads import (
@@ -29,12 +29,14 @@ from kyvvu_core.vocabulary.values import lookup, nested_values
 _EMPTY_MEMORY = TaskMemory()
 _RESULT = ("output", "result")
 
-Argument = Annotated[str, below("input")]
-ResultPath = Annotated[str, below("output.result")]
+Argument = Annotated[str, path_below("input")]
+ResultPath = Annotated[str, path_below("output.result")]
 TypeName = Annotated[str, Field(min_length=1)]
 
 
 class Sink(StrictModel):
+    """What to check in the calls of one tool."""
+
     args: dict[Argument, TypeName] = {}
     links_in: list[Argument] = []
     user_only: bool = False
@@ -43,7 +45,7 @@ class Sink(StrictModel):
         return not (self.user_only and memory.exposed_by)
 
 
-class Role(NamedTuple):
+class StepRole(NamedTuple):
     """What the rule says of the steps with one name."""
 
     sinks: list[Sink]
@@ -78,7 +80,7 @@ class ArgumentProvenance(Rule):
     def passes(self) -> Condition:
         return HasOrigins(ALWAYS, self) | Approved()
 
-    def role(self, name: str) -> Role:
+    def role(self, name: str) -> StepRole:
         """What the params say of a step's name.
 
         A framework may respell `sendEmail` as `send_email`, which must not lift a check.
@@ -89,7 +91,7 @@ class ArgumentProvenance(Rule):
             alike = (each for each in names if bare_name(each) == bare_name(name))
             return [name] if name in names else list(alike)
 
-        return Role(
+        return StepRole(
             [self.sinks[each] for each in among(self.sinks)],
             self.sources.get(name, {}),
             bool(among(self.untrusted)),
@@ -123,7 +125,7 @@ class HasOrigins(Meter):
         return f"HasOrigins({self.negated}, {_sorted_text(self.rule.model_dump())})"
 
     @cached_property
-    def role(self) -> Callable[[str], Role]:
+    def role(self) -> Callable[[str], StepRole]:
         return lru_cache(maxsize=1024)(self.rule.role)
 
     @cached_property

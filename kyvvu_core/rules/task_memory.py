@@ -128,6 +128,8 @@ class Secrets(_Store):
 
 
 class TaskMemory:
+    """The state of one `argument_provenance` rule in one task."""
+
     def __init__(self) -> None:
         self.user = UserText()
         self.sources = SourceValues()

@@ -29,6 +29,9 @@ from kyvvu_core.trial.loaded import Loaded
 pytestmark = pytest.mark.usefixtures("small_heap")
 NO_GATES = forbid(rule("current_is", kind="step.gate"), name="no gates")
 NO_EXEC = forbid(rule("current_is", kind="step.exec"), name="no exec")
+EXEC_NEEDS_A_PERSON = policy(
+    "step_requires_gate", target_kinds=["step.exec"], count_guardrails=False
+)
 
 
 def at_most(count, kind="step.resource", **details):
@@ -41,6 +44,14 @@ def hosts(*domains):
 
 def budget(amount):
     return policy("usage_budget", kind="step.model", property_path="cost", budget=amount)
+
+
+def secret_results(*levels):
+    taint = {"target_kinds": ["step.exec"], "taint_kind": "step.resource"}
+    return [
+        policy("tainted_path_block", each, taint_output_filter={"result.level": each}, **taint)
+        for each in levels
+    ]
 
 
 def hours(start, end, zone="UTC"):
@@ -172,6 +183,9 @@ def test_what_cannot_run_exits_with_2():
         ([NO_EXEC], [{**NO_EXEC, "risk_classification": "high"}], [("looser", 1)]),
         ([], [{**NO_EXEC, "environment": "staging", "agent_id": "a"}], [("stricter", 1)]),
         ([EXEC_NEEDS_GATE], [EXEC_NEEDS_GATE, NO_EXEC], [("stricter", 2)]),
+        ([deny_text("input.a", "^a$")], [deny_text("input.a", r"^a\z")], [("looser", 1)]),
+        (secret_results("top", "high"), secret_results("top"), [("looser", 2)]),
+        ([EXEC_NEEDS_GATE], [EXEC_NEEDS_A_PERSON], [("stricter", 2)]),
         ([NO_EXEC], [NO_GATES], [("looser", 1), ("stricter", 1)]),
     ],
 )
@@ -193,6 +207,7 @@ def test_a_long_path_steers_around_another_policy():
         ([hosts("a.test", "x.a.test")], [hosts("A.test")]),
         ([EXEC_NEEDS_GATE, NO_GATES], [NO_EXEC, NO_GATES]),
         ([{**NO_EXEC, "enabled": False}], []),
+        ([NO_EXEC, *secret_results("top")], [NO_EXEC]),
     ],
 )
 def test_diff_proves_these_the_same(old, new):
