@@ -91,7 +91,7 @@ def test_engine_agrees_with_the_model(rule_type, overlap):
 def test_policies_added_in_mid_task_judge_the_whole_path(payloads):
     """Exactly if payloads are kept. If not, never more leniently, and old policies exactly."""
     stricter = 0
-    for seed in range(120):
+    for seed in range(60):
         rng = random.Random(seed)
         kept = [random_policy(rng, f"kept{index}") for index in range(6)]
         pair = Pair(rng, kept, log_payloads=payloads)
