@@ -31,7 +31,8 @@ class Server:
         self.keys = Keys(open_database(Locations.read([self.store])))
         self.port, self._callers = 0, []
         self._folder = tempfile.TemporaryDirectory()
-        self._log = Path(self._folder.name) / "stderr"
+        self.home = Path(self._folder.name)
+        self._log = self.home / "stderr"
 
     def start(self):
         command = [sys.executable, "-m", "kyvvu_core", "serve", "--port", str(self.port)]

@@ -26,7 +26,7 @@ from kyvvu_core.integration.lifecycle import Lifecycle
 from kyvvu_core.journal import StepHandle
 from kyvvu_core.process.waiting import WouldWait, in_thread
 from kyvvu_core.tasks.task import NOT_APPROVED, NeedsApproval, Task
-from kyvvu_core.vocabulary.approval import Approval, AttemptedCall
+from kyvvu_core.vocabulary.approval import REQUEST_ID_IN_META, Approval, AttemptedCall
 from kyvvu_core.vocabulary.capture import captured
 from kyvvu_core.vocabulary.errors import KyvvuError, KyvvuWarning
 from kyvvu_core.vocabulary.step import Outcome, Refusal, Step
@@ -174,7 +174,8 @@ class Call:
         refusal = None if answer.approved else NOT_APPROVED
         if arguments_changed(self._step, self.arguments):
             refusal = _CHANGED
-        self._step = self._step._replace(at=time.time(), refusal=self._step.refusal or refusal)
+        step, meta = self._step, {**(self._step.meta or {}), REQUEST_ID_IN_META: request_id}
+        self._step = step._replace(at=time.time(), refusal=step.refusal or refusal, meta=meta)
         approval = Approval(str(answer.by), answer.reason, asked.policies)
         self.admit_or_request(approval if answer.approved else None, False)
 

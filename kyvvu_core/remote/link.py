@@ -18,7 +18,8 @@ from kyvvu_core.approvals.asking import ApprovalRequest, Decision
 from kyvvu_core.journal import Journal, Locations
 from kyvvu_core.policies.source import Fetched
 from kyvvu_core.process import forks, greenlets
-from kyvvu_core.remote.connection import Connection, Refused, Unreachable
+from kyvvu_core.remote.approver import ask_in_inbox
+from kyvvu_core.remote.connection import Connection
 from kyvvu_core.remote.outbox import Outbox
 from kyvvu_core.remote.policies import PolicyFeed
 from kyvvu_core.remote.shipping import RecordsLost, Shipper
@@ -95,25 +96,10 @@ class Link:
         return self.feed.latest
 
     def inbox(self, request: ApprovalRequest) -> Decision:
-        """Wait for a person's answer. The question outlasts a restart or restore of the server."""
-        call, is_posted = self._connection.call, False
-        while (left := request.seconds_left) > 0:
-            try:
-                if not is_posted:
-                    call("/approvals", {**request.as_json(), "timeout_seconds": left})
-                    is_posted = True
-                answer = call(f"/approvals/{request.id}?wait={min(left, 20):.3f}")
-            except Unreachable:
-                is_posted = False
-                time.sleep(0.5)
-                continue
-            except Refused as error:
-                return Decision(False, "nobody", str(error))
-            if answer["state"] == "expired":
-                break
-            if answer["state"] != "pending":
-                return Decision(answer["state"] == "approved", answer["by"], answer["reason"])
-        return Decision(False, "nobody", "nobody answered in the inbox in time")
+        """The approver that `approver="inbox"` stands for."""
+        # So that the task is on the server's pages, even if this process dies while it waits.
+        self.flush(1.0)
+        return ask_in_inbox(self._connection, request)
 
     def flush(self, timeout: float | None) -> bool:
         """Whether the server has all that the agent has recorded. With no timeout, one try."""

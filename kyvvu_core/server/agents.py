@@ -15,6 +15,7 @@ from pydantic import BaseModel
 
 from kyvvu_core.client.policy_engine import EvalContext
 from kyvvu_core.engine import EvalResult, Program, judge_registration
+from kyvvu_core.integration.lifecycle import Lifecycle
 from kyvvu_core.journal import Journal
 from kyvvu_core.journal.database import Database
 from kyvvu_core.policies.source import PolicySource
@@ -89,8 +90,8 @@ class ServedAgent:
         return programs[scope]
 
     @contextmanager
-    def serving(self, task_id: str, given: EvalContext | None) -> Iterator[Context]:
-        """A request with no context is judged in the last that its task had, in any process."""
+    def serving(self, task_id: str, given: EvalContext | None) -> Iterator[Lifecycle]:
+        """The lifecycle for one request. With no context `given`, it has the task's last one."""
         found = f"SELECT context FROM kyvvu_contexts JOIN kyvvu_tasks ON number = task AND {_TASK}"
         [(last,)] = self._database.rows(found, self.id, task_id) or [(None,)]
         latest = given.model_dump_json(include=_KEPT, exclude_unset=True) if given else last
@@ -98,7 +99,7 @@ class ServedAgent:
         context = _in_context(base, latest) if latest else base
         token = _request_context.set(context)
         try:
-            yield context
+            yield Lifecycle(self.tasks, lambda: context)
         finally:
             _request_context.reset(token)
         if latest != last:

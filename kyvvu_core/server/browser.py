@@ -25,10 +25,14 @@ COOKIE = "kyvvu_session"
 MAX_FORM = 16 * 2**10
 _FOLDER = Path(__file__).with_name("templates")
 _STYLE = (_FOLDER / "style.css").read_text(encoding="utf-8")
-_STYLE_HASH = b64encode(sha256(_STYLE.encode()).digest()).decode()
+_SCRIPT = (_FOLDER / "inbox.js").read_text(encoding="utf-8")
+_STYLE_HASH, _SCRIPT_HASH = (
+    b64encode(sha256(text.encode()).digest()).decode() for text in (_STYLE, _SCRIPT)
+)
 _HEADERS = {
     "Content-Security-Policy": (
         f"default-src 'none'; style-src 'sha256-{_STYLE_HASH}'; img-src data:; "
+        f"script-src 'sha256-{_SCRIPT_HASH}'; connect-src 'self'; "
         "form-action 'self'; frame-ancestors 'none'; base-uri 'none'"
     ),
     "X-Content-Type-Options": "nosniff",
@@ -99,7 +103,7 @@ _templates = jinja2.Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_templates.globals.update(link=_link, style=_STYLE)
+_templates.globals.update(link=_link, style=_STYLE, script=_SCRIPT)
 _templates.filters.update(
     number="{:,}".format,
     moment=lambda at: timestamp(at)[:19].replace("T", " "),

@@ -17,8 +17,9 @@ from kyvvu_core.events.outcomes import reported
 from kyvvu_core.integration.call import Call
 from kyvvu_core.integration.lifecycle import Lifecycle
 from kyvvu_core.journal.database import Database
-from kyvvu_core.server.agents import ServedAgent
+from kyvvu_core.server.agents import Agents, ServedAgent
 from kyvvu_core.server.inbox import Inbox
+from kyvvu_core.server.keys import Key
 from kyvvu_core.server.models import (
     EvaluateRequest,
     PolicyVerdict,
@@ -26,7 +27,7 @@ from kyvvu_core.server.models import (
     RecordRequest,
     check_clock,
 )
-from kyvvu_core.tasks.task import Task
+from kyvvu_core.tasks.task import NOT_APPROVED, Task
 from kyvvu_core.vocabulary.approval import AttemptedCall
 from kyvvu_core.vocabulary.behavior import TASK_BOUNDARY_KINDS, Behavior
 from kyvvu_core.vocabulary.capture import captured
@@ -41,56 +42,70 @@ from kyvvu_core.vocabulary.values import JsonObject, deep_merge
 
 
 class Decisions:
-    def __init__(self, database: Database, inbox: Inbox) -> None:
-        self._database, self._inbox = database, inbox
+    def __init__(self, database: Database, agents: Agents, inbox: Inbox) -> None:
+        self._database, self._agents, self._inbox = database, agents, inbox
 
-    def evaluate(self, agent: ServedAgent, request: EvaluateRequest) -> JsonObject:
+    def evaluate(self, agent: ServedAgent, request: EvaluateRequest, key: Key) -> JsonObject:
         check_clock(request.context)
         task_id, step = request.intended.task_id, behavior_step(request.intended)
-        with agent.serving(task_id, request.context) as context:
-            lifecycle = Lifecycle(
-                agent.tasks, lambda: context, approval_timeout=request.timeout_seconds
-            )
+        with agent.serving(task_id, request.context) as lifecycle:
             try:
                 if step.kind in TASK_BOUNDARY_KINDS:
                     return verdict_json(_evaluate_boundary(agent, lifecycle, task_id, step))
                 step = step._replace(action_id=step.action_id or os.urandom(16).hex())
                 call = Call(lifecycle, agent.tasks.find(task_id), step)
                 if request.approval_id:
-                    self._admit_with_answer(call, request.approval_id)
+                    self._admit_with_answer(lifecycle, call, request.approval_id)
                 elif question := call.admit_or_request(None, may_ask=request.ask):
-                    return self._ask(call, question, request.timeout_seconds)
+                    return self._ask(call, question, request.timeout_seconds, key)
             except KyvvuBlockedError as block:
                 return verdict_json(block.result)
             return {**verdict_json(call.result), "recorded_seq": None}
 
-    def _ask(self, call: Call, request: ApprovalRequest, seconds: float) -> JsonObject:
+    def _ask(self, call: Call, request: ApprovalRequest, seconds: float, key: Key) -> JsonObject:
+        question = Question(**request.as_json(), timeout_seconds=seconds)
         try:
-            self._inbox.post(Question(**request.as_json(), timeout_seconds=seconds), request.call)
+            self._inbox.post(question, key, request.call)
         except HTTPException:
             call.fail("nobody could be asked")
             raise
         return {**verdict_json(call.check()), "approval_id": request.id}
 
-    def _admit_with_answer(self, call: Call, approval_id: str) -> None:
+    def _admit_with_answer(self, lifecycle: Lifecycle, call: Call, approval_id: str) -> None:
         task = call.task
         answer = self._inbox.find(approval_id)
         if answer is None or answer.agent_id != task.agent_id:
             raise HTTPException(409, "The agent has no request with that approval_id")
         if answer.state == "pending":
             raise HTTPException(409, "Nobody has answered that request yet")
+        self.record_unanswered()
         if not (asked := self._inbox.use(approval_id, AttemptedCall.of(task.id, call.step))):
             raise HTTPException(409, "That answer is about another call, was used, or has lapsed")
-        reason = "nobody answered in the inbox in time" if answer.by is None else answer.reason
-        decision = Decision(answer.state == "approved", answer.by or "nobody", reason)
+        if answer.by is None:
+            # Why nobody answered is on record already. This adds the blocked step, and raises.
+            lifecycle.begin(task, call.step._replace(refusal=NOT_APPROVED))
+        decision = Decision(answer.state == "approved", answer.by, answer.reason)
         call.admit_with_answer(asked, approval_id, decision)
+
+    def record_unanswered(self) -> None:
+        """Put withdrawn and expired requests on record, since their agents may never come back."""
+        for request, policies in self._inbox.take_unanswered():
+            reason = "nobody answered in the inbox in time"
+            if request.state == "withdrawn":
+                reason = f"the request was withdrawn: {request.reason}"
+            # Its arguments are erased, and the record of an answer has none.
+            asked = AttemptedCall(
+                request.task_id, "", None, request.step_name, None, {}, frozenset(policies)
+            )
+            agent, no = self._agents.of(request.agent_id, None), Decision(False, "nobody", reason)
+            with suppress(TaskClosedError), agent.serving(request.task_id, None) as lifecycle:
+                lifecycle.note_answer(agent.tasks.find(request.task_id), asked, no, request.id)
 
     def record(self, agent: ServedAgent, request: RecordRequest) -> JsonObject:
         given, step = request.step, behavior_step(request.step)
         if given.output is None and step.kind not in TASK_BOUNDARY_KINDS:
             raise KyvvuValidationError(f"A {step.kind} is recorded with its output")
-        with agent.serving(given.task_id, request.context) as context:
-            lifecycle = Lifecycle(agent.tasks, lambda: context)
+        with agent.serving(given.task_id, request.context) as lifecycle:
             try:
                 seq, is_blocked = self._record(lifecycle, request, step), False
             except KyvvuBlockedError as block:
@@ -111,19 +126,17 @@ class Decisions:
         call = Call(lifecycle, task, step)
         call.record(given.output)
         if step.ends_turn:
-            self._inbox.lapse(task.agent_id, task.id)
+            self._inbox.end_turn(task.agent_id, task.id)
         elif not task.is_open:
-            self._inbox.withdraw_ended(task.agent_id, [task.id])
+            self._inbox.expire_ended(task.agent_id, [task.id])
         return call.step.seq
 
     def end_task(self, agent: ServedAgent, task_id: str) -> None:
         """Close it if `task.end` was not recorded, whatever the verdict on that."""
-        with agent.serving(task_id, None) as context, suppress(TaskClosedError):
+        with agent.serving(task_id, None) as lifecycle, suppress(TaskClosedError):
             end = plain_step(("task.end", None), "task.end", {})
-            Lifecycle(agent.tasks, lambda: context).begin(
-                agent.tasks.find(task_id), end, force=True
-            )
-        self._inbox.withdraw_ended(agent.id, [task_id])
+            lifecycle.begin(agent.tasks.find(task_id), end, force=True)
+        self._inbox.expire_ended(agent.id, [task_id])
         number = "SELECT number FROM kyvvu_tasks WHERE agent_id = ? AND task_id = ?"
         forgetting = f"DELETE FROM kyvvu_contexts WHERE task = ({number})"
         self._database.change(forgetting, agent.id, task_id)

@@ -2,17 +2,23 @@
 
 from __future__ import annotations
 
+import logging
 import secrets
 import time
 from hashlib import sha256
 from typing import NamedTuple
 
 from kyvvu_core.journal.database import Database
+from kyvvu_core.loading.settings import home_folder
 from kyvvu_core.vocabulary.behavior import TextEnum, repaired_text
 from kyvvu_core.vocabulary.errors import KyvvuConfigError
 from kyvvu_core.vocabulary.validation import did_you_mean
 
+logger = logging.getLogger("kyvvu")
+
 SESSION_SECONDS = 12 * 3600
+_REVOKE = "UPDATE kyvvu_api_keys SET revoked = ? WHERE id = ?"
+_NOT_NOTED = "revoked keys cannot be noted on disk, so a restored backup would bring them back"
 _SELECT = """SELECT k.id, k.name, k.role, k.agent_id, k.created, k.revoked, a.digest
     FROM kyvvu_api_keys k LEFT JOIN kyvvu_agents a ON a.agent_id = k.agent_id"""
 
@@ -41,6 +47,7 @@ def _hash(secret: str) -> str:
 class Keys:
     def __init__(self, database: Database) -> None:
         self._database = database
+        self._has_warned = False
 
     def create(self, name: str, role: Role) -> str:
         """The key itself, which is stored nowhere."""
@@ -70,9 +77,27 @@ class Keys:
             hint = did_you_mean(which, [key.name for key in active])
             raise KyvvuConfigError(f"No active key has the name or id {which!r}.{hint}")
         for key in found:
-            revoking = "UPDATE kyvvu_api_keys SET revoked = ? WHERE id = ?"
-            self._database.change(revoking, time.time(), key.id)
+            self._database.change(_REVOKE, time.time(), key.id)
+        self.keep_revoked()
         return found
+
+    def keep_revoked(self) -> None:
+        """Note revoked keys outside the database, and revoke again any that a restore revived."""
+        keys = self._database.rows("SELECT id, hash, revoked FROM kyvvu_api_keys")
+        try:
+            folder = home_folder() / "revoked-keys"
+            noted = {path.name for path in folder.glob("*")}
+            for key_id, hash, revoked in keys:
+                if revoked is None and hash in noted:
+                    self._database.change(_REVOKE, time.time(), key_id)
+            for hash in {hash for _, hash, revoked in keys if revoked} - noted:
+                home_folder().mkdir(mode=0o700, exist_ok=True)
+                folder.mkdir(exist_ok=True)
+                (folder / hash).touch()
+        except (OSError, RuntimeError, KyvvuConfigError) as error:
+            if not self._has_warned:
+                logger.warning("kyvvu: %s. %s", _NOT_NOTED, error)
+            self._has_warned = True
 
     def find(self, secret: str) -> Key | None:
         return self._active("k.hash = ?", _hash(secret))

@@ -200,9 +200,13 @@ class ApprovalState(BaseModel):
     step_name: str
     asked: float
     expires: float
-    state: Literal["pending", "approved", "denied", "expired"]
+    state: Literal["pending", "approved", "denied", "expired", "withdrawn"]
     by: str | None
     reason: str | None
+    outcome: Literal["not_run", "unknown", "blocked", "started", "ran", "failed"] = Field(
+        description="Of the call. `unknown`: the agent has its approval, and no record has come."
+    )
+    gone_at: float | None = Field(None, exclude=True)
     question: Question | None = Field(None, description="For an approver, while it is pending.")
 
 

@@ -22,6 +22,7 @@ REQUESTS_A_PAGE = 20
 _AGES = {"1h": 3600, "24h": 86400, "7d": 7 * 86400, "30d": 30 * 86400}
 Name = Annotated[str, Query(max_length=300, pattern=r"^[^\x00]*$")]
 Position = Annotated[int, Query(ge=0, le=2**53)]
+Shown = Annotated[list[ApprovalId], Query(default_factory=list, max_length=100)]
 Form = Annotated[dict[str, str], Depends(checked_form)]
 
 people = guarded(Role.viewer, Role.approver, identify=session_key, include_in_schema=False)
@@ -84,16 +85,17 @@ def tasks_page(
 def task_page(
     request: Request, agent: Name, id: Name, step: Position = 0, after: Position = 0
 ) -> Response:
-    reader = service_of(request).reader
-    if not (task := next(reader.tasks(TaskFilter(agent, task_id=id, with_pruned=True)), None)):
+    service, wanted = service_of(request), TaskFilter(agent, task_id=id, with_pruned=True)
+    if not (task := next(service.reader.tasks(wanted), None)):
         raise HTTPException(404, "The server has no such task. Its records may be on their way.")
-    chain = reader.chain(task)
+    chain = service.reader.chain(task)
     if step > STEPS_A_PAGE // 2 and not task.pruned:
         start = chain.head_before(min(step, task.steps), task.length)
     else:
         start = chain.head_at(after)
     earlier = start.length and max(start.steps + 1 - STEPS_A_PAGE, 1)
-    return _page(request, "task", task=task, timeline=timeline(chain, start), earlier=earlier)
+    steps, settled = timeline(chain, start), service.inbox.settled(REQUESTS_A_PAGE, (agent, id))
+    return _page(request, "task", task=task, timeline=steps, earlier=earlier, settled=settled)
 
 
 @people.get("/in-force")
@@ -111,10 +113,21 @@ def agents_page(request: Request) -> Response:
 
 
 @people.get("/inbox")
-def inbox_page(request: Request, skip: Position = 0) -> Response:
+def inbox_page(request: Request, shown: Shown, skip: Position = 0) -> Response:
+    """The page's script names the cards that are `shown`, and gets only what is new to it."""
     inbox, may_answer = service_of(request).inbox, key_of(request).role == Role.approver
-    pending = inbox.pending(REQUESTS_A_PAGE, skip, may_answer)
-    return _page(request, "inbox", pending=pending, skip=skip, settled=inbox.settled(20))
+    closed = [each for each in map(inbox.find, shown) if each and each.state != "pending"]
+    kept = len(shown) - len(closed)
+    pending = inbox.pending(max(REQUESTS_A_PAGE - kept, 0), skip, may_answer, without=shown)
+    return _page(
+        request,
+        "inbox",
+        closed=closed,
+        pending=pending,
+        on_page=kept + len(pending),
+        skip=skip,
+        settled=inbox.settled(REQUESTS_A_PAGE),
+    )
 
 
 @approvers.post("/inbox/{id}")
@@ -122,7 +135,7 @@ def answer(id: ApprovalId, form: Form, request: Request) -> Response:
     if form.get("answer") not in ("approve", "deny"):
         raise HTTPException(422, "The answer must be approve or deny")
     reason = form.get("reason", "").replace("\0", "").strip()[:500]
-    service_of(request).inbox.answer(id, form["answer"] == "approve", key_of(request).name, reason)
+    service_of(request).inbox.answer(id, key_of(request), form["answer"] == "approve", reason)
     return RedirectResponse("/inbox", 303)
 
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import asyncio
 import time
 from base64 import b64encode
-from functools import lru_cache
 from hashlib import sha256
 from pathlib import PurePath
 from typing import Annotated, Any
@@ -14,7 +13,6 @@ import orjson
 from fastapi import APIRouter, HTTPException, Query, Request, Response
 from fastapi.concurrency import run_in_threadpool
 
-from kyvvu_core.policies.manifest import ManifestText
 from kyvvu_core.server import intake, models
 from kyvvu_core.server.access import (
     MAX_UPLOAD,
@@ -26,6 +24,7 @@ from kyvvu_core.server.access import (
 )
 from kyvvu_core.server.agents import Registration, ServedAgent
 from kyvvu_core.server.decisions import verdict_json
+from kyvvu_core.server.inbox import RECONNECT_SECONDS
 from kyvvu_core.server.keys import Role
 from kyvvu_core.vocabulary.values import JsonObject, printable
 
@@ -74,7 +73,7 @@ def _own_agent(request: Request, *named: str | None) -> ServedAgent:
 def evaluate(body: models.EvaluateRequest, request: Request) -> JsonObject:
     """Judge a step before it runs. An allowed step is reserved, and a blocked one is recorded."""
     agent = _own_agent(request, body.intended.agent_id, body.context.agent_id)
-    return service_of(request).decisions.evaluate(agent, body)
+    return service_of(request).decisions.evaluate(agent, body, key_of(request))
 
 
 @agents.post("/record", response_model=models.Recorded)
@@ -101,26 +100,18 @@ def register_agent(body: models.RegisterRequest, request: Request) -> JsonObject
 
 
 @agents.get("/policies", response_model=models.ServedPolicies)
-async def policies(request: Request, have: str = "") -> Response:
-    """The manifests in force, for a client that decides by itself."""
-    version, manifests = _served(tuple(service_of(request).source.manifests))
-    listed = None if have == version else manifests
-    return json_response(
-        {"agent_key": key_of(request).name, "version": version, "manifests": listed}
-    )
-
-
-@lru_cache(maxsize=1)
-def _served(manifests: tuple[ManifestText, ...]) -> tuple[str, list[JsonObject]]:
-    """A digest of the manifests, and each of them byte for byte."""
-    listed = [
+def policies(request: Request, have: str = "") -> JsonObject:
+    """The manifests in force, byte for byte, for a client that decides by itself."""
+    manifests = [
         {
             "source": printable(PurePath(each.source).name),
             "base64": b64encode(each.content).decode(),
         }
-        for each in manifests
+        for each in service_of(request).source.manifests
     ]
-    return sha256(orjson.dumps(listed)).hexdigest()[:32], listed
+    version = sha256(orjson.dumps(manifests)).hexdigest()[:32]
+    listed = None if have == version else manifests
+    return {"agent_key": key_of(request).name, "version": version, "manifests": listed}
 
 
 @uploads.post("/records")
@@ -130,7 +121,7 @@ def records(body: models.Upload, request: Request) -> models.Receipts:
     receipts = intake.receive(service.database, body)
     pairs = zip(body.tasks, receipts.tasks, strict=False)
     taken = {task.task_id for task, receipt in pairs if not receipt.refused}
-    service.inbox.withdraw_ended(body.agent_id, taken)
+    service.inbox.expire_ended(body.agent_id, taken)
     return receipts
 
 
@@ -138,7 +129,7 @@ def records(body: models.Upload, request: Request) -> models.Receipts:
 def ask(body: models.Question, request: Request) -> models.ApprovalState:
     """For a client that decides by itself. Others pass `ask` to /evaluate."""
     body.agent_id = _own_id(request, body.agent_id)
-    return service_of(request).inbox.post(body)
+    return service_of(request).inbox.post(body, key_of(request))
 
 
 @people.get("/approvals")
@@ -154,21 +145,36 @@ def pending_approvals(
 async def approval(
     id: models.ApprovalId, request: Request, wait: Annotated[float, Query(ge=0, le=60)] = 0
 ) -> models.ApprovalState:
-    """How a request stands. While it is pending, the reply takes up to `wait` seconds."""
-    service, key, deadline = service_of(request), key_of(request), time.monotonic() + wait
+    """How a request stands. While it is pending, the reply takes up to `wait` seconds.
+
+    An agent that has begun to wait must go on waiting, or its request is withdrawn.
+    """
+    service, key, deadline = service_of(request), key_of(request), time.time() + wait
     while True:
-        found = await run_in_threadpool(service.inbox.find, id)
-        if found is None or key.agent_id not in (None, found.agent_id):
-            raise HTTPException(404, "There is no such request")
-        if found.state != "pending" or time.monotonic() >= deadline or service.stopping.is_set():
+        found = await run_in_threadpool(service.inbox.check, id, key, deadline if wait else None)
+        if found.state != "pending" or time.time() >= deadline or service.stopping.is_set():
             return found
         await asyncio.sleep(_ANSWER_CHECK_SECONDS)
+        if await request.is_disconnected():
+            if key.agent_id:
+                back_by = time.time() + RECONNECT_SECONDS
+                await run_in_threadpool(service.inbox.expect_agent, id, key, back_by)
+            return found
+
+
+@agents.post("/approvals/{id}/withdraw")
+def withdraw(id: models.ApprovalId, request: Request) -> models.ApprovalState:
+    """Take back a request whose call will not be made. It can no longer be approved or used."""
+    service = service_of(request)
+    withdrawn = service.inbox.withdraw(id, key_of(request))
+    service.decisions.record_unanswered()
+    return withdrawn
 
 
 @approvers.post("/approvals/{id}/answer")
 def answer(id: models.ApprovalId, body: models.Answer, request: Request) -> models.ApprovalState:
     """Approve or deny one call. The key's name goes on record, and the arguments are erased."""
-    return service_of(request).inbox.answer(id, body.approved, key_of(request).name, body.reason)
+    return service_of(request).inbox.answer(id, key_of(request), body.approved, body.reason)
 
 
 @every_role.get("/openapi.json", include_in_schema=False)

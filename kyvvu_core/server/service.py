@@ -14,6 +14,7 @@ from kyvvu_core.server.agents import Agents
 from kyvvu_core.server.decisions import Decisions
 from kyvvu_core.server.inbox import Inbox
 from kyvvu_core.server.keys import Keys
+from kyvvu_core.server.outcomes import follow_approved_calls
 from kyvvu_core.server.tables import open_database
 from kyvvu_core.server.tally import Tally
 from kyvvu_core.server.threads import QuickLane
@@ -29,6 +30,7 @@ class Service:
         self.source = source
         # Each sort of work has a connection of its own, so a slow page holds up no decision.
         self.keys = Keys(open_database(locations, sync))
+        self.keys.keep_revoked()
         self.reader = JournalReader(open_database(locations))
         self.tally = Tally(open_database(locations))
         journal = Journal(locations, full, sync)
@@ -36,7 +38,7 @@ class Service:
         self.database = journal.store.database
         self.inbox = Inbox(self.database, open_database(locations))
         self.agents = Agents(self.database, source, journal)
-        self.decisions = Decisions(self.database, self.inbox)
+        self.decisions = Decisions(self.database, self.agents, self.inbox)
         self.lane = QuickLane()
         self.stopping = threading.Event()
 
@@ -48,7 +50,7 @@ class Service:
         return PolicyStatus(state, count, len(offered), self.source.describe(), self.source.failure)
 
     def start_chores(self) -> None:
-        for chore in (self._reload, self._tidy, self._count):
+        for chore in (self._reload, self._tidy, self._follow, self._count):
             threading.Thread(target=self._repeat, args=(chore,), daemon=True).start()
 
     def _repeat(self, chore: Callable[[], float]) -> None:
@@ -70,7 +72,13 @@ class Service:
 
     def _tidy(self) -> float:
         self.inbox.tidy()
+        self.decisions.record_unanswered()
+        self.keys.keep_revoked()
         return 1.0
+
+    def _follow(self) -> float:
+        follow_approved_calls(self.reader.database)
+        return 0.5
 
     def _count(self) -> float:
         return 5.0 if self.tally.catch_up(0.1) else 0.02

@@ -69,7 +69,21 @@ _SECOND = (
         uploads BIGINT NOT NULL,
         PRIMARY KEY (agent_id, sender))""",
 )
-VERSIONS = (_FIRST, _SECOND)
+_THIRD = (
+    # A request is withdrawn when its agent's key is revoked, or the agent is not back by `gone_at`.
+    "ALTER TABLE kyvvu_approvals ADD COLUMN key_id TEXT",
+    "ALTER TABLE kyvvu_approvals ADD COLUMN gone_at DOUBLE PRECISION",
+    # What came of the call, how far its task has been read for that, and which step it became.
+    "ALTER TABLE kyvvu_approvals ADD COLUMN outcome TEXT",
+    "ALTER TABLE kyvvu_approvals ADD COLUMN records_read BIGINT",
+    "ALTER TABLE kyvvu_approvals ADD COLUMN seq BIGINT",
+    """UPDATE kyvvu_approvals SET outcome = 'unknown'
+        WHERE state = 'approved' AND fingerprint IS NULL""",
+    """CREATE INDEX kyvvu_followed ON kyvvu_approvals (id)
+        WHERE state = 'approved' AND outcome IN ('unknown', 'started')""",
+    "CREATE INDEX kyvvu_of_task ON kyvvu_approvals (agent_id, task_id, asked)",
+)
+VERSIONS = (_FIRST, _SECOND, _THIRD)
 
 
 def open_database(locations: Locations, full_sync: bool = False) -> Database:

@@ -10,6 +10,9 @@ import orjson
 from kyvvu_core.vocabulary.step import Step
 from kyvvu_core.vocabulary.values import JsonObject
 
+REQUEST_ID_IN_META = "kyvvu.approval_request"
+"""The key, in a step's `meta`, of the request in which a person was asked about it."""
+
 
 @dataclass(frozen=True)
 class AttemptedCall:

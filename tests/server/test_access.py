@@ -7,11 +7,12 @@ from pathlib import Path
 
 import pytest
 from journal_support import change, database, log
-from server_support import serving
+from server_support import eventually, serving
 from support import kyvvu, write_manifest
 
 from kyvvu_core.journal import Locations
 from kyvvu_core.server import pages, rest
+from kyvvu_core.server.keys import Keys, Role
 from kyvvu_core.server.tables import VERSIONS, open_database
 
 AGENT, PEOPLE, APPROVER = {"agent"}, {"viewer", "approver"}, {"approver"}
@@ -23,6 +24,7 @@ ROLES = {
     "GET /policies": AGENT,
     "POST /records": AGENT,
     "POST /approvals": AGENT,
+    "POST /approvals/{id}/withdraw": AGENT,
     "GET /approvals": PEOPLE,
     "GET /approvals/{id}": AGENT | PEOPLE,
     "POST /approvals/{id}/answer": APPROVER,
@@ -124,6 +126,34 @@ def test_keys_are_printed_once_listed_and_revoked(store):
     assert not any(first[14:-1].encode() in path.read_bytes() for path in Path().glob("journal*"))
 
 
+@pytest.mark.parametrize("remembered_by", ["the server", "the command"])
+def test_a_restore_revives_no_revoked_key(store, remembered_by):
+    """The server and `kyvvu keys` have different home folders here."""
+    with serving(store) as server:
+        leaked, kept = server.key("leaked", "viewer"), server.key("kept", "viewer")
+        if remembered_by == "the server":
+            server.keys.revoke("leaked")
+            eventually(lambda: list(server.home.glob(".kyvvu/revoked-keys/*")))
+            server.kill()
+        else:
+            server.kill()
+            kyvvu("keys", "revoke", "leaked", "--log-location", store)
+        change(store, "UPDATE kyvvu_api_keys SET revoked = NULL")
+        if remembered_by == "the command":
+            assert "revoked" in kyvvu("keys", "list", "--log-location", store).stdout
+        server.start()
+        assert [server.caller(key=key).get("/").status_code for key in (leaked, kept)] == [401, 200]
+
+
+def test_a_key_is_revoked_though_that_cannot_be_noted_at_home(store, tmp_path, caplog):
+    (tmp_path / "home/.kyvvu").touch()
+    keys = Keys(open_database(Locations.read([store])))
+    secret = keys.create("bot", Role.agent)
+    keys.revoke("bot")
+    assert keys.find(secret) is None
+    assert "a restored backup would bring them back" in caplog.text
+
+
 def test_servers_that_start_together_make_the_tables_once(store):
     if "://" in store:
         database = Locations.read([store]).database(create=True)
@@ -173,6 +203,7 @@ def test_a_stored_database_is_read_and_a_newer_one_refused(manifest, tmp_path, v
         assert bot.evaluate(bot.step("open", "step.exec"))["blocked"]
         bot.call("/end_task", {"task_id": "ended", "agent_id": "bot"}, 409)
         assert bot.get("/approvals/stored-request").json()["by"] == "ann"
+        assert bot.get("/approvals/stored-request").json()["outcome"] == "unknown"
         assert person.get("/task?agent=bot&id=open").status_code == 200
         assert person.get("/").status_code == 200
     log(store, "verify")

@@ -135,6 +135,7 @@ def test_requests_made_from_the_openapi_document_never_give_a_500(server, bot):
         "POST /records",
         "GET /approvals/{id}",
         "POST /approvals/{id}/answer",
+        "POST /approvals/{id}/withdraw",
     }
     assert person.get("/inbox").status_code == person.get("/agents").status_code == 200
     log(server.store, "export", "--agent", bot.name)
@@ -207,7 +208,7 @@ def test_odd_addresses_and_forms_are_answered(server, bot):
         *(("/", name) for name in ("agent", "period")),
         *(("/tasks", name) for name in ("agent", "verdict", "since", "id", "after")),
         *((f"/task?agent={bot.name}&id=t", name) for name in ("id", "step", "after")),
-        ("/inbox", "skip"),
+        *(("/inbox", name) for name in ("skip", "shown")),
         ("/approvals/abcdefgh", "wait"),
     ]:
         for value in ("%00", "%ff", "%ED%A0%80", "-1", "9" * 15, "9" * 30, "nan", "'%22<", ""):

@@ -15,7 +15,9 @@ keys = Typer(help="Create, list and revoke the keys of `kyvvu serve`.")
 
 
 def _open_keys(log_location: str | None) -> Keys:
-    return Keys(open_database(locations(log_location), full_sync=True))
+    stored = Keys(open_database(locations(log_location), full_sync=True))
+    stored.keep_revoked()
+    return stored
 
 
 @keys.command()

@@ -1,8 +1,10 @@
+import asyncio
 import gc
 import gzip
 import json
 import os
 import shutil
+import signal
 import sqlite3
 import subprocess
 import sys
@@ -414,7 +416,7 @@ def test_a_request_leaves_the_inbox_when_its_task_ends(server, name):
 
 @pytest.mark.parametrize("version", [1, 2])
 def test_a_stored_outbox_still_travels(manifest, tmp_path, version):
-    packed = Path(__file__).with_name(f"version-{version}.db.gz").read_bytes()
+    packed = (Path(__file__).parents[1] / f"server/version-{version}.db.gz").read_bytes()
     Path("stored.db").write_bytes(gzip.decompress(packed))
     with serving(tmp_path / "server.db", "-m", manifest) as server:
         with closing(sqlite3.connect("stored.db", isolation_level=None)) as local:
@@ -436,7 +438,7 @@ def test_the_inbox_approver(server, name):
         person.answer(request["id"], approved, reason="checked")
         return request["question"]["policies"][0]["findings"][0]["value"]
 
-    with kv.task(), ThreadPoolExecutor() as pool:
+    with kv.task("mail"), ThreadPoolExecutor() as pool:
         shown = pool.submit(answer, True)
         send_email("a@x.test")
         assert shown.result() == "a@x.test"
@@ -451,6 +453,78 @@ def test_the_inbox_approver(server, name):
         if record["step_name"] == "approval"
     ]
     assert answers == [("pass", "ann"), ("deny", "ann")]
+    eventually(lambda: "<b>Ran</b>" in person.get(f"/task?agent={name}&id=mail").text)
+
+
+def asked_by(person, name):
+    """The id of the one request of that agent, once it waits."""
+    [request] = eventually(lambda: [each for each in person.pending() if each["agent_id"] == name])
+    return request["id"]
+
+
+def test_a_cancelled_wait_is_withdrawn_at_once(server, name):
+    kv, person = connect(server, name, approver="inbox"), server.caller("ann", "approver")
+
+    @kv.step("step.exec")
+    async def run():
+        pytest.fail("It ran")
+
+    async def main():
+        with kv.task():
+            running = asyncio.ensure_future(run())
+            id = await asyncio.to_thread(asked_by, person, name)
+            running.cancel()
+            await asyncio.wait([running])
+            assert person.get(f"/approvals/{id}?wait=3").json()["state"] == "withdrawn"
+            person.answer(id, status=409)
+
+    asyncio.run(main())
+
+
+@pytest.mark.parametrize(
+    ("sent", "reason"),
+    [
+        (signal.SIGINT, "its agent cancelled the call"),
+        (signal.SIGKILL, "its agent stopped waiting"),
+    ],
+)
+def test_the_request_of_a_process_that_ends_is_withdrawn(sqlite_server, name, sent, reason):
+    server, person = sqlite_server, sqlite_server.caller("ann", "approver")
+    program = f"""
+import signal; from kyvvu_core import Kyvvu
+signal.signal(signal.SIGINT, signal.default_int_handler)
+kv = Kyvvu({server.url!r}, {server.key(name)!r}, agent_id={name!r}, approver="inbox")
+kv.register_agent(name="Bot"); kv.start_task("t"); kv.add_step("step.exec")"""
+    with subprocess.Popen([sys.executable, "-c", program], stderr=subprocess.DEVNULL) as agent:
+        id = asked_by(person, name)
+        waits = "SELECT 1 FROM kyvvu_approvals WHERE id = ? AND gone_at > asked + 70"
+        eventually(lambda: database(server.store).rows(waits, id))
+        agent.send_signal(sent)
+    found = person.get(f"/approvals/{id}?wait=15").json()
+    assert (found["state"], found["reason"], found["outcome"]) == ("withdrawn", reason, "not_run")
+    person.answer(id, status=409)
+    assert reason in person.get(f"/task?agent={name}&id=t").text
+
+
+def test_a_client_that_was_taken_for_dead_asks_again_and_one_with_no_key_stops(server, name):
+    kv, person = connect(server, name, approver="inbox"), server.caller("ann", "approver")
+
+    def withdraw_then_answer():
+        withdrawing = "UPDATE kyvvu_approvals SET state = 'withdrawn', reason = ? WHERE id = ?"
+        change(server.store, withdrawing, "its agent stopped waiting", asked_by(person, name))
+        person.answer(asked_by(person, name))
+
+    def revoke():
+        id = asked_by(person, name)
+        server.keys.revoke(name)
+        return person.answer(id, status=409)["detail"]
+
+    with kv.task(), ThreadPoolExecutor() as pool:
+        pool.submit(withdraw_then_answer)
+        assert not is_blocked(kv, "step.exec")
+        refusal = pool.submit(revoke)
+        assert is_blocked(kv, "step.exec")
+        assert "withdrawn" in refusal.result()
 
 
 def test_a_question_outlasts_a_restart_and_nobody_is_asked_unless_wanted(manifest, tmp_path):
