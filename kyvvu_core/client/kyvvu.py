@@ -133,16 +133,16 @@ class Kyvvu(TaskCalls):
             files = list(BASELINE) if policies is None and link is None else []
         known_rules = rule_types(plugin_manager(self.plugins))
         if link:
-            link.greet(self.agent_key, self._given_id)
+            link.fetch_first(self.agent_key, self._given_id)
             self.agent_key = self.agent_key or link.feed.agent_key
-        served = link.served if link else None
+        served = link.latest_policies if link else None
         source = PolicySource(files, () if policies is None else policies, known_rules, served)
 
         settings.choice("log_format", log_format, ("kv", "json"), "json")
         locations = Locations.read(settings.several("log_location", log_location))
         journal = Journal(locations, *settings.log_fully(log_payloads, log_sync))
         if link:
-            link.take_over(journal, locations)
+            link.attach_outbox(journal, locations)
 
         root = settings.get("project_root", project_root)
         if not isinstance(root, (str, os.PathLike, type(None))):

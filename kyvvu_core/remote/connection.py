@@ -61,7 +61,7 @@ def _checked_url(url: object) -> httpx.URL:
 
 
 def _proxy(url: httpx.URL) -> str | None:
-    """The environment's, which gets only a TLS tunnel. Loopback is never reached through one."""
+    """The proxy that the environment names, if any. It gets only a TLS tunnel, never loopback."""
     if is_loopback(url.host) or urllib.request.proxy_bypass(url.netloc.decode()):
         return None
     named = urllib.request.getproxies()
@@ -70,7 +70,7 @@ def _proxy(url: httpx.URL) -> str | None:
 
 
 class Connection:
-    """On httpx's bare transport. Its client would put each request in the user's log."""
+    """Uses httpx's bare transport, since its client would log each request in the user's log."""
 
     def __init__(self, url: object, key: object) -> None:
         parts = _checked_url(url)
@@ -93,7 +93,7 @@ class Connection:
         self.open()
 
     def open(self) -> None:
-        """Also after a fork, since the old sockets are the parent's, and after gevent's patch."""
+        """Make a new pool of sockets. That is needed again after a fork, and gevent's patch."""
         try:
             # Loading certificates is slow, and plain HTTP has no use for them.
             tls = httpx.create_ssl_context(verify=self.url.startswith("https"))
@@ -136,7 +136,7 @@ class Connection:
         raise Unreachable(cause)
 
     def _read(self, response: httpx.Response, seconds: float) -> object:
-        """httpx limits neither a reply's size nor its time, but only the wait for each part."""
+        """The reply's JSON, or None. httpx limits only the wait for each part, not the whole."""
         content, deadline = bytearray(), time.monotonic() + seconds
         for chunk in response.iter_raw():
             content += chunk

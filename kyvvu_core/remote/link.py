@@ -1,4 +1,4 @@
-"""A client's tie to its server. All waiting for the network is done by its own threads."""
+"""Fetches a client's policies and sends its records, in threads, so that no step waits."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ import weakref
 from collections.abc import Callable
 from contextlib import suppress
 from queue import Empty, SimpleQueue
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from kyvvu_core.approvals.asking import ApprovalRequest, Decision
 from kyvvu_core.journal import Journal, Locations
@@ -23,12 +23,10 @@ from kyvvu_core.remote.connection import Connection
 from kyvvu_core.remote.outbox import Outbox
 from kyvvu_core.remote.policies import PolicyFeed
 from kyvvu_core.remote.shipping import RecordsLost, Shipper
+from kyvvu_core.tasks.agent import Agent
 from kyvvu_core.vocabulary.behavior import repaired_text
 from kyvvu_core.vocabulary.errors import KyvvuConfigError, KyvvuError
 from kyvvu_core.vocabulary.values import JsonObject
-
-if TYPE_CHECKING:
-    from kyvvu_core.tasks.agent import Agent
 
 logger = logging.getLogger("kyvvu")
 
@@ -40,7 +38,7 @@ SWEEP_EVERY_SECONDS = 30.0
 EXIT_SECONDS = 2.0
 
 
-def _started(work: Callable[[], None]) -> threading.Thread:
+def _start_thread(work: Callable[[], None]) -> threading.Thread:
     thread = threading.Thread(target=work, name=f"kyvvu-{work.__name__}", daemon=True)
     thread.start()
     return thread
@@ -55,6 +53,7 @@ class Link:
     _flushes: SimpleQueue[SimpleQueue[bool | None]]
     """Each is told whether the server has everything, or None if sending failed."""
     _is_idle: bool
+    """Nothing is being sent, and the last try succeeded."""
     _is_down: bool
 
     def __init__(self, url: object, key: object) -> None:
@@ -64,10 +63,10 @@ class Link:
         self._registered: JsonObject | None = None
         self._is_stopping = False
 
-    def greet(self, *names: str | None) -> None:
-        """The one fetch that is waited for. It raises if the key is not that of these names."""
+    def fetch_first(self, *names: str | None) -> None:
+        """Wait briefly for the first policies. Raises if the key is refused, or another agent's."""
         # In a thread, since no time-out of httpx covers the name's lookup or the whole request.
-        self._first_fetch = _started(self.feed.fetch)
+        self._first_fetch = _start_thread(self.feed.fetch)
         self._first_fetch.join(FIRST_FETCH_SECONDS)
         self._applied = self.feed.latest
         if self.feed.key_refused:
@@ -77,13 +76,13 @@ class Link:
             if owner and repaired_text("agent_id", str(name)) != repaired_text("agent_id", owner):
                 raise KyvvuConfigError(f"The api_key is that of the agent {owner!r}, not {name!r}")
 
-    def take_over(self, journal: Journal, locations: Locations) -> None:
-        """From now on, the tasks that begin in `journal` travel."""
+    def attach_outbox(self, journal: Journal, locations: Locations) -> None:
+        """From now on, the tasks that begin in `journal` are sent to the server."""
         journal.store = self._outbox = Outbox(journal, locations, self._connection.url)
         self._shipper = Shipper(self._connection, self._outbox)
 
     def start(self, agent: Agent, refresh_seconds: float) -> None:
-        """The threads end when the agent is dropped."""
+        """Start the threads. They end when the agent is dropped."""
         self._agent, self._refresh_seconds = weakref.ref(agent), max(refresh_seconds, 0.05)
         self._agent_id = repaired_text("agent_id", self.feed.agent_key or "")
         self._start_threads()
@@ -92,7 +91,7 @@ class Link:
         forks.watch(self)
         greenlets.watch(self)
 
-    def served(self) -> Fetched:
+    def latest_policies(self) -> Fetched:
         return self.feed.latest
 
     def inbox(self, request: ApprovalRequest) -> Decision:
@@ -131,8 +130,8 @@ class Link:
     def _start_threads(self) -> None:
         self._flushes, self._is_idle, self._is_down = _new_queue(), False, False
         self._stops, self._is_pausing = _new_queue(), False
-        self._sender = _started(self._keep_sending)
-        self._fetcher = _started(self._keep_fetching)
+        self._sender = _start_thread(self._keep_sending)
+        self._fetcher = _start_thread(self._keep_fetching)
 
     def _stop(self) -> None:
         # A finaliser can run inside any lock of any thread, and a SimpleQueue is safe there.
@@ -151,7 +150,7 @@ class Link:
                 self.feed.fetch()
 
     def _apply_policies(self) -> None:
-        """They are compiled in this thread, so that no step pays for it."""
+        """Compile new policies in this thread, so that no step pays for it."""
         if self.feed.latest != self._applied and (agent := self._agent()):
             self._applied = self.feed.latest
             try:

@@ -1,4 +1,4 @@
-"""Which tasks of a local journal travel to a server, and how far each has come."""
+"""Which tasks of a local journal are to be sent to a server, and how much of each has been."""
 
 from __future__ import annotations
 
@@ -39,18 +39,18 @@ _VERSIONS = [
             PRIMARY KEY (server, agent_id))""",
     ],
 ]
-_WHOSE = "server = ? AND agent_id = ?"
-_ROW = f"{_WHOSE} AND task_id = ?"
+_OF_AGENT = "server = ? AND agent_id = ?"
+_OF_TASK = f"{_OF_AGENT} AND task_id = ?"
 _ENROL = """INSERT INTO kyvvu_outbox SELECT ?, ?, ?, 0, 0 WHERE NOT EXISTS
     (SELECT 1 FROM kyvvu_tasks WHERE agent_id = ? AND task_id = ?) ON CONFLICT DO NOTHING"""
 _WAITING = f"""SELECT number, task_id, sent, {LENGTH}, ended_by IS NOT NULL, pruned_length
     FROM kyvvu_outbox JOIN kyvvu_tasks t USING (agent_id, task_id)
-    WHERE {_WHOSE} AND done = 0 AND (ended_by IS NOT NULL OR sent < {LENGTH})"""
-_UNSEND = f"""UPDATE kyvvu_outbox SET sent = 0, done = 0 WHERE {_WHOSE} AND task_id IN
+    WHERE {_OF_AGENT} AND done = 0 AND (ended_by IS NOT NULL OR sent < {LENGTH})"""
+_UNSEND = f"""UPDATE kyvvu_outbox SET sent = 0, done = 0 WHERE {_OF_AGENT} AND task_id IN
     (SELECT task_id FROM kyvvu_tasks WHERE pruned_length IS NULL AND agent_id = ?)"""
 
 
-class Waiting(NamedTuple):
+class UnsentTask(NamedTuple):
     number: int
     task_id: str
     sent: int
@@ -87,29 +87,29 @@ class Outbox(SqlStore):
         self._ensure_tables()
         names = (agent_id, task_id)
         self.database.change(_ENROL, self._server, *names, *names)
-        return _WatchedLog(self, Chain(self.database, *names, None), key, self.changed)
+        return _NotingLog(self, Chain(self.database, *names, None), key, self.changed)
 
     def find(self, agent_id: str, task_id: str) -> SqlLog | None:
-        return self._watched(super().find(agent_id, task_id))
+        return self._noting(super().find(agent_id, task_id))
 
     def find_keyed(self, agent_id: str, key: str) -> SqlLog | None:
-        return self._watched(super().find_keyed(agent_id, key))
+        return self._noting(super().find_keyed(agent_id, key))
 
-    def _watched(self, log: SqlLog | None) -> SqlLog | None:
+    def _noting(self, log: SqlLog | None) -> SqlLog | None:
         if log is None:
             return None
         self._ensure_tables()
         chain = log.chain
-        enrolled = f"SELECT 1 FROM kyvvu_outbox WHERE {_ROW}"
+        enrolled = f"SELECT 1 FROM kyvvu_outbox WHERE {_OF_TASK}"
         if self.database.rows(enrolled, self._server, chain.agent_id, chain.task_id):
-            return _WatchedLog(self, chain, log.key, self.changed)
+            return _NotingLog(self, chain, log.key, self.changed)
         logger.warning(
             "kyvvu: task %r began without this api_url, so its records stay here", chain.task_id
         )
-        return _WatchedLog(self, chain, log.key, self.left_behind)
+        return _NotingLog(self, chain, log.key, self.left_behind)
 
-    def waiting(self, agent_id: str, everything: bool) -> list[Waiting]:
-        """Oldest first: the tasks that this process changed, or those of any process."""
+    def waiting(self, agent_id: str, everything: bool) -> list[UnsentTask]:
+        """The unsent tasks that this process changed, or with `everything` all. Oldest first."""
         changed = [self.changed.pop() for _ in range(len(self.changed))]
         self._ensure_tables()
         names = (self._server, agent_id)
@@ -118,35 +118,37 @@ class Outbox(SqlStore):
         else:
             one = f"{_WAITING} AND task_id = ?"
             rows = [row for task_id in changed for row in self._reader.rows(one, *names, task_id)]
-        return sorted(map(Waiting._make, rows))
+        return sorted(map(UnsentTask._make, rows))
 
-    def chain(self, agent_id: str, task: Waiting) -> Chain:
+    def chain(self, agent_id: str, task: UnsentTask) -> Chain:
         return Chain(self._reader, agent_id, task.task_id, task.number)
 
     def sender(self, agent_id: str) -> tuple[str, int]:
         """This journal's name on the server, and how many uploads it has been told have arrived."""
         names = (self._server, agent_id)
-        found = f"SELECT sender, uploads FROM kyvvu_uploads_sent WHERE {_WHOSE}"
+        found = f"SELECT sender, uploads FROM kyvvu_uploads_sent WHERE {_OF_AGENT}"
         while not (rows := self._reader.rows(found, *names)):
             naming = "INSERT INTO kyvvu_uploads_sent VALUES (?, ?, ?, 0) ON CONFLICT DO NOTHING"
             self.database.change(naming, *names, secrets.token_hex(16))
         return rows[0]
 
-    def mark(self, agent_id: str, arrived: Mapping[Waiting, int], uploads: int = 0) -> None:
-        """The server has that many records of each task, and has counted that many uploads."""
+    def mark(self, agent_id: str, arrived: Mapping[UnsentTask, int], uploads: int = 0) -> None:
+        """Note how many records of each task the server has, and how many uploads it counted."""
         names = (self._server, agent_id)
 
         def write(execute: Execute) -> None:
-            counting = f"UPDATE kyvvu_uploads_sent SET uploads = ? WHERE {_WHOSE} AND uploads < ?"
+            counting = (
+                f"UPDATE kyvvu_uploads_sent SET uploads = ? WHERE {_OF_AGENT} AND uploads < ?"
+            )
             execute(counting, (uploads, *names, uploads))
             for task, sent in sorted(arrived.items()):
                 row, done = (*names, task.task_id), int(task.ended and sent >= task.length)
                 if done and self._is_in_memory:
-                    execute(f"DELETE FROM kyvvu_outbox WHERE {_ROW}", row)
+                    execute(f"DELETE FROM kyvvu_outbox WHERE {_OF_TASK}", row)
                     execute("DELETE FROM kyvvu_records WHERE task = ?", (task.number,))
                     execute("DELETE FROM kyvvu_tasks WHERE number = ?", (task.number,))
                 else:
-                    marking = f"UPDATE kyvvu_outbox SET sent = ?, done = ? WHERE {_ROW}"
+                    marking = f"UPDATE kyvvu_outbox SET sent = ?, done = ? WHERE {_OF_TASK}"
                     execute(marking, (sent, done, *row))
 
         self.database.run(write, atomic=True)
@@ -156,13 +158,15 @@ class Outbox(SqlStore):
         names = (self._server, agent_id)
 
         def write(execute: Execute) -> None:
-            execute(f"DELETE FROM kyvvu_uploads_sent WHERE {_WHOSE}", names)
+            execute(f"DELETE FROM kyvvu_uploads_sent WHERE {_OF_AGENT}", names)
             execute(_UNSEND, (*names, agent_id))
 
         self.database.run(write, atomic=True)
 
 
-class _WatchedLog(SqlLog):
+class _NotingLog(SqlLog):
+    """Adds its task's id to a set whenever it gets a record."""
+
     def __init__(self, store: SqlStore, chain: Chain, key: str | None, noted_in: set[str]) -> None:
         super().__init__(store, chain, key)
         self._noted_in = noted_in
@@ -172,7 +176,7 @@ class _WatchedLog(SqlLog):
         self._noted_in.add(self.task_id)
 
 
-class _KeptHandles(Handles):
+class _HandlesKeptAcrossForks(Handles):
     def before_fork(self) -> None:
         # Memory holds no file lock, so each process can go on with its own copy.
         self.lock.acquire()
@@ -181,7 +185,7 @@ class _KeptHandles(Handles):
 class _InMemory(SQLite):
     """Where records wait when `log_location` names no store."""
 
-    handles = _KeptHandles
+    handles = _HandlesKeptAcrossForks
 
     def __init__(self) -> None:
         super().__init__(Path("memory"), full_sync=False, create=True)

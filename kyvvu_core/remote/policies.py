@@ -23,7 +23,7 @@ logger = logging.getLogger("kyvvu")
 
 
 class PolicyFeed:
-    """`latest` is always at hand. Only `fetch` waits for the network."""
+    """Holds the `latest` manifests. Only `fetch` waits for the network."""
 
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
@@ -54,8 +54,8 @@ class PolicyFeed:
                 self._save(answer)
             self.key_refused = False
         except Exception as error:
-            is_sentence = isinstance(error, KyvvuError)
-            cause = str(error) if is_sentence else f"{url} did not answer with policies: {error!r}"
+            is_explained = isinstance(error, KyvvuError)
+            cause = str(error) if is_explained else f"{url} did not answer with policies: {error!r}"
             if isinstance(error, Refused) and error.status in (401, 403):
                 # Not an outage: the agent has lost its right to run, after a restart too.
                 self.latest, self._version, self.key_refused = Fetched(url, None, cause), "", True

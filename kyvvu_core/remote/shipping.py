@@ -8,7 +8,7 @@ from contextlib import suppress
 
 from kyvvu_core.journal.chain import BrokenChain
 from kyvvu_core.remote.connection import Connection, Refused, Unreachable
-from kyvvu_core.remote.outbox import Outbox, Waiting
+from kyvvu_core.remote.outbox import Outbox, UnsentTask
 from kyvvu_core.vocabulary.values import JsonObject, printable
 
 logger = logging.getLogger("kyvvu")
@@ -43,11 +43,11 @@ class Shipper:
         is_stuck = any(map(self._is_stuck, waiting))
         return not is_stuck and not self._outbox.left_behind
 
-    def _is_stuck(self, task: Waiting) -> bool:
+    def _is_stuck(self, task: UnsentTask) -> bool:
         return task.task_id in self._refused and task.pruned_length is None
 
-    def _next_batch(self, agent_id: str, queue: deque[Waiting]) -> dict[Waiting, JsonObject]:
-        batch: dict[Waiting, JsonObject] = {}
+    def _next_batch(self, agent_id: str, queue: deque[UnsentTask]) -> dict[UnsentTask, JsonObject]:
+        batch: dict[UnsentTask, JsonObject] = {}
         room = BATCH_BYTES
         while queue and room > 0 and len(batch) < BATCH_TASKS:
             task = queue.popleft()
@@ -77,8 +77,8 @@ class Shipper:
             }
         return batch
 
-    def _deliver(self, agent_id: str, batch: dict[Waiting, JsonObject]) -> dict[Waiting, int]:
-        """How many records of each task the server now has."""
+    def _deliver(self, agent_id: str, batch: dict[UnsentTask, JsonObject]) -> dict[UnsentTask, int]:
+        """Upload a batch, and give how many records of each task the server now has."""
         try:
             return self._upload(agent_id, batch) if batch else {}
         except Refused as error:
@@ -92,8 +92,8 @@ class Shipper:
             return {task: sent for arrived in alone for task, sent in arrived.items()}
 
     def _upload(
-        self, agent_id: str, batch: dict[Waiting, JsonObject], seconds: float = 30
-    ) -> dict[Waiting, int]:
+        self, agent_id: str, batch: dict[UnsentTask, JsonObject], seconds: float = 30
+    ) -> dict[UnsentTask, int]:
         sender, uploads = self._outbox.sender(agent_id)
         body = {"agent_id": agent_id, "sender": sender, "uploads": uploads}
         answer = self._connection.call(
@@ -116,7 +116,7 @@ class Shipper:
         self._outbox.mark(agent_id, arrived, answer["uploads"])
         return arrived
 
-    def _give_up(self, task: Waiting, cause: str) -> None:
+    def _give_up(self, task: UnsentTask, cause: str) -> None:
         self._refused.add(task.task_id)
         logger.error(
             "kyvvu: the records of task %r stay in the local journal. %s",

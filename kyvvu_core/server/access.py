@@ -11,13 +11,14 @@ import orjson
 from fastapi import APIRouter, Depends, HTTPException, Request, Response
 from fastapi.concurrency import run_in_threadpool
 from fastapi.routing import APIRoute
+from fastapi.security import HTTPBearer
 from pydantic import BaseModel, ValidationError, create_model
 from pydantic_core import from_json
 
 from kyvvu_core.server.keys import Key, Role
 from kyvvu_core.server.models import check_value_count
 from kyvvu_core.server.service import Service
-from kyvvu_core.server.threads import for_agent
+from kyvvu_core.server.threads import run_in_agents_pool
 from kyvvu_core.vocabulary.conversions import MAX_VALUES
 from kyvvu_core.vocabulary.values import JsonObject, shorten
 
@@ -42,13 +43,13 @@ def bearer_key(request: Request) -> Key | None:
     return service_of(request).keys.find(secret.strip()) if scheme.lower() == "bearer" else None
 
 
-def guarded(
+def router_for(
     *roles: Role,
     identify: Callable[[Request], Key | None] = bearer_key,
     limit: int = MAX_BODY,
     **options: Any,
 ) -> APIRouter:
-    """A router for these roles only."""
+    """A router whose routes need a key of one of these roles, and take `limit` bytes at most."""
 
     def admit(request: Request) -> None:
         if not (key := identify(request)):
@@ -65,7 +66,8 @@ def guarded(
                 return _json_handler(self.endpoint, admit, limit)
             return super().get_route_handler()
 
-    return APIRouter(route_class=Route, dependencies=[Depends(admit)], **options)
+    in_openapi = Depends(HTTPBearer(scheme_name="key", auto_error=False))
+    return APIRouter(route_class=Route, dependencies=[in_openapi, Depends(admit)], **options)
 
 
 def _json_handler(
@@ -95,8 +97,12 @@ def _json_handler(
         service, is_small = service_of(request), _declared_length(request) <= _READ_BEFORE_KEY
         if not is_small:
             await run_in_threadpool(admit, request)
-        # Waits for a network are better had side by side.
-        run = service.lane.run if is_small and not service.database.is_remote else for_agent
+        # With PostgreSQL most of the time is spent waiting, which threads can do side by side.
+        run = (
+            service.short_jobs.run
+            if is_small and not service.database.is_remote
+            else run_in_agents_pool
+        )
         return await run(work, request, await read_body(request, limit))
 
     return handle
@@ -107,6 +113,7 @@ def _declared_length(request: Request) -> float:
 
 
 async def read_body(request: Request, limit: int) -> bytes:
+    """The whole body. Starlette's own limit would answer in plain text, and not name the size."""
     body, size = bytearray(), _declared_length(request)
     while not size > limit:
         message = await request.receive()
@@ -128,7 +135,7 @@ def _parsed(content: bytes) -> object:
 
 
 def problems(errors: Sequence[Any]) -> list[JsonObject]:
-    """Without the input, which may be large or secret."""
+    """Pydantic's errors without their input, which may be large or secret."""
     return [
         {
             "type": each["type"],

@@ -26,13 +26,19 @@ from kyvvu_core.vocabulary.step import Context, Refusal, risk_class
 from kyvvu_core.vocabulary.values import JsonObject
 
 _request_context: ContextVar[Context] = ContextVar("kyvvu_request_context")
-_KEPT = {"agent_id", "environment", "risk_classification", "agent_allowed_tools", "project_root"}
+_STORED_FIELDS = {
+    "agent_id",
+    "environment",
+    "risk_classification",
+    "agent_allowed_tools",
+    "project_root",
+}
 _TASK = "agent_id = ? AND task_id = ?"
 _KEEP_CONTEXT = f"""INSERT INTO kyvvu_contexts SELECT number, ? FROM kyvvu_tasks WHERE {_TASK}
     ON CONFLICT (task) DO UPDATE SET context = excluded.context"""
 
 
-def _overlaid(base: Context, given: EvalContext) -> Context:
+def _with_given_fields(base: Context, given: EvalContext) -> Context:
     """`base` with the fields that a request gives. Links and the clock are not the agent's."""
     has_environment = "environment" in given.model_fields_set
     environment = given.environment.lower() if has_environment else base.environment
@@ -48,8 +54,8 @@ def _overlaid(base: Context, given: EvalContext) -> Context:
 
 
 @lru_cache(maxsize=64)
-def _in_context(base: Context, stored: str) -> Context:
-    return _overlaid(base, EvalContext.model_validate_json(stored))
+def _stored_context(base: Context, stored: str) -> Context:
+    return _with_given_fields(base, EvalContext.model_validate_json(stored))
 
 
 class Registration(BaseModel):
@@ -60,11 +66,13 @@ class Registration(BaseModel):
         declared = self.record.get("declared_tools")
         tools = frozenset(map(str, declared if isinstance(declared, list) else ()))
         risk = risk_class(self.record.get("risk_classification"))
-        return _overlaid(Context(agent_id, risk_classification=risk, tools=tools), self.context)
+        return _with_given_fields(
+            Context(agent_id, risk_classification=risk, tools=tools), self.context
+        )
 
 
 class ServedAgent:
-    """The governor of one agent's tasks. Each request may bring a context of its own."""
+    """One agent as the server knows it, and the owner of its tasks."""
 
     registered: Agent
     digest: str | None = None
@@ -94,9 +102,11 @@ class ServedAgent:
         """The lifecycle for one request. With no context `given`, it has the task's last one."""
         found = f"SELECT context FROM kyvvu_contexts JOIN kyvvu_tasks ON number = task AND {_TASK}"
         [(last,)] = self._database.rows(found, self.id, task_id) or [(None,)]
-        latest = given.model_dump_json(include=_KEPT, exclude_unset=True) if given else last
+        latest = (
+            given.model_dump_json(include=_STORED_FIELDS, exclude_unset=True) if given else last
+        )
         base = self.registered.context
-        context = _in_context(base, latest) if latest else base
+        context = _stored_context(base, latest) if latest else base
         token = _request_context.set(context)
         try:
             yield Lifecycle(self.tasks, lambda: context)
@@ -134,7 +144,7 @@ class Agents:
             return agent
 
     def register(self, agent_id: str, registration: Registration) -> EvalResult:
-        """It takes effect only by way of the store, in every process alike."""
+        """Judge and store it. Every process, this one too, then reads it from the store."""
         result = self._judged(agent_id, registration)
         body = registration.model_dump_json(exclude_unset=True).encode()
         self._database.change(
@@ -146,7 +156,7 @@ class Agents:
         return result
 
     def listed(self, reader: Database) -> Iterator[tuple[str, float, Registration, EvalResult]]:
-        """Each agent, when it registered, and how the policies of now judge that."""
+        """Each agent, when it registered, and how today's policies judge that."""
         found = "SELECT agent_id, registered, registration FROM kyvvu_agents"
         for agent_id, at, body in sorted(reader.rows(found)):
             registration = Registration.model_validate_json(body)

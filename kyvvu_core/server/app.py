@@ -18,7 +18,6 @@ from kyvvu_core.server.service import Service
 from kyvvu_core.version import __version__
 from kyvvu_core.vocabulary.capture import captured
 from kyvvu_core.vocabulary.errors import JournalError, KyvvuValidationError, TaskStateError
-from kyvvu_core.vocabulary.values import JsonObject
 
 logger = logging.getLogger("kyvvu")
 
@@ -60,12 +59,6 @@ class App(FastAPI):
         except _EXPECTED as error:
             response = await _problem(request, error)
         await response(scope, receive, send)
-
-    def openapi(self) -> JsonObject:
-        document = super().openapi()
-        document["components"]["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
-        document["security"] = [{"key": []}]
-        return document
 
 
 async def _problem(request: Request, error: Exception) -> Response:

@@ -42,7 +42,7 @@ _HEADERS = {
 
 
 def session_key(request: Request) -> Key | None:
-    """Pages take a session too. The REST routes do not, so no cookie can be used against them."""
+    """The key of a browser's session, or a bearer key. The REST routes never take a cookie."""
     request.scope["is_page"] = True
     if "authorization" in request.headers or not (token := request.cookies.get(COOKIE)):
         return bearer_key(request)
@@ -83,7 +83,7 @@ def _shown(value: Any) -> Any:
     return "\n".join(map(printable, value.replace("\r\n", "\n").split("\n")))
 
 
-def _span(seconds: float) -> str:
+def _duration(seconds: float) -> str:
     for unit, size in (("d", 86400), ("h", 3600), ("min", 60)):
         if seconds >= size * (1 if unit == "min" else 2):
             return f"{round(seconds / size)} {unit}"
@@ -107,8 +107,8 @@ _templates.globals.update(link=_link, style=_STYLE, script=_SCRIPT)
 _templates.filters.update(
     number="{:,}".format,
     moment=lambda at: timestamp(at)[:19].replace("T", " "),
-    ago=lambda at: f"{_span(time.time() - at)} ago",
-    until=lambda at: _span(at - time.time()),
+    ago=lambda at: f"{_duration(time.time() - at)} ago",
+    until=lambda at: _duration(at - time.time()),
     json=lambda value: json.dumps(value, indent=2, ensure_ascii=False, default=str),
     yaml=lambda value: yaml.safe_dump(value, sort_keys=False, allow_unicode=True),
     cut=lambda value, width=200: shorten(str(value), width),

@@ -31,7 +31,7 @@ _TASK = f"""SELECT number, {LENGTH}, ended_by, pruned_length FROM kyvvu_tasks t
 _UPLOADS = "SELECT uploads FROM kyvvu_uploads_taken WHERE agent_id = ? AND sender = ?"
 _COUNT_UPLOAD = """INSERT INTO kyvvu_uploads_taken VALUES (?, ?, 1) ON CONFLICT (agent_id, sender)
     DO UPDATE SET uploads = kyvvu_uploads_taken.uploads + 1"""
-_ANOTHER = "The server has other records for a task of that id"
+_ID_TAKEN = "The server has other records for a task of that id"
 
 
 class _Part(BaseModel):
@@ -94,7 +94,7 @@ class _Decision(_Entry):
     key: str = Field("", pattern="^[0-9a-f]{64}$")
 
 
-class _Unfit(Exception):
+class _BadRecords(Exception):
     pass
 
 
@@ -116,19 +116,19 @@ def _receive_task(database: Database, agent_id: str, part: TaskRecords) -> Recei
         for _ in range(5):
             if receipt := _try_to_store(database, agent_id, part):
                 return receipt
-    except (_Unfit, BrokenChain) as error:
+    except (_BadRecords, BrokenChain) as error:
         return Receipt(length=0, refused=str(error))
     raise JournalError(f"Others keep writing to task {part.task_id!r}")
 
 
 def _try_to_store(database: Database, agent_id: str, part: TaskRecords) -> Receipt | None:
-    """None if another writer came between."""
+    """Check and store the new records. None if another writer changed the task meanwhile."""
     rows = database.rows(_TASK, agent_id, part.task_id) or [(None, 0, None, None)]
     [(number, length, ended_by, pruned_length)] = rows
     end = part.after + len(part.records)
     if pruned_length is not None:
         if end > pruned_length:
-            raise _Unfit("The task was pruned on the server")
+            raise _BadRecords("The task was pruned on the server")
         return Receipt(length=end)
     if part.after > length:
         return Receipt(length=length)
@@ -139,7 +139,7 @@ def _try_to_store(database: Database, agent_id: str, part: TaskRecords) -> Recei
     for body in bodies:
         last = sha256(last + body).digest()
     if last.hex() != part.head:
-        raise _Unfit(_ANOTHER if length else "The records do not match their hash")
+        raise _BadRecords(_ID_TAKEN if length else "The records do not match their hash")
     if not bodies:
         return Receipt(length=end)
     entries = [_checked(body, position) for position, body in enumerate(bodies, length + 1)]
@@ -181,20 +181,20 @@ def _checked(body: bytes, position: int) -> JsonObject:
     except ValidationError as error:
         first = error.errors()[0]
         cause = shorten(f"{place_text(first['loc'])}: {first['msg']}", 200)
-        raise _Unfit(f"Record {position} is not an entry: {cause}") from None
+        raise _BadRecords(f"Record {position} is not an entry: {cause}") from None
     except (ValueError, TypeError) as error:
-        raise _Unfit(f"Record {position} is not an entry: {error}") from None
+        raise _BadRecords(f"Record {position} is not an entry: {error}") from None
 
 
 def _check_order(chain: Chain, head: Head, entries: list[JsonObject], ended: bool) -> None:
-    """Steps are numbered in order, an outcome finishes a running step, and an end is the end."""
-    flying: set[int] = set()
+    """Steps are numbered in order, outcomes are of running steps, and nothing follows the end."""
+    running: set[int] = set()
 
     def follow(entry: JsonObject) -> None:
         if "kind" not in entry:
-            flying.discard(entry["seq"])
+            running.discard(entry["seq"])
         elif "outcome" not in entry:
-            flying.add(entry["seq"])
+            running.add(entry["seq"])
 
     steps = head.steps
     oldest = min((entry["seq"] for entry in entries if "kind" not in entry), default=steps + 1)
@@ -205,12 +205,12 @@ def _check_order(chain: Chain, head: Head, entries: list[JsonObject], ended: boo
     for position, entry in enumerate(entries, head.length + 1):
         seq = entry["seq"]
         if "kind" not in entry:
-            fits = seq in flying
+            fits = seq in running
         elif "outcome" in entry:
             fits = seq in (0, steps + 1)
         else:
             fits = seq == steps + 1 and entry["kind"] not in TASK_BOUNDARY_KINDS
         if ended or not fits:
-            raise _Unfit(f"Record {position} cannot follow the one before it")
+            raise _BadRecords(f"Record {position} cannot follow the one before it")
         follow(entry)
         steps, ended = max(steps, seq), bool(closing_kind(entry))

@@ -50,7 +50,7 @@ class Keys:
         self._has_warned = False
 
     def create(self, name: str, role: Role) -> str:
-        """The key itself, which is stored nowhere."""
+        """Make a key, and give its secret, which is stored nowhere."""
         if not 0 < len(name) <= 255 or not name.isprintable() or name != name.strip():
             raise KyvvuConfigError(
                 "A key's name must be 1-255 printable characters, with no space at either end"
@@ -68,7 +68,7 @@ class Keys:
         return list(map(Key._make, self._database.rows(f"{_SELECT} ORDER BY k.created")))
 
     def revoke(self, which: str) -> list[Key]:
-        """The key with that id, or every key of that name."""
+        """Revoke the key with that id, or every key of that name."""
         active = [key for key in self.all() if key.revoked is None]
         if which.startswith("KvKey-"):
             which = which.removeprefix("KvKey-")[:8]
@@ -103,7 +103,7 @@ class Keys:
         return self._active("k.hash = ?", _hash(secret))
 
     def sign_in(self, key: Key) -> str:
-        """A session's token. The browser keeps this, and not the key."""
+        """Open a session, and give its token. The browser keeps this, and not the key."""
         token, now = secrets.token_urlsafe(32), time.time()
         self._database.change("DELETE FROM kyvvu_sessions WHERE expires < ?", now)
         opening = "INSERT INTO kyvvu_sessions VALUES (?, ?, ?) ON CONFLICT DO NOTHING"

@@ -19,7 +19,7 @@ CLOCK_SKEW_SECONDS = 300
 
 
 def check_value_count(content: bytes, limit: int) -> None:
-    """Before JSON is parsed, since small values then take thirty times their size."""
+    """Refuse JSON with too many values, unparsed: a small one takes thirty times its size."""
     if len(content) <= limit:
         return
     unescaped, values, quotes = content.replace(b"\\\\", b"").replace(b'\\"', b""), 0, 0
@@ -33,7 +33,7 @@ def check_value_count(content: bytes, limit: int) -> None:
 
 
 def check_clock(context: EvalContext | None) -> None:
-    """A caller cannot choose the hour that it is judged at, and must not think that it has."""
+    """Refuse a `now` that is not the server's time, lest the caller think that it was used."""
     if context and abs(context.clock() - time.time()) > CLOCK_SKEW_SECONDS:
         raise KyvvuValidationError(
             f"context.now is not the server's time, {timestamp(time.time())}, which is the one "

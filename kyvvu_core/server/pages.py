@@ -10,7 +10,7 @@ from fastapi import APIRouter, Depends, HTTPException, Query, Request, Response
 from fastapi.responses import RedirectResponse
 
 from kyvvu_core.journal.reading import TaskFilter
-from kyvvu_core.server.access import guarded, key_of, service_of
+from kyvvu_core.server.access import key_of, router_for, service_of
 from kyvvu_core.server.browser import COOKIE, checked_form, local_path, page, session_key
 from kyvvu_core.server.keys import SESSION_SECONDS, Role
 from kyvvu_core.server.models import ApprovalId
@@ -25,10 +25,10 @@ Position = Annotated[int, Query(ge=0, le=2**53)]
 Shown = Annotated[list[ApprovalId], Query(default_factory=list, max_length=100)]
 Form = Annotated[dict[str, str], Depends(checked_form)]
 
-people = guarded(Role.viewer, Role.approver, identify=session_key, include_in_schema=False)
-approvers = guarded(Role.approver, identify=session_key, include_in_schema=False)
-door = APIRouter(include_in_schema=False)
-ROUTERS = (people, approvers, door)
+people = router_for(Role.viewer, Role.approver, identify=session_key, include_in_schema=False)
+approvers = router_for(Role.approver, identify=session_key, include_in_schema=False)
+anyone = APIRouter(include_in_schema=False)
+ROUTERS = (people, approvers, anyone)
 
 
 def _page(request: Request, name: str, **values: Any) -> Response:
@@ -139,7 +139,7 @@ def answer(id: ApprovalId, form: Form, request: Request) -> Response:
     return RedirectResponse("/inbox", 303)
 
 
-@door.post("/signin")
+@anyone.post("/signin")
 def sign_in(form: Form, request: Request) -> Response:
     keys, target = service_of(request).keys, local_path(form.get("next", "/"))
     key = keys.find(form.get("key", "").strip())

@@ -17,9 +17,9 @@ from kyvvu_core.server import intake, models
 from kyvvu_core.server.access import (
     MAX_UPLOAD,
     bearer_key,
-    guarded,
     json_response,
     key_of,
+    router_for,
     service_of,
 )
 from kyvvu_core.server.agents import Registration, ServedAgent
@@ -45,7 +45,7 @@ def _router(*roles: Role, **options: Any) -> APIRouter:
     responses = {
         status: {"model": models.Problem, "description": text} for status, text in _PROBLEMS.items()
     }
-    return guarded(*roles, tags=[f"role: {', '.join(roles)}"], responses=responses, **options)
+    return router_for(*roles, tags=[f"role: {', '.join(roles)}"], responses=responses, **options)
 
 
 anyone = APIRouter(tags=["no key"])
@@ -182,7 +182,7 @@ async def openapi(request: Request) -> Response:
     return json_response(request.app.openapi())
 
 
-@anyone.get("/health", openapi_extra={"security": []})
+@anyone.get("/health")
 def health(request: Request) -> models.Health:
     """Whether policies are in force. It names no file and no policy."""
     service, key = service_of(request), bearer_key(request)

@@ -17,7 +17,7 @@ from kyvvu_core.server.keys import Keys
 from kyvvu_core.server.outcomes import follow_approved_calls
 from kyvvu_core.server.tables import open_database
 from kyvvu_core.server.tally import Tally
-from kyvvu_core.server.threads import QuickLane
+from kyvvu_core.server.threads import ShortJobs
 from kyvvu_core.vocabulary.errors import KyvvuError
 
 logger = logging.getLogger("kyvvu")
@@ -39,7 +39,7 @@ class Service:
         self.inbox = Inbox(self.database, open_database(locations))
         self.agents = Agents(self.database, source, journal)
         self.decisions = Decisions(self.database, self.agents, self.inbox)
-        self.lane = QuickLane()
+        self.short_jobs = ShortJobs()
         self.stopping = threading.Event()
 
     def status(self) -> PolicyStatus:
@@ -49,20 +49,20 @@ class Service:
         state = state if count else "none_configured"
         return PolicyStatus(state, count, len(offered), self.source.describe(), self.source.failure)
 
-    def start_chores(self) -> None:
-        for chore in (self._reload, self._tidy, self._follow, self._count):
-            threading.Thread(target=self._repeat, args=(chore,), daemon=True).start()
+    def start_background_jobs(self) -> None:
+        for job in (self._reload, self._tidy, self._follow, self._count):
+            threading.Thread(target=self._repeat, args=(job,), daemon=True).start()
 
-    def _repeat(self, chore: Callable[[], float]) -> None:
-        """`chore` says how long to rest."""
-        pause, complaint = 0.0, None
+    def _repeat(self, job: Callable[[], float]) -> None:
+        """Run `job` until the server stops. It returns the seconds until its next run."""
+        pause, last_error = 0.0, None
         while not self.stopping.wait(pause):
             try:
-                pause, complaint = chore(), None
+                pause, last_error = job(), None
             except Exception as error:
-                if str(error) != complaint:
+                if str(error) != last_error:
                     logger.error("kyvvu: %s", error, exc_info=not isinstance(error, KyvvuError))
-                pause, complaint = 1.0, str(error)
+                pause, last_error = 1.0, str(error)
 
     def _reload(self) -> float:
         if self.source.reload():

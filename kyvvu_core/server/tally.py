@@ -23,7 +23,7 @@ _FULL_LOOK_EVERY = 100
 """Every so many looks cover all numbers, for a task that came later still."""
 _UNSEEN = """FROM kyvvu_tasks t WHERE number > ?
     AND NOT EXISTS (SELECT 1 FROM kyvvu_tallied WHERE task = t.number)"""
-_BEHIND = f"""SELECT c.task, c.position, c.steps, t.agent_id, t.ended_by IS NOT NULL
+_WITH_NEW_RECORDS = f"""SELECT c.task, c.position, c.steps, t.agent_id, t.ended_by IS NOT NULL
     FROM kyvvu_tallied c JOIN kyvvu_tasks t ON t.number = c.task
     WHERE c.done = 0 AND c.task > ? AND (t.ended_by IS NOT NULL OR c.position < {LENGTH})
     ORDER BY c.task LIMIT {_TASKS_A_ROUND}"""
@@ -43,17 +43,17 @@ class Tally:
         self._seen, self._looks = 0, itertools.count()
 
     def catch_up(self, seconds: float) -> bool:
-        """Count for about that long at most. Whether all is counted."""
+        """Count new records for about that long at most. True if none is left."""
         deadline = time.monotonic() + seconds
         if not self._lock.acquire(timeout=seconds):
             return False
         try:
             self._find_new_tasks()
             after = 0
-            while tasks := self._database.rows(_BEHIND, after):
+            while tasks := self._database.rows(_WITH_NEW_RECORDS, after):
                 after = self._count(tasks)
                 if time.monotonic() > deadline:
-                    return not self._database.rows(_BEHIND, after)
+                    return not self._database.rows(_WITH_NEW_RECORDS, after)
             return True
         finally:
             self._lock.release()
@@ -70,7 +70,7 @@ class Tally:
         self._seen = newest
 
     def _count(self, tasks: list[tuple[Any, ...]]) -> int:
-        """One round. Gives the number after which the next one goes on."""
+        """Count one batch of records. Gives the task number after which the next batch starts."""
         counted: dict[tuple[int, ...], Counts] = {}
         room, after = _RECORDS_A_ROUND, 0
         for number, began_at, steps, agent_id, ended in tasks:

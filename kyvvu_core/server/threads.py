@@ -1,4 +1,4 @@
-"""Any call to the store can wait, so none is made on the event loop."""
+"""Runs agents' requests in threads. A call to the store can wait, and the event loop must not."""
 
 from __future__ import annotations
 
@@ -19,27 +19,27 @@ ResultT = TypeVar("ResultT")
 _agents = ThreadPoolExecutor(32, "kyvvu-agents")
 
 
-async def for_agent(function: Callable[..., ResultT], *arguments: Any) -> ResultT:
+async def run_in_agents_pool(function: Callable[..., ResultT], *arguments: Any) -> ResultT:
     return await asyncio.get_running_loop().run_in_executor(_agents, function, *arguments)
 
 
-class QuickLane:
-    """A thread for short work, during which the event loop pauses.
+class ShortJobs:
+    """One thread for short jobs, during which the event loop pauses.
 
     Threads that run side by side trade the interpreter's lock at each call to SQLite, which costs
-    more than a decision. Work that turns out slow is awaited, and the lane is closed meanwhile.
+    more than a decision. A job that turns out slow is awaited, and others use the pool meanwhile.
     """
 
     def __init__(self) -> None:
         self._jobs: SimpleQueue[tuple[Callable[..., Any], tuple[Any, ...]]] = SimpleQueue()
         self._outcomes: SimpleQueue[tuple[Any, BaseException | None]] = SimpleQueue()
-        self._is_taken = False
-        threading.Thread(target=self._work, name="kyvvu-quick", daemon=True).start()
+        self._is_busy = False
+        threading.Thread(target=self._work, name="kyvvu-short-jobs", daemon=True).start()
 
     async def run(self, function: Callable[..., ResultT], *arguments: Any) -> ResultT:
-        if self._is_taken:
-            return await for_agent(function, *arguments)
-        self._is_taken = True
+        if self._is_busy:
+            return await run_in_agents_pool(function, *arguments)
+        self._is_busy = True
         self._jobs.put((function, arguments))
         result: ResultT
         try:
@@ -47,7 +47,7 @@ class QuickLane:
         except Empty:
             result, error = await run_in_threadpool(self._outcomes.get)
         # Not after a cancellation, or the next request would be given this one's outcome.
-        self._is_taken = False
+        self._is_busy = False
         if error is not None:
             raise error
         return result

@@ -23,22 +23,22 @@ class Timeline(NamedTuple):
 
 def timeline(chain: Chain, start: Head) -> Timeline:
     entries: list[JsonObject] = []
-    flying: set[int] = set()
+    running: set[int] = set()
     shown, next_after, damage = 0, None, None
     try:
         for head, entry, _ in islice(chain.entries(start), _LOOK_AHEAD):
             if "kind" not in entry:
-                if entry["seq"] in flying:
-                    flying.remove(entry["seq"])
+                if entry["seq"] in running:
+                    running.remove(entry["seq"])
                     entries.append(entry)
             elif shown < STEPS_A_PAGE:
                 shown += 1
                 entries.append(entry)
                 if "outcome" not in entry:
-                    flying.add(entry["seq"])
+                    running.add(entry["seq"])
             elif next_after is None:
                 next_after = head.length - 1
-            if next_after and not flying:
+            if next_after and not running:
                 break
     except BrokenChain as error:
         damage = str(error)

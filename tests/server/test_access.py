@@ -3,6 +3,7 @@ import json
 import re
 import sqlite3
 from concurrent.futures import ThreadPoolExecutor
+from hashlib import sha256
 from pathlib import Path
 
 import pytest
@@ -202,8 +203,9 @@ def test_a_stored_database_is_read_and_a_newer_one_refused(manifest, tmp_path, v
         assert "Stored Bot" in person.get("/agents").text
         assert bot.evaluate(bot.step("open", "step.exec"))["blocked"]
         bot.call("/end_task", {"task_id": "ended", "agent_id": "bot"}, 409)
+        outcome = person.get("/approvals/stored-request").json()["outcome"]
+        assert outcome == ("not_run" if version >= 3 else "unknown")
         assert bot.get("/approvals/stored-request").json()["by"] == "ann"
-        assert bot.get("/approvals/stored-request").json()["outcome"] == "unknown"
         assert person.get("/task?agent=bot&id=open").status_code == 200
         assert person.get("/").status_code == 200
     log(store, "verify")
@@ -217,3 +219,25 @@ def test_a_stored_database_is_read_and_a_newer_one_refused(manifest, tmp_path, v
         )
     change(str(store), "UPDATE kyvvu_server_schema SET version = 99")
     assert "upgrade Kyvvu" in kyvvu("keys", "list", "--log-location", store).stderr
+
+
+def test_a_request_that_waits_through_an_upgrade_can_be_answered(manifest, store):
+    Locations.read([store]).database(create=True).ensure_tables("server", VERSIONS[:2])
+    key = ("id", "bot", "agent", "bot", sha256(b"KvKey-old").hexdigest(), 0)
+    change(store, "INSERT INTO kyvvu_api_keys VALUES (?, ?, ?, ?, ?, ?, NULL)", *key)
+    waiting = "'old-request', 'bot', 't', 'pay', 4e9, 4e9, 'pending', NULL, NULL, NULL, NULL"
+    change(store, f"INSERT INTO kyvvu_approvals VALUES ({waiting})")
+    with serving(store, "-m", manifest) as server:
+        server.caller("ann", "approver").answer("old-request")
+        bot = server.caller("bot", key="KvKey-old")
+        assert bot.get("/approvals/old-request").json()["state"] == "approved"
+
+
+def test_the_openapi_document_says_which_routes_need_a_key(sqlite_server, name):
+    document = sqlite_server.caller(name).get("/openapi.json").json()
+    assert document["components"]["securitySchemes"] == {
+        "key": {"type": "http", "scheme": "bearer"}
+    }
+    for path, methods in document["paths"].items():
+        for operation in methods.values():
+            assert operation.get("security") == (None if path == "/health" else [{"key": []}])

@@ -98,10 +98,12 @@ def _server() -> Diagnosis:
     from kyvvu_core.remote.link import Link
 
     link = Link(url, settings.get("api_key", None))
-    link.greet(settings.get("agent_key", None))
-    if failure := link.served().failure:
+    link.fetch_first(settings.get("agent_key", None))
+    if failure := link.latest_policies().failure:
         return Diagnosis("fail", failure, "Start `kyvvu serve`, or correct KV_API_URL.")
-    return Diagnosis("ok", f"{link.served().url} knows the key as that of {link.feed.agent_key!r}")
+    return Diagnosis(
+        "ok", f"{link.latest_policies().url} knows the key as that of {link.feed.agent_key!r}"
+    )
 
 
 def _policies() -> Diagnosis:

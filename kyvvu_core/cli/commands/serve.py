@@ -77,7 +77,7 @@ def serve(
             lines.append("Give both the same --log-location as this server.")
     # On stderr, since stdout may be a sink.
     echo("\n".join(map(printable, lines)), err=True)
-    service.start_chores()
+    service.start_background_jobs()
     server.run([listener])
 
 
