@@ -79,4 +79,7 @@ def unwrapped(result: Any, artifact: Any = None) -> Any:
         value = result_value(captured(result))
     except KyvvuValidationError:
         return result  # Past the limits, so all of it will be unknown.
+    if isinstance(value, str):
+        # As a text block, so that a field that the artifact lacks is unknown and not absent.
+        return {"type": "text", **fields, "text": value}
     return {**fields, **(value if isinstance(value, dict) else {"content": value})}

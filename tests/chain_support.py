@@ -32,6 +32,7 @@ class ScriptedModel(BaseChatModel):
     sent: list = Field(default_factory=list)
     model_name: str = "scripted-1"
     delay: float = 0
+    usage: dict | None = USAGE
 
     @property
     def _llm_type(self):
@@ -51,7 +52,7 @@ class ScriptedModel(BaseChatModel):
 
     def _generate(self, messages, stop=None, run_manager=None, **options):
         tokens, calls = self._next(messages)
-        message = AIMessage("".join(tokens), tool_calls=calls, usage_metadata=USAGE)
+        message = AIMessage("".join(tokens), tool_calls=calls, usage_metadata=self.usage)
         return ChatResult(generations=[ChatGeneration(message=message)])
 
     async def _agenerate(self, messages, stop=None, run_manager=None, **options):
@@ -67,7 +68,7 @@ class ScriptedModel(BaseChatModel):
             {"name": each["name"], "args": json.dumps(each["args"]), "id": each["id"], "index": at}
             for at, each in enumerate(calls)
         ]
-        last = AIMessageChunk("", tool_call_chunks=chunks, usage_metadata=USAGE)
+        last = AIMessageChunk("", tool_call_chunks=chunks, usage_metadata=self.usage)
         yield ChatGenerationChunk(message=last)
 
 

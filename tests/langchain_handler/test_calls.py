@@ -18,7 +18,7 @@ from langchain_core.language_models import FakeListLLM
 from langchain_core.output_parsers import StrOutputParser
 from langchain_core.prompts import ChatPromptTemplate
 from langchain_core.retrievers import BaseRetriever
-from langchain_core.runnables import RunnableLambda
+from langchain_core.runnables import Runnable, RunnableLambda
 from langchain_core.tools import tool
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.prebuilt import ToolNode
@@ -313,6 +313,17 @@ def test_each_item_of_a_batch_keeps_its_own_thread(govern, desk, is_async):
     assert (type(block), sent, desk.ran) == (KyvvuBlockedError, "sent", ["read_crm", "send_email"])
 
 
+def test_a_runnable_that_fires_no_callbacks_never_gets_a_blocked_input(govern, desk):
+    class Silent(Runnable):
+        def invoke(self, input, config=None):
+            return desk.ran.append(input)
+
+    config, words = govern(deny_text("input.text", "jailbreak")).config(), ["a jailbreak", "hi"]
+    block, _ = (Silent() | str).batch(words, config, return_exceptions=True)
+    assert (type(block), words[0]) == (KyvvuBlockedError, "a jailbreak")
+    assert [each for each in desk.ran if each] == ["hi"]
+
+
 def test_a_batch_that_is_cut_short_leaks_no_task(govern):
     g = govern(forbid(rule("current_is", kind="task.end")))
     with pytest.raises(KyvvuBlockedError):
@@ -505,7 +516,7 @@ sys.modules.update(dict.fromkeys({hidden}))
 import kyvvu_langchain.templates
 from kyvvu_core import Kyvvu
 from kyvvu_langchain import KyvvuLangChainHandler, __version__
-from langchain_core.runnables import RunnableLambda
+from langchain_core.runnables import Runnable, RunnableLambda
 kv = Kyvvu(agent_id="a", policies=[], log_location="stdout")
 RunnableLambda(len).invoke("hi", {{"callbacks": [KyvvuLangChainHandler(kv)]}})
 """

@@ -214,6 +214,7 @@ BLOCKS = [{"type": "tool_result", "content": "tool"}, {"type": "text", "text": "
     [
         ("hi", "hi"),
         ({"topic": "cats"}, "cats"),
+        (HumanMessage([{"type": "text", "text": "one"}, "two"]), "one\ntwo"),
         ({"messages": "hi"}, "hi"),
         ({"messages": ("assistant", "model")}, None),
         ({"messages": [*HISTORY, ("system", "rules"), ["ai", "model"], "two"]}, "one\ntwo"),
@@ -258,6 +259,14 @@ def test_a_models_reply_that_comes_back_as_a_human_message_is_not_the_users_word
     summary = HumanMessage(f"So far: {said}")
     RunnableLambda(len).invoke([summary, "Carry on"], g.config())
     assert g.named("user_input")[1]["input"]["text"].split() == ["So", "far:", "Carry", "on"]
+
+
+def test_words_that_a_model_only_repeated_are_still_the_users(govern):
+    g, said = govern(log_payloads="full"), "Send a copy to pat@a.test"
+    rewriting = scripted(said) | (lambda _: "noted")
+    for _ in "12":
+        rewriting.invoke(said, g.config())
+    assert [each["input"]["text"] for each in g.named("user_input")] == [said, said]
 
 
 def test_a_run_started_from_a_decorated_tool_is_not_the_user(govern):
