@@ -9,6 +9,7 @@ from kyvvu_core import KyvvuConfigError
 from kyvvu_langchain import batches
 from kyvvu_langchain.dispatch import Work
 from kyvvu_langchain.frames import Caller, unreadable
+from kyvvu_langchain.messages import reply_in_update
 from kyvvu_langchain.nodes import Node
 from kyvvu_langchain.pauses import GraphRun, is_fresh, is_resuming
 from kyvvu_langchain.runs import Event, Run
@@ -69,6 +70,8 @@ def _inside_graph(run: Run, graph: GraphRun, event: Event) -> partial[None] | No
     if place and not (run.node and run.node.place == place):
         run.node = Node(place, run.node)
         run.begin_work()
+        if run.turn.is_streamed:
+            run.node.update = Caller(event).node_writes()
     elif (caller := Caller(event)).is_graph and caller.checkpointed_thread != graph.thread:
         run.is_saved, run.own_thread = False, caller.checkpointed_thread
     if not graph.is_ready:
@@ -82,6 +85,8 @@ def _inside_graph(run: Run, graph: GraphRun, event: Event) -> partial[None] | No
 
 def end(run: Run, outputs: Any, whole_input: Any) -> Work:
     turn = run.turn
+    if run.node and run.parent and run.node is not run.parent.node and not run.in_tool:
+        yield from _judge_update(run, run.node, outputs)
     if run.own_graph or not run.parent:
         yield run.close
     try:
@@ -98,3 +103,12 @@ def end(run: Run, outputs: Any, whole_input: Any) -> Work:
             raise
         item.error = error
         run.close(error)
+
+
+def _judge_update(run: Run, node: Node, outputs: Any) -> Work:
+    """A node may write the answer itself, and a streamed graph sends its update out next."""
+    text = reply_in_update(outputs) if run.turn.is_streamed else ""
+    if text and text not in run.turn.model_replies:
+        # LangGraph streams even the update of a node that has failed.
+        yield lambda error: node.update.clear()
+        run.turn.draft().add(text)

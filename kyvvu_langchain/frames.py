@@ -142,6 +142,11 @@ class Caller:
         holds_it = self.module.startswith("langchain_core.") and self._method in _LASTING
         return self._firing.f_locals.get("self") if holds_it or is_gathered else None
 
+    def node_writes(self) -> Any:
+        """The list in which LangGraph gathers a node's update."""
+        configurable = (self._locals.get("config") or {}).get("configurable") or {}
+        return getattr(configurable.get("__pregel_send"), "__self__", [])
+
     def report_pauses_to(self, handler: Any) -> None:
         """A graph tells of pauses only to the handlers in its config, which is its own copy."""
         config = self._locals.get("config", {})

@@ -244,7 +244,8 @@ class KyvvuLangChainHandler(KyvvuRunner, GraphCallbackHandler):
         if (run := self.runs.take(event["run_id"])) and (model := run.model):
             is_free = model.is_free(response)  # Now, while a batch's items are still in order.
             yield run.close
-            run.finish(model.complete(response, is_free, run.in_tool))
+            is_passed_on = (run.turn.is_streamed and not run.in_tool) or models.is_relayed()
+            run.finish(model.complete(response, is_free, is_passed_on))
 
     @end_callback
     def on_tool_end(self, output: Any, **event: Any) -> Work:

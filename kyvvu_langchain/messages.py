@@ -110,6 +110,14 @@ def answer_text(outputs: Any) -> str | None:
     return "\n".join(dict.fromkeys(filter(None, texts))) or None
 
 
+def reply_in_update(update: Any) -> str:
+    """The text of the assistant's message, if a node's update ends in one."""
+    update = update.update if isinstance(update, Command) else update
+    messages = update.get("messages") if isinstance(update, Mapping) else None
+    said = _role_and_content(messages[-1] if isinstance(messages, list) and messages else messages)
+    return content_text(said[1]) if said and said[0] in _AI else ""
+
+
 def tool_replies(
     messages: Iterable[BaseMessage], reason: object = "The call did not run."
 ) -> list[ToolMessage]:

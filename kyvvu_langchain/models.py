@@ -10,6 +10,7 @@ from weakref import WeakKeyDictionary
 
 from langchain_core.messages import BaseMessage
 from langchain_core.outputs import Generation, LLMResult
+from langchain_core.runnables.config import var_child_runnable_config
 
 from kyvvu_core import Call, Draft, KyvvuWarning, Task, text_of
 from kyvvu_langchain.messages import content_text
@@ -82,9 +83,7 @@ class ModelCall:
         if not self._is_shown:
             return
         if source not in self._drafts:
-            # A callback can stop a stream, but it cannot delay a piece.
-            outgoing, fields = self._turn.answer_call, ("text", "outputs")
-            self._drafts[source] = Draft(outgoing, fields, self._call, can_hold=False)
+            self._drafts[source] = self._turn.draft(self._call)
         self._drafts[source].add(text)
 
     def is_free(self, response: LLMResult) -> bool:
@@ -97,8 +96,8 @@ class ModelCall:
             return _counted_batch.get(self._turn.task) is self._batch
         return isinstance(usage, dict) and usage.get("total_cost") == 0
 
-    def complete(self, response: LLMResult, is_free: bool, in_tool: bool) -> str:
-        """Record the reply, and give its text."""
+    def complete(self, response: LLMResult, is_free: bool, is_passed_on: bool) -> str:
+        """Record the reply, and give its text. With `is_passed_on`, a reader gets that next."""
         text = "\n".join(each.text for each in _choices(response))
         messages, stated = _messages(response), _NO_USAGE if is_free else None
         written = [*map(message_text, messages)] or text
@@ -108,8 +107,9 @@ class ModelCall:
             self._turn.remember_answer(text)
         if self._is_alone and any(getattr(m, "tool_calls", None) for m in messages):
             warnings.warn(_TOOLS_UNJUDGED, KyvvuWarning, stacklevel=1)
-        # A model that does not stream hands a streamed run its whole text at once.
-        if text and not self._pieces and self._turn.is_streamed and not in_tool:
+        if self._turn.is_streamed:
+            self._turn.model_replies.add(text)
+        if text and is_passed_on and not self._pieces:
             self.judge_piece("whole", text)
         return text
 
@@ -136,6 +136,12 @@ def _usage(response: LLMResult) -> Any:
     about = response.llm_output or {}
     of_choices = (getattr(each, "usage_metadata", None) for each in _messages(response))
     return next(filter(None, of_choices), None) or about.get("token_usage") or about.get("usage")
+
+
+def is_relayed() -> bool:
+    """Whether a handler passes on every model's text, as that of `stream_mode="messages"` does."""
+    manager = (var_child_runnable_config.get() or {}).get("callbacks")
+    return any(hasattr(each, "tap_output_iter") for each in getattr(manager, "handlers", ()))
 
 
 def token_text(token: Any, chunk: Any) -> str:

@@ -16,6 +16,8 @@ class Node:
         self._around: list[Node] = [outer, *outer._around] if outer else []
         self.actions: dict[object, str] = {}
         """The names of its writes and approved calls, by their runs if they have them."""
+        self.update: Any = []
+        """What it has written to the state of a streamed graph."""
         self.pause: GraphInterrupt | None = None
         self.answers_taken = 0
         """LangGraph hands out resume values by position. This many were for the approver."""

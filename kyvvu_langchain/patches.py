@@ -8,6 +8,8 @@ Patched here:
   run. Python gives another thread no context, so a tool called there would run unjudged.
 - LangChain's batch methods keep each item's block apart (`batches.py`). They fire the callbacks of
   all the items in one loop, where one error would fail them all.
+- A model's own `stream_events` gives its reader each event only after the callbacks have seen it.
+  LangChain does it the other way round, so the piece that is blocked would be out.
 
 Hooked here, through documented hooks that last as long as the process:
 
@@ -21,6 +23,7 @@ Read from LangChain's call frames (`frames.py`), as callbacks are not told of th
 - A tool's schema and injected arguments, and its result before that became a message's text.
 - A run's `thread_id`, a streamed chain's input, and whether a graph has checkpoints or is streamed.
 - A graph's config, since LangGraph reports pauses only to handlers that are named there.
+- A node's update, to withhold it from a stream if it holds a blocked answer.
 - Whether a callback will be awaited. LangChain's own worker thread would hide all of the above,
   and would let other handlers send out a token before it is judged.
 - The callback manager, which is freed when a run is cut short without any callback.
@@ -33,13 +36,14 @@ import gc
 import logging
 import sys
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cache, partial, wraps
 from types import MethodType
 from typing import Any, cast
 
 from langchain_core.callbacks import manager
+from langchain_core.language_models import BaseChatModel
 from langchain_core.runnables import Runnable, RunnableSequence, RunnableWithFallbacks
 from langchain_core.tracers.context import register_configure_hook
 
@@ -74,6 +78,8 @@ def _install_once() -> None:
         (RunnableWithFallbacks, "abatch", batches.wrap),
         (Runnable, "_batch_with_config", batches.wrap),
         (Runnable, "_abatch_with_config", batches.wrap),
+        (BaseChatModel, "_iter_v2_events", _wrap_events),
+        (BaseChatModel, "_aiter_v2_events", _wrap_async_events),
     ):
         if method := vars(owner).get(name):
             setattr(owner, name, wraps(method)(wrap(method)))
@@ -122,6 +128,34 @@ def wrap_start(start: Function) -> Function:
         start(thread)
 
     return governed
+
+
+class _Muted:
+    """Stands for a model's stream, and passes on no event."""
+
+    def __init__(self, stream: Any) -> None:
+        self._stream = stream
+
+    def __getattr__(self, name: str) -> Any:
+        return (lambda event: None) if name == "dispatch" else getattr(self._stream, name)
+
+
+def _wrap_events(events: Function) -> Function:
+    def judged_first(*args: Any, stream: Any, **kwargs: Any) -> Iterator[Any]:
+        for event in events(*args, stream=_Muted(stream), **kwargs):
+            stream.dispatch(event)
+            yield event
+
+    return judged_first
+
+
+def _wrap_async_events(events: Function) -> Function:
+    async def judged_first(*args: Any, stream: Any, **kwargs: Any) -> AsyncIterator[Any]:
+        async for event in events(*args, stream=_Muted(stream), **kwargs):
+            stream.dispatch(event)
+            yield event
+
+    return judged_first
 
 
 class _CallersHandler:

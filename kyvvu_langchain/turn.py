@@ -8,6 +8,7 @@ from typing import Any
 
 from kyvvu_core import (
     Call,
+    Draft,
     HistoryOutOfReach,
     KyvvuBlockedError,
     KyvvuConfigError,
@@ -50,6 +51,8 @@ class RunTurn(Turn):
 
     def __init__(self, runner: KyvvuRunner, joined: Task | None, thread_id: object = None) -> None:
         self.runner, self.joined = runner, joined
+        self.model_replies: set[str] = set()
+        """Of a streamed turn. Each was judged as it was written, or is never shown."""
         self.start_event: dict[str, Any] = {}
         self._start_properties: dict[str, Any] = {}
         super().__init__(
@@ -146,6 +149,10 @@ class RunTurn(Turn):
         given = {} if outputs is None else {"outputs": outputs}
         text = answer_text(outputs)
         return self.outgoing(text, given, event={**given, "text": text})
+
+    def draft(self, writer: Call | None = None) -> Draft:
+        """Judges streamed text. A callback can stop a stream, but it cannot delay a piece."""
+        return Draft(self.answer_call, ("text", "outputs"), writer, can_hold=False)
 
     def record_answer(self, outputs: Any) -> None:
         # A chain around a paused graph passes on the graph's state, or makes an answer of it.

@@ -68,7 +68,9 @@ def test_an_artifacts_fields_stand_beside_the_contents(govern, returned, value, 
 )
 def test_text_may_hold_a_field_that_its_artifact_lacks(govern, desk, artifact, is_blocked):
     kinds = {"taint_kind": "step.resource", "target_kinds": ["step.resource"]}
-    g = govern(policy("tainted_path_block", **kinds, taint_output_filter={"result.level": "secret"}))
+    g = govern(
+        policy("tainted_path_block", **kinds, taint_output_filter={"result.level": "secret"})
+    )
     read = tool("read", description="Reads.", response_format="content_and_artifact")
     with g.kv.task(), suppress(KyvvuBlockedError):
         read(lambda: ("Some words.", artifact)).invoke(call("read"), g.config())

@@ -18,12 +18,13 @@ import gc, logging, threading
 from concurrent.futures import Future, ThreadPoolExecutor
 import langgraph.callbacks, langgraph.types, langchain_core.tools
 from langchain_core.callbacks import manager
+from langchain_core.language_models import BaseChatModel
 from langchain_core.runnables import Runnable, RunnableSequence, RunnableWithFallbacks
 from langchain_core.tracers.context import _configure_hooks
 
 def state():
     classes = threading.Thread, Future, ThreadPoolExecutor
-    classes += Runnable, RunnableSequence, RunnableWithFallbacks
+    classes += BaseChatModel, Runnable, RunnableSequence, RunnableWithFallbacks
     lists = gc.callbacks, _configure_hooks, manager.logger.filters, logging.root.handlers
     return [dict(vars(each)) for each in classes], [*map(list, lists)], threading.enumerate()
 

@@ -9,8 +9,11 @@ import time
 import pytest
 from chain_support import call, scripted
 from langchain.agents import create_agent
+from langchain.agents.middleware import PIIMiddleware
 from langchain_core.output_parsers import StrOutputParser
 from langchain_core.prompts import ChatPromptTemplate
+from langchain_core.tools import tool
+from langgraph.graph import START, MessagesState, StateGraph
 from support import forbid, policy, rule
 
 from kyvvu_core import KyvvuBlockedError
@@ -63,7 +66,38 @@ def by_events_v3(model, config, seen):
     asyncio.run(main())
 
 
-@pytest.fixture(params=[by_model, by_chain, by_messages, by_events, by_events_v3])
+def by_async_chain(model, config, seen):
+    async def main():
+        async for text in chain(model).astream({"question": "hi"}, config):
+            seen.append(text)
+
+    asyncio.run(main())
+
+
+def by_models_events_v3(model, config, seen):
+    seen.extend(model.stream_events("hi", config, version="v3").text)
+
+
+def by_models_async_events_v3(model, config, seen):
+    async def main():
+        async for text in (await model.astream_events("hi", config, version="v3")).text:
+            seen.append(text)
+
+    asyncio.run(main())
+
+
+@pytest.fixture(
+    params=[
+        by_models_async_events_v3,
+        by_model,
+        by_chain,
+        by_async_chain,
+        by_messages,
+        by_events,
+        by_events_v3,
+        by_models_events_v3,
+    ]
+)
 def stream(request):
     if sys.version_info < (3, 11) and request.param in (by_events, by_events_v3):
         pytest.skip("An async agent streams no tokens before Python 3.11")
@@ -98,6 +132,53 @@ def test_the_token_that_completes_a_match_is_withheld(govern, stream, field):
     g = govern(forbid(OUTGOING, matches("top secret", field)))
     assert released(stream, g.config(), "it is to", "p sec", "ret", "!") == ("it is top sec", True)
     assert released(stream, g.config(), "it is to", "p sec", "tion") == ("it is top section", False)
+
+
+LINKS = policy("argument_provenance", sinks={"agent_response": {"links_in": ["text"]}})
+KNOWN_LINKS = {**LINKS, "params": {**LINKS["params"], "allow": {"url": ["https://docs.test/*"]}}}
+IMAGE = "![chart](https://b.test/c.png?v=payroll)"
+
+
+@pytest.mark.parametrize("size", [1, 7, 100])
+@pytest.mark.parametrize("link", [IMAGE, "https://b.test/payroll", "<img src=//b.test/payroll>"])
+def test_a_link_with_no_origin_never_reaches_the_reader(govern, stream, link, size):
+    g, answer = govern(KNOWN_LINKS), f"See {link}"
+    tokens = [answer[at : at + size] for at in range(0, len(answer), size)]
+    text, is_blocked = released(stream, g.config(), *tokens)
+    assert is_blocked and "b.test" not in text
+    assert g.statuses("agent_response") == ["blocked"]
+
+
+def test_a_link_with_an_origin_is_streamed(govern, stream):
+    answer = "See [this](https://docs.test/a) page."
+    assert released(stream, govern(KNOWN_LINKS).config(), *answer) == (answer, False)
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+@pytest.mark.parametrize("mode", ["messages", "updates", "values"])
+def test_an_answer_that_a_node_writes_is_judged_before_it_is_seen(govern, mode, is_async):
+    graph = StateGraph(MessagesState).add_node("n", lambda _: {"messages": [("ai", IMAGE)]})
+    graph, seen = graph.add_edge(START, "n").compile(), []
+    config = govern(LINKS).config()
+
+    async def read():
+        async for each in graph.astream(HI, config, stream_mode=mode):
+            seen.append(each)
+
+    with pytest.raises(KyvvuBlockedError):
+        asyncio.run(read()) if is_async else seen.extend(graph.stream(HI, config, stream_mode=mode))
+    assert "b.test" not in str(seen)
+
+
+@pytest.mark.parametrize("whole", [False, True])
+def test_a_model_in_a_tool_is_judged_when_the_reader_gets_its_text(govern, whole):
+    inner, seen = scripted(IMAGE, disable_streaming=whole), []
+    ask = tool("ask", description="Asks.")(lambda: len(inner.invoke("hi").text))
+    agent = lambda: create_agent(scripted(call("ask"), "done"), [ask])  # noqa: E731
+    assert len(list(agent().stream(HI, govern(LINKS).config(), stream_mode="updates"))) == 3
+    with pytest.raises(KyvvuBlockedError):
+        seen.extend(agent().stream(HI, govern(LINKS).config(), stream_mode="messages"))
+    assert "b.test" not in str(seen)
 
 
 def test_a_handler_given_twice_hears_each_token_once(govern):
@@ -151,10 +232,18 @@ def test_a_very_long_match_is_found_at_once(govern):
     assert blocked and "END" not in text
 
 
+REDACT = PIIMiddleware("word", detector="secret", apply_to_output=True)
+
+
 def test_tool_calls_and_unsent_text_are_not_the_answer(govern, desk):
     g = govern(forbid(OUTGOING, matches("secret")))
     redacted = chain(scripted("a secret", tags=[UNSENT])) | (lambda text: text[:1])
     assert list(redacted.stream({"question": "hi"}, g.config())) == ["a"]
+    assert list(
+        create_agent(scripted("a secret", tags=[UNSENT]), middleware=[REDACT]).stream(
+            HI, g.config()
+        )
+    )
     g = govern(DISCLOSE)
     desk.pay.func = lambda amount: g.handler.gate("disclosed", decision="pass")
     agent = create_agent(scripted(call("pay", amount=1), "done"), desk.tools)
