@@ -11,7 +11,6 @@ from functools import partial
 from typing import Any
 from uuid import UUID
 
-from langchain_core.messages import ToolMessage
 from langchain_core.outputs import LLMResult
 from langchain_core.runnables.config import var_child_runnable_config
 
@@ -250,10 +249,9 @@ class KyvvuLangChainHandler(KyvvuRunner, GraphCallbackHandler):
     @end_callback
     def on_tool_end(self, output: Any, **event: Any) -> Work:
         if (run := self.runs.take(event["run_id"])) and (call := run.call) and run.tool_caller:
-            result, artifact = run.tool_caller.returned(output)
+            result, has_failed = tools.outcome(run.tool_caller, output)
             yield run.close
-            result = tools.unwrapped(result, artifact)
-            if isinstance(output, ToolMessage) and output.status == "error":
+            if has_failed:
                 call.fail(str(result))
             elif call.is_running:  # Or the tool's own `@kv.step` has completed it.
                 call.complete(result)

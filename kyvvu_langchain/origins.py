@@ -70,6 +70,16 @@ def nearest_origins() -> list[Origin]:
     return list(nearest.values())
 
 
+def only_handler() -> Any:
+    """The usual answer of `nearest_origins`, found faster: the one handler of the run around."""
+    manager: Any = (var_child_runnable_config.get() or {}).get("callbacks")
+    handlers = getattr(manager, "inheritable_handlers", ())
+    if len(handlers) != 1 or not isinstance(handler := handlers[0], KyvvuRunner):
+        return None
+    is_usual = manager.parent_run_id in handlers[0].runs.known
+    return handler if is_usual and not (outer_origins.get() or working_run()) else None
+
+
 def calling_run(runs: Runs) -> Run | None:
     """The client's run whose code is certainly the caller."""
     for origin in origins():

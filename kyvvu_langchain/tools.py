@@ -60,6 +60,14 @@ def _injected_names(tool: BaseTool, schema: Any) -> list[str]:
     return names
 
 
+def outcome(caller: ToolCaller, output: Any) -> tuple[Any, bool]:
+    """The value that the tool returned, and whether it failed."""
+    if type(output) is str and caller.tool and caller.tool.response_format == "content":
+        return output, False
+    has_failed = isinstance(output, ToolMessage) and output.status == "error"
+    return unwrapped(*caller.returned(output)), has_failed
+
+
 def unwrapped(result: Any, artifact: Any = None) -> Any:
     """What a tool returned, out of any message or `Command`, with the fields of its artifact."""
     if isinstance(result, ToolMessage):
