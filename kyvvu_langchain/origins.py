@@ -73,7 +73,7 @@ def nearest_origins() -> list[Origin]:
 def only_handler() -> Any:
     """The usual answer of `nearest_origins`, found faster: the one handler of the run around."""
     manager: Any = (var_child_runnable_config.get() or {}).get("callbacks")
-    handlers = getattr(manager, "inheritable_handlers", ())
+    handlers: Any = getattr(manager, "inheritable_handlers", ())
     if len(handlers) != 1 or not isinstance(handler := handlers[0], KyvvuRunner):
         return None
     is_usual = manager.parent_run_id in handlers[0].runs.known

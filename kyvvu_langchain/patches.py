@@ -50,7 +50,13 @@ from langchain_core.tracers.context import register_configure_hook
 from kyvvu_core import KyvvuBlockedError, setting
 from kyvvu_langchain import batches, dispatch
 from kyvvu_langchain.langgraph_api import GraphInterrupt
-from kyvvu_langchain.origins import Origin, handed_over, nearest_origins, only_handler, outer_origins
+from kyvvu_langchain.origins import (
+    Origin,
+    handed_over,
+    nearest_origins,
+    only_handler,
+    outer_origins,
+)
 
 Function = Callable[..., Any]
 

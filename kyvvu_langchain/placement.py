@@ -46,8 +46,9 @@ def _place_orphan(runner: KyvvuRunner, runs: Runs, event: Event, added_for: Orig
     caller = Caller(event)
     around = next((each for each in origins() if each.handler.runs is runs and each.run), None)
     parent = calling_run(runs)
-    if named := caller.own_thread_id if not added_for else None:
-        if around and around.run and around.run.turn.key == thread_key(named):
+    named = None if added_for else caller.own_thread_id
+    if named is not None:
+        if around and around.run and str(around.run.turn.given_thread_id) == str(named):
             parent = around.run
         elif _is_another_conversation(runner, thread_key(named), around):
             return _root(runs, event, caller, RunTurn(runner, None, named))
@@ -91,19 +92,20 @@ def _is_another_conversation(runner: KyvvuRunner, key: str, around: Origin | Non
 
 def _refuse_a_guess(around: Origin | None, added_for: Origin | None) -> None:
     """Called when no run or task is certainly the call's."""
-    in_doubt = added_for and not added_for.is_certain
-    if around or (in_doubt and added_for and added_for.task):
+    doubtful = added_for if added_for and not added_for.is_certain else None
+    if around or (doubtful and doubtful.task):
         raise KyvvuConfigError(
             "This call was made in a thread that one run started while others were under way, "
             f"so it could be any one's, and it was not run. {_SAY_WHOSE}"
         )
-    if in_doubt and added_for and added_for.run_id:
+    if doubtful and doubtful.run_id:
         raise TaskClosedError(
             f"The run that started this thread has ended, so this call was not run. {_SAY_WHOSE}"
         )
 
 
 def _root(runs: Runs, event: Event, caller: Caller, turn: RunTurn) -> Run:
+    turn.given_thread_id = caller.thread_id
     turn.is_nested |= var_child_runnable_config.get() is not None
     run = Run(runs, event["run_id"], turn, None)
     begin_work(runs, run.id, turn.joined.id if turn.joined else run.id)

@@ -39,6 +39,8 @@ class RunTurn(Turn):
     """
 
     inputs: Any = None
+    given_thread_id: object = None
+    """That of its config, even if it is not in that thread's task."""
     has_messages = False
     """Whether its input and output are messages. Those of a lone tool call are not."""
     is_late = False

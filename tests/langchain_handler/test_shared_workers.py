@@ -170,3 +170,16 @@ def test_a_sub_agent_with_a_new_thread_still_shares_its_callers_history(govern, 
     send = RunnableLambda(lambda _: desk.send_email.invoke({}, g.config("helper")))
     with pytest.raises(KyvvuBlockedError):
         (desk.read_crm | send).invoke({}, g.config("alice"))
+
+
+@pytest.mark.parametrize("thread", ["alice", 0])
+def test_a_runs_own_thread_id_keeps_a_call_in_that_run(govern, desk, thread):
+    g, worker = govern(NO_WRITE_AFTER_PII), Worker()
+
+    def send(_):
+        STARTS["thread"](worker.serve)
+        return worker.do(lambda: desk.send_email.invoke({}, g.config(thread)))
+
+    with g.kv.task(), pytest.raises(KyvvuBlockedError):
+        (desk.read_crm | send).invoke({}, g.config(thread))
+    worker.jobs.put(None)

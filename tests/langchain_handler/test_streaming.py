@@ -19,7 +19,9 @@ from support import forbid, policy, rule
 from kyvvu_core import KyvvuBlockedError
 from kyvvu_langchain import UNSENT
 
-pytestmark = pytest.mark.filterwarnings(r"ignore:`astream_events\(version=.v3.\)` is deprecated")
+pytestmark = pytest.mark.filterwarnings(
+    r"ignore:`astream_events\(version=.v3.\)` is deprecated", "ignore:.* is in beta"
+)
 
 HI = {"messages": [("user", "hi")]}
 OUTGOING = rule("current_is", kind="step.message", verb="POST")
