@@ -127,7 +127,11 @@ def test_keys_are_printed_once_listed_and_revoked(store):
     assert not any(first[14:-1].encode() in path.read_bytes() for path in Path().glob("journal*"))
 
 
-@pytest.mark.parametrize("remembered_by", ["the server", "the command"])
+@pytest.mark.parametrize(
+    ("store", "remembered_by"),
+    [("postgresql", "the server"), ("sqlite", "the command")],
+    indirect=["store"],
+)
 def test_a_restore_revives_no_revoked_key(store, remembered_by):
     """The server and `kyvvu keys` have different home folders here."""
     with serving(store) as server:

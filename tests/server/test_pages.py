@@ -251,6 +251,26 @@ class TestNoButtonComesUnderThePointer:
             assert till.states() == ["approved", "pending"]
 
 
+def test_a_card_follows_its_call_and_later_makes_way_for_a_locked_one(page, till):
+    till.ask()
+    page.clock.install()
+    sign_in(page, till.server, "/inbox")
+    point = centre(live(page))
+    page.mouse.click(*point)
+    expect(page.locator(".closed")).to_contain_text("Has not run")
+    till.bot.run({**till.pay, "input": {"amount": 100}}, approval_id=till.ids[0])
+    expect(page.locator(".closed .line b")).to_have_text("Ran")
+    look(page, "ran")
+    page.clock.fast_forward(15_000)
+    expect(page.locator(".closed")).to_have_count(0)
+    till.ask()
+    assert centre(page.locator("[value=approve]")) == point
+    page.clock.fast_forward(2000)
+    page.mouse.click(*point)
+    expect(page.locator("[value=approve]")).to_be_disabled()
+    assert till.states() == ["approved", "pending"]
+
+
 def test_an_answer_that_did_not_arrive_is_said_so(page, till):
     till.ask()
     sign_in(page, till.server, "/inbox", name=f"{till.bot.name}-ann")
