@@ -6,6 +6,7 @@ from datetime import datetime
 
 from kyvvu_core.version import __version__
 from kyvvu_core.vocabulary.errors import missing_extra
+from kyvvu_core.vocabulary.labels import is_label
 from kyvvu_core.vocabulary.values import JsonObject, lookup
 
 try:
@@ -85,9 +86,10 @@ def _error_type(record: JsonObject) -> object:
         return "KyvvuBlockedError"
     details = record["properties"] if record["kind"] == "task.error" else record.get("output", {})
     if record["kind"] == "task.error" or details.get("status") in ("failed", "abandoned"):
-        return _label(details.get("error_type")) or details.get("status", "failed")
+        return details.get("error_type") or details.get("status", "failed")
     return None
 
 
 def _label(value: object) -> object:
-    return value if isinstance(value, (str, int, float)) and value != "unknown" else None
+    """With `log_payloads="full"` a record holds whole values, which a span must not."""
+    return value if is_label(value) and value not in ("", "unknown") else None

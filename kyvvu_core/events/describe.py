@@ -9,6 +9,7 @@ from typing import Any
 from kyvvu_core.vocabulary.approval import AttemptedCall
 from kyvvu_core.vocabulary.behavior import Behavior, Pair, checked_pair
 from kyvvu_core.vocabulary.capture import TooLarge, capture, captured
+from kyvvu_core.vocabulary.labels import public_name
 from kyvvu_core.vocabulary.step import Outcome, Refusal, Step
 from kyvvu_core.vocabulary.validation import check_choice
 from kyvvu_core.vocabulary.values import JsonObject, shorten
@@ -73,7 +74,7 @@ def approval_note(
     name: str, call: AttemptedCall, output: JsonObject, request: str | None, **said: str | None
 ) -> Step:
     """The record of a question to a person about one call, or of the answer."""
-    about = {"step_name": call.step_name, "policies": sorted(call.policies)}
+    about = {"step_name": public_name(call.step_name), "policies": sorted(call.policies)}
     texts = {
         key: shorten(str(text), 500) for key, text in {**said, "request": request}.items() if text
     }

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from functools import cache
-from importlib import import_module
 from pathlib import Path
 from typing import Any, Final
 
 from pydantic import ValidationError
 
-from kyvvu_core.events.placeholders import compile_value, has_placeholder, misspelling
+from kyvvu_core.events.built_in import CORE_TEMPLATES, template_packages, template_path
+from kyvvu_core.events.placeholders import NAMING_KEYS, Compiler, has_placeholder, misspelling
 from kyvvu_core.loading.document import Document, parse, read_bytes
 from kyvvu_core.vocabulary.behavior import (
     VERBS_BY_KIND,
@@ -24,6 +24,7 @@ from kyvvu_core.vocabulary.behavior import (
 )
 from kyvvu_core.vocabulary.capture import checked_json
 from kyvvu_core.vocabulary.errors import KyvvuValidationError, LoadError, TemplateError
+from kyvvu_core.vocabulary.step import Copied
 from kyvvu_core.vocabulary.validation import (
     Place,
     Problem,
@@ -34,14 +35,8 @@ from kyvvu_core.vocabulary.validation import (
 )
 from kyvvu_core.vocabulary.values import JsonObject, lookup
 
-BUNDLED_TEMPLATES = {
-    "decorator": "kyvvu_core.templates",
-    "crewai": "kyvvu_crewai.templates",
-    "langchain": "kyvvu_langchain.templates",
-}
 MAX_EXTENDS = 50
-_LABEL_KEYS = ("event", "kind", "verb", "name")
-_REMEMBERED_LABELS = 4096
+_REMEMBERED_EVENTS = 4096
 
 
 class _DefaultTemplate:
@@ -73,46 +68,42 @@ class TemplateFile(StrictModel):
     version: Any = ""
     description: str | None = None
     extends: str | None = None
+    context: list[str] = []
 
 
 class _Rule:
-    """A compiled rule. Tests on the event's labels are kept apart, as they repeat."""
+    """A compiled rule. Its tests on the `NAMING_KEYS` are kept apart, as their answers repeat."""
 
-    def __init__(self, written: JsonObject, place: Place, found: list[Problem]) -> None:
+    def __init__(self, written: JsonObject, place: Place, compiler: Compiler) -> None:
         self.written = written
-        match = dict(written["match"])
+        match, behavior, found = dict(written["match"]), written["behavior"], compiler.problems
         self.name_pattern = None
         if "name_pattern" in match:
             try:
                 self.name_pattern = re.compile(match.pop("name_pattern"), re.IGNORECASE)
             except (re.error, TypeError) as error:
-                found.append(
-                    Problem((*place, "match", "name_pattern"), f"bad name_pattern: {error}.")
-                )
-        self.labels: list[tuple[tuple[str, ...], Any]] = [
-            ((key,), match[key]) for key in match if key in _LABEL_KEYS
-        ]
-        self.values = [
-            (tuple(key.split(".")), match[key]) for key in match if key not in _LABEL_KEYS
-        ]
-        found += [Problem((*place, "match", key), text) for key, text in _match_mistakes(match)]
-        behavior = written["behavior"]
+                text = f"bad name_pattern: {error}."
+                found.append(Problem((*place, "match", "name_pattern"), text))
+        self.names = {key: value for key, value in match.items() if key in NAMING_KEYS}
+        self.values = {key: value for key, value in match.items() if key not in NAMING_KEYS}
+        for key, text in _match_mistakes(match, compiler.context_keys):
+            found.append(Problem((*place, "match", key), text))
         try:
             _check_behavior(behavior)
         except KyvvuValidationError as error:
             found.append(Problem((*place, "behavior"), str(error)))
-        self.fill = compile_value(behavior, (*place, "behavior"), found)
+        self.fill = compiler.compile(behavior, (*place, "behavior"), ())
 
-    def fits_labels(self, context: JsonObject) -> bool:
+    def fits_names(self, context: JsonObject) -> bool:
         name = context.get("name")
         if self.name_pattern and not (isinstance(name, str) and self.name_pattern.search(name)):
             return False
-        return _all_equal(self.labels, context)
+        return _all_equal(self.names, context)
 
 
-def _all_equal(wanted: list[tuple[tuple[str, ...], Any]], context: JsonObject) -> bool:
-    for path, value in wanted:
-        found = lookup(context, path)
+def _all_equal(wanted: JsonObject, context: JsonObject) -> bool:
+    for path, value in wanted.items():
+        found = lookup(context, tuple(path.split(".")))
         if isinstance(found, (ActionKind, Verb)):
             found = found.value
         if type(found) is not type(value) or found != value:
@@ -120,8 +111,8 @@ def _all_equal(wanted: list[tuple[tuple[str, ...], Any]], context: JsonObject) -
     return True
 
 
-def _match_mistakes(match: JsonObject) -> list[tuple[str, str]]:
-    found = [(key, mistake) for key in match if (mistake := misspelling(key))]
+def _match_mistakes(match: JsonObject, context_keys: Set[str]) -> list[tuple[str, str]]:
+    found = [(key, mistake) for key in match if (mistake := misspelling(key, context_keys))]
     for key, choices in (("kind", ActionKind), ("verb", Verb)):
         if match.get(key) not in (None, *choices):
             found.append((key, not_one_of(key, match[key], choices)))
@@ -147,9 +138,12 @@ def _check_behavior(behavior: JsonObject) -> None:
 class BehaviorTemplate:
     """The first rule that matches wins. Every mistake is refused here, not in mid-run."""
 
-    def __init__(self, data: Mapping[str, Any] | Document, _parents: tuple[Path, ...] = ()) -> None:
+    def __init__(
+        self, data: Mapping[str, Any] | Document, _children: tuple[Path, ...] = ()
+    ) -> None:
         document = data if isinstance(data, Document) else Document(data)
-        title = f"Template is invalid and was not loaded: {document.source or _name_of(document)}"
+        shown = document.source or lookup(document.data, ("name",)) or "unnamed"
+        title = f"Template is invalid and was not loaded: {shown}"
         if not isinstance(document.data, Mapping):
             problem = Problem((), "a template must be a mapping with a 'rules' list.")
             raise TemplateError(title, [document.report(problem)])
@@ -164,46 +158,52 @@ class BehaviorTemplate:
         self.version = str(header.version)
 
         found: list[Problem] = []
+        base = _extended(header.extends, _children, found) if header.extends else None
+        self._context_keys: set[str] = {*header.context, *(base._context_keys if base else ())}
+        compiler = Compiler(self._context_keys, found)
         own: dict[str, _Rule] = {}
         for index, rule in enumerate(written["rules"]):
             if str(rule["id"]) in own:
                 found.append(Problem(("rules", index, "id"), "duplicate rule id."))
-            own[str(rule["id"])] = _Rule(rule, ("rules", index), found)
-        inherited = _inherited(header.extends, _parents, found) if header.extends else []
+            own[str(rule["id"])] = _Rule(rule, ("rules", index), compiler)
         if found:
             raise TemplateError(title, _reported(document, found))
         self._rules: list[_Rule] = list(own.values())
-        self._rules += [rule for rule in inherited if str(rule.written["id"]) not in own]
+        if base:
+            self._rules += [rule for rule in base._rules if str(rule.written["id"]) not in own]
         self._candidates: dict[tuple[Any, ...], list[_Rule]] = {}
 
     @classmethod
     def from_path(
-        cls, path: str | os.PathLike[str], _parents: tuple[Path, ...] = ()
+        cls, path: str | os.PathLike[str], _children: tuple[Path, ...] = ()
     ) -> BehaviorTemplate:
         source = os.fspath(path)
         try:
             document = parse(read_bytes(path), source)
         except LoadError as error:
             raise TemplateError(f"Template was not loaded: {source}", error.errors) from None
-        return cls(document, (*_parents, Path(path).resolve()))
+        return cls(document, (*_children, Path(path).resolve()))
 
     @property
     def rules(self) -> list[JsonObject]:
         return [rule.written for rule in self._rules]
 
-    def match(self, context: JsonObject) -> JsonObject | None:
-        """The filled-in `behavior` of the first rule that matches, or None."""
+    def match(self, context: JsonObject, copied: Copied | None = None) -> JsonObject | None:
+        """The filled-in `behavior` of the first rule that matches, or None.
+
+        What it takes from the call's arguments is also added to `copied`.
+        """
         get = context.get
-        labels = (get("event"), get("kind"), get("verb"), get("name"))
-        candidates = self._candidates.get(labels)
+        names = (get("event"), get("kind"), get("verb"), get("name"))
+        candidates = self._candidates.get(names)
         if candidates is None:
-            if len(self._candidates) >= _REMEMBERED_LABELS:
+            if len(self._candidates) >= _REMEMBERED_EVENTS:
                 self._candidates.clear()
-            candidates = [rule for rule in self._rules if rule.fits_labels(context)]
-            self._candidates[labels] = candidates
+            candidates = [rule for rule in self._rules if rule.fits_names(context)]
+            self._candidates[names] = candidates
         for rule in candidates:
             if not rule.values or _all_equal(rule.values, context):
-                filled: JsonObject = rule.fill(context)
+                filled: JsonObject = rule.fill(context, {} if copied is None else copied)
                 return filled
         return None
 
@@ -211,36 +211,30 @@ class BehaviorTemplate:
 load_template = BehaviorTemplate.from_path
 
 
-def _name_of(document: Document) -> str:
-    return str(lookup(document.data, ("name",)) or "unnamed")
-
-
 def _reported(document: Document, found: list[Problem]) -> list[str]:
     return [document.report(problem, "rules", "id") for problem in found]
 
 
-def _inherited(base: str, parents: tuple[Path, ...], found: list[Problem]) -> list[_Rule]:
-    if base in BUNDLED_TEMPLATES:
-        return bundled_template(base)._rules
-    path = ((parents[-1].parent if parents else Path()) / base).resolve()
-    if path in parents:
-        found.append(Problem(("extends",), f"extends {base!r}, which extends this template."))
-    elif len(parents) >= MAX_EXTENDS:
-        found.append(Problem(("extends",), f"more than {MAX_EXTENDS} templates extend each other."))
+def _extended(
+    base: str, children: tuple[Path, ...], found: list[Problem]
+) -> BehaviorTemplate | None:
+    """The template that `extends` names. `children` are the files that have led to it."""
+    if base in CORE_TEMPLATES or base in template_packages():
+        return built_in_template(base)
+    path = ((children[-1].parent if children else Path()) / base).resolve()
+    if path in children:
+        text = f"extends {base!r}, which extends this template."
+    elif len(children) >= MAX_EXTENDS:
+        text = f"more than {MAX_EXTENDS} templates extend each other."
     elif not path.is_file():
-        names = BUNDLED_TEMPLATES
-        text = f"extends {base!r}, which is neither a file nor one of: {', '.join(names)}."
-        found.append(Problem(("extends",), text + did_you_mean(base, names)))
+        text = f"extends {base!r}, which is neither a file nor one of: "
+        text += f"{', '.join(template_packages())}.{did_you_mean(base, template_packages())}"
     else:
-        return BehaviorTemplate.from_path(path, parents)._rules
-    return []
-
-
-def template_path(name: str, package: str | None = None) -> Path:
-    """Where a package keeps a template. No integration imports its framework for this."""
-    return Path(import_module(package or BUNDLED_TEMPLATES[name]).__path__[0], f"{name}.yaml")
+        return BehaviorTemplate.from_path(path, children)
+    found.append(Problem(("extends",), text))
+    return None
 
 
 @cache
-def bundled_template(name: str, package: str | None = None) -> BehaviorTemplate:
+def built_in_template(name: str, package: str | None = None) -> BehaviorTemplate:
     return BehaviorTemplate.from_path(template_path(name, package))

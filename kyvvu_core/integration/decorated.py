@@ -15,7 +15,7 @@ from typing import Any
 from kyvvu_core.events.tools import Tool
 from kyvvu_core.integration.call import Call
 from kyvvu_core.vocabulary.capture import TooLarge, captured
-from kyvvu_core.vocabulary.step import Step
+from kyvvu_core.vocabulary.step import Copied, Step
 from kyvvu_core.vocabulary.values import JsonObject, Path, deep_merge, lookup
 
 MARK = "__kyvvu_step__"
@@ -39,8 +39,11 @@ class Decoration:
         found = getattr(function, MARK, None)
         return found if isinstance(found, Decoration) and found.client is client else None
 
-    def as_tool(self, arguments: Mapping[str, Any], own: Tool | None) -> Tool:
-        """The classification of one call. How the tool classifies itself is laid over it."""
+    def as_tool(self, arguments: Mapping[str, Any], own: Tool | None) -> tuple[Tool, Copied | None]:
+        """The classification of one call, and what its properties have from the arguments.
+
+        How the tool classifies itself is laid over it.
+        """
         step = self.describe(arguments)
         properties = deep_merge(step.properties, own.properties if own else {})
         if lookup(properties, ("target", "resource_type")) == "unknown":
@@ -48,7 +51,7 @@ class Decoration:
             properties["target"] = {**properties["target"]}
             del properties["target"]["resource_type"]
         kind, verb = own.over(step.pair) if own else step.pair
-        return Tool.model_construct(kind=kind, verb=verb, properties=properties)
+        return Tool.model_construct(kind=kind, verb=verb, properties=properties), step.copied
 
 
 class Offer:

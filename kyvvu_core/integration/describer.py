@@ -21,8 +21,11 @@ from kyvvu_core.vocabulary.behavior import (
 )
 from kyvvu_core.vocabulary.capture import TooLarge, capture, checked_object
 from kyvvu_core.vocabulary.errors import KyvvuConfigError
-from kyvvu_core.vocabulary.step import Step
+from kyvvu_core.vocabulary.labels import PrivateName, is_label
+from kyvvu_core.vocabulary.step import Copied, Step
 from kyvvu_core.vocabulary.values import JsonObject, Path, deep_merge
+
+_NAME = ("step_name",)
 
 
 @dataclass(frozen=True)
@@ -48,14 +51,17 @@ class Describer:
         meta: JsonObject | None = None,
         private: tuple[Path, ...] = (),
         run_id: object = "",
+        copied: Copied | None = None,
     ) -> Step:
         """`event` has the default `kind`, `verb` and `name`, and is changed in place.
 
         With `extra_input`, even if that is empty, `input` is the step's `arguments`.
         `properties` must be I-JSON. `tool` is how a tool classifies itself, if it does.
+        `copied` is what its `properties` have from another template, and is added to.
         """
         pair, name = (event["kind"], event["verb"]), event["name"]
         copy, arguments, size, too_large = None, None, 0, None
+        copied = {} if copied is None else copied
         try:
             if input is not None:
                 copy, size = capture(input)
@@ -66,26 +72,34 @@ class Describer:
                 event[self.arguments_key] = copy
                 if is_tool and self.arguments_alias:
                     event[self.arguments_alias] = copy[self.arguments_alias] = arguments
-            pair, name, properties = self._classified(event, properties, is_tool, tool)
+            pair, name, properties = self._classified(event, properties, is_tool, tool, copied)
         except TooLarge as error:
             too_large = error
         name = repaired_text("step_name", name)
+        if _NAME in copied and not is_label(copied.pop(_NAME)):
+            name = PrivateName(name)
+            name.public = repaired_text("step_name", event["name"])
         step = Step(
-            *pair, name, properties or {}, copy, time.time(), size, arguments, meta, private
+            *pair, name, properties or {}, copy, time.time(), size, arguments, meta, private, copied
         )
         if too_large:
             return refused_as_too_large(step, too_large)
         return self.hooks.with_properties(step, event, run_id) if self.hooks.describes else step
 
     def _classified(
-        self, event: JsonObject, given: JsonObject | None, is_tool: bool, own: Tool | None
+        self,
+        event: JsonObject,
+        given: JsonObject | None,
+        is_tool: bool,
+        own: Tool | None,
+        copied: Copied,
     ) -> tuple[Pair, str, JsonObject]:
         """The kind, verb, name and properties. A tool's classification wins over the template."""
         default, name, tools = (event["kind"], event["verb"]), event["name"], self.toolbox
         is_classified = is_tool and (own or name in tools.tools or name in tools.read_only)
         if is_classified:
             event["kind"], event["verb"] = tools.pair(name, default, own)
-        if matched := self.template.match(event):
+        if matched := self.template.match(event, copied):
             pair = matched["kind"], matched.get("verb") or None
             step_name, properties = matched.get("step_name"), matched.get("properties") or {}
         else:

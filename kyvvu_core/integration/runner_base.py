@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import partial
 from typing import ClassVar
 
-from kyvvu_core.events.template import BehaviorTemplate, bundled_template, default_template
+from kyvvu_core.events.template import BehaviorTemplate, built_in_template, default_template
 from kyvvu_core.events.tools import Toolbox
 from kyvvu_core.integration.client_base import ClientBase
 from kyvvu_core.integration.describer import Describer
@@ -60,7 +60,7 @@ class RunnerBase:
 
     def _checked(self, template: object) -> BehaviorTemplate:
         if template is default_template:
-            template = bundled_template(self.template_name, self.template_package)
+            template = built_in_template(self.template_name, self.template_package)
         if not isinstance(template, BehaviorTemplate):
             raise KyvvuConfigError(f"template must be a BehaviorTemplate; got {template!r}")
         for kind, contexts in self.boundary_contexts.items():

@@ -23,6 +23,7 @@ from kyvvu_core.vocabulary.approval import AttemptedCall
 from kyvvu_core.vocabulary.behavior import Pair, checked_pair
 from kyvvu_core.vocabulary.capture import captured
 from kyvvu_core.vocabulary.errors import TaskClosedError, TaskStateError
+from kyvvu_core.vocabulary.step import Copied
 from kyvvu_core.vocabulary.values import JsonObject, Path
 
 AnswerT = TypeVar("AnswerT")
@@ -298,7 +299,7 @@ class Turn(CallGroup):
         details = {"extra_input": {}, **details}
         if decoration := Decoration.of(function, self._runner.kyvvu):
             name = self._runner.tool_name(decoration.step_name or name)
-            details["tool"] = decoration.as_tool(arguments, details.get("tool"))
+            details["tool"], details["copied"] = decoration.as_tool(arguments, details.get("tool"))
             details["meta"] = {**(decoration.meta or {}), **(details.get("meta") or {})}
             details["private"] = decoration.private + details.get("private", ())
         pair = details.pop("pair", UNCLASSIFIED)
@@ -336,15 +337,17 @@ class Turn(CallGroup):
         run_id: object = "",
         id: str | None = None,
         continues: int | None = None,
+        copied: Copied | None = None,
     ) -> TurnCall:
         task = self.task
         event = {**(event or {}), "kind": pair[0], "verb": pair[1], "name": name or pair[0]}
         event["task_id"] = task.id
         if id is not None:
             meta = {**(meta or {}), _CALL_ID: captured(str(id))}
+        meta = meta or None
         try:
             step = self._runner.describer.step(
-                event, input, extra_input, properties, is_tool, tool, meta or None, private, run_id
+                event, input, extra_input, properties, is_tool, tool, meta, private, run_id, copied
             )
         except Exception as error:
             self.count_block(error, may_go_on=False)

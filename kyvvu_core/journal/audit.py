@@ -70,13 +70,13 @@ class SealLine(StrictModel):
 def seal(tasks: Iterator[StoredTask]) -> Iterator[JsonObject]:
     """Each task's length and head, then a line that shows the seal to be complete."""
     count = 0
-    for count, task in enumerate(tasks, 1):  # noqa: B007
-        head = (task.head or b"").hex()
+    for task in tasks:
+        count += 1
         yield {
             "agent_id": task.agent_id,
             "task_id": task.task_id,
             "length": task.length,
-            "head": head,
+            "head": (task.head or b"").hex(),
         }
     yield {"seal": 1, "tasks": count, "sealed_at": timestamp(time.time())}
 
@@ -134,15 +134,15 @@ def prune(reader: JournalReader, task: StoredTask) -> bool:
     verify_task(reader, task)
 
     def remove(execute: Execute) -> bool:
-        buried = execute(
+        is_marked = execute(
             """UPDATE kyvvu_tasks SET pruned_length = ?, pruned_head = ?, open_key = NULL,
                 ended_by = coalesce(ended_by, 'pruning')
             WHERE number = ? AND NOT EXISTS
                 (SELECT 1 FROM kyvvu_records WHERE task = number AND position > ?)""",
             (task.length, task.head, task.number, task.length),
         ).rowcount
-        if buried:
+        if is_marked:
             execute("DELETE FROM kyvvu_records WHERE task = ?", (task.number,))
-        return bool(buried)
+        return bool(is_marked)
 
     return reader.database.run(remove, atomic=True)

@@ -17,9 +17,10 @@ from kyvvu_core.vocabulary.values import JsonObject
 LENGTH = "coalesce((SELECT max(position) FROM kyvvu_records WHERE task = t.number), 0)"
 """How many records the task `t` has."""
 _INSERT = "INSERT INTO kyvvu_records (task, position, at, steps, action, hash, body)"
-_HOLDS = "SELECT 1 FROM kyvvu_records WHERE task = ? AND position = ? AND hash = ?"
-_FIRST = f"{_INSERT} VALUES (?, ?, ?, ?, ?, ?, ?)"
-_NEXT = f"{_INSERT} SELECT ?, ?, ?, ?, ?, ?, ? WHERE EXISTS ({_HOLDS}) ON CONFLICT DO NOTHING"
+_HAS_RECORD = "SELECT 1 FROM kyvvu_records WHERE task = ? AND position = ? AND hash = ?"
+_INSERT_FIRST = f"{_INSERT} VALUES (?, ?, ?, ?, ?, ?, ?)"
+_INSERT_NEXT = f"""{_INSERT} SELECT ?, ?, ?, ?, ?, ?, ? WHERE EXISTS ({_HAS_RECORD})
+    ON CONFLICT DO NOTHING"""
 _START = """INSERT INTO kyvvu_tasks (agent_id, task_id, open_key, started) VALUES (?, ?, ?, ?)
     ON CONFLICT DO NOTHING"""
 _NUMBER = "SELECT max(number) FROM kyvvu_tasks WHERE agent_id = ? AND task_id = ?"
@@ -104,11 +105,13 @@ class Chain:
                 stored = execute(_START, (*names, entry.get("key"), new.at)).rowcount
                 [(number,)] = execute(_NUMBER, names)
                 if stored:
-                    execute(_FIRST, (number, *row))
+                    execute(_INSERT_FIRST, (number, *row))
             else:
-                stored = execute(_NEXT, (number, *row, number, head.length, head.hash)).rowcount
+                previous = (number, head.length, head.hash)
+                stored = execute(_INSERT_NEXT, (number, *row, *previous)).rowcount
             if not stored:
-                return number if list(execute(_HOLDS, (number, new.length, new.hash))) else None
+                found = list(execute(_HAS_RECORD, (number, new.length, new.hash)))
+                return number if found else None
             if ended_by:
                 execute(_END, (ended_by, number))
             return number

@@ -51,7 +51,7 @@ class Database(ABC):
     has_table: str
     """A query that finds a table by its name."""
     errors: tuple[type[Exception], ...]
-    pause: float
+    retry_pause: float
     """Seconds between tries."""
 
     def __init__(self, shown: str, create: bool) -> None:
@@ -64,7 +64,7 @@ class Database(ABC):
         """Run `work` once, on a connection of its own."""
 
     @abstractmethod
-    def patience(self, error: Exception) -> float:
+    def retry_seconds(self, error: Exception) -> float:
         """For how many seconds it is worth trying again."""
 
     def run(self, work: Callable[[Execute], ResultT], atomic: bool = False) -> ResultT:
@@ -75,12 +75,12 @@ class Database(ABC):
                 return self.attempt(work, atomic)
             except self.errors as error:
                 first_failure = first_failure or time.monotonic()
-                if time.monotonic() - first_failure >= self.patience(error):
+                if time.monotonic() - first_failure >= self.retry_seconds(error):
                     raise self.failure(" ".join(str(error).split())) from None
                 if must_not_wait.get():
                     raise WouldWait from None
             time.sleep(pause)
-            pause = self.pause
+            pause = self.retry_pause
 
     def rows(self, sql: str, *values: Any) -> list[tuple[Any, ...]]:
         return self.run(lambda execute: list(execute(sql, values)))
@@ -113,9 +113,9 @@ class Database(ABC):
 
     def ensure_tables(self, part: str, versions: Sequence[Sequence[str]]) -> None:
         """Bring the tables of `part` up to date, by the statements that each version adds."""
-        marker, said = f"kyvvu_{part}_schema", f"its {part} tables have version"
+        marker, prefix = f"kyvvu_{part}_schema", f"its {part} tables have version"
         if self.run(lambda execute: self._version(execute, marker)) != len(versions):
-            self.run(lambda execute: self._upgrade(execute, marker, said, versions), atomic=True)
+            self.run(lambda execute: self._upgrade(execute, marker, prefix, versions), atomic=True)
 
     def _version(self, execute: Execute, marker: str) -> int:
         if not list(execute(self.has_table, (marker,))):
@@ -123,14 +123,14 @@ class Database(ABC):
         return int(execute(f"SELECT max(version) FROM {marker}", ()).fetchone()[0])
 
     def _upgrade(
-        self, execute: Execute, marker: str, said: str, versions: Sequence[Sequence[str]]
+        self, execute: Execute, marker: str, prefix: str, versions: Sequence[Sequence[str]]
     ) -> None:
         """Inside a transaction. In SQLite, that must already exclude other writers."""
         if self.is_remote and self._version(execute, marker) < len(versions):
             execute("SELECT pg_advisory_xact_lock(?)", (_SCHEMA_LOCK,))
         if (found := self._version(execute, marker)) > len(versions):
             raise self.failure(
-                f"{said} {found}, and this Kyvvu reads only up to {len(versions)}. "
+                f"{prefix} {found}, and this Kyvvu reads only up to {len(versions)}. "
                 "A newer one wrote it, so upgrade Kyvvu"
             )
         if found < len(versions):

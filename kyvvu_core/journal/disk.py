@@ -14,8 +14,9 @@ from pathlib import Path
 from kyvvu_core.process import forks
 
 SYNC_SECONDS = 0.1
-unsynced: set[OpenFile] = set()
-"""A writer looks after its file only when it is not in here, so a burst of steps pays once."""
+CHECK_SECONDS = 0.001
+"""How often a busy file's path is checked. A rotated file may be compressed at once."""
+_unsynced: set[OpenFile] = set()
 
 
 class OpenFile:
@@ -23,43 +24,55 @@ class OpenFile:
         self.path = path
         self.descriptor = os.open(path, flags | getattr(os, "O_BINARY", 0), 0o600)
         weakref.finalize(self, os.close, self.descriptor).atexit = False
-        self.opened = os.fstat(self.descriptor)
-        self._failure: OSError | None = None
+        self.watched = {path: os.fstat(self.descriptor)}
+        """The file that each of these paths must still lead to."""
+        self._next_check = 0.0
+        self._sync_error: OSError | None = None
 
-    def sync_soon(self) -> None:
-        unsynced.add(self)
+    def has_moved(self) -> bool:
+        """Writes to a file that was deleted or replaced succeed, and nobody ever reads them.
+
+        If the last sync failed, this raises its error, once.
+        """
+        if error := self._sync_error:
+            self._sync_error = None
+            raise error
+        if (now := time.monotonic()) >= self._next_check:
+            for path, opened in self.watched.items():
+                try:
+                    if not os.path.samestat(os.stat(path), opened):
+                        return True
+                except FileNotFoundError:
+                    return True
+            self._next_check = now + CHECK_SECONDS
+        return False
+
+    def sync_soon(self) -> bool:
+        """False if it is waiting for a sync already, as in a burst of steps."""
+        if self in _unsynced:
+            return False
+        _unsynced.add(self)
         _syncer.wake()
+        return True
 
     def sync(self) -> None:
         try:
-            if stat.S_ISREG(self.opened.st_mode):
+            if stat.S_ISREG(self.watched[self.path].st_mode):
                 os.fsync(self.descriptor)
         except OSError as error:
-            self._failure = error
-
-    def check_synced(self) -> None:
-        """Raises the error of the last sync, once."""
-        failure, self._failure = self._failure, None
-        if failure:
-            raise failure
-
-
-def has_moved(path: Path, opened: os.stat_result) -> bool:
-    """Writes to a file that was deleted or replaced succeed, and nobody ever reads them."""
-    try:
-        return not os.path.samestat(os.stat(path), opened)
-    except FileNotFoundError:
-        return True
+            self._sync_error = error
 
 
 class _Syncer:
+    """Syncs the files in a thread, and once more at exit."""
+
     def __init__(self) -> None:
         self.after_fork()
         forks.watch(self)
         atexit.register(self._at_exit)
 
     def after_fork(self) -> None:
-        unsynced.clear()
+        _unsynced.clear()
         self._due: threading.Lock | None = None
         self._syncing, self._is_exiting = threading.RLock(), False
 
@@ -83,9 +96,9 @@ class _Syncer:
 
     def _sync(self) -> None:
         with self._syncing:
-            for file in list(unsynced):
+            for file in list(_unsynced):
                 # Before the sync, so that a write during it asks for another.
-                unsynced.discard(file)
+                _unsynced.discard(file)
                 file.sync()
 
     def _at_exit(self) -> None:

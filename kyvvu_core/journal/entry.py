@@ -7,29 +7,33 @@ It may be both. With no `seq` it is a note, which no rule sees. Keys with no val
 from __future__ import annotations
 
 from collections.abc import Mapping
-from itertools import zip_longest
+from itertools import starmap, zip_longest
 
-from kyvvu_core.engine import Plan
+from kyvvu_core.engine import Plan, PolicyResult
 from kyvvu_core.journal.handle import StepHandle
-from kyvvu_core.journal.privacy import kept_output, without_payloads
+from kyvvu_core.journal.privacy import output_summary, stores_whole, without_payloads
 from kyvvu_core.journal.store import Event
-from kyvvu_core.vocabulary.step import Outcome, Step
-from kyvvu_core.vocabulary.values import JsonObject
+from kyvvu_core.vocabulary.labels import PrivateName, public_name
+from kyvvu_core.vocabulary.step import Outcome, Step, StepRef
+from kyvvu_core.vocabulary.values import JsonObject, Path
 
 
 def decision_entry(handle: StepHandle, full: bool) -> JsonObject:
     step, verdict = handle.step, handle.verdict
-    withheld = list(step.withheld)
-    keeps_input = full and ("input",) not in step.private
+    name, properties, withheld = step.step_name, step.properties, list(step.withheld)
+    keeps_input = stores_whole(step, "input", full)
+    if not keeps_input:
+        properties = without_payloads(properties, step, withheld)
+        if isinstance(name, PrivateName):
+            name = name.public
+            withheld.append(("step_name",))
     entry: JsonObject = {
         "seq": step.seq,
         "at": step.at,
         "kind": step.kind,
         "verb": step.verb,
-        "name": step.step_name,
-        "properties": step.properties
-        if keeps_input
-        else without_payloads(step.properties, withheld),
+        "name": name,
+        "properties": properties,
         "policy_set": verdict.program and verdict.program.digest,
     }
     if step.input is not None:
@@ -44,17 +48,7 @@ def decision_entry(handle: StepHandle, full: bool) -> JsonObject:
         entry["withheld"] = withheld
     if (effect := verdict.effect).risk_score:
         entry["action"], entry["risk_score"] = effect.action.value, effect.risk_score
-        entry["violated"] = [
-            {
-                "name": result.name,
-                "rule_type": result.rule_type,
-                "severity": result.severity,
-                "violated": True,
-                "violation_details": result.violation_details,
-                **({"caused_by": cause._asdict()} if cause else {}),
-            }
-            for result, cause in zip_longest(verdict.violated, handle.causes)
-        ]
+        entry["violated"] = list(starmap(_violation, zip_longest(verdict.violated, handle.causes)))
     if step.meta:
         entry["meta"] = step.meta
     if step.action_id:
@@ -64,17 +58,30 @@ def decision_entry(handle: StepHandle, full: bool) -> JsonObject:
     return entry
 
 
+def _violation(result: PolicyResult, cause: StepRef | None) -> JsonObject:
+    violation: JsonObject = {
+        "name": result.name,
+        "rule_type": result.rule_type,
+        "severity": result.severity,
+        "violated": True,
+        "violation_details": result.violation_details,
+    }
+    if cause:
+        violation["caused_by"] = {"seq": cause.seq, "step_name": public_name(cause.step_name)}
+    return violation
+
+
 def outcome_part(step: Step, full: bool) -> JsonObject:
     output, late, size, _ = step.outcome or Outcome()
     if output is None:
         return {}
-    keeps_output = full and ("output",) not in step.private
-    kept, withheld = kept_output(step.kind, output, keeps_output)
-    if ("output",) in step.withheld:
-        withheld = [("output",)]
+    keeps_output = stores_whole(step, "output", full)
+    is_whole = keeps_output and ("output",) not in step.withheld
+    withheld: list[Path] = [] if is_whole else [("output",)]
+    kept = output if keeps_output else output_summary(step.kind, output)
     part = {"output": kept, "size": size, "withheld": withheld}
     if late:
-        part["properties"] = late if keeps_output else without_payloads(late, withheld)
+        part["properties"] = late if keeps_output else without_payloads(late, step, withheld)
     return part
 
 
@@ -100,14 +107,14 @@ def stored_entry(
     return entry
 
 
-def restored(entry: JsonObject, flying: Mapping[int, StepHandle]) -> tuple[Event, StepHandle]:
-    """The event of an entry, and its step. An outcome is given to its step in `flying`."""
+def restored(entry: JsonObject, in_flight: Mapping[int, StepHandle]) -> tuple[Event, StepHandle]:
+    """The event of an entry, and its step. An outcome is given to its step in `in_flight`."""
     part = entry.get("outcome")
     if "kind" in entry:
         handle = StepHandle(_restored_step(entry), entry=entry)
         event = Event.ADMISSION if part is None else Event.WHOLE if entry["seq"] else Event.NOTE
     else:
-        event, handle = Event.OUTCOME, flying[entry["seq"]]
+        event, handle = Event.OUTCOME, in_flight[entry["seq"]]
     if part is not None:
         withheld = tuple(map(tuple, part.get("withheld", ())))
         step = handle.step.ended(Outcome(part.get("output"), part.get("properties"), 0, withheld))

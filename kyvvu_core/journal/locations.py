@@ -7,13 +7,11 @@ import re
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
+from kyvvu_core.journal.database import Database
 from kyvvu_core.loading.settings import absolute_path, home_folder
 from kyvvu_core.vocabulary.errors import KyvvuConfigError, NoJournal, missing_extra
-
-if TYPE_CHECKING:
-    from kyvvu_core.journal.database import Database
 
 _POSTGRES = ("postgresql://", "postgres://")
 _SQLITE = (".db", ".sqlite", ".sqlite3")
@@ -55,7 +53,7 @@ class Locations(NamedTuple):
         return cls(None if stores in ([], ["none"]) else stores[0], list(dict.fromkeys(sinks)))
 
     def database(self, *, create: bool, full_sync: bool = False) -> Database:
-        """It connects when it is first used."""
+        """The store's database, which connects when it is first used."""
         if self.store is None:
             raise KyvvuConfigError("log_location names no database, so there is nothing to read")
         if not self.store.startswith(_POSTGRES):
@@ -73,9 +71,9 @@ class Locations(NamedTuple):
         files = [sink for sink in self.sinks if sink != "stdout"]
         shown = "memory"
         if self.store:
-            is_file = not self.store.startswith(_POSTGRES)
-            files += [self.store] * is_file
             database = self.database(create=False)
+            if not database.is_remote:
+                files.append(self.store)
             shown = database.shown
             with suppress(NoJournal):
                 database.rows("SELECT 1")

@@ -8,7 +8,7 @@ from typing import Any
 
 from kyvvu_core.engine import Plan
 from kyvvu_core.journal.handle import StepHandle
-from kyvvu_core.journal.privacy import kept_output
+from kyvvu_core.journal.privacy import output_summary
 from kyvvu_core.journal.store import Event, Events
 from kyvvu_core.vocabulary.errors import TaskClosedError
 from kyvvu_core.vocabulary.step import Outcome, Step
@@ -60,14 +60,14 @@ class MemoryLog:
             step.at, step.seq, step.approved, withheld, output, late,
         ))  # fmt: skip
 
-    def read(self, flying: Mapping[int, StepHandle]) -> Events:
+    def read(self, in_flight: Mapping[int, StepHandle]) -> Events:
         for event, plan, facts, *row in self._rows:
             step = row[0] if self._full else _without_payloads(row)
             kept = tuple(step.output or ()) if event.completes else None
             answers = plan.answers(facts, step.withheld, kept)
             yield event, StepHandle(step._replace(answers=answers))
 
-    def read_new(self, flying: Mapping[int, StepHandle]) -> Events:
+    def read_new(self, in_flight: Mapping[int, StepHandle]) -> Events:
         return iter(())
 
     def release(self) -> None:
@@ -83,5 +83,4 @@ def _without_payloads(row: list[Any]) -> Step:
     step = Step(kind, verb, name, properties, None, at, withheld=withheld).placed(seq, approved)
     if output is None:
         return step
-    kept, lacking = kept_output(kind, output, whole=False)
-    return step.ended(Outcome(kept, late, 0, tuple(lacking)))
+    return step.ended(Outcome(output_summary(kind, output), late, 0, (("output",),)))

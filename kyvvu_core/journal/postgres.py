@@ -93,7 +93,7 @@ class PostgreSQL(Database):
     has_table = """SELECT 1 FROM pg_tables
         WHERE tablename = ? AND schemaname = ANY (current_schemas(false))"""
     errors = (psycopg.Error, UnicodeError)
-    pause = 0.2
+    retry_pause = 0.2
 
     def __init__(self, url: str, create: bool) -> None:
         try:
@@ -127,7 +127,7 @@ class PostgreSQL(Database):
             if connection:
                 pool.putconn(connection)
 
-    def patience(self, error: Exception) -> float:
+    def retry_seconds(self, error: Exception) -> float:
         state = getattr(error, "sqlstate", None) or "08"
         # A lost connection, a rolled-back transaction, or a server that is restarting.
         may_pass = state.startswith(("08", "40", "57P"))

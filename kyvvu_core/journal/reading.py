@@ -47,7 +47,7 @@ class StoredTask(NamedTuple):
     pruned: bool
 
     def checked(self) -> StoredTask:
-        """SQLite lets any value into any column."""
+        """Raises if a column has the wrong type, which SQLite allows."""
         times = (self.started, self.last_at)
         if not (
             all(isinstance(at, float) and 0 <= at < 2.5e11 for at in times)
@@ -155,8 +155,8 @@ class JournalReader:
 
     def events(self, task: StoredTask) -> Events:
         """The steps as the engine sees them. Each one's stored verdict is in its `decision`."""
-        flying: dict[int, StepHandle] = {}
+        in_flight: dict[int, StepHandle] = {}
         for entry in self.entries(task):
-            event, step = restored(entry, flying)
-            event.track(step, flying)
+            event, step = restored(entry, in_flight)
+            event.track(step, in_flight)
             yield event, step

@@ -82,18 +82,18 @@ def log_records(agent_id: str, task_id: str, entries: Iterable[JsonObject]) -> I
     finished, so that memory stays bounded.
     """
     waiting: deque[JsonObject] = deque()
-    flying: dict[int, JsonObject] = {}
+    in_flight: dict[int, JsonObject] = {}
     passed_over: dict[int, JsonObject] = {}
     for entry in entries:
         if "kind" not in entry:
-            flying.pop(entry["seq"])["outcome"] = entry["outcome"]
+            in_flight.pop(entry["seq"])["outcome"] = entry["outcome"]
             if entry["seq"] in passed_over:
                 waiting.append(passed_over.pop(entry["seq"]))
         else:
             if "outcome" not in entry:
-                flying[entry["seq"]] = entry
+                in_flight[entry["seq"]] = entry
             elif entry["seq"] and entry["kind"] in CLOSING_KINDS:
-                for left in flying.values():
+                for left in in_flight.values():
                     left["outcome"] = {"output": unfinished_output(left["kind"], "abandoned")}
                 waiting.extend(passed_over.values())
                 passed_over.clear()

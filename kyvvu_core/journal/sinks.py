@@ -5,21 +5,17 @@ from __future__ import annotations
 import json
 import os
 import sys
-import time
 from abc import ABC, abstractmethod
 from collections import deque
 from pathlib import Path
 
 import orjson
 
-from kyvvu_core.journal.disk import OpenFile, has_moved, unsynced
+from kyvvu_core.journal.disk import OpenFile
 from kyvvu_core.loading.settings import absolute_path
 from kyvvu_core.process import Lock, forks
 from kyvvu_core.vocabulary.errors import JournalError, KyvvuConfigError
 from kyvvu_core.vocabulary.values import JsonObject
-
-LOOK_SECONDS = 0.001
-"""How often a file is checked for rotation, after which the old one may be compressed at once."""
 
 
 def ascii_line(value: JsonObject) -> bytes:
@@ -33,16 +29,13 @@ class Sink(ABC):
 
     def __init__(self, location: str) -> None:
         self.location = location
-        self.after_fork()
+        self.backlog: deque[bytes] = deque()
+        self._lock, self._is_draining = Lock(reentrant=True), False
         forks.watch(self)
 
     def after_fork(self) -> None:
         """What was waiting is the parent's to write."""
-        self.backlog: deque[bytes] = deque()
-        self._lock, self._is_draining = Lock(reentrant=True), False
-
-    def add(self, record: JsonObject) -> None:
-        self.backlog.append(self.encode(record))
+        self.backlog, self._is_draining = deque(), False
 
     def drain(self) -> None:
         with self._lock:
@@ -66,15 +59,17 @@ class Sink(ABC):
                 self._is_draining = False
 
     @abstractmethod
-    def encode(self, record: JsonObject) -> bytes: ...
+    def add(self, record: JsonObject) -> None:
+        """Put its line in the `backlog`."""
 
     @abstractmethod
-    def write(self, line: bytes) -> int: ...
+    def write(self, line: bytes) -> int:
+        """Gives the number of bytes that were written."""
 
 
 class StdoutSink(Sink):
-    def encode(self, record: JsonObject) -> bytes:
-        return ascii_line(record)
+    def add(self, record: JsonObject) -> None:
+        self.backlog.append(ascii_line(record))
 
     def write(self, line: bytes) -> int:
         sys.stdout.write(line.decode())
@@ -85,10 +80,10 @@ class StdoutSink(Sink):
 class FileSink(Sink):
     def __init__(self, location: str) -> None:
         super().__init__(location)
-        path, self._next_look = Path(absolute_path(location)), 0.0
+        path = Path(absolute_path(location))
         try:
             self._file = _appending_to(path)
-            if path.is_file() and self._file.opened.st_size and os.access(path, os.R_OK):
+            if path.is_file() and path.stat().st_size and os.access(path, os.R_OK):
                 with open(path, "rb") as file:
                     file.seek(-1, os.SEEK_END)
                     if file.read(1) != b"\n":
@@ -96,19 +91,14 @@ class FileSink(Sink):
         except OSError as error:
             raise KyvvuConfigError(f"Cannot open log_location {location!r}: {error}") from error
 
-    def encode(self, record: JsonObject) -> bytes:
-        return orjson.dumps(record, option=orjson.OPT_APPEND_NEWLINE)
+    def add(self, record: JsonObject) -> None:
+        self.backlog.append(orjson.dumps(record, option=orjson.OPT_APPEND_NEWLINE))
 
     def write(self, line: bytes) -> int:
-        file = self._file
-        if (now := time.monotonic()) >= self._next_look:
-            file.check_synced()
-            if has_moved(file.path, file.opened):
-                file = self._file = _appending_to(file.path)
-            self._next_look = now + LOOK_SECONDS
-        written = os.write(file.descriptor, line)
-        if file not in unsynced:
-            file.sync_soon()
+        if self._file.has_moved():
+            self._file = _appending_to(self._file.path)
+        written = os.write(self._file.descriptor, line)
+        self._file.sync_soon()
         return written
 
 

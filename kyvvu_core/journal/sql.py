@@ -73,15 +73,15 @@ class SqlLog:
         elif handle.entry:
             handle.entry["outcome"] = entry["outcome"]
 
-    def read(self, flying: Mapping[int, StepHandle]) -> Events:
+    def read(self, in_flight: Mapping[int, StepHandle]) -> Events:
         for head, entry, _ in self.chain.entries():
             if head.length > self._head.length:
                 return
-            yield restored(entry, flying)
+            yield restored(entry, in_flight)
 
-    def read_new(self, flying: Mapping[int, StepHandle]) -> Events:
+    def read_new(self, in_flight: Mapping[int, StepHandle]) -> Events:
         for head, entry, _ in self.chain.entries(self._head):
             self._head = head
-            yield restored(entry, flying)
+            yield restored(entry, in_flight)
 
     def release(self) -> None: ...

@@ -25,12 +25,12 @@ class Event(Enum):
         self.admits = admits
         self.completes = completes
 
-    def track(self, handle: StepHandle, flying: dict[int, StepHandle]) -> None:
-        """Keep `flying` to the steps that have no outcome yet."""
+    def track(self, handle: StepHandle, in_flight: dict[int, StepHandle]) -> None:
+        """Keep `in_flight` to the steps that have no outcome yet."""
         if self is Event.ADMISSION:
-            flying[handle.step.seq] = handle
+            in_flight[handle.step.seq] = handle
         elif self is Event.OUTCOME:
-            del flying[handle.step.seq]
+            del in_flight[handle.step.seq]
 
 
 Events = Iterator[tuple[Event, StepHandle]]
@@ -41,7 +41,7 @@ class Behind(Exception):
 
 
 class TaskLog(Protocol):
-    """One task's events. The readers find the step of an outcome in `flying`, by its `seq`."""
+    """One task's events. The readers find the step of an outcome in `in_flight`, by its `seq`."""
 
     task_id: str
     key: str | None
@@ -49,10 +49,10 @@ class TaskLog(Protocol):
     def append(self, event: Event, handle: StepHandle, plan: Plan, facts: int) -> None:
         """Raises `Behind`, or `JournalError` if the event may not have been stored."""
 
-    def read(self, flying: Mapping[int, StepHandle]) -> Events:
+    def read(self, in_flight: Mapping[int, StepHandle]) -> Events:
         """All that this log has appended or read so far."""
 
-    def read_new(self, flying: Mapping[int, StepHandle]) -> Events:
+    def read_new(self, in_flight: Mapping[int, StepHandle]) -> Events:
         """What other writers have appended since."""
 
     def release(self) -> None:

@@ -139,6 +139,11 @@ class HasOrigins(Meter):
     def admit(self, state: TaskMemory | None, step: Step) -> TaskMemory | None:
         name = step.step_name
         role = self.role(name)
+        if step.withheld and not step.knows(("step_name",)):  # It may have had any role.
+            role = role._replace(untrusted=bool(self.rule.untrusted))
+            if self.rule.secrets:
+                state = state or TaskMemory()
+                state.secrets.lose(StepRef(step.seq, name))
         if role.untrusted:
             state = state or TaskMemory()
             state.exposed_by = state.exposed_by or StepRef(step.seq, name)

@@ -11,6 +11,8 @@ from kyvvu_core.vocabulary.capture import captured
 from kyvvu_core.vocabulary.values import JsonObject, Path, deep_merge, lookup
 
 UNFINISHED_STATUSES = ("blocked", "failed", "abandoned")
+Copied = dict[Path, Any]
+"""Values that a template filled in, by their path in the step."""
 
 
 class StepRef(NamedTuple):
@@ -55,6 +57,8 @@ class Step(NamedTuple):
     meta: JsonObject | None = None
     private: tuple[Path, ...] = ()
     """Paths that are not stored. No setting stores a private `input` or `output`."""
+    copied: Copied | None = None
+    """What a template took from the call's arguments. Of that, only labels are stored."""
     refusal: Refusal | None = None
     action_id: str | None = None
     answers: dict[str, bool] | None = None

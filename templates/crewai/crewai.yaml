@@ -3,6 +3,7 @@ version: "1"
 description: >-
   Maps CrewAI's events. The context has event, kind and name. Steps add task_id, model and tool
   steps add crewai_metadata, and tool, memory and knowledge steps add tool_args.
+context: [crewai_metadata, tool_args]
 rules:
   - {id: start, match: {event: crew_kickoff_started}, behavior: {kind: task.start}}
   - {id: end, match: {event: crew_kickoff_completed}, behavior: {kind: task.end}}

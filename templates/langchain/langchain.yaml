@@ -5,6 +5,7 @@ description: >-
   task_id. Model, tool, retriever and custom events add metadata and tags; models add serialized,
   model and provider; tools add serialized and tool_args; retrievers add retriever; custom events
   add data. The start and the incoming message add inputs, the end and the answer add outputs.
+context: [metadata, tags, serialized, tool_args, retriever, inputs, outputs]
 rules:
   - {id: start, match: {event: on_chain_start}, behavior: {kind: task.start, step_name: chain}}
   - {id: end, match: {event: on_chain_end}, behavior: {kind: task.end, step_name: chain}}

@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import pytest
 from support import EXEC_NEEDS_GATE, client, write_yaml
 
@@ -109,6 +112,28 @@ def test_mistakes_in_a_file_name_it(text, message):
     with pytest.raises(ValueError, match=r"t\.yaml") as refused:
         load_template(write_yaml("t.yaml", text))
     assert message in str(refused.value)
+
+
+def test_a_template_without_extends_knows_the_keys_of_installed_integrations():
+    template(properties={"a": "{{ inputs.a }}", "b": "{{ tool_args.b }}", "c": "{{ mine }}"})
+    with pytest.raises(TemplateError, match="Did you mean 'tool_args'"):
+        template(properties={"a": "{{ tool_arg.url }}"})
+
+
+def test_the_context_keys_that_a_template_declares_hold_for_those_that_extend_it():
+    rule = {"id": 1, "match": {"tickets.id": 1}, "behavior": {"kind": "step.exec"}}
+    write_yaml("base.yaml", {"context": ["ticket"], "rules": []})
+    with pytest.raises(TemplateError, match="Did you mean 'ticket'"):
+        BehaviorTemplate({"extends": "base.yaml", "rules": [rule]})
+
+
+def test_an_integrations_template_loads_without_its_framework():
+    program = """if True:
+        import sys, kyvvu_core
+        for name in ("crewai", "langchain"):
+            assert kyvvu_core.BehaviorTemplate({"extends": name, "rules": []}).rules
+        assert not {"crewai", "langchain_core"} & set(sys.modules)"""
+    subprocess.run([sys.executable, "-c", program], check=True)
 
 
 def test_a_template_must_cover_the_boundaries():

@@ -8,6 +8,7 @@ import stat
 import subprocess
 import sys
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
@@ -17,7 +18,7 @@ from journal_support import exported
 from support import EXEC_NEEDS_GATE, client
 
 from kyvvu_core import JournalError, KyvvuConfigError
-from kyvvu_core.journal import disk, sinks, sqlite
+from kyvvu_core.journal import disk, sqlite, sqlite_files
 
 WRITTEN = {"journal.db": "journal.db-wal", "log.jsonl": "log.jsonl"}
 
@@ -31,6 +32,7 @@ def started(location="journal.db"):
 
 def a_moment_later():
     disk._syncer._sync()
+    time.sleep(disk.CHECK_SECONDS)
 
 
 def python(code):
@@ -105,7 +107,7 @@ def test_no_step_is_recorded_in_a_file_that_is_gone(name, is_replaced):
 
 
 def test_a_busy_sink_follows_the_rotation_of_its_file(monkeypatch):
-    monkeypatch.setattr(sinks, "LOOK_SECONDS", 0)
+    monkeypatch.setattr(disk, "CHECK_SECONDS", 0)
     kv = started("log.jsonl")
     kv.add_step("step.model", output={"status": "success"})
     os.rename("log.jsonl", "log.1")
@@ -156,13 +158,13 @@ def test_reading_the_file_in_the_agents_process_loses_no_record(while_it_opens, 
 
 @pytest.mark.parametrize("another_empties_it", [False, True])
 def test_the_log_shrinks_again_after_a_long_reader(another_empties_it, monkeypatch):
-    monkeypatch.setattr(sqlite, "WAL_BYTES", limit := 200_000)
+    monkeypatch.setattr(sqlite_files, "WAL_BYTES", limit := 200_000)
     kv = started()
 
     def size_after(steps):
         for _ in range(steps):
             kv.add_step("step.model")
-            disk.unsynced.clear()
+            disk._unsynced.clear()
         return os.path.getsize("journal.db-wal")
 
     with closing(sqlite3.connect("journal.db", isolation_level=None)) as reader:
@@ -219,7 +221,7 @@ def test_a_network_file_system_is_refused(monkeypatch):
     Path("mounts").write_text(
         f"a / ext4 rw 0 0\nb {here}/my\\040home nfs4 rw 0 0\nc {here}/my\\040home/x xfs rw 0 0\n"
     )
-    monkeypatch.setattr(sqlite, "_MOUNTS", here / "mounts")
+    monkeypatch.setattr(sqlite_files, "_MOUNTS", here / "mounts")
     with pytest.raises(KyvvuConfigError, match=r"network file system \(nfs4\)"):
         started("my home/a/journal.db")
     started("my home/x/journal.db")

@@ -20,6 +20,7 @@ from random_cases import random_policy
 from support import client, policy
 
 from kyvvu_core import BehaviorTemplate, KyvvuBlockedError, PolicyLoadError, TemplateError, captured
+from kyvvu_core.events.describe import plain_step
 from kyvvu_core.journal.privacy import without_payloads
 from kyvvu_core.loading.document import parse
 from kyvvu_core.policies.manifest import ManifestText, load_policies
@@ -227,7 +228,8 @@ def test_a_long_run_of_one_piece_is_judged(piece):
 )
 def test_no_password_is_logged_however_it_is_spelled(user, inside):
     url = f"{'https:' * (len(user) % 2)}//{user}:s3{inside}cr3t@a.test/p?k=cr3t"
-    assert "cr3t" not in json.dumps(without_payloads({"target": {"host": url}, "link": url}, []))
+    step = plain_step(("step.model", None), "ask", {"target": {"host": url}, "link": url})
+    assert "cr3t" not in json.dumps(without_payloads(step.properties, step, []))
 
 
 def test_a_path_that_passes_is_inside_the_root_on_disk():
