@@ -1,15 +1,14 @@
-"""The ways to run a crew, a flow, an agent or a task.
-
-CrewAI's start and end hooks miss replays, resumed flows, interrupts and an agent's guardrail,
-so the entry methods themselves are wrapped.
-"""
+"""The ways to run a crew, a flow, an agent or a task, and the user's message that starts one."""
 
 from __future__ import annotations
 
+import asyncio
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any
+from dataclasses import replace
+from functools import partial
+from typing import Any
 
 from crewai import Agent, Crew, Task
 from crewai.agents.agent_adapters.base_agent_adapter import BaseAgentAdapter
@@ -20,94 +19,88 @@ from crewai.types.streaming import CrewStreamingOutput
 from crewai.utilities.agent_utils import is_inside_event_loop
 
 from kyvvu_core import KyvvuConfigError, setting
-from kyvvu_crewai import wiring
-from kyvvu_crewai.action import metadata, role_of, speaker
+from kyvvu_crewai import answers, hooks
+from kyvvu_crewai.action import at_work, metadata_of, written_role
+from kyvvu_crewai.hooks import hook
 from kyvvu_crewai.kickoff import Kickoff, current, current_or_adopted, listeners
-from kyvvu_crewai.messages import give, hear
-from kyvvu_crewai.wiring import Invocation, around, hook
-from kyvvu_crewai.words import said_by_user
-
-if TYPE_CHECKING:
-    from kyvvu_crewai.listener import KyvvuCrewAIListener
+from kyvvu_crewai.run import Listener
+from kyvvu_crewai.saved_state import RESUMES, TURNS, flow_key, state_of
+from kyvvu_crewai.texts import plain_texts, user_turns
+from kyvvu_crewai.wrapping import Handler, Invocation, off_loop, run_now
 
 _KICKOFFS = ("kickoff", "kickoff_async", "akickoff")
 _STREAMS = ("stream_events", "astream", "stream_turn")
-_RESUMES = ("resume", "resume_async")
-_open_at_request: ContextVar[Sequence[KyvvuCrewAIListener]] = ContextVar(
-    "kyvvu_stream_listeners", default=()
-)
-"""Those that were open when the stream being read was asked for. They may have closed since."""
+_stream_listeners: ContextVar[Sequence[Listener]] = ContextVar("kyvvu_streaming", default=())
+"""While a stream is read: the listeners that were open when it was asked for."""
 
 
-def entry(call: Invocation, listener: KyvvuCrewAIListener | None = None) -> Iterator[None]:
+async def govern(call: Invocation, listener: Listener | None = None) -> Any:
     """Govern a run by `listener` alone, or else as part of the caller's kickoff, or by all."""
-    if getattr(call.subject, "is_crewai_internal", False) or gives_coroutine(
-        call.subject, call.method
-    ):
-        yield
-    elif call.method in _STREAMS or (
-        call.method in _KICKOFFS and getattr(call.subject, "stream", False) is True
-    ):
-        yield
-        _hold_back(call.result, lambda: _governed(call, listener))
-    else:
-        with _governed(call, listener) as kickoff:
-            yield
-            _settle(kickoff, call.result)
+    subject, method = call.subject, call.method
+    if getattr(subject, "is_crewai_internal", False) or returns_coroutine(subject, method):
+        return await call.proceed()
+    if method in _STREAMS or (method in _KICKOFFS and getattr(subject, "stream", False) is True):
+        return _held_back(await call.proceed(), call, partial(_run, listener=listener))
+    return await _run(call, listener)
 
 
-around(Crew, *_KICKOFFS, "replay")(entry)
-around(Flow, "kickoff", "kickoff_async", "handle_turn", *_STREAMS, *_RESUMES)(entry)
-around(Agent, "kickoff", "kickoff_async", "execute_task", "aexecute_task")(entry)
-around(LiteAgent, "kickoff", "kickoff_async")(entry)
-around(Task, "_execute_core", "_aexecute_core")(entry)
+async def govern_each(call: Invocation) -> Any:
+    """Each input is a kickoff, but their common stream gets its chunks straight from the models."""
+    result = await call.proceed()
+    is_stream = isinstance(result, CrewStreamingOutput)
+    return _held_back(result, call, Invocation.proceed) if is_stream else result
 
 
-@around(Crew, "kickoff_for_each_async", "akickoff_for_each")
-def _for_each(call: Invocation) -> Iterator[None]:
-    """Each input is a kickoff, but their common stream hears the models directly."""
-    yield
-    if isinstance(call.result, CrewStreamingOutput):
-        _hold_back(call.result, nullcontext)
-
-
-def _everyone() -> list[KyvvuCrewAIListener]:
-    return list(dict.fromkeys([*_open_at_request.get(), *listeners]))
-
-
-def _settle(kickoff: Kickoff | None, result: Any) -> None:
-    if kickoff and isinstance(result, HumanFeedbackPending):
-        kickoff.paused = True
-    elif kickoff:
-        give(kickoff, result)
-
-
-def gives_coroutine(subject: Any, method: str) -> bool:
+def returns_coroutine(subject: Any, method: str) -> bool:
     """In an event loop, `Agent.kickoff` only hands back its async form."""
     return method == "kickoff" and isinstance(subject, Agent) and is_inside_event_loop()
 
 
-@contextmanager
-def _governed(call: Invocation, listener: KyvvuCrewAIListener | None) -> Iterator[Kickoff | None]:
-    """Gives the kickoff if this call is the one that starts it."""
-    agent, task = _at_work(call)
+def _all_listeners() -> list[Listener]:
+    return list(dict.fromkeys([*_stream_listeners.get(), *listeners]))
+
+
+async def _run(call: Invocation, listener: Listener | None) -> Any:
+    if any(getattr(each, "restore_from", None) for each in (*call.args, *call.kwargs.values())):
+        return (
+            await call.proceed()
+        )  # CrewAI runs a copy from that checkpoint, which comes here too.
+    agent, task = _agent_and_task(call)
     outer = current_or_adopted(getattr(agent, "crew", None) if task else None)
-    with setting(speaker, (agent, task, metadata(agent, task) if agent else {})):
+    with setting(at_work, (agent, task, metadata_of(agent, task) if agent else {})):
         if outer and not listener:
-            outer.check()
-            with outer.entered():
-                yield None
-            outer.check()
-        elif governors := [listener] if listener else _everyone():
-            kickoff = Kickoff(call.subject, governors, _key(call), call.method in _RESUMES)
-            with kickoff.running():
-                _hear_unless_hooked(kickoff, call, task)
-                yield kickoff
-        else:
-            yield None
+            return await _run_inside(outer, call)
+        if not (governors := [listener] if listener else _all_listeners()):
+            return await call.proceed()
+        state = await off_loop(call.is_async, state_of, call)
+        kickoff = Kickoff(call.subject, governors, state)
+        kickoff.streamed = [] if _stream_listeners.get() else None
+        return await kickoff.run(partial(_run_with_messages, call, task), call.is_async)
 
 
-def _at_work(call: Invocation) -> tuple[Any, Task | None]:
+async def _run_inside(outer: Kickoff, call: Invocation) -> Any:
+    outer.check()
+    if call.subject is not outer.subject:
+        await off_loop(call.is_async, lambda: outer.take_in(state_of(call, outer.state.key)))
+    with outer.entered():
+        result = await call.proceed()
+    outer.check()
+    return result
+
+
+async def _run_with_messages(call: Invocation, task: Task | None, kickoff: Kickoff) -> Any:
+    if message := _unhooked_message(call, task):
+        await _record_user_message(kickoff, *message, call.is_async)
+    result = await call.proceed()
+    if isinstance(result, HumanFeedbackPending):
+        kickoff.is_paused = True
+        await off_loop(call.is_async, answers.deliver_drafts, kickoff)
+    else:
+        await answers.judge_answer(kickoff, result, call.is_async)
+    return result
+
+
+def _agent_and_task(call: Invocation) -> tuple[Any, Task | None]:
     subject = call.subject
     if isinstance(subject, Task):
         return call.argument(1, "agent") or subject.agent, subject
@@ -116,58 +109,79 @@ def _at_work(call: Invocation) -> tuple[Any, Task | None]:
     return None, None
 
 
-def _key(call: Invocation) -> str | None:
-    """By this, a flow that paused for a person finds its task again."""
-    if not isinstance(call.subject, Flow):
-        return None
-    inputs = call.argument(1, "inputs")
-    given = inputs.get("id") if isinstance(inputs, dict) else call.kwargs.get("session_id")
-    return f"crewai-flow:{given or call.subject.flow_id}"
-
-
-def _hear_unless_hooked(kickoff: Kickoff, call: Invocation, task: Task | None) -> None:
+def _unhooked_message(call: Invocation, task: Task | None) -> tuple[Any, Any] | None:
+    """The inputs, and the user's part of them, unless CrewAI's input hook will bring them."""
     if task:
-        hear(kickoff, {"description": task.description}, task.description)
-    elif call.method in _RESUMES:
-        hear(kickoff, {"feedback": (feedback := call.argument(1, "feedback"))}, feedback)
-    elif call.method in ("handle_turn", "stream_turn"):
-        hear(kickoff, {"message": (message := call.argument(1, "message"))}, message)
-    elif call.method == "replay":
-        hear(kickoff, inputs := call.argument(2, "inputs"), inputs)
-    elif isinstance(call.subject, (Agent, LiteAgent)):
-        messages = call.argument(1, "messages")
-        hear(kickoff, {"messages": messages}, said_by_user(messages))
-    elif not isinstance(call.subject, (Crew, Flow)):
-        hear(kickoff, inputs := call.argument(1, "inputs"), inputs)
+        return {"description": task.description}, task.description
+    if call.method in (*RESUMES, *TURNS):
+        name = "feedback" if call.method in RESUMES else "message"
+        return {name: call.argument(1, name)}, call.argument(1, name)
+    if isinstance(call.subject, (Agent, LiteAgent)):
+        return {"messages": (messages := call.argument(1, "messages"))}, user_turns(messages)
+    if call.method == "replay" or not isinstance(call.subject, (Crew, Flow)):
+        inputs = call.argument(2 if call.method == "replay" else 1, "inputs")
+        return inputs, inputs
+    return None
 
 
-def _hold_back(stream: Any, governed: Callable[[], AbstractContextManager[Kickoff | None]]) -> None:
-    """A stream runs when it is iterated. Its chunks are released once the answer has passed."""
-    everyone = _everyone()
+async def _record_user_message(kickoff: Kickoff, inputs: Any, words: Any, is_async: bool) -> None:
+    kickoff.has_user_message = True
+    for run in kickoff.runs:
+        turn, received = run.turn, {"status": "received"}
+        # Later in a caller's task, the inputs may be made of what a model or a tool gave.
+        is_users = run in kickoff.own_runs and (not turn.is_joined or turn.task.length == 1)
+        try:
+            texts = plain_texts(words if is_users else None)
+            message = turn.incoming(texts, {"inputs": inputs} if inputs else None)
+            await message.arecord(received) if is_async else message.record(received)
+        except Exception as error:
+            raise run.stop(error)  # noqa: B904 (stop sets the cause)
+
+
+async def after_user_message(call: Invocation) -> Any:
+    """Runs a task or a flow method once the inputs of its async kickoff have passed."""
+    if (kickoff := current()) and kickoff.user_message:
+        await kickoff.user_message
+    return await call.proceed()
+
+
+def _held_back(stream: Any, call: Invocation, handler: Handler) -> Any:
+    """A stream runs when it is read. It is read to its end, and only then gives its chunks."""
+    open_listeners, chunks = _all_listeners(), list[Any]()
 
     @contextmanager
-    def reading() -> Iterator[None]:
-        with ExitStack() as stack, setting(_open_at_request, everyone), governed() as kickoff:
-            wiring.attach(stream)
-            stack.callback(wiring.detach, stream)
-            yield
-            _settle(kickoff, stream._result)
+    def reading(read: Callable[..., Any], is_async: bool) -> Iterator[Invocation]:
+        hooks.attach(stream)
+        try:
+            with setting(_stream_listeners, open_listeners):
+                yield replace(call, function=read, is_async=is_async)
+        finally:
+            hooks.detach(stream)
 
-    def held(chunks: Iterator[Any]) -> Iterator[Any]:
-        with reading():
-            passed = list(chunks)
-        yield from passed
+    def held(source: Iterator[Any]) -> Iterator[Any]:
+        def read(*_: Any, **__: Any) -> Any:
+            chunks.extend(source)
+            return stream._result
 
-    async def held_async(chunks: AsyncIterator[Any]) -> AsyncIterator[Any]:
-        with reading():
-            passed = [chunk async for chunk in chunks]
-        for chunk in passed:
+        with reading(read, False) as invocation:
+            run_now(handler(invocation))
+        yield from chunks
+
+    async def held_async(source: AsyncIterator[Any]) -> AsyncIterator[Any]:
+        async def read(*_: Any, **__: Any) -> Any:
+            chunks.extend([chunk async for chunk in source])
+            return stream._result
+
+        with reading(read, True) as invocation:
+            await handler(invocation)
+        for chunk in chunks:
             yield chunk
 
     if stream._sync_iterator is not None:
         stream._sync_iterator = held(stream._sync_iterator)
     if stream._async_iterator is not None:
         stream._async_iterator = held_async(stream._async_iterator)
+    return stream
 
 
 def _subject(context: Any) -> Any:
@@ -176,17 +190,29 @@ def _subject(context: Any) -> Any:
 
 @hook(InterceptionPoint.EXECUTION_START, "first")
 def _on_start(context: Any) -> None:
-    if kickoff := current_or_adopted(subject := _subject(context)):
+    if kickoff := current_or_adopted(_subject(context)):
         kickoff.check()
-        if not (kickoff.heard or kickoff.is_adopted) and type(subject) is type(kickoff.subject):
-            kickoff.subject = subject  # Starting from a checkpoint runs a restored copy.
 
 
 @hook(InterceptionPoint.INPUT, "last")
 def _on_input(context: Any) -> None:
-    kickoff = current_or_adopted(subject := _subject(context))
-    if kickoff and subject is kickoff.subject and not kickoff.heard:
-        hear(kickoff, context.payload, context.payload)
+    kickoff, inputs = current_or_adopted(subject := _subject(context)), context.payload
+    if not kickoff or subject is not kickoff.subject:
+        return
+    given_id = isinstance(subject, Flow) and isinstance(inputs, dict) and inputs.get("id")
+    if given_id and flow_key(given_id) != kickoff.state.key:  # A hook has changed what is restored.
+        kickoff.take_in(state_of(Invocation("kickoff", subject.kickoff, [subject, inputs], {})))
+    if kickoff.has_user_message:
+        return
+    # Planning and saving knowledge come before the first task, and cannot await anything.
+    has_setup = getattr(subject, "planning", False) or any(
+        agent.knowledge_sources for agent in getattr(subject, "agents", ())
+    )
+    if kickoff.is_async and is_inside_event_loop() and not has_setup:
+        recording = _record_user_message(kickoff, inputs, inputs, is_async=True)
+        kickoff.user_message = asyncio.ensure_future(recording)
+    else:
+        run_now(_record_user_message(kickoff, inputs, inputs, is_async=False))
 
 
 @hook(InterceptionPoint.PRE_STEP, "first")
@@ -198,10 +224,10 @@ def _on_step(context: Any) -> None:
     for agent in (context.agent, *getattr(crew, "agents", ())):
         if isinstance(agent, BaseAgentAdapter):
             refusal = KyvvuConfigError(
-                f"The agent {role_of(agent)!r} is a {type(agent).__name__}, whose model and tools "
-                "run outside CrewAI, where they cannot be judged. Call it from a tool instead."
+                f"The agent {written_role(agent)!r} is a {type(agent).__name__}, whose model and "
+                "tools run outside CrewAI, where they cannot be judged. Call it from a tool."
             )
-            raise kickoff.runs[0].halt(refusal)
+            raise kickoff.runs[0].stop(refusal)
 
 
 @hook(InterceptionPoint.OUTPUT, "last")
@@ -212,7 +238,7 @@ def _on_output(context: Any) -> None:
         if subject is kickoff.subject:
             if getattr(subject, "is_crewai_internal", False):
                 answer = subject.state.current_answer.output  # An agent's payload is a status.
-            give(kickoff, answer)
+            answers.judge_at_hook(kickoff, answer)
 
 
 @hook(InterceptionPoint.EXECUTION_END, "last")

@@ -1,28 +1,25 @@
-"""A kickoff, with all that runs inside it, as one task of each listener that governs it."""
+"""A kickoff, with all that runs inside it, as one turn of each listener that governs it."""
 
 from __future__ import annotations
 
 import threading
 from collections import OrderedDict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from crewai.execution import get_execution_uuid
 
-from kyvvu_core import KyvvuBlockedError, Step, TaskClosedError, setting
-from kyvvu_crewai import wiring
-from kyvvu_crewai.action import Action, role_of
+from kyvvu_core import Call, KyvvuBlockedError, TaskClosedError, setting
+from kyvvu_crewai import hooks
+from kyvvu_crewai.action import Action, written_role
 from kyvvu_crewai.errors import Stop, as_stop
-from kyvvu_crewai.run import Run
+from kyvvu_crewai.run import Listener, Run
+from kyvvu_crewai.saved_state import SavedState
+from kyvvu_crewai.wrapping import off_loop
 
-if TYPE_CHECKING:
-    from kyvvu_crewai.listener import KyvvuCrewAIListener
-
-Admitted = Sequence[tuple[Run, Step]]
-
-listeners: list[KyvvuCrewAIListener] = []
+listeners: list[Listener] = []
 """The open ones. They all govern a plain kickoff."""
 entered_kickoff: ContextVar[Kickoff | None] = ContextVar("kyvvu_kickoff", default=None)
 _adopted: OrderedDict[str, Kickoff] = OrderedDict()
@@ -31,74 +28,78 @@ _ADOPTED_REMEMBERED = 1000
 
 
 class Kickoff:
-    heard = ended = paused = False
+    has_user_message = is_async = is_paused = has_ended = False
     is_adopted = False
     """No wrapper saw it start, so CrewAI's end hook must end it."""
+    user_message: Awaitable[None] | None = None
+    """The judging of an async kickoff's inputs, which its first task or method waits for."""
     answer: Action | None = None
-    """The outgoing message, once it has passed."""
-    held_writes: list[Callable[[], object]] | None = None
-    """A list while CrewAI has an answer in hand that has not passed."""
-    held_answer: Action | None = None
-    """What those writes hold."""
+    """Set once it has passed."""
+    streamed: list[str] | None = None
+    """If its caller reads a stream: each reply of a model that the stream holds."""
 
     def __init__(
-        self,
-        subject: Any,
-        governors: Sequence[KyvvuCrewAIListener],
-        key: str | None = None,
-        resumes: bool = False,
+        self, subject: Any, governors: Sequence[Listener], state: SavedState | None = None
     ) -> None:
         if outer := current():
             outer.check()
-        self.subject = subject
+        self.subject, self.state = subject, state or SavedState()
         self.memories: dict[int, Any] = outer.memories if outer else {}
+        self.held_outputs: dict[int, Any] = {}
         self.runs: list[Run] = []
         self.own_runs: list[Run] = []
-        name = str(getattr(subject, "name", None) or role_of(subject) or type(subject).__name__)
-        wiring.attach(self)
-        try:
-            for listener in governors:
-                if shared := self.run_of(listener):
-                    shared.outcomes += listener.outcomes.start()
-                elif outer and (run := outer.run_of(listener)):
-                    self.runs.append(run)
-                else:
-                    self.runs.append(run := Run(listener, name, key, resumes))
-                    self.own_runs.append(run)
-        except BaseException as error:
-            self.end(error)
-            raise
+        self._lock = threading.Lock()  # A cancelled kickoff may end while it is still opening.
+        name = getattr(subject, "name", None) or written_role(subject) or type(subject).__name__
+        self._event = {"name": str(name)}
+        for listener in governors:
+            if shared := self.run_of(listener):
+                shared.outcomes += listener.outcomes.start()
+            elif outer and (run := outer.run_of(listener)):
+                self.runs.append(run)
+            else:
+                turn = listener.turn(event=self._event)
+                self.runs.append(run := Run(listener, turn))
+                self.own_runs.append(run)
 
-    def run_of(self, listener: KyvvuCrewAIListener) -> Run | None:
+    def run_of(self, listener: Listener) -> Run | None:
         return next((run for run in self.runs if run.listener.judges_like(listener)), None)
+
+    def open(self) -> None:
+        with self._lock:
+            self.check()
+            hooks.attach(self)
+            self.take_in(self.state)
+
+    def take_in(self, state: SavedState) -> None:
+        """Open each turn in the task that has the history of `state`, or check that it is in it."""
+        for run in self.runs:
+            listener, turn = run.listener, run.turn
+            try:
+                caller = turn.task if turn.is_open else listener.current_task()
+                caller = caller if caller and caller.is_open else None
+                state.require_history(listener, caller)
+                if not turn.is_open:
+                    turn.key = None if caller else state.turn_key
+                    if turn.open().has_history and not state.resumes:
+                        turn.lapse_gates("turn_start")  # The last kickoff may have been killed.
+                state.tie_to(listener, turn.task)
+            except Exception as error:
+                raise run.stop(error)  # noqa: B904 (stop sets the cause)
 
     @property
     def stop(self) -> Stop | None:
-        return next((run.stop for run in self.runs if run.stop), None)
+        """Why nothing more may run. CrewAI drops what a tool raises, so later hooks raise this."""
+        for run in self.runs:
+            if isinstance(error := run.turn.stopped, Exception):
+                return run.stop(error)
+        return None
 
     def check(self, even_if_ended: bool = False) -> None:
-        for run in self.runs:
-            if run.stop:
-                raise run.stop
-        if self.ended and not even_if_ended:
+        if stop := self.stop:
+            raise stop
+        if self.has_ended and not even_if_ended:
             # Threads outlive a kickoff that failed or timed out, and must not start afresh.
             raise as_stop(TaskClosedError("The kickoff has ended, so nothing more runs in it"))
-
-    def admit(self, action: Action, may_go_on: bool = False) -> Admitted:
-        """Judge and reserve. With `may_go_on`, a listener may tell the agent of its block."""
-        self.check()
-        admitted: list[tuple[Run, Step]] = []
-        for run in self.runs:
-            try:
-                step = run.listener.begin_step(run.task, run.describe(action))
-                admitted.append((run, step))
-                if step.approved:
-                    self.check()  # The kickoff may have been stopped while a person decided.
-            except Exception as error:
-                stop = run.refuse(error, may_go_on)
-                finish(admitted, error=stop)
-                raise stop  # noqa: B904 (refuse sets the cause)
-        return admitted
 
     def is_worse(self, action: Action, judged: Action) -> bool:
         """Whether an action that changed since it was judged now breaks a further policy.
@@ -109,13 +110,19 @@ class Kickoff:
             run.blocking(action) - run.blocking(judged) for run in self.runs
         )
 
-    def take_up(self, error: object, may_go_on: bool = False) -> Stop | None:
-        """Treat a block of the client's own step, in one of our tasks, like any other."""
+    def count_clients_block(self, error: object, may_go_on: bool = False) -> Stop | None:
+        """Treat a blocked `@kv.step` or `add_step`, in one of our tasks, like any other block."""
         if isinstance(error, KyvvuBlockedError) and error.call:
             for run in self.runs:
-                if run.task.id == error.call.task_id:
-                    return run.refuse(error, may_go_on)
+                if run.turn.is_open and run.turn.task.id == error.call.task_id:
+                    run.turn.count_block(error, may_go_on)
+                    return run.refusal(error)
         return None
+
+    def remember_answer(self, text: str) -> None:
+        """Keep a model's text from counting as the user's words, if it comes back as input."""
+        for run in self.runs:
+            run.turn.remember_answer(text)
 
     def wait_for_memory(self) -> None:
         """Saving calls a model in the background, which would make a fresh gate stale at random."""
@@ -126,55 +133,104 @@ class Kickoff:
     @contextmanager
     def entered(self) -> Iterator[None]:
         """Hooks, gates and the client's own steps find this kickoff inside the block."""
-        with setting(entered_kickoff, self), wiring.hooks_last(), ExitStack() as stack:
+        with setting(entered_kickoff, self), hooks.ours_last(), ExitStack() as stack:
             for run in self.runs:
-                stack.enter_context(run.listener.making_current(run.task))
+                stack.enter_context(run.listener.making_current(run.turn.task))
             yield
 
-    @contextmanager
-    def running(self) -> Iterator[Kickoff]:
-        """Enter it, and end it however the block is left. A swallowed block is raised here."""
+    async def run(self, body: Callable[[Kickoff], Awaitable[Any]], is_async: bool) -> Any:
+        """Open it, run `body` in it, and end it. A block that was swallowed is raised here."""
+        self.is_async, result = is_async, None
         try:
+            await off_loop(is_async, self.open)
             with self.entered():
-                yield self
+                result = await body(self)
         except BaseException as error:
-            self.end(error)
+            await off_loop(is_async, self.end, error)
             if not (self.stop and isinstance(error, Exception)):
                 raise
         else:
-            self.end(None)
+            await off_loop(is_async, self.end, None)
         self.check(even_if_ended=True)
+        return result
 
     def end(self, error: BaseException | None) -> None:
-        self.ended = True
-        self.take_up(error)
-        wiring.detach(self)
-        for run in self.own_runs:
-            if (cause := self.stop or error) or not self.paused:
-                run.close(cause)
+        with self._lock:
+            self.has_ended = True
+            self.count_clients_block(error)
+            hooks.detach(self)
+            for run in self.own_runs:
+                cause = self.stop or error
+                try:
+                    self._close(run, cause.__cause__ or cause if isinstance(cause, Stop) else cause)
+                except Exception as refused:
+                    run.stop(refused)
+
+    def _close(self, run: Run, error: BaseException | None) -> None:
+        listener, turn = run.listener, run.turn
+        if not turn.is_open:
+            return
+        if self.is_paused and not error:
+            self.state._replace(is_saved=True).tie_to(listener, turn.task)
+        elif turn.key is None or self.state.is_saved:
+            turn.close(error)
+        else:  # It had a key only for a pause, or to find its history.
+            listener.end_task(turn.task, self._event, error)
+            listener.end_conversation(turn.key)
 
 
-def finish(
-    admitted: Admitted,
-    result: Any = None,
-    error: BaseException | str | None = None,
-    properties: dict[str, Any] | None = None,
-) -> None:
-    for run, step in admitted:
-        try:
-            if error is not None:
-                run.listener.fail_step(step, error)
-            else:
-                run.listener.finish_step(step, result, properties=properties)
-        except Exception as fault:
-            run.halt(fault)
+class Calls:
+    """One action, as a call of each listener that governs the kickoff."""
+
+    def __init__(self, kickoff: Kickoff, action: Action) -> None:
+        self.kickoff, self.action = kickoff, action
+        self.admitted: list[tuple[Run, Call]] = []
+
+    def admit(self, may_go_on: bool = False) -> None:
+        self.kickoff.check()
+        for run in self.kickoff.runs:
+            try:
+                (call := run.call_for(self.action, may_go_on)).admit()
+                self.admitted.append((run, call))
+                if call.step.approved:
+                    self.kickoff.check()  # It may have been stopped while a person decided.
+            except Exception as error:
+                self.fail(refusal := run.refusal(error))
+                raise refusal  # noqa: B904 (refusal sets the cause)
+
+    async def admit_for(self, is_async: bool) -> None:
+        """`admit`, which for an async caller does not hold up the event loop."""
+        if not is_async:
+            return self.admit()
+        self.kickoff.check()
+        for run in self.kickoff.runs:
+            try:
+                await (call := run.call_for(self.action)).aadmit()
+                self.admitted.append((run, call))
+                self.kickoff.check()
+            except Exception as error:
+                await off_loop(True, self.fail, refusal := run.refusal(error))
+                raise refusal  # noqa: B904 (refusal sets the cause)
+
+    def complete(self, result: Any = None, usage: Any = None) -> None:
+        admitted, self.admitted = self.admitted, []
+        for run, call in admitted:
+            try:
+                call.complete(result, usage=usage)
+            except Exception as fault:
+                run.stop(fault)
+
+    def fail(self, error: BaseException | str, usage: Any = None, reply: Any = None) -> None:
+        admitted, self.admitted = self.admitted, []
+        for _, call in admitted:
+            call.fail(error, usage=usage, reply=reply)
 
 
 def current() -> Kickoff | None:
     if (kickoff := entered_kickoff.get()) or not _adopted:
         return kickoff
     kickoff = _adopted.get(get_execution_uuid() or "")
-    return None if kickoff is None or kickoff.ended else kickoff
+    return None if kickoff is None or kickoff.has_ended else kickoff
 
 
 def current_or_adopted(subject: Any) -> Kickoff | None:
@@ -187,24 +243,18 @@ def current_or_adopted(subject: Any) -> Kickoff | None:
     execution = get_execution_uuid()
     if subject is None or execution is None or not listeners:
         return None
-    earlier = _adopted.get(execution)
-    if earlier and earlier.subject is subject:
-        return earlier
-    new = Kickoff(subject, list(listeners))
-    new.is_adopted = True
     with _adopting:
-        kickoff = _adopted[execution] = current() or new
+        earlier = _adopted.get(execution)
+        if earlier and (earlier.subject is subject or not earlier.has_ended):
+            return earlier
+        kickoff = Kickoff(subject, list(listeners))
+        kickoff.is_adopted = True
+        try:
+            kickoff.open()
+        except Stop as stop:
+            kickoff.end(stop)
+            raise
+        _adopted[execution] = kickoff
         if len(_adopted) > _ADOPTED_REMEMBERED:
             _adopted.popitem(last=False)
-    if kickoff is not new:
-        new.end(None)
     return kickoff
-
-
-def join(stack: ExitStack, crew: Any, subject: Any) -> Kickoff | None:
-    """The caller's kickoff. A call outside any is one by itself, which ends with `stack`."""
-    if kickoff := current_or_adopted(crew):
-        if entered_kickoff.get() is not kickoff:
-            stack.enter_context(kickoff.entered())
-        return kickoff
-    return stack.enter_context(Kickoff(subject, list(listeners)).running()) if listeners else None

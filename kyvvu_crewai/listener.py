@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager
 from typing import Any, Literal
 
 from crewai import Process
@@ -11,24 +11,31 @@ from crewai.events.base_event_listener import BaseEventListener
 
 from kyvvu_core import (
     ActionKind,
+    Call,
     Kyvvu,
     KyvvuBlockedError,
     KyvvuConfigError,
-    KyvvuRunner,
+    Step,
+    Task,
     default_template,
     not_a_hook,
+    setting,
 )
-from kyvvu_crewai import wiring
-from kyvvu_crewai.action import metadata, spelled
+from kyvvu_crewai import hooks
+from kyvvu_crewai.action import metadata_of, offered_name, private_paths
 from kyvvu_crewai.compatibility import require_crewai
-from kyvvu_crewai.entries import entry, gives_coroutine
+from kyvvu_crewai.entries import govern, returns_coroutine
 from kyvvu_crewai.errors import CrewAborted
 from kyvvu_crewai.kickoff import current, listeners
-from kyvvu_crewai.model_calls import hosted_tools, wrap_models
+from kyvvu_crewai.model_calls import hosted_tools
+from kyvvu_crewai.other_steps import KNOWLEDGE_READ, KNOWLEDGE_WRITE, REMOTE_DELEGATION
 from kyvvu_crewai.outcome import Outcome, Outcomes
-from kyvvu_crewai.unhooked import KNOWLEDGE_READ, KNOWLEDGE_WRITE, REMOTE_DELEGATION
+from kyvvu_crewai.patches import apply_patches
+from kyvvu_crewai.run import Listener
+from kyvvu_crewai.saved_state import flow_key, history_is_waived
+from kyvvu_crewai.wrapping import Invocation, run_now
 
-_REFUSALS_TOLD = {"stop": 0, "tell_agent": 3}
+_BLOCKS_TOLD = {"stop": 0, "tell_agent": 3}
 _ADDED_TOOLS = {
     ("memory",): ("search_memory", "save_to_memory"),
     ("knowledge", "knowledge_sources"): (KNOWLEDGE_READ, KNOWLEDGE_WRITE),
@@ -40,7 +47,7 @@ _ADDED_TOOLS = {
 }
 
 
-class KyvvuCrewAIListener(KyvvuRunner, BaseEventListener):
+class KyvvuCrewAIListener(Listener, BaseEventListener):
     """Governs every crew, flow and agent in the process, from now until `close()`.
 
     With `extract_tools`, the tools of `crew` are added to the client's declared tools. A blocked
@@ -54,7 +61,12 @@ class KyvvuCrewAIListener(KyvvuRunner, BaseEventListener):
         ActionKind.task_end: ({"event": "crew_kickoff_completed"},),
         ActionKind.task_error: ({"event": "crew_kickoff_failed"},),
     }
+    turn_events = {
+        "incoming": {"event": "on_message_in"},
+        "answer": {"event": "on_message_out", "name": "crew_output"},
+    }
     arguments_key = "input"
+    arguments_alias = "tool_args"
     unmatched_pair = ("step.unknown", None)
     framework = "crewai"
 
@@ -68,23 +80,22 @@ class KyvvuCrewAIListener(KyvvuRunner, BaseEventListener):
         on_blocked_tool: Literal["stop", "tell_agent"] = "stop",
     ) -> None:
         require_crewai()
-        if on_blocked_tool not in _REFUSALS_TOLD:
+        if on_blocked_tool not in _BLOCKS_TOLD:
             raise KyvvuConfigError(
                 f"on_blocked_tool must be 'stop' or 'tell_agent'; got {on_blocked_tool!r}"
             )
-        self.refusals_told = _REFUSALS_TOLD[on_blocked_tool]
+        self.blocks_told = _BLOCKS_TOLD[on_blocked_tool]
         self.outcomes = Outcomes()
-        KyvvuRunner.__init__(self, kyvvu, template)
+        Listener.__init__(self, kyvvu, template)
         if extract_tools and crew is not None:
-            declared = [*(kyvvu.declared_tools or ()), *map(spelled, _tools_of(crew))]
+            declared = [*(kyvvu.declared_tools or ()), *map(offered_name, _tools_of(crew))]
             kyvvu.set_declared_tools(dict.fromkeys(declared))
         BaseEventListener.__init__(self)
 
     def setup_listeners(self, crewai_event_bus: Any) -> None:
         """Attach to CrewAI. Nothing goes on the bus, whose handlers run too late to refuse."""
-        wiring.wrap_declared()
-        wrap_models()
-        wiring.attach(self)
+        apply_patches()
+        hooks.attach(self)
         if self not in listeners:
             listeners.append(self)
         self.outcomes.is_closed = False
@@ -94,15 +105,15 @@ class KyvvuCrewAIListener(KyvvuRunner, BaseEventListener):
         if self in listeners:
             listeners.remove(self)
         self.outcomes.is_closed = True
-        wiring.detach(self)
+        hooks.detach(self)
 
-    def judges_like(self, other: KyvvuCrewAIListener) -> bool:
+    def judges_like(self, other: Listener) -> bool:
         """Whether the two would only repeat each other. A subclass may have state of its own."""
         return self is other or (
             type(self) is type(other) is KyvvuCrewAIListener
             and self.kyvvu is other.kyvvu
             and self.template is other.template
-            and self.refusals_told == other.refusals_told
+            and self.blocks_told == other.blocks_told
         )
 
     def __enter__(self) -> KyvvuCrewAIListener:
@@ -113,37 +124,36 @@ class KyvvuCrewAIListener(KyvvuRunner, BaseEventListener):
 
     def kickoff(self, crew: Any, inputs: dict[str, Any] | None = None) -> Any:
         """Run a crew, a flow or an agent under this listener alone, and judge its answer."""
-        if gives_coroutine(crew, "kickoff"):
+        if returns_coroutine(crew, "kickoff"):
             return self.kickoff_async(crew, inputs)
-        with self._alone(crew, "kickoff", inputs) as call:
-            call.result = crew.kickoff(inputs)
-        return call.result
+        return run_now(self._govern_alone(crew, "kickoff", inputs))
 
     async def kickoff_async(self, crew: Any, inputs: dict[str, Any] | None = None) -> Any:
         """`kickoff` through CrewAI's `kickoff_async`, which runs a crew on a thread."""
-        with self._alone(crew, "kickoff_async", inputs) as call:
-            call.result = await crew.kickoff_async(inputs)
-        return call.result
+        return await self._govern_alone(crew, "kickoff_async", inputs)
 
     async def akickoff(self, crew: Any, inputs: dict[str, Any] | None = None) -> Any:
         """`kickoff` through CrewAI's `akickoff`, which runs a crew on the event loop."""
-        with self._alone(crew, "akickoff", inputs) as call:
-            call.result = await crew.akickoff(inputs)
-        return call.result
+        return await self._govern_alone(crew, "akickoff", inputs)
 
-    @contextmanager
-    def _alone(self, crew: Any, method: str, inputs: Any) -> Iterator[wiring.Invocation]:
+    async def _govern_alone(self, crew: Any, method: str, inputs: Any) -> Any:
         if self not in listeners:
             raise KyvvuConfigError("This listener is closed. Build a new one.")
-        call = wiring.Invocation(method, getattr(crew, method), [crew, inputs], {})
+        start = getattr(crew, method)
+        call = Invocation(method, lambda *_: start(inputs), [crew, inputs], {}, method != "kickoff")
         try:
-            with contextmanager(entry)(call, self):
-                yield call
+            return await govern(call, self)
         except CrewAborted as aborted:
             fault = aborted.__cause__ or aborted
-        else:
-            return
         raise fault
+
+    def end_flow(self, flow_id: str) -> None:
+        """End the task of a flow that saves its state. That state is refused from then on."""
+        self.end_conversation(flow_key(flow_id))
+
+    def without_history(self) -> AbstractContextManager[None]:
+        """Inside this block, state that CrewAI restores begins without the history that made it."""
+        return setting(history_is_waived, True)
 
     def gate(self, name: str, *, decision: str, kind: str = "human", **properties: Any) -> None:
         """Record a completed `step.gate` in the task of the kickoff that runs the calling code.
@@ -153,32 +163,32 @@ class KyvvuCrewAIListener(KyvvuRunner, BaseEventListener):
         """
         kickoff = current()
         run = kickoff and kickoff.run_of(self)
-        if not kickoff or not run or kickoff.ended or not run.task.is_open:
+        if not kickoff or not run or kickoff.has_ended or not run.turn.task.is_open:
             raise KyvvuConfigError(
                 "No kickoff of this listener is running in this thread or coroutine. Call gate "
                 "from a guardrail, a task callback, a tool or a flow method."
             )
         kickoff.wait_for_memory()
-        if about := metadata():
-            properties["crewai"] = about
+        if metadata := metadata_of():
+            properties["crewai"] = metadata
         try:
-            with self.making_current(run.task):
+            with self.making_current(run.turn.task):
                 super().gate(name, decision=decision, kind=kind, **properties)
         except KyvvuBlockedError as block:
-            raise run.halt(block) from block
+            raise run.stop(block) from block
+
+    def plain_call(self, task: Task, step: Step, arguments: Any = None) -> Call:
+        """A gate's metadata stays out of the journal, like that of any other step."""
+        private = private_paths(step.properties.get("crewai", {}))
+        return super().plain_call(task, step._replace(private=private), arguments)
 
     @not_a_hook  # Steps get these directly, so the hook costs nothing until it is overridden.
     def build_properties(
         self, matched: dict[str, Any], context: dict[str, Any], step_run_id: str
     ) -> dict[str, Any]:
         """`properties.crewai`. Override this to add properties before a step is judged."""
-        about = context.get("crewai_metadata")
-        return {"crewai": {**about}} if about else {}
-
-    def on_block(self, task_id: str, exc: KyvvuBlockedError) -> None:
-        """Keep the block for `blocked_exception`."""
-        outcome = self._outcome()
-        outcome.blocked_exception = outcome.blocked_exception or exc
+        metadata = context.get("crewai_metadata")
+        return {"crewai": {**metadata}} if metadata else {}
 
     def run_scope(self) -> AbstractContextManager[Outcome]:
         """Keep the outcome of kickoffs with this block, even if they run on another thread."""
@@ -187,27 +197,22 @@ class KyvvuCrewAIListener(KyvvuRunner, BaseEventListener):
     @property
     def blocked_exception(self) -> KyvvuBlockedError | None:
         """The block that ended the caller's latest kickoff."""
-        return self._outcome().blocked_exception
+        return self.outcomes.latest().blocked_exception
 
     @property
     def blocked_reason(self) -> str | None:
-        return self._outcome().blocked_reason
+        return self.outcomes.latest().blocked_reason
 
     @property
     def is_blocked(self) -> bool:
-        return self._outcome().is_blocked
-
-    def _outcome(self) -> Outcome:
-        kickoff = current()
-        run = kickoff and kickoff.run_of(self)
-        return run.outcomes[0] if run else self.outcomes.latest()
+        return self.outcomes.latest().is_blocked
 
     def tool_name(self, name: str) -> str:
-        return spelled(name)
+        return offered_name(name)
 
     def tool_is_declared(self, name: str, declarations: frozenset[str]) -> bool:
         """Whether a declared tool has this name, once both are spelled as CrewAI does."""
-        return spelled(name) in map(spelled, declarations)
+        return offered_name(name) in map(offered_name, declarations)
 
 
 def _tools_of(crew: Any) -> Iterator[str]:

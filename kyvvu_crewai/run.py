@@ -1,105 +1,75 @@
-"""One listener's share of a kickoff: its task, and what has stopped it."""
+"""One listener's share of a kickoff: its turn, and the calls that it makes of CrewAI's actions."""
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
-
-from kyvvu_core import DeclaredStep, KyvvuBlockedError, Step, Task, TaskStateError
-from kyvvu_crewai.action import Action
+from kyvvu_core import Call, EvalResult, KyvvuBlockedError, KyvvuRunner, Turn
+from kyvvu_crewai.action import ANSWER, MODEL, Action, private_paths
 from kyvvu_crewai.errors import Stop, as_stop
+from kyvvu_crewai.outcome import Outcomes
 
-if TYPE_CHECKING:
-    from kyvvu_crewai.listener import KyvvuCrewAIListener
+
+class Listener(KyvvuRunner):
+    """The part of `KyvvuCrewAIListener` that a kickoff uses."""
+
+    outcomes: Outcomes
+
+    def judges_like(self, other: Listener) -> bool:
+        """Whether the two would only repeat each other."""
+        return self is other
 
 
 class Run:
-    stop: Stop | None = None
-    """CrewAI drops what is raised inside a tool, so every later hook raises this again."""
-    refusals = 0
-
-    def __init__(
-        self, listener: KyvvuCrewAIListener, name: str, key: str | None, resumes: bool
-    ) -> None:
-        self.listener, self.name = listener, name
+    def __init__(self, listener: Listener, turn: Turn) -> None:
+        self.listener, self.turn = listener, turn
         self.outcomes = listener.outcomes.start()
-        joined = listener.current_task()
-        try:
-            self.task = joined if joined and joined.is_open else self._open(key, resumes)
-        except Exception as error:
-            raise self.halt(error)  # noqa: B904 (halt sets the cause)
-        self._owns_task = self.task is not joined
 
-    def _open(self, key: str | None, resumes: bool) -> Task:
-        def start(key: str | None) -> Task:
-            context = {"event": "crew_kickoff_started", "name": self.name}
-            return self.listener.open_task(context, key=key)
-
-        if key and resumes:
-            return self.listener.task_for(key, lambda: start(key))
-        try:
-            return start(key)
-        except TaskStateError:
-            return start(None)  # Another run of the same flow has the key.
-
-    def halt(self, error: Exception) -> Stop:
-        """Nothing more runs. The first cause is the one that the caller gets."""
-        self.stop = self.stop or as_stop(error)
-        if isinstance(self.stop, KyvvuBlockedError):
+    def stop(self, error: Exception) -> Stop:
+        """Let nothing more run. Gives the first cause, as an error that CrewAI will not swallow."""
+        cause = self.turn.stopped
+        stop = self.turn.stopped = as_stop(cause if isinstance(cause, Exception) else error)
+        if isinstance(stop, KyvvuBlockedError):
             for outcome in self.outcomes:
-                outcome.blocked_exception = self.stop
-        return self.stop
+                outcome.blocked_exception = stop
+        return stop
 
-    def refuse(self, error: Exception, may_go_on: bool) -> Stop:
-        """Halt, unless this is a block that the agent may be told of."""
-        if may_go_on and isinstance(error, KyvvuBlockedError) and not self.stop:
-            self.refusals += 1
-            if self.refusals <= self.listener.refusals_told:
-                self.outcomes[0].blocked_exception = None
-                return as_stop(error)
-        return self.halt(error)
+    def refusal(self, error: Exception) -> Stop:
+        """What to raise for a call that was not admitted. After some blocks the turn goes on."""
+        if isinstance(error, KyvvuBlockedError) and not self.turn.stopped:
+            return as_stop(error)
+        return self.stop(error)
 
-    def describe(self, action: Action) -> Step:
-        (event, kind, verb), name, input, about, body = action
-        context: dict[str, Any] = {
-            "event": event,
-            "kind": kind,
-            "verb": verb,
-            "name": name,
-            "task_id": self.task.id,
-        }
-        listener, tool, properties = self.listener, None, None
-        if about is not None:
-            context["crewai_metadata"] = about = about.copy()
-            properties = {"crewai": about} if about else None
-        if is_tool := kind not in ("step.message", "step.model"):
-            context["tool_args"] = input
-        if declared := DeclaredStep.of(body, listener.kyvvu):
-            context["name"] = listener.tool_name(declared.step_name or name)
-            tool = declared.as_tool(input)
-        step = listener.build_step(
-            context, input, properties=properties, is_tool=is_tool, tool=tool
+    def call_for(self, action: Action, may_go_on: bool = False) -> Call:
+        """With `may_go_on`, the listener may tell the agent of a block and let it try again."""
+        labels, name, input, metadata, function = action
+        if labels is ANSWER:
+            return self.turn.outgoing(input, {"outputs": input})
+        metadata, private = metadata.copy(), private_paths(metadata)
+        event = {"event": labels[0], "crewai_metadata": metadata}
+        properties = {"crewai": metadata} if metadata else None
+        if labels is MODEL:
+            return self.turn.model(
+                name,
+                input,
+                {"messages": input},
+                event=event,
+                properties=properties,
+                private=private,
+            )
+        return self.turn.tool(
+            name,
+            input,
+            function=function,
+            may_go_on=may_go_on,
+            pair=labels[1:],
+            event=event,
+            properties=properties,
+            private=private,
         )
-        if is_tool and step.input:
-            step.input["tool_args"] = step.input.copy()  # One capture serves both spellings.
-        if declared:
-            declared.stand_in(step, input)
-        return step
 
-    def check(self, action: Action) -> KyvvuBlockedError | None:
-        """The block that it would meet now. Records nothing."""
-        return self.listener.check_step(self.task, self.describe(action._replace(body=None)))
+    def check(self, action: Action) -> EvalResult:
+        """The verdict that it would get now. Records nothing."""
+        return self.call_for(action._replace(function=None)).check()
 
     def blocking(self, action: Action) -> set[str]:
-        block = self.check(action)
-        return {each.name for each in block.result.blocking} if block else set()
-
-    def close(self, error: BaseException | None) -> None:
-        if not self._owns_task:
-            return
-        event = "crew_kickoff_completed" if error is None else "crew_kickoff_failed"
-        if isinstance(error, Stop):
-            error = error.__cause__ or error
-        try:
-            self.listener.close_task(self.task, {"event": event, "name": self.name}, error)
-        except Exception as refused:
-            self.halt(refused)
+        """The names of the policies that would block it now."""
+        return {each.name for each in self.check(action).blocking}

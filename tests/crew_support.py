@@ -149,7 +149,9 @@ class _Handler(BaseHTTPRequestHandler):
         model, path = _models[self.path.split("/")[1]], self.path.partition("?")[0]
         if re.search("count.?tokens|input_tokens|files", path, re.IGNORECASE):
             model.others.append(body.decode(errors="replace"))
-            return self._send_json({"id": "file", "input_tokens": 1})
+            return self._send_json(
+                {"id": "file", "input_tokens": 1, "inputTokens": 1, "totalTokens": 1}
+            )
         reply = model.reply(request := json.loads(body))
         if isinstance(reply, int):
             self._send_json({"error": {"message": "Scripted."}}, reply)

@@ -40,6 +40,10 @@ class KyvvuRunner(RunnerBase):
         """The conversation's turn, for a hook that may run in another process than the last."""
         return Turn(self, key, join=False).open()
 
+    def has_conversation(self, key: str) -> bool:
+        """Whether a turn with this key would go on from earlier ones, and not start afresh."""
+        return conversations.find_keyed(self.lifecycle.tasks, key) is not None
+
     def conversation_task(self, key: str) -> Task | None:
         """The conversation's own open task. It has none if its turns ran inside another."""
         task = conversations.find_keyed(self.lifecycle.tasks, key)

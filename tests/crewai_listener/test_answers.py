@@ -7,10 +7,11 @@ from pathlib import Path
 
 import crewai
 import pytest
-from crew_support import NO_SECRET_OUT, Model, agent, call, crew, crew_of, task
+from crew_support import NO_SECRET_OUT, Model, agent, call, crew, crew_of, flow_of, task
 from crewai import Task
-from crewai.flow import Flow, start
+from crewai.flow import Flow, HumanFeedbackPending, human_feedback, listen, start
 from crewai.hooks import InterceptionPoint
+from crewai.tasks.conditional_task import ConditionalTask
 from packaging.version import Version
 from support import forbid, policy, rule
 
@@ -127,18 +128,82 @@ def test_an_earlier_tasks_output_is_not_the_answer(govern):
 
 
 @pytest.mark.parametrize("by_listener", [False, True])
-def test_a_crew_in_a_flow_has_an_answer_only_if_the_listener_starts_it(by_listener, govern):
-    listener = govern(NO_SECRET_OUT)
-
-    class Reporting(Flow):
-        @start()
-        def report(self):
-            work = reporting("A SECRET.")
-            return listener.kickoff(work) if by_listener else work.kickoff()
-
+def test_a_crew_in_a_flow_delivers_no_blocked_answer(by_listener, govern):
+    listener, seen = govern(NO_SECRET_OUT), []
+    work = reporting("A SECRET.", callback=(callback := lambda output: seen.append(output)))
     with pytest.raises(KyvvuBlockedError):
-        Reporting().kickoff()
-    assert REPORT.exists() != by_listener
+        flow_of(lambda: listener.kickoff(work) if by_listener else work.kickoff()).kickoff()
+    assert (REPORT.exists(), seen, work.tasks[0].callback) == (False, [], callback)
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+def test_a_crews_output_that_the_flow_redacts_is_delivered_at_the_end(is_async, govern, caplog):
+    govern(NO_SECRET_OUT)
+    seen = []
+
+    async def own_callback(output):
+        seen.append(REPORT.read_text())
+
+    saving = task(agent(Model("A SECRET.")), output_file=REPORT.name, callback=own_callback)
+    work = crew_of(saving, task_callback=lambda output: seen.append("crew"))
+    flow = flow_of(work.kickoff, lambda: f"Redacted, after {len(seen)} callbacks.")
+    answer = asyncio.run(flow.kickoff_async()) if is_async else flow.kickoff()
+    assert (answer, seen) == ("Redacted, after 0 callbacks.", ["A SECRET.", "crew"])
+    assert "output_file waits" in caplog.text
+
+
+def test_an_allowed_output_of_a_crew_is_there_for_the_flows_next_method(govern):
+    govern(NO_SECRET_OUT)
+    assert flow_of(reporting("Fine.").kickoff, REPORT.read_text).kickoff() == "Fine."
+
+
+def test_a_draft_that_lacks_only_a_gate_is_written_when_the_flow_pauses_for_review(govern):
+    listener = govern(NEEDS_GATE)
+
+    class Later:
+        def request_feedback(self, context, flow):
+            raise HumanFeedbackPending(context=context)
+
+    class Review(Flow):
+        @start()
+        @human_feedback(message="Fine?", provider=Later())
+        def draft(self):
+            return reporting("A draft.").kickoff().raw
+
+        @listen(draft)
+        def approve(self, feedback):
+            listener.gate("review", decision="pass")
+            return REPORT.read_text()
+
+    pending = (flow := Review()).kickoff()
+    resumed = Review.from_pending(pending.context.flow_id, flow.persistence)
+    assert resumed.resume("Fine.") == "A draft."
+    assert len(listener.kinds("task.start")) == len(listener.kinds("task.end")) == 1
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+@pytest.mark.parametrize("is_skipped", [False, True])
+def test_a_task_before_a_conditional_one_delivers_no_blocked_answer(is_skipped, is_async, govern):
+    govern(NO_SECRET_OUT)
+    seen, worker = [], agent(Model("A SECRET.", lambda _: f"Saved: {REPORT.exists()}"))
+    first = task(worker, output_file=REPORT.name, callback=lambda output: seen.append(output.raw))
+    options = {"description": "Redact.", "expected_output": "Text.", "agent": worker}
+    work = crew_of(first, ConditionalTask(condition=lambda _: not is_skipped, **options))
+    with pytest.raises(KyvvuBlockedError) if is_skipped else nullcontext():
+        assert WAYS["akickoff" if is_async else "kickoff"](work).raw == "Saved: True"
+    assert (REPORT.exists(), seen) == ((False, []) if is_skipped else (True, ["A SECRET."]))
+
+
+@pytest.mark.parametrize("hidden_by", ["a guardrail", "a later task"])
+def test_a_stream_shows_no_reply_that_would_be_blocked_as_the_answer(hidden_by, govern):
+    govern(NO_SECRET_OUT)
+    worker, chunks = agent(Model("A SECRET.", "Fine.")), []
+    redacting = [task(worker, guardrail=lambda output: (True, "Fine."))]
+    tasks = redacting if hidden_by == "a guardrail" else [task(worker), task(worker)]
+    with pytest.raises(KyvvuBlockedError):
+        for chunk in crew_of(*tasks, stream=True).kickoff():
+            chunks.append(chunk)
+    assert chunks == []
 
 
 def test_a_policy_that_wants_a_gate_and_forbids_the_text_stops_the_callback(govern):

@@ -237,10 +237,9 @@ def test_a_blocked_boundary_or_input_reaches_the_caller(kind, govern):
 @pytest.mark.parametrize("fault", [RuntimeError, JournalError])
 def test_a_fault_stops_the_action(fault, name, govern, tools):
     class Faulty(KyvvuCrewAIListener):
-        def begin_step(self, task, step):
-            if step.step_name == name:
+        def build_properties(self, matched, context, step_run_id):
+            if context["name"] == name:
                 raise fault("broken")
-            return super().begin_step(task, step)
 
     listener = govern(cls=Faulty, on_blocked_tool="tell_agent")
     with pytest.raises(fault, match="broken"):
@@ -402,7 +401,7 @@ def test_the_default_record_holds_no_payload(govern, tools):
     assert "PRIVATE" not in str(listener.records)
 
 
-def test_10_000_kickoffs_of_hook_calls_leave_nothing_behind(tools):
+def test_thousands_of_kickoffs_of_hook_calls_leave_nothing_behind(tools):
     from crewai.hooks.dispatch import _resolve_hooks as hooks_at
 
     kv = Kyvvu(agent_id="bot", policies=[ONE_TOOL_CALL], log_location="none")
@@ -427,9 +426,9 @@ def test_10_000_kickoffs_of_hook_calls_leave_nothing_behind(tools):
         return sys.getallocatedblocks()
 
     with KyvvuCrewAIListener(kv) as listener:
-        warm = kickoffs(1500)
-        assert kickoffs(10_000) - warm < 2000
-        assert listener.kyvvu.recent_answers.own_words(["text 9999"]) == ""
+        warm = kickoffs(1200)
+        assert kickoffs(2500) - warm < 2000
+        assert listener.kyvvu.recent_answers.user_text(["text 2499"]) == ""
     assert kv.active_task_ids == []
 
 

@@ -360,9 +360,9 @@ def test_an_mcp_tool_is_one_step_and_can_be_blocked(govern):
         "from mcp.server.fastmcp import FastMCP\n"
         "server = FastMCP('notes')\n"
         "@server.tool()\n"
-        "def note(text: str) -> str:\n"
+        "def note(text: str) -> list[dict[str, int]]:\n"
         "    print(text, file=open('notes.txt', 'a'), flush=True)\n"
-        "    return 'noted'\n"
+        "    return [{'id': 1}, {'id': 2}]\n"
         "server.run()\n"
     )
 
@@ -377,3 +377,27 @@ def test_an_mcp_tool_is_one_step_and_can_be_blocked(govern):
     steps = listener.kinds("step.resource")
     assert [each["output"]["status"] for each in steps] == ["success", "blocked"]
     assert steps[0]["properties"]["crewai"]["mcp_tool"] == "note"
+    assert steps[0]["output"]["result"] == [{"id": 1}, {"id": 2}]
+
+
+class Account(BaseModel):
+    key: str
+
+
+@both_modes
+@pytest.mark.parametrize("result", [Account(key="k"), {"key": "k"}, '{"key": "k"}'], ids=repr)
+def test_a_result_keeps_its_fields_also_from_the_cache(result, native, govern, tools):
+    listener, runs = govern(), []
+
+    @tool
+    def account(name: str):
+        """Read an account."""
+        runs.append(name)
+        return result
+
+    ask = call if native else text_call
+    calls = [ask("account", name="a"), ask("read_page"), ask("account", name="a")]
+    model = Model(*calls, "Final Answer: Done.", native=native)
+    listener.kickoff(crew_of(task(agent(model, [account, *tools])), cache=True))
+    assert runs == ["a"]
+    assert [each["output"]["result"] for each in listener.named("account")] == [{"key": "k"}] * 2

@@ -243,7 +243,9 @@ def test_a_guardrail_in_words_joins_the_task_and_gives_no_answer(govern):
     listener = govern()
     crew(Model("Done.", '{"valid": true, "feedback": null}'), guardrail="Be kind.").kickoff()
     assert len(listener.kinds("task.start")) == 1
-    assert [each["input"] for each in listener.named("crew_output")] == [{"outputs": "Done."}]
+    assert [each["input"] for each in listener.named("crew_output")] == [
+        {"outputs": "Done.", "text": "Done."}
+    ]
 
 
 def test_a_taint_follows_the_data_through_a_flow(govern, tools):
@@ -453,3 +455,4 @@ def test_a_turn_of_a_conversation_is_governed(streams, govern):
         turn("Tell me")
     assert CHUNKS == []
     assert [each["input"].get("text") for each in listener.named("user_input")] == ["Hi", "Tell me"]
+    listener.end_flow(chat.state.id)
