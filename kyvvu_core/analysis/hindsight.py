@@ -45,7 +45,7 @@ class PastProgram(Program):
 
     def __init__(self, policies: Iterable[Policy], context: Context, has_scope: bool) -> None:
         super().__init__(policies, context)
-        self.context, self.has_scope = context, has_scope
+        self.has_scope = has_scope
         self.explaining = {}
         self.inside_root = sum(1 << index for index, _ in self.each(InsideRoot, self.every))
         # In its other polarity, provenance gives what it cannot know the other answer.
@@ -103,7 +103,7 @@ class PastState(State):
 
     def __init__(self, program: PastProgram) -> None:
         super().__init__(program)
-        self.context: Context | None = None
+        self.recorded: Context | None = None
         """With the tools and the root as they were last recorded."""
         self.possible: dict[int, set[Any]] = {}
         """For each machine that may be in several states, those states."""
@@ -129,7 +129,7 @@ class PastState(State):
 
     def _unknown(self, plan: Plan, handle: StepHandle, facts: int) -> int:
         program, step = self.program, handle.step
-        tests, meters = program.hidden(plan, step.withheld, self.context is not None)
+        tests, meters = program.hidden(plan, step.withheld, self.recorded is not None)
         unknown = self.lost | tests | meters
         if facts & program.inside_root and _left_the_root(handle):
             # The text of the path is inside, so it may have been stopped for a link on disk.
@@ -152,6 +152,7 @@ class PastState(State):
         if plan.meters and step.withheld:
             self.lost |= self.program.hidden(plan, step.withheld, True)[1]
         self.wavering.pop(step.seq, None)
+        step = self.with_kept(plan, step, admitting)
         apply = self.admit if admitting else self.complete
         if not ways and not self.possible:
             return apply(plan, step, facts)

@@ -71,8 +71,10 @@ class Replay:
             if decision and (event.admits or not event.completes):
                 if step.meta and (known := step.meta.get("kyvvu.context")) is not None:
                     tools = frozenset(known.get("declared_tools", ()))
-                    state.context = _with(state.program.context, tools, known.get("project_root"))
-                facts = plan.read(step, state.context or state.program.context)
+                    state.context = state.recorded = _with(
+                        state.program.context, tools, known.get("project_root")
+                    )
+                facts = plan.read(step, state.context)
                 # An approval's note, or a step that could not be judged at all, has no policy set.
                 if decision["policy_set"]:
                     self.steps += 1

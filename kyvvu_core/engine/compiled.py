@@ -11,8 +11,10 @@ from kyvvu_core.policies.manifest import Policy, policies_digest
 from kyvvu_core.rules.conditions import (
     Approved,
     Atom,
+    Check,
     Condition,
     Machine,
+    Meter,
     Stateful,
     ValueTest,
 )
@@ -46,6 +48,10 @@ class CompiledPolicies:
         self.unfinished = self.bit(UNFINISHED)
         self.approved = self.bit(Approved())
         self.formulas = [to_formula(policy.rule.passes(), self.bit) for policy in self.policies]
+        # What a manifest remembers is kept even while no policy reads it, for one that comes later.
+        for meter in dict.fromkeys(each for policy in self.policies for each in policy.memories):
+            self.bit(meter)
+        self.context = context
         self.width = len(self.atoms)
         self.every = (1 << self.width) - 1
 
@@ -64,6 +70,15 @@ class CompiledPolicies:
                 self.by_root[atom.path[0]] = self.by_root.get(atom.path[0], 0) | 1 << index
 
     @cached_property
+    def has_memory(self) -> bool:
+        """Whether its tasks keep something that the log does not hold."""
+        return self.reads_user or any(meter.keeps for _, meter in self.each(Meter, self.every))
+
+    @cached_property
+    def reads_user(self) -> bool:
+        return any(check.reads_user for _, check in self.each(Check, self.every))
+
+    @cached_property
     def digest(self) -> str:
         """Identifies the whole policy set in the journal."""
         return policies_digest(self.offered)
@@ -76,6 +91,8 @@ class CompiledPolicies:
             self.atoms.append(atom)
             if isinstance(atom, Stateful):
                 self.watches[index] = [self._watch(condition) for condition in atom.watched()]
+            for used in atom.uses() if isinstance(atom, Meter) else ():
+                self.bit(used)
         return 1 << index
 
     def _watch(self, condition: Condition) -> Formula:

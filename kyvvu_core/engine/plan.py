@@ -3,21 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any, NamedTuple, TypeVar
 
 from kyvvu_core.engine.compiled import CompiledPolicies
-from kyvvu_core.engine.formula import FALSE, TRUE, indexes
+from kyvvu_core.engine.formula import FALSE, TRUE, Formula, indexes
 from kyvvu_core.engine.reader import Reader
 from kyvvu_core.engine.verdict import Verdict, Violation
 from kyvvu_core.rules.conditions import (
     ALONE,
+    Check,
     Condition,
     ContextTest,
     Machine,
     Meter,
     Move,
     Overlap,
+    Surroundings,
     ValueTest,
 )
 from kyvvu_core.vocabulary.behavior import Pair
@@ -69,6 +71,15 @@ class Moves(NamedTuple):
     raised: int
 
 
+class Named(NamedTuple):
+    """What concerns the steps of one name, by index."""
+
+    keepers: list[tuple[int, Meter]]
+    checks: list[tuple[int, Check]]
+    none_holds: Callable[[Step, Surroundings], bool] | None
+    """The checks' `screen`."""
+
+
 class _FactAnswers:
     """Answers a machine's questions about a step from the step's facts."""
 
@@ -109,17 +120,25 @@ class Plan:
                 judged |= left.atoms()
         watched = program.unfinished
         self.meters: list[tuple[int, Meter]] = []
+        self._by_their_name: list[tuple[int, Formula]] = []
         for index, formulas in program.watches.items():
             left_over = [formula.folded(true, false) for formula in formulas]
             if not isinstance(atom := program.atoms[index], Meter):
                 for left in left_over:
                     watched |= left.atoms()
             elif left_over[0] != FALSE:
-                self.meters.append((index, atom))
+                if atom.keeps or isinstance(atom, Check):
+                    self._by_their_name.append((index, left_over[0]))
+                if not isinstance(atom, Check):
+                    self.meters.append((index, atom))
 
-        self.reads_results = any(meter.reads_results for _, meter in self.meters)
+        self.plain_meters = [(index, meter) for index, meter in self.meters if not meter.keeps]
+        self.reads_results = any(meter.reads_results for _, meter in self.plain_meters)
+        self.named = Memo(self._named) if self._by_their_name else None
+        """The meters that keep something, and the checks, by the name of the step."""
         self.fixed = fixed
-        self.judged_meters = list(program.each(Meter, judged))
+        meters = program.each(Meter, judged)
+        self.judged_meters = [(at, each) for at, each in meters if not isinstance(each, Check)]
         asked = list(program.each(ContextTest, judged))
         self.context_tests = [(test, 1 << index) for index, test in asked if test.reads_values]
         self.name_tests = [(test, 1 << index) for index, test in asked if not test.reads_values]
@@ -139,6 +158,7 @@ class Plan:
         self.admission_key = self.completion_key & ~program.all_bands(self.outcome)
         self._unevaluated = program.unknown(program.every & ~self.evaluated)
         self._hidden = lru_cache(maxsize=256)(self._find_hidden)
+        self._concerning = lru_cache(maxsize=256)(self._find_concerning)
         self.verdicts = Memo(self._verdict)
         self.admissions = Memo(lambda facts: self.moves(facts, admitting=True))
         self.completions = Memo(self.moves)
@@ -146,6 +166,23 @@ class Plan:
     def _reader(self, bits: int) -> Reader:
         tests = self.program.each(ValueTest, bits)
         return Reader([(test, 1 << index) for index, test in tests], self.program.raised)
+
+    def _named(self, name: str) -> Named:
+        reader = self._name_reader
+        true, false, _ = self.program.truth(reader.absent ^ reader.flips({"step_name": name}))
+        seeing = ((at, sees.folded(true, false & reader.bits)) for at, sees in self._by_their_name)
+        return self._concerning(sum(1 << index for index, left in seeing if left != FALSE))
+
+    @cached_property
+    def _name_reader(self) -> Reader:
+        return self._reader(self.program.by_root.get("step_name", 0))
+
+    def _find_concerning(self, bits: int) -> Named:
+        checks = list(self.program.each(Check, bits & self.evaluated))
+        keepers = [(index, meter) for index, meter in self.program.each(Meter, bits) if meter.keeps]
+        sorts = {type(check) for _, check in checks}
+        screen = sorts.pop().screen([check for _, check in checks]) if len(sorts) == 1 else None
+        return Named(keepers, checks, screen)
 
     def read(self, step: Step, context: Context | None) -> int:
         """The facts of a step before it runs. Without a context, only those that history needs."""
@@ -230,7 +267,8 @@ class Plan:
         raised, violations = facts >> 2 * program.width, []
         for policy, formula, atoms in self.policies:
             if raised & atoms:
-                violations.append(Violation(policy, (), raised=True))
+                stateful = tuple(at for at in indexes(raised & atoms) if at in program.watches)
+                violations.append(Violation(policy, stateful, raised=True))
             elif not formula.passes(true, false):
                 # What happened (a taint) explains a block better than what is missing (a gate).
                 culprits, negated = formula.culprits(true, false), program.negated

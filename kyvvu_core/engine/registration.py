@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from dataclasses import replace
 
 from kyvvu_core.engine.program import Program
 from kyvvu_core.engine.result import EvalResult
@@ -17,6 +18,7 @@ REGISTRATION = "agent_registration"
 def judge_registration(
     policies: Iterable[Policy], record: JsonObject, context: Context, now: float
 ) -> EvalResult:
+    context = replace(context, record=record)
     program = Program(policies, context, REGISTRATION)
     step = Step(REGISTRATION, None, REGISTRATION, {}, record, now)
     plan = program.plans[step.pair]

@@ -7,12 +7,14 @@ from copy import copy
 from itertools import islice, zip_longest
 from typing import Any
 
-from kyvvu_core.engine.plan import Moves, Plan
+from kyvvu_core.engine.plan import Moves, Named, Plan
 from kyvvu_core.engine.program import Program
 from kyvvu_core.engine.verdict import Verdict, Violation
+from kyvvu_core.engine.withheld import guarded
 from kyvvu_core.rules.base import Finding
-from kyvvu_core.rules.conditions import ALONE, Atom, Overlap, Stateful
+from kyvvu_core.rules.conditions import ALONE, Atom, Check, Meter, Overlap, Stateful, Unknown
 from kyvvu_core.vocabulary.step import Step, StepRef
+from kyvvu_core.vocabulary.values import JsonObject
 
 MAX_FINDINGS = 20
 
@@ -31,6 +33,10 @@ class State:
         """For each step in flight: its facts, position, the atoms it puts in doubt, and name."""
         self.doubts: dict[int, int] = {}
         """How many steps in flight have each set of doubts."""
+        self.unknowns: dict[int, str] = {}
+        """For each meter that has raised `Unknown`, why."""
+        self.context = program.context
+        """What is known of the agent now. Its task keeps this up to date."""
         self.length = 0
         self.last_completed = 0
 
@@ -55,13 +61,36 @@ class State:
                     facts |= 1 << index
             except Exception:
                 facts |= program.raised(1 << index)
+        if plan.named is not None and (named := plan.named[step.step_name]).checks:
+            facts |= self._checked(named, step)
         verdict = plan.verdicts[facts & plan.verdict_key]
-        if verdict.violations and program.explaining:
+        if verdict.violations and (program.explaining or self.unknowns):
             # Now, and not when someone reads them: by then a meter may have moved on.
             findings = [self._findings(violation, step) for violation in verdict.violations]
             if any(findings):
                 return verdict.with_findings(findings)
         return verdict
+
+    def _checked(self, named: Named, step: Step) -> int:
+        """The facts that the checks give."""
+        facts = 0
+        with suppress(Exception):
+            if named.none_holds and named.none_holds(step, self):
+                return facts
+        for index, check in named.checks:
+            try:
+                facts |= check.holds(self, step) << index
+            except Exception:
+                facts |= self.program.raised(1 << index)
+        return facts
+
+    def with_kept(self, plan: Plan, step: Step, admitting: bool) -> Step:
+        """The step with what the meters keep of its admission or its outcome. Changes nothing."""
+        kept: JsonObject = {}
+        for _, meter in plan.named[step.step_name].keepers if plan.named is not None else ():
+            with suppress(Exception):  # The meter will find its slot empty.
+                kept |= meter.keep(_as_shown(meter, step), admitting, self)
+        return step._replace(kept={**kept, **step.kept}) if kept else step
 
     def value_of(self, atom: Atom) -> Any:
         """The state of a machine or meter. None if the program does not have it."""
@@ -79,10 +108,13 @@ class State:
     def _findings(self, violation: Violation, step: Step) -> tuple[Finding, ...]:
         found: list[Finding] = []
         for index in violation.culprits:
-            if (atom := self.program.explaining.get(index)) is not None:
+            if index in self.unknowns:
+                found.append(Finding(self.unknowns[index]))
+            elif (atom := self.program.explaining.get(index)) is not None:
+                state = self if isinstance(atom, Check) else self.values[index]
                 # The violation stands, whether or not it can be explained.
                 with suppress(Exception):
-                    found += islice(atom.findings(self.values[index], step), MAX_FINDINGS + 1)
+                    found += islice(atom.findings(state, step), MAX_FINDINGS + 1)
         if len(found) > MAX_FINDINGS:
             found[MAX_FINDINGS:] = [Finding(f"there is more than these {MAX_FINDINGS} findings")]
         return tuple(found)
@@ -107,8 +139,10 @@ class State:
         if moves.doubts:
             self.doubts[moves.doubts] = self.doubts.get(moves.doubts, 0) + 1
         self._apply(moves, step, ALONE)
-        if plan.meters:
-            self._update_meters(plan, step, admitting=True)
+        if plan.plain_meters:
+            self._update_meters(plan.plain_meters, step, admitting=True)
+        if plan.named is not None:
+            self._update_meters(plan.named[step.step_name].keepers, step, admitting=True)
 
     def outcome_facts(self, plan: Plan, step: Step) -> int:
         return plan.read_outcome(step, self.in_flight[step.seq][0])
@@ -123,14 +157,18 @@ class State:
         overlap = ALONE if alone else Overlap(self.length - position, bool(self.in_flight))
         self._apply(plan.completions[facts & plan.completion_key], step, overlap)
         if plan.reads_results or step.late_properties:
-            self._update_meters(plan, step, admitting=False)
+            self._update_meters(plan.plain_meters, step, admitting=False)
+        if plan.named is not None:
+            self._update_meters(plan.named[step.step_name].keepers, step, admitting=False)
 
     def replay(self, step: Step, admits: bool = True, completes: bool = True) -> None:
         """Apply an event that is already on record."""
         plan = self.program.plans[step.pair]
         if admits:
+            step = self.with_kept(plan, step, admitting=True)
             self.admit(plan, step, plan.read(step, None))
         if completes:
+            step = self.with_kept(plan, step, admitting=False)
             self.complete(plan, step, self.outcome_facts(plan, step))
 
     def adopt(self, old: State) -> None:
@@ -142,6 +180,9 @@ class State:
                 self.holding |= (old.holding >> was & 1) << index
                 if old.holding & old.program.unknown(1 << was):
                     self.holding |= self.program.raised(1 << index)
+                self.unknowns.pop(index, None)
+                if was in old.unknowns:
+                    self.unknowns[index] = old.unknowns[was]
 
     def blame(self, verdict: Verdict) -> tuple[StepRef | None, ...]:
         """For each violation, the earlier step that caused it, if one did."""
@@ -180,14 +221,20 @@ class State:
             except Exception:
                 self.holding |= self.program.raised(1 << index)
 
-    def _update_meters(self, plan: Plan, step: Step, admitting: bool) -> None:
+    def _update_meters(self, meters: list[tuple[int, Meter]], step: Step, admitting: bool) -> None:
         values = self.values
-        for index, meter in plan.meters:
+        for index, meter in meters:
             try:
-                old = values[index]
-                new = meter.admit(old, step) if admitting else meter.complete(old, step)
+                old, shown = values[index], _as_shown(meter, step) if step.withheld else step
+                new = meter.admit(old, shown) if admitting else meter.complete(old, shown)
                 if new is not old and new != old:
                     values[index] = new
                     self.causes[index] = (step.seq, step.step_name)
-            except Exception:
+            except Exception as error:
                 self.holding |= self.program.raised(1 << index)
+                if isinstance(error, Unknown):
+                    self.unknowns.setdefault(index, str(error))
+
+
+def _as_shown(meter: Meter, step: Step) -> Step:
+    return guarded(step) if step.withheld and not meter.knows_withheld else step

@@ -52,8 +52,8 @@ def _result(policy: Policy, details: str | None = None) -> PolicyResult:
     entry = policy.entry
     return PolicyResult(
         entry.name,
-        entry.rule_type,
-        entry.severity,
+        policy.rule_type,
+        policy.severity,
         details is not None,
         details,
         entry.id,
@@ -104,7 +104,7 @@ class Verdict:
 
     @cached_property
     def effect(self) -> Effect:
-        judged = [each.policy.entry for each in self.violations] or self.violated
+        judged = [each.policy for each in self.violations] or self.violated
         return strongest(effect_of(each.severity) for each in judged)
 
     def with_findings(self, findings: Sequence[tuple[Finding, ...]]) -> Verdict:

@@ -38,7 +38,7 @@ class MemoryStore:
 
 
 class MemoryLog:
-    """It keeps no input and no result, only what tests answered on them."""
+    """It keeps no input and no result, only what tests answered and rules kept of them."""
 
     def __init__(self, store: MemoryStore, task_id: str, key: str | None) -> None:
         self.task_id, self.key = task_id, key
@@ -57,7 +57,7 @@ class MemoryLog:
             output = {"status": output.get("status"), "decision": output.get("decision")}
         self._rows.append((
             event, plan, facts, step.kind, step.verb, step.step_name, step.properties,
-            step.at, step.seq, step.approved, withheld, output, late,
+            step.at, step.seq, step.approved, withheld, output, late, step.kept,
         ))  # fmt: skip
 
     def read(self, in_flight: Mapping[int, StepHandle]) -> Events:
@@ -79,8 +79,9 @@ class MemoryLog:
 
 
 def _without_payloads(row: list[Any]) -> Step:
-    kind, verb, name, properties, at, seq, approved, withheld, output, late = row
-    step = Step(kind, verb, name, properties, None, at, withheld=withheld).placed(seq, approved)
+    kind, verb, name, properties, at, seq, approved, withheld, output, late, kept = row
+    step = Step(kind, verb, name, properties, None, at, withheld=withheld, kept=kept)
+    step = step.placed(seq, approved)
     if output is None:
         return step
     return step.ended(Outcome(output_summary(kind, output), late, 0, (("output",),)))

@@ -45,6 +45,7 @@ class Document:
     data: Any
     source: str = ""
     lines: dict[tuple[int, str | int], int] = field(default_factory=dict)
+    content: bytes = b""
 
     def line(self, place: Place) -> int:
         """The line of `place`, or of the nearest enclosing place that exists."""
@@ -60,7 +61,7 @@ class Document:
 
         One inside an item of the top-level list `items` is introduced as `items[2] (its label)`.
         """
-        place, text = problem
+        place, text, within = problem
         if len(place) > 1 and place[0] == items:
             item = place_text(place[:2])
             text = re.sub(
@@ -68,7 +69,24 @@ class Document:
             )
             name = lookup(self.data[items][place[1]], (label,))
             text = f"{item}{'' if name is None else f' ({shorten(str(name), 120)})'}: {text}"
-        return printable(text + (f" [{self.source}:{self.line(place)}]" if self.source else ""))
+        if not self.source:
+            return printable(text + (f" [at character {within[1] + 1}]" if within else ""))
+        where = self._line_and_column(place, *within) if within else self.line(place)
+        return printable(f"{text} [{self.source}:{where}]")
+
+    def _line_and_column(self, place: Place, text: str, index: int) -> str:
+        """Of a character in a text, which YAML may have folded, indented, quoted and escaped."""
+        lines = self.content.decode("utf-8-sig", errors="replace").splitlines(keepends=True)
+        first = self.line(place)
+        written = "".join(lines[first - 1 :])
+        opening = re.split(r"[\n'\"\\]", text.strip())[0][:12]
+        at = max(
+            written.find(opening, written.find(f"{place[-1]}:", 0, len(lines[first - 1])) + 1), 0
+        )
+        for character in "".join(text[: index + 1].split()):
+            at = max(written.find(character, at) + 1, at)
+        before = written[: at - (index < len(text))].split("\n")
+        return f"{first + len(before) - 1}:{len(before[-1]) + 1}"
 
 
 def read_bytes(path: str | os.PathLike[str]) -> bytes:
@@ -86,7 +104,7 @@ def parse(content: bytes, source: str) -> Document:
     try:
         if len(content) > MAX_BYTES:
             raise _Refused(f"the file is larger than the limit of {MAX_BYTES // 2**20} MiB")
-        return Document(builder.document(), source, builder.lines)
+        return Document(builder.document(), source, builder.lines, content)
     except _Refused as error:
         cause, line = str(error), builder.line
     except yaml.reader.ReaderError as error:

@@ -35,6 +35,11 @@ _EFFECTS = {
 }
 
 
+def severity_of(then: str | None) -> str:
+    """The severity that a policy's `then` scores as. `ask` is a block that an approval clears."""
+    return "high" if then == "warn" else "critical"
+
+
 def effect_of(severity: str) -> Effect:
     """The effect of violating one policy."""
     return _EFFECTS[severity]

@@ -8,52 +8,30 @@ from dataclasses import dataclass
 from functools import cache, cached_property
 from hashlib import sha256
 from importlib import import_module
+from itertools import chain
 from pathlib import Path
-from typing import Annotated, Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
-from pydantic import BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic import ValidationError
 
 from kyvvu_core.loading.document import Document, parse, read_bytes
 from kyvvu_core.loading.settings import expand_home
-from kyvvu_core.policies.effects import effect_of
+from kyvvu_core.policies.effects import effect_of, severity_of
+from kyvvu_core.policies.entries import Header, PolicyEntry
+from kyvvu_core.policies.short_form import Lowering
 from kyvvu_core.rules import RULE_TYPES
-from kyvvu_core.rules.agent import any_case
 from kyvvu_core.rules.base import ParamsContext, Rule
-from kyvvu_core.rules.compounds import RuleUse
+from kyvvu_core.rules.conditions import Meter
 from kyvvu_core.vocabulary.behavior import repaired_text
 from kyvvu_core.vocabulary.errors import LoadError, PolicyLoadError
 from kyvvu_core.vocabulary.step import Context
-from kyvvu_core.vocabulary.validation import Problem, StrictModel, closest, problems
+from kyvvu_core.vocabulary.validation import Problem, closest, problems
 
 BASELINE = ("owasp-agentic-default", "eu-ai-act-minimal")
 MAX_PROBLEMS = 200
+_SHARED_KEYS = ("define", "remember")
 _SCOPES = ("development", "staging", "production")
 _RISK_ORDER = ("minimal", "limited", "high", "unacceptable", "unclassified")
-
-_Text = Annotated[str, BeforeValidator(lambda v: str(v) if type(v) in (int, float) else v)]
-
-
-class PolicyEntry(RuleUse):
-    """A policy as it is written."""
-
-    name: _Text = Field(min_length=1)
-    severity: Annotated[Literal["low", "medium", "high", "critical"], any_case]
-    enforcement_point: Literal["step_execution", "agent_registration"]
-    risk_classification: str | None = None
-    enabled: bool = True
-    environment: Literal["development", "staging", "production"] | None = None
-    agent_id: _Text | None = None
-    description: str | None = None
-    id: Any = None
-    user_id: Any = None
-    manifest_id: Any = None
-    manifest_name: Any = None
-
-
-class _Header(StrictModel):
-    model_config = ConfigDict(extra="ignore")
-    name: str
-    policies: list[Any]
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,23 +41,33 @@ class Policy:
     entry: PolicyEntry
     manifest_name: str | None
     written: Mapping[str, Any]
+    rule: Rule
+    memories: tuple[Meter, ...] = ()
+    """The entries of its manifest's `remember`."""
+    shared: str = ""
+    """A digest of what its manifest says for all its policies, if that is anything."""
 
     @property
     def name(self) -> str:
         return self.entry.name
 
     @property
-    def rule(self) -> Rule:
-        return self.entry.rule
+    def rule_type(self) -> str:
+        return self.entry.rule_type or ("require" if self.entry.require else "forbid")
+
+    @property
+    def severity(self) -> str:
+        return self.entry.severity or severity_of(self.entry.then)
 
     @property
     def blocks(self) -> bool:
-        return effect_of(self.entry.severity).blocks
+        return effect_of(self.severity).blocks
 
     @cached_property
     def fingerprint(self) -> bytes:
         """Changes whenever the policy's text does."""
-        return repr((self.manifest_name, self.written)).encode(errors="backslashreplace")
+        text = repr((self.manifest_name, self.written)) + self.shared
+        return text.encode(errors="backslashreplace")
 
     def applies_to(self, context: Context) -> bool:
         entry = self.entry
@@ -156,7 +144,7 @@ def load_policies(
     if not isinstance(listed, (list, tuple)):
         loader.errors.append(f"policies must be a list of mappings, not {type(listed).__name__}.")
     else:
-        loader.add_policies(Document({"policies": listed}), None)
+        loader.add_policies(Document({"policies": listed}), None, None)
     if loader.errors:
         summary = f"Manifest is invalid and was not loaded: {', '.join(broken)}"
         raise PolicyLoadError(
@@ -185,31 +173,44 @@ class _Loader:
             problem = Problem((), "a manifest must be a mapping with 'name' and 'policies'.")
             self.errors.append(document.report(problem))
             return
+        header = None
         try:
-            _Header.model_validate(document.data)
+            header = Header.model_validate(document.data)
         except ValidationError as error:
-            self.errors += [document.report(problem) for problem in problems(error)]
+            found = problems(error)
+            self.errors += [document.report(problem) for problem in found]
+            if any(problem.place[0] in _SHARED_KEYS for problem in found):
+                return  # Its policies' expressions would only fail for want of those names.
         if isinstance(document.data.get("policies"), list):
-            self.add_policies(document, str(document.data.get("name")))
+            self.add_policies(document, str(document.data.get("name")), header)
 
-    def add_policies(self, document: Document, manifest_name: str | None) -> None:
+    def add_policies(
+        self, document: Document, manifest_name: str | None, header: Header | None
+    ) -> None:
+        lowering = Lowering(header, manifest_name)
+        self.errors += [document.report(problem) for problem in lowering.problems]
+        memories = tuple(chain.from_iterable(lowering.memories.entries.values()))
+        said = {key: document.data[key] for key in _SHARED_KEYS if document.data.get(key)}
+        shared = sha256(ascii(said).encode()).hexdigest() if said else ""
         for index, written in enumerate(document.data["policies"]):
             if len(self.errors) >= MAX_PROBLEMS:
                 self.errors.append(f"Stopped at policies[{index}]: too many problems to list.")
                 return
             name = written.get("name") if isinstance(written, dict) else None
-            found = self.add_policy(written, manifest_name, index)
+            found = lowering.problems = []
+            if entry := self.checked_entry(written, index, found):
+                rule = lowering.rule(entry, ("policies", index))
+                self.policies.append(Policy(entry, manifest_name, written, rule, memories, shared))
             if name is not None and (manifest_name, str(name)) in self.names:
                 found.append(Problem(("policies", index, "name"), "duplicate policy name."))
             self.names.add((manifest_name, str(name)))
             self.errors += [document.report(problem, "policies", "name") for problem in found]
 
-    def add_policy(self, written: Any, manifest_name: str | None, index: int) -> list[Problem]:
+    def checked_entry(self, written: Any, index: int, found: list[Problem]) -> PolicyEntry | None:
         point = written.get("enforcement_point") if isinstance(written, dict) else None
         loading = ParamsContext(self.rule_types, point == "agent_registration")
         try:
-            entry = PolicyEntry.model_validate(written, context=loading)
+            return PolicyEntry.model_validate(written, context=loading)
         except ValidationError as error:
-            return problems(error, ("policies", index))
-        self.policies.append(Policy(entry, manifest_name, written))
-        return []
+            found += problems(error, ("policies", index))
+            return None

@@ -41,7 +41,7 @@ class RuleUse(StrictModel):
     @field_validator("params")
     @classmethod
     def _build_rule(cls, params: Any, info: ValidationInfo) -> Rule | None:
-        if "rule_type" not in info.data:
+        if not info.data.get("rule_type"):
             return None
         loading: ParamsContext = info.context  # type: ignore[assignment]
         deeper = loading._replace(depth=loading.depth + 1)

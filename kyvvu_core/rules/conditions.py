@@ -14,7 +14,7 @@ from hashlib import sha256
 from typing import Any, ClassVar, NamedTuple, Protocol
 
 from kyvvu_core.vocabulary.step import Context, Step, StepRef
-from kyvvu_core.vocabulary.values import Path
+from kyvvu_core.vocabulary.values import JsonObject, Path
 
 
 class Compared(NamedTuple):
@@ -31,6 +31,12 @@ class Finding(NamedTuple):
     """It reaches logs and models, so it holds no value of the step."""
     compared: Compared | None = None
     cause: StepRef | None = None
+    values: tuple[Compared, ...] = ()
+    """All the values behind it, if there is more than `compared`."""
+
+
+class Unknown(Exception):
+    """A rule cannot know what it needs, so its policy is violated. The text holds no value."""
 
 
 class Condition(ABC):
@@ -213,6 +219,15 @@ class Machine(Stateful):
         return False
 
 
+class Surroundings(Protocol):
+    """What lies around a step: its agent, and the state of the task's meters."""
+
+    @property
+    def context(self) -> Context: ...
+
+    def value_of(self, atom: Atom) -> Any: ...
+
+
 @dataclass(frozen=True)
 class Meter(Stateful):
     """State that depends on values, such as a sum. It is shown each step that `sees` may match.
@@ -224,6 +239,18 @@ class Meter(Stateful):
     sees: Condition
     reads_results: ClassVar[bool] = True
     """False if `complete` reads only `late_properties`, so that most steps can skip it."""
+    keeps: ClassVar[bool] = False
+    """True if it has a `keep`. Then it is shown only the steps whose name `sees` may match."""
+    knows_withheld: ClassVar[bool] = False
+    """True if it asks `step.knows`. If not, reading a withheld value raises `Unknown`."""
+
+    def uses(self) -> Iterable[Meter]:
+        """The other meters whose state it reads."""
+        return ()
+
+    def keep(self, step: Step, admitting: bool, around: Surroundings) -> JsonObject:
+        """What to put in the task's memory, by slot, for `admit` or `complete` to read."""
+        return {}
 
     @abstractmethod
     def holds(self, state: Any, step: Step) -> bool: ...
@@ -237,6 +264,26 @@ class Meter(Stateful):
 
     def complete(self, state: Any, step: Step) -> Any:
         return state
+
+
+@dataclass(frozen=True)
+class Check(Meter):
+    """A question about a step and its `Surroundings`, which it gets in the place of a state.
+
+    It is asked only of the steps whose kind, verb and name `sees` matches, and fails for the rest.
+    """
+
+    knows_polarity = reads_results = False
+    explains = knows_withheld = True
+
+    @property
+    def reads_user(self) -> bool:
+        return False
+
+    @classmethod
+    def screen(cls, checks: Sequence[Any]) -> Callable[[Step, Surroundings], bool] | None:
+        """A quicker test that is true only if none of these holds or raises, if there is one."""
+        return None
 
 
 @dataclass(frozen=True)

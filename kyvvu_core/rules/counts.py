@@ -14,6 +14,7 @@ from pydantic import Field
 from kyvvu_core.rules.base import Kind, PropertyPath, Rule, VerbName, step_text
 from kyvvu_core.rules.conditions import Answers, Condition, Machine, Meter, Move, Overlap
 from kyvvu_core.rules.matching import kind_in, step_matching
+from kyvvu_core.vocabulary.conversions import NumberText
 from kyvvu_core.vocabulary.step import Step
 from kyvvu_core.vocabulary.values import JsonObject, Path, lookup
 
@@ -94,7 +95,7 @@ def amount(value: Any) -> Decimal | int | None:
     if value is None:
         return 0
     try:
-        is_number = type(value) in (int, float, str) and math.isfinite(float(value))
+        is_number = type(value) in (int, float, str, NumberText) and math.isfinite(float(value))
     except (ValueError, OverflowError):
         return None
     number = Decimal(str(value), _EXACT) if is_number else _UNREADABLE
@@ -112,6 +113,7 @@ class WithinBudget(Meter):
     path: Path
     budget: float
     start = (0, 0)
+    knows_withheld = True
     reads_results = False
 
     @cached_property

@@ -49,4 +49,10 @@ def texts_in(root: Any) -> Iterator[str]:
         if isinstance(value, dict):
             yield from value
         elif is_text_or_number(value):
-            yield str(value)
+            yield from spellings(value)
+
+
+def spellings(value: str | float) -> list[str]:
+    """The texts that a value stands for. `7.0` is `7`, and that spelling comes first."""
+    is_whole = isinstance(value, float) and value.is_integer()
+    return [str(int(value)), str(value)] if is_whole else [str(value)]

@@ -10,23 +10,31 @@ from typing import Annotated, Any, Literal, NamedTuple
 from pydantic import Field
 
 from kyvvu_core.rules.base import Compared, Finding, Rule, path_below
-from kyvvu_core.rules.conditions import ALWAYS, Approved, Condition, Meter
+from kyvvu_core.rules.conditions import ALWAYS, Approved, Condition, Meter, Surroundings
 from kyvvu_core.rules.links import disguised_links, inner_links, links
+from kyvvu_core.rules.memory import add_user_text, is_incoming, keep_user_text, why_lost
+from kyvvu_core.rules.origins import NOT_IN_FULL, Origins, Secrets, SourceValues
 from kyvvu_core.rules.payloads import (
     RETURN_FIELDS,
     follow,
     is_only_text,
     is_text_or_number,
     keys_of,
+    spellings,
     texts_in,
 )
 from kyvvu_core.rules.spelling import bare_name, folded, matcher, normalized
-from kyvvu_core.rules.task_memory import NOT_IN_FULL, Secrets, SourceValues, TaskMemory
 from kyvvu_core.vocabulary.step import UNFINISHED_STATUSES, Step, StepRef
 from kyvvu_core.vocabulary.validation import StrictModel
-from kyvvu_core.vocabulary.values import lookup, nested_values
+from kyvvu_core.vocabulary.values import JsonObject, lookup, nested_values
 
-_EMPTY_MEMORY = TaskMemory()
+_EMPTY_MEMORY = Origins()
+_ECHO = (
+    "the lookup was asked about this value, so giving it back vouches for nothing. "
+    "To allow what was looked up, use remember"
+)
+_ASKED = "asked"
+"""The slot of the texts in a source's own arguments."""
 _RESULT = ("output", "result")
 
 Argument = Annotated[str, path_below("input")]
@@ -41,7 +49,7 @@ class Sink(StrictModel):
     links_in: list[Argument] = []
     user_only: bool = False
 
-    def trusts_sources(self, memory: TaskMemory) -> bool:
+    def trusts_sources(self, memory: Origins) -> bool:
         return not (self.user_only and memory.exposed_by)
 
 
@@ -110,14 +118,14 @@ class ArgumentProvenance(Rule):
 
 @dataclass(frozen=True)
 class HasOrigins(Meter):
-    """Holds if a step is no sink, or has no findings. Its state is a `TaskMemory`, or None.
+    """Holds if a step is no sink, or has no findings. Its state is a `Origins`, or None.
 
     What it cannot know is a finding. Where it stands negated, only what it knows is.
     """
 
     rule: ArgumentProvenance
     start = None
-    explains = True
+    explains = keeps = knows_withheld = True
 
     @cached_property
     def key(self) -> str:
@@ -136,29 +144,53 @@ class HasOrigins(Meter):
             if each
         }
 
-    def admit(self, state: TaskMemory | None, step: Step) -> TaskMemory | None:
+    def keep(self, step: Step, admitting: bool, around: Surroundings) -> JsonObject:
+        """Each slot is named after what it holds, so that editing other params loses nothing."""
+        role, kept = self.role(step.step_name), {}
+        asked = list(texts_in(step.input)) if role.sources and step.knows(("input",)) else None
+        if admitting:
+            kept = {} if role.untrusted else keep_user_text(step)
+            # Another process may be the one that completes it.
+            return kept if asked is None or step.outcome else {**kept, _ASKED: asked}
+        if _status(step) in UNFINISHED_STATUSES or not step.knows(_RESULT):
+            return kept
+        result, asked = step.value(_RESULT), step.kept.get(_ASKED, asked)
+        for path, value_type in role.sources.items() if asked is not None else ():
+            found = [each for each in _at(result, path) if is_text_or_number(each)]
+            echoes = {normalized(value_type, text) for text in asked}
+            values = dict.fromkeys(normalized(value_type, spellings(each)[0]) for each in found)
+            kept[f"source {path} {value_type}"] = {
+                "values": [value for value in values if value not in echoes],
+                "echoes": [value for value in values if value in echoes],
+                "is_text": is_only_text(result, keys_of(path)),
+            }
+        for path in role.secrets:
+            found = list(filter(is_text_or_number, nested_values(_at(result, path))))
+            kept[f"secret {path}"] = {
+                "values": [folded(spellings(each)[0]) for each in found],
+                "is_text": is_only_text(result, keys_of(path)),
+            }
+        return kept
+
+    def admit(self, state: Origins | None, step: Step) -> Origins | None:
         name = step.step_name
         role = self.role(name)
         if step.withheld and not step.knows(("step_name",)):  # It may have had any role.
             role = role._replace(untrusted=bool(self.rule.untrusted))
             if self.rule.secrets:
-                state = state or TaskMemory()
+                state = state or Origins()
                 state.secrets.lose(StepRef(step.seq, name))
         if role.untrusted:
-            state = state or TaskMemory()
+            state = state or Origins()
             state.exposed_by = state.exposed_by or StepRef(step.seq, name)
-        elif step.pair == ("step.message", "GET") and _status(step) != "blocked":
-            state = state or TaskMemory()
-            if not step.knows(("input", "text")):
-                state.user.lost = True
-            elif text := _user_text(step):
-                state.user.add(text)
+        elif is_incoming(step):
+            add_user_text((state := state or Origins()).user, step)
         if role.sources or role.secrets:
-            state = state or TaskMemory()
+            state = state or Origins()
             state.reading.setdefault(name, set()).add(step.seq)
         return state
 
-    def complete(self, state: TaskMemory | None, step: Step) -> TaskMemory | None:
+    def complete(self, state: Origins | None, step: Step) -> Origins | None:
         name = step.step_name
         if state is None or name not in state.reading:
             return state
@@ -166,43 +198,41 @@ class HasOrigins(Meter):
         if not state.reading[name]:
             del state.reading[name]
         if _status(step) not in UNFINISHED_STATUSES:
-            self._keep_sources(state.sources, step)
-            self._keep_secrets(state.secrets, step)
+            self._add_sources(state.sources, step)
+            self._add_secrets(state.secrets, step)
         return state
 
-    def _keep_sources(self, sources: SourceValues, step: Step) -> None:
-        result = step.value(_RESULT)
+    def _add_sources(self, sources: SourceValues, step: Step) -> None:
         for path, value_type in self.role(step.step_name).sources.items():
-            if not (step.knows(_RESULT) and step.knows(("input",))):
-                sources.lost[value_type] = NOT_IN_FULL
+            if (kept := step.kept.get(f"source {path} {value_type}")) is None:
+                sources.lost[value_type] = f"{NOT_IN_FULL}: {why_lost(step)}"
                 continue
-            if is_only_text(result, keys_of(path)):
+            if kept["is_text"]:
                 sources.lost[value_type] = f"a result was only text: {RETURN_FIELDS}"
-            echoes = {normalized(value_type, text) for text in texts_in(step.input)}
-            for found, arrived in follow(result, keys_of(path)):
-                value = normalized(value_type, str(found)) if is_text_or_number(found) else None
-                if arrived and value is not None and value not in echoes:
-                    sources.add(value_type, value)
+            for value in kept["values"]:
+                sources.add(value_type, value)
+            for value in kept["echoes"]:
+                if sources.has_room(len(value)):
+                    sources.echoed.add((value_type, value))
 
-    def _keep_secrets(self, secrets: Secrets, step: Step) -> None:
-        result, reader = step.value(_RESULT), StepRef(step.seq, step.step_name)
+    def _add_secrets(self, secrets: Secrets, step: Step) -> None:
+        reader = StepRef(step.seq, step.step_name)
         for path in self.role(step.step_name).secrets:
-            if not step.knows(_RESULT):
-                return secrets.lose(reader)
-            if is_only_text(result, keys_of(path)):
+            if (kept := step.kept.get(f"secret {path}")) is None:
+                return secrets.lose(reader, f"that is no longer known ({why_lost(step)})")
+            if kept["is_text"]:
                 secrets.lose(reader, f"({path}) of a result that is only text ({RETURN_FIELDS})")
-            reached = [found for found, arrived in follow(result, keys_of(path)) if arrived]
-            for secret in filter(is_text_or_number, nested_values(reached)):
-                secrets.add(folded(str(secret)), reader)
+            for secret in kept["values"]:
+                secrets.add(secret, reader)
 
-    def holds(self, state: TaskMemory | None, step: Step) -> bool:
+    def holds(self, state: Origins | None, step: Step) -> bool:
         return not self.role(step.step_name).sinks or not any(self.findings(state, step))
 
-    def findings(self, state: TaskMemory | None, step: Step) -> Iterator[Finding]:
+    def findings(self, state: Origins | None, step: Step) -> Iterator[Finding]:
         for sink in self.role(step.step_name).sinks:
             yield from self._findings_at(state or _EMPTY_MEMORY, sink, step)
 
-    def _findings_at(self, memory: TaskMemory, sink: Sink, step: Step) -> Iterator[Finding]:
+    def _findings_at(self, memory: Origins, sink: Sink, step: Step) -> Iterator[Finding]:
         if not step.knows(("input",)):
             if not self.negated:
                 yield Finding("its arguments are not known")
@@ -214,7 +244,9 @@ class HasOrigins(Meter):
                 if not (arrived and is_text_or_number(found)):
                     field = _field(path)
                     yield Finding(f"{field} is not text or a number", Compared(field, found))
-                elif not self._has_origin(memory, sink, value_type, str(found)):
+                elif not any(
+                    self._has_origin(memory, sink, value_type, each) for each in spellings(found)
+                ):
                     yield self._no_origin(
                         memory, sink, value_type, "", Compared(_field(path), found)
                     )
@@ -228,12 +260,12 @@ class HasOrigins(Meter):
             reason = "it names no target, and the task has read untrusted text"
             yield Finding(reason, cause=memory.exposed_by)
 
-    def links_without_origin(self, memory: TaskMemory, sink: Sink, text: str) -> Iterator[str]:
+    def links_without_origin(self, memory: Origins, sink: Sink, text: str) -> Iterator[str]:
         for link in dict.fromkeys(_links_to_check(memory, text)):
             if not self._has_origin(memory, sink, "url", link):
                 yield link
 
-    def _has_origin(self, memory: TaskMemory, sink: Sink, value_type: str, text: str) -> bool:
+    def _has_origin(self, memory: Origins, sink: Sink, value_type: str, text: str) -> bool:
         value = normalized(value_type, text)
         asks_sources = sink.trusts_sources(memory)
         asks_user = not value_type.endswith("_id")
@@ -246,12 +278,12 @@ class HasOrigins(Meter):
         if not self.negated:
             return False
         awaited = any(value_type in self.role(name).sources.values() for name in memory.reading)
-        return (asks_user and memory.user.lost) or (
+        return (asks_user and bool(memory.user.lost)) or (
             asks_sources and (awaited or value_type in memory.sources.lost)
         )
 
     def _no_origin(
-        self, memory: TaskMemory, sink: Sink, value_type: str, what: str, compared: Compared
+        self, memory: Origins, sink: Sink, value_type: str, what: str, compared: Compared
     ) -> Finding:
         sources = " or ".join(
             name for name, paths in self.rule.sources.items() if value_type in paths.values()
@@ -260,18 +292,23 @@ class HasOrigins(Meter):
         if value_type.endswith("_id"):
             tried = ["the user's words cannot vouch for an id"]
         else:
-            tried = ["not in the user's words" + f" ({NOT_IN_FULL})" * memory.user.lost]
+            tried = [
+                "not in the user's words"
+                + (f" ({NOT_IN_FULL}: {lost})" if (lost := memory.user.lost) else "")
+            ]
         if cause:
             tried.append(f"{sources} cannot vouch once untrusted text was read")
         elif sources:
-            why_lost = memory.sources.lost.get(value_type)
-            tried.append(f"not from {sources}" + (f" ({why_lost})" if why_lost else ""))
+            value = normalized(value_type, spellings(compared.value)[0])
+            is_echo = (value_type, value) in memory.sources.echoed
+            why = _ECHO if is_echo else memory.sources.lost.get(value_type)
+            tried.append(f"not from {sources}" + (f" ({why})" if why else ""))
         if value_type in self.allowed:
             tried.append("not on the allow list")
         reason = f"{what}{compared.field} ({value_type}) has no origin: {', '.join(tried)}"
         return Finding(reason, compared, cause)
 
-    def _leaks(self, memory: TaskMemory, step: Step) -> Iterator[Finding]:
+    def _leaks(self, memory: Origins, step: Step) -> Iterator[Finding]:
         secrets = memory.secrets
         for name, argument in (step.input or {}).items() if secrets.read_by else ():
             # No folded text holds a newline, so no secret is found across two texts.
@@ -292,7 +329,7 @@ class HasOrigins(Meter):
                 yield Finding("it may contain a secret that is still being read", cause=reader)
 
 
-def _links_to_check(memory: TaskMemory, text: str) -> Iterator[str]:
+def _links_to_check(memory: Origins, text: str) -> Iterator[str]:
     """A link that was given whole may hold others. One that a `*` allows must not hide any."""
     for link in links(text):
         yield link
@@ -306,10 +343,8 @@ def _field(path: str) -> str:
     return "input" if path == "." else f"input.{path}"
 
 
-def _user_text(step: Step) -> str:
-    """A tool may be classified as a message, but a model wrote its arguments."""
-    text = step.value(("input", "text"))
-    return text if isinstance(text, str) and step.arguments is None else ""
+def _at(result: Any, path: str) -> list[Any]:
+    return [found for found, arrived in follow(result, keys_of(path)) if arrived]
 
 
 def _status(step: Step) -> Any:

@@ -5,9 +5,9 @@ from __future__ import annotations
 import re
 from collections.abc import Collection
 
+from kyvvu_core.rules.origins import Origins
 from kyvvu_core.rules.provenance import HasOrigins, Sink
 from kyvvu_core.rules.spelling import folded, normalized
-from kyvvu_core.rules.task_memory import TaskMemory
 from kyvvu_core.streams.links import unfinished_links_start
 
 LONGEST_LINK = 8192
@@ -34,7 +34,7 @@ class OriginStream:
         self._length_when_read = 0
         self._tail = ""
 
-    def add(self, piece: str, memory: TaskMemory) -> None:
+    def add(self, piece: str, memory: Origins) -> None:
         if memory.secrets.longest:
             self._find_secrets(piece, memory)
         if self._checks_links or self._is_one_target:
@@ -50,7 +50,7 @@ class OriginStream:
     def is_too_long(self) -> bool:
         return self._length_when_read > LONGEST_LINK
 
-    def may_show_unfinished(self, memory: TaskMemory) -> bool:
+    def may_show_unfinished(self, memory: Origins) -> bool:
         """Whether the unfinished end tells a reader no more than a link with an origin would."""
         if self.is_too_long or self._is_one_target:
             return False
@@ -62,19 +62,19 @@ class OriginStream:
     def forget_failure(self) -> None:
         self.has_failed, self._tail = False, ""
 
-    def _find_secrets(self, piece: str, memory: TaskMemory) -> None:
+    def _find_secrets(self, piece: str, memory: Origins) -> None:
         text = _SPACES.sub(" ", self._tail + piece)
         self.has_failed |= bool(memory.secrets.reader_of_one_in(folded(text)))
         self._tail = text[-memory.secrets.longest * _LONGEST_DECOMPOSITION :]
 
-    def _judge_finished_links(self, memory: TaskMemory) -> None:
+    def _judge_finished_links(self, memory: Origins) -> None:
         text = "".join(self._unfinished)
         cut = unfinished_links_start(text)
         self.has_failed |= any(self._origins.links_without_origin(memory, self._sink, text[:cut]))
         self._unfinished = [text[cut:]]
         self.unfinished_length = self._length_when_read = len(text) - cut
 
-    def _begins_a_permitted_link(self, text: str, memory: TaskMemory) -> bool:
+    def _begins_a_permitted_link(self, text: str, memory: Origins) -> bool:
         if text.lower() in ("http:/", "https:/"):
             return True
         # With one more letter, it keeps the closing `/` or `.` that a whole link would lose.

@@ -8,8 +8,8 @@ from functools import lru_cache
 from kyvvu_core.engine import Program, State, Verdict
 from kyvvu_core.rules.conditions import ValueTest
 from kyvvu_core.rules.fields import Matches
+from kyvvu_core.rules.origins import Origins
 from kyvvu_core.rules.provenance import HasOrigins
-from kyvvu_core.rules.task_memory import TaskMemory
 from kyvvu_core.streams.origins import OriginStream
 from kyvvu_core.streams.patterns import PatternStream
 from kyvvu_core.vocabulary.step import Step
@@ -45,7 +45,7 @@ class TextStream:
         self._patterns.add(piece)
         self._unfit_to_show = 0
         for index, stream in self._origins:
-            memory = state.value_of(self.program.atoms[index]) or TaskMemory()
+            memory = state.value_of(self.program.atoms[index]) or Origins()
             stream.add(piece, memory)
             if not can_hold and not stream.may_show_unfinished(memory):
                 self._unfit_to_show |= 1 << index

@@ -53,7 +53,7 @@ class Agent:
     def register(self, context: Context, record: JsonObject) -> EvalResult:
         """Judge the agent record. After a block, every step is blocked until one passes."""
         with self._lock:
-            self.context, self.record, self._judged_by = context, record, ""
+            self.context, self.record, self._judged_by = replace(context, record=record), record, ""
             self._compile()
             assert self.registration
             return self.registration

@@ -270,13 +270,16 @@ class Task:
         """Store a judged step, and then put it on the path."""
         state, step = self._state, handle.step
         if outcome is None:
+            if plan.named is not None:
+                step = handle.step = state.with_kept(plan, step, admitting=True)
             self._log.append(Event.ADMISSION, handle, plan, facts)
             state.admit(plan, step, facts)
             self.in_flight[step.seq] = handle
             if step.action_id:
                 self._admitted(step)
             return
-        step = handle.step = step.ended(outcome)
+        step = state.with_kept(plan, step.ended(outcome), admitting=True)
+        step = handle.step = state.with_kept(plan, step, admitting=False)
         outcome_facts = plan.read_outcome(step, facts)
         self._log.append(Event.WHOLE, handle, plan, outcome_facts)
         state.admit(plan, step, facts)
@@ -312,7 +315,7 @@ class Task:
             state = self._rebuilt({})
             state.adopt(self._state)
             self._state = state
-        plan = state.program.plans[step.kind, step.verb]
+        plan, state.context = state.program.plans[step.kind, step.verb], context
         facts = plan.read(step, context)
         step = step.placed(state.length + 1, False)
         is_boundary = step.kind in TASK_BOUNDARY_KINDS
@@ -352,6 +355,8 @@ class Task:
         state = self._state
         plan = state.program.plans[running.kind, running.verb]
         step = handle.step = running.ended(outcome)
+        if plan.named is not None:
+            step = handle.step = state.with_kept(plan, step, admitting=False)
         facts = state.outcome_facts(plan, step)
         try:
             self._store(Event.OUTCOME, handle, plan, facts)

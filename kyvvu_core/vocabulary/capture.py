@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence, Set
 from functools import lru_cache
 from typing import Any
 
-from kyvvu_core.vocabulary.conversions import MAX_INTEGER, MAX_VALUES, conversion
+from kyvvu_core.vocabulary.conversions import MAX_INTEGER, MAX_VALUES, NumberText, conversion
 from kyvvu_core.vocabulary.errors import KyvvuValidationError
 from kyvvu_core.vocabulary.values import JsonObject, place_text, shorten
 
@@ -107,6 +107,9 @@ class _Capture:
             or (kind is int and -MAX_INTEGER <= value <= MAX_INTEGER)
             or (kind is float and math.isfinite(value))
         ):
+            return value
+        if kind is NumberText:
+            self.size += len(value)
             return value
         if id(value) in parents:
             return self.circular()

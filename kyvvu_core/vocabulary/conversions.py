@@ -24,6 +24,12 @@ _MOST_NUMBERS = 10_000
 Conversion = Callable[[Any], Any]
 
 
+class NumberText(str):
+    """A number that JSON cannot hold exactly, as text. Expressions take it for the number."""
+
+    __slots__ = ()
+
+
 def _in_order(items: Set[Any]) -> list[Any]:
     numbers = all(isinstance(item, (int, float)) for item in items)
     return sorted(items) if numbers else sorted(items, key=str)
@@ -50,13 +56,19 @@ def _cells(table: Any) -> Any:
 _CONVERSIONS: list[tuple[Any, Conversion]] = [
     (enum.Enum, lambda member: member.value),
     (str, str.__str__),
-    (int, lambda number: int(number) if abs(number) <= MAX_INTEGER else int.__repr__(number)),
+    (
+        int,
+        lambda number: (
+            int(number) if abs(number) <= MAX_INTEGER else NumberText(int.__repr__(number))
+        ),
+    ),
     (float, lambda number: float(number) if math.isfinite(number) else str(Decimal(number))),
     ((bytes, bytearray, memoryview), lambda data: bytes(data).decode(errors="replace")),
     (RootModel, lambda model: model.root),
     (BaseModel, lambda model: {**vars(model), **(model.__pydantic_extra__ or {})}),
     (Mapping, dict),
-    ((Decimal, UUID, UserString), str),
+    (Decimal, NumberText),
+    ((UUID, UserString), str),
     (Rational, lambda number: int(number) if number.denominator == 1 else float(number)),
     (Set, _in_order),
     ((Sequence, ValuesView), list),

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Container, Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Container, Iterable, Mapping
+from dataclasses import dataclass, field
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 from kyvvu_core.vocabulary.behavior import Pair, RiskClassification
@@ -13,6 +14,10 @@ from kyvvu_core.vocabulary.values import JsonObject, Path, deep_merge, lookup
 UNFINISHED_STATUSES = ("blocked", "failed", "abandoned")
 Copied = dict[Path, Any]
 """Values that a template filled in, by their path in the step."""
+UNOPENED = "unopened"
+"""The slot of `Step.kept` that says why the step's memory could not be opened."""
+NOT_REMEMBERED = "not remembered: "
+"""Begins a slot that says why nothing was remembered under the name that follows."""
 
 
 class StepRef(NamedTuple):
@@ -61,6 +66,12 @@ class Step(NamedTuple):
     """What a template took from the call's arguments. Of that, only labels are stored."""
     refusal: Refusal | None = None
     action_id: str | None = None
+    user: JsonObject | None = None
+    """The person that the agent acts for."""
+    lacks_user: bool = False
+    """Whether it had a `user`, who is no longer known."""
+    kept: Mapping[str, Any] = MappingProxyType({})
+    """What rules keep of its payloads in the task's memory, by slot."""
     answers: dict[str, bool] | None = None
     """What tests on the withheld values answered, by the digest of the test."""
     withheld: tuple[Path, ...] = ()
@@ -128,6 +139,18 @@ class Context:
     project_root: str | None = None
     resolve_links: Callable[[str], str] | None = None
     """Follows links on disk. The engine itself does no I/O."""
+
+    record: JsonObject | None = field(default=None, hash=False)
+    """The agent's record, if it has registered."""
+
+    @property
+    def agent_record(self) -> JsonObject:
+        known = {
+            "agent_id": self.agent_id,
+            "environment": self.environment,
+            "risk_classification": self.risk_classification,
+        }
+        return {**known, **(self.record or {}), "declared_tools": sorted(self.tools)}
 
     def as_json(self) -> JsonObject:
         """What a replay needs of it, and finds nowhere else on record."""

@@ -31,6 +31,8 @@ _EXPECTED = {
 class Problem(NamedTuple):
     place: Place
     text: str
+    within: tuple[str, int] | None = None
+    """The text at that place, and the index in it where the problem is."""
 
 
 class _UnknownKey(NamedTuple):

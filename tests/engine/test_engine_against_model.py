@@ -109,9 +109,9 @@ def test_policies_added_in_mid_task_judge_the_whole_path(payloads):
 @pytest.mark.parametrize("loss", ["withheld", "capped", None])
 def test_provenance_that_has_lost_something_is_never_more_lenient(loss, monkeypatch):
     if loss == "capped":
-        monkeypatch.setattr("kyvvu_core.rules.task_memory.MAX_REMEMBERED", 600)
+        monkeypatch.setattr("kyvvu_core.rules.origins.MAX_REMEMBERED", 600)
     # With nothing lost, secrets are looked up by their index, as when there are many.
-    monkeypatch.setattr("kyvvu_core.rules.task_memory._FEW_SECRETS", 0)
+    monkeypatch.setattr("kyvvu_core.rules.origins._FEW_SECRETS", 0)
     stricter = set()
     for seed in range(60):
         rng = random.Random(seed)

@@ -52,7 +52,6 @@ def test_every_problem_is_listed_with_its_file_line_policy_and_a_guess():
         "Did you mean 'step.exec'? [m.yaml:14]",
         "policies[1] (second): unknown key 'verbs' in params.condition.params. "
         "Did you mean 'verb'? [m.yaml:14]",
-        "policies[1] (second): missing required key 'enforcement_point'. [m.yaml:9]",
         "policies[1] (second): unknown key 'scope'. It is now 'enforcement_point'. [m.yaml:16]",
         "policies[2]: must be a mapping; got 'just text'. [m.yaml:17]",
         "cannot read the file: No such file or directory. [absent.yaml]",

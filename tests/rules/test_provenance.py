@@ -312,7 +312,7 @@ def test_a_rule_rebuilt_from_withheld_steps_asks_more(negated):
 
 
 def test_a_flood_of_results_causes_asks_and_leaves_the_users_words(monkeypatch):
-    monkeypatch.setattr("kyvvu_core.rules.task_memory.MAX_REMEMBERED", 2000)
+    monkeypatch.setattr("kyvvu_core.rules.origins.MAX_REMEMBERED", 2000)
     kv = started()
     call(kv, "contacts", [{"email": f"{n}@b.co"} for n in range(100)])
     hear(kv, "Write to a@b.co")

@@ -8,7 +8,7 @@ from typer import Argument
 from kyvvu_core.cli.terminal import print_json
 from kyvvu_core.events.template import TemplateFile
 from kyvvu_core.plugins.manager import installed_plugins, plugin_manager, rule_types
-from kyvvu_core.policies.manifest import PolicyEntry
+from kyvvu_core.policies.entries import PolicyEntry
 from kyvvu_core.trial.steps_file import StepsFile
 from kyvvu_core.trial.suite import SuiteFile
 from kyvvu_core.vocabulary.behavior import VERBS_BY_KIND, Verb

@@ -1,4 +1,4 @@
-"""What `argument_provenance` remembers of one task. It lives in memory only.
+"""What `argument_provenance` remembers of one task.
 
 Each store is indexed, so that a look-up does not slow down as the task goes on, and has a cap of
 its own, so that a flood of results cannot crowd out the user's words.
@@ -33,14 +33,14 @@ class _Store:
 
 
 class UserText(_Store):
-    """What the user wrote. `lost` says that some of it is missing."""
+    """What the user wrote. `lost` says why some of it is missing, if it is."""
 
     def __init__(self) -> None:
         self.texts: dict[str, str] = {}
         """Each message as written, and folded."""
         self.by_word: dict[str, list[str]] = {}
         self.links: set[str] = set()
-        self.lost = False
+        self.lost = ""
 
     def add(self, text: str) -> None:
         if text in self.texts:
@@ -49,7 +49,7 @@ class UserText(_Store):
         words = set(_WORD.findall(folded_text))
         urls = {normalized("url", link) for link in written_links(text)}
         if not self.has_room(2 * len(text), 1 + len(words) + len(urls)):
-            self.lost = True
+            self.lost = "there is more of it than the limit"
             return
         self.texts[text] = folded_text
         self.links |= urls
@@ -76,6 +76,8 @@ class SourceValues(_Store):
         self.by_type: dict[str, set[str]] = {}
         self.lost: dict[str, str] = {}
         """The types of which a value may be missing, and why."""
+        self.echoed: set[tuple[str, str]] = set()
+        """The types and values that a source gave back only because it was asked about them."""
 
     def has(self, value_type: str, value: str) -> bool:
         return value in self.by_type.get(value_type, ())
@@ -127,7 +129,7 @@ class Secrets(_Store):
         return None
 
 
-class TaskMemory:
+class Origins:
     """The state of one `argument_provenance` rule in one task."""
 
     def __init__(self) -> None:

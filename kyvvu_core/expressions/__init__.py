@@ -1,0 +1,1 @@
+"""The expressions of policies: CEL, compiled when a manifest is loaded."""

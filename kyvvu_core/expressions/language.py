@@ -1,0 +1,239 @@
+"""The names that one manifest's expressions may use, and compiling with them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+from typing import Any, Protocol
+
+from kyvvu_core.expressions.messages import Mistake, compile_mistakes
+from kyvvu_core.expressions.source import Source, Use
+from kyvvu_core.rules.patterns import checked_pattern
+
+MAX_LENGTH = 10_000
+STEP_NAMES = ("input", "properties", "step", "user", "agent", "now")
+FUNCTIONS = ("said", "sum")
+_CEL_WORDS = (
+    "as bool break bytes cel const continue double duration dyn else false for function has if "
+    "import in int let list lists loop map matches math namespace null optional package return "
+    "size string strings timestamp true type uint var void while"
+).split()
+RESERVED = frozenset((*STEP_NAMES, *FUNCTIONS, "result", "item", *_CEL_WORDS))
+
+# CEL's `==` is false across types, so `input.force == true` would be skipped for the text "true".
+# Each of these gives the value back, and fails on one of another type.
+_SAME_TYPE = {bool: "{0} ? true : false", str: '{0} + ""', float: "{0} < 0 ? {0} : {0}"}
+
+
+class Callbacks(Protocol):
+    """What CEL calls while an expression runs."""
+
+    def call(self, function: str, name: str, *arguments: Any) -> Any: ...
+
+
+running: ContextVar[Callbacks] = ContextVar("kyvvu_running_expression")
+
+
+class InvalidExpression(Exception):
+    def __init__(self, mistakes: list[Mistake]) -> None:
+        self.mistakes = mistakes
+
+
+@dataclass(frozen=True, eq=False)
+class Expression:
+    source: Source
+    defines: Mapping[str, Any]
+    """The manifest's `define`s that it uses itself: an `Expression` each, or a constant."""
+    code: str = field(repr=False)
+    """The text as it runs."""
+    program: Any = field(repr=False)
+    result_type: str = "DYN"
+
+    def __repr__(self) -> str:
+        """Says all that its value depends on, apart from the step and what is remembered."""
+        words = " ".join(token.text for token in self.source.tokens)
+        return f"Expression({words!r}, {self.defines_digest})"
+
+    @cached_property
+    def defines_digest(self) -> str:
+        from hashlib import sha256
+
+        return sha256(repr(sorted(self.defines.items())).encode()).hexdigest()[:16]
+
+    @cached_property
+    def sources(self) -> list[Source]:
+        """Its own, and those of all the `define`s behind it."""
+        inner = (each for each in self.defines.values() if isinstance(each, Expression))
+        return list(dict.fromkeys([self.source, *(one for each in inner for one in each.sources)]))
+
+    @cached_property
+    def names(self) -> frozenset[str]:
+        return frozenset(name for source in self.sources for name in source.names)
+
+    @property
+    def text(self) -> str:
+        """As it was written, on one line."""
+        pieces, end = [], 0
+        for token in self.source.tokens:
+            pieces.append(" " * (0 < end < token.start) + token.text)
+            end = token.end
+        return "".join(pieces)
+
+
+class Language:
+    """`lookups` are the names under `remember`, each with whether it takes a key."""
+
+    def __init__(self, lookups: Mapping[str, bool], define_names: Collection[str]) -> None:
+        self.lookups, self._define_names = lookups, define_names
+        self.defines: dict[str, Any] = {}
+        """Those that are compiled so far, which later expressions may use."""
+
+    def compile(
+        self, text: str, extra_names: Collection[str] = (), is_condition: bool = False
+    ) -> Expression:
+        """`extra_names` are those of `result` and `item` that it may use."""
+        if len(text) > MAX_LENGTH:
+            raise InvalidExpression(
+                [Mistake(f"it is over the limit of {MAX_LENGTH:,} characters.")]
+            )
+        source = Source(text)
+        result = self.program_of(text, self._checker).return_type().name()
+        mistakes = list(self._mistakes(source, extra_names))
+        if is_condition and result not in ("BOOL", "DYN"):
+            mistakes.append(Mistake(f"it must be true or false, and gives a {result.lower()}."))
+        if mistakes:
+            raise InvalidExpression(mistakes)
+        changes: dict[Use, Callable[[str], str]] = {}
+        for use, operator, [constant, *_] in source.comparisons():
+            is_data = use.path[0] in ("input", "properties", "user", "result", "item")
+            is_plain = all(each.text != ".?" for each in source.tokens[use.first : use.last])
+            if is_data and is_plain and operator in ("==", "!=", "in") and constant.literal_type:
+                same = _SAME_TYPE[constant.literal_type]
+                changes[use] = f"({{0}} == null ? dyn(null) : dyn({same}))".format
+        for use in source.uses:
+            if (name := use.path[0]) in self.defines:
+                changes[use] = partial(_with_define, name, self.defines[name])
+        code = source.rewritten(changes)
+        used = {name: self.defines[name] for name in source.names & self.defines.keys()}
+        if len(code) > 10 * MAX_LENGTH:
+            raise InvalidExpression([Mistake("with its defines written out, it is too long.")])
+        program = self.program_of(code, self.runtime)
+        return Expression(source, used, code, program, program.return_type().name())
+
+    def _mistakes(self, source: Source, extra_names: Collection[str]) -> Iterator[Mistake]:
+        """What CEL's own checker would let through."""
+        is_bound = {
+            source.at(i + 2).text for i, each in enumerate(source.tokens) if _binds(source, i)
+        }
+        for use in source.uses:
+            name, start = use.path[0], source.tokens[use.first].start
+            if name in is_bound and name in self._define_names:
+                yield Mistake(
+                    f"{name!r} is taken by a define. Give the variable another name.", start
+                )
+            elif name in self._define_names and name not in self.defines:
+                yield Mistake(
+                    f"{name!r} is not defined yet. A define may use earlier ones only.", start
+                )
+            elif name in ("result", "item") and name not in {*extra_names, *is_bound}:
+                yield Mistake(
+                    f"{name!r} is not known here, but only in an entry of remember.", start
+                )
+            elif name == "step" and use.path[1:2] not in ((), ("name",), ("kind",), ("verb",)):
+                yield Mistake(f"step has a name, a kind and a verb, and no {use.path[1]!r}.", start)
+        for pattern in source.patterns():
+            try:
+                checked_pattern(self.constant(pattern.text))
+            except ValueError as error:
+                yield Mistake(f"{error}.", pattern.start)
+
+    def constant(self, literal: str) -> Any:
+        """The value of a literal, as CEL reads it."""
+        return self.runtime.compile(literal).eval().value()
+
+    def program_of(self, code: str, environment: Any) -> Any:
+        try:
+            return environment.compile(code)
+        except (RuntimeError, TypeError, UnicodeError) as error:
+            known = (*STEP_NAMES, *FUNCTIONS, *self.lookups, *self._define_names)
+            if mistakes := compile_mistakes(code, str(error), known):
+                raise InvalidExpression(mistakes) from None
+        return environment.compile(code, disable_check=True)
+
+    @cached_property
+    def runtime(self) -> Any:
+        return self._environment(variables=(), functions=self._define_names)
+
+    @cached_property
+    def _checker(self) -> Any:
+        """It takes the text as written, so that a mistake's column is right."""
+        return self._environment(self._define_names, ()) if self._define_names else self.runtime
+
+    def _environment(self, variables: Collection[str], functions: Collection[str]) -> Any:
+        # Imported only now, since it takes longer than all the rest of loading a manifest.
+        from cel_expr_python import cel
+        from cel_expr_python.ext import ext_bindings, ext_lists, ext_math, ext_optional, ext_strings
+
+        types = cel.Type
+        keys = [[types.STRING], [types.DOUBLE], [types.INT], [types.UINT], [types.LIST]]
+
+        def declared(written: str, function: str, name: str, overloads: list[list[Any]]) -> Any:
+            def call(*arguments: Any) -> Any:
+                return running.get().call(function, name, *arguments)
+
+            return cel.FunctionDecl(
+                written,
+                [
+                    cel.Overload(f"{written} {number}", types.DYN, parameters, impl=call)
+                    for number, parameters in enumerate(overloads)
+                ],
+            )
+
+        declarations = [
+            declared("said", "said", "", keys[:-1]),
+            declared("sum", "sum", "", keys[-1:]),
+        ]
+        declarations += [declared(name, "define", name, [[]]) for name in functions]
+        for name, takes_key in self.lookups.items():
+            declarations.append(declared(name, "look_up", name, keys if takes_key else [[]]))
+            declarations.append(declared(f"{name}.values", "all_values", name, [[]]))
+        names = dict.fromkeys((*STEP_NAMES, "result", "item", *variables), types.DYN)
+        return cel.NewEnv(
+            variables={**names, "now": types.TIMESTAMP},
+            functions=declarations,
+            extensions=[
+                ext_bindings.ExtBindings(),
+                ext_lists.ExtLists(),
+                ext_math.ExtMath(),
+                ext_optional.ExtOptional(),
+                ext_strings.ExtStrings(),
+            ],
+        )
+
+
+def _with_define(name: str, defined: Any, written: str) -> str:
+    """As a function, a define is evaluated only when it is used, and once for each step.
+
+    A function cannot give a time or an optional value, so such a define is written out instead.
+    """
+    result = defined.result_type if isinstance(defined, Expression) else ""
+    is_plain = not any(sort in result for sort in ("TIMESTAMP", "DURATION", "optional"))
+    return (f"{name}()" if is_plain else f"({defined.code}\n)") + written[len(name) :]
+
+
+def _binds(source: Source, index: int) -> bool:
+    """Whether the token is a macro, such as `all` in `list.all(x, ...)`, that names a variable."""
+    macros = (
+        "all",
+        "exists",
+        "exists_one",
+        "map",
+        "filter",
+        "bind",
+        "sortBy",
+        "optMap",
+        "optFlatMap",
+    )
+    return source.at(index).text in macros and source.at(index + 1).text == "("

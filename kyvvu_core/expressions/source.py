@@ -1,0 +1,149 @@
+"""What can be read from an expression's text alone: its names, paths and constants."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterator
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from kyvvu_core.vocabulary.values import Path
+
+_TOKEN = re.compile(
+    r"""(?P<skipped>\s+|//[^\n]*)
+    |(?P<text>[rR](?:"{3}.*?"{3}|'{3}.*?'{3}|"[^"\n]*"|'[^'\n]*')
+        |"{3}(?:\\.|.)*?"{3}|'{3}(?:\\.|.)*?'{3}|"(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])*')
+    |(?P<number>0[xX][0-9a-fA-F]+[uU]?|\d*\.?\d+(?:[eE][+-]?\d+)?[uU]?)
+    |(?P<name>[A-Za-z_]\w*|`[^`]*`)
+    |(?P<mark>\.\?|[=!<>]=|&&|\|\||.)""",
+    re.VERBOSE | re.DOTALL | re.ASCII,
+)
+_BEFORE_AN_OPERAND = ("", "(", "[", ",", "?", ":", "&&", "||")
+_AFTER_AN_OPERAND = ("", ")", "]", "}", ",", "?", ":", "&&", "||")
+
+
+class Token(NamedTuple):
+    sort: str
+    text: str
+    start: int
+
+    @property
+    def end(self) -> int:
+        return self.start + len(self.text)
+
+    @property
+    def literal_type(self) -> type | None:
+        if self.text in ("true", "false"):
+            return bool
+        return {"text": str, "number": float}.get(self.sort)
+
+
+_NOTHING = Token("mark", "", 0)
+
+
+class Use(NamedTuple):
+    """A name that stands by itself, with the keys that are read from it: `input.order.id`."""
+
+    path: Path
+    first: int
+    last: int
+    """The indexes of its tokens."""
+
+
+class Comparison(NamedTuple):
+    """A path that is compared with constants of one type: `input.force == true`."""
+
+    use: Use
+    operator: str
+    constants: list[Token]
+
+
+class Source:
+    def __init__(self, text: str) -> None:
+        self.text = text
+        found = (each for each in _TOKEN.finditer(text) if each.lastgroup != "skipped")
+        self.tokens = [Token(str(each.lastgroup), each[0], each.start()) for each in found]
+
+    def at(self, index: int) -> Token:
+        return self.tokens[index] if 0 <= index < len(self.tokens) else _NOTHING
+
+    @cached_property
+    def uses(self) -> list[Use]:
+        return [
+            self._use_from(index)
+            for index, token in enumerate(self.tokens)
+            if token.sort == "name" and self.at(index - 1).text not in (".", ".?")
+        ]
+
+    @cached_property
+    def names(self) -> frozenset[str]:
+        return frozenset(use.path[0] for use in self.uses)
+
+    def _use_from(self, first: int) -> Use:
+        path, last = [self.tokens[first].text], first
+        while self.at(last + 1).text in (".", ".?") and self.at(last + 2).sort == "name":
+            if self.at(last + 3).text == "(":
+                break  # It is a method.
+            last += 2
+            path.append(self.tokens[last].text.strip("`"))
+        return Use(tuple(path), first, last)
+
+    def call_text(self, use: Use) -> str:
+        """A call that begins at `use`, with the keys that are read from its result."""
+        depth, last = 0, use.last
+        for last in range(use.last + 1, len(self.tokens)):
+            depth += {"(": 1, ")": -1}.get(self.tokens[last].text, 0)
+            if not depth and self.tokens[last].text == ")":
+                break
+        return self.text[self.tokens[use.first].start : self.tokens[self._use_from(last).last].end]
+
+    def patterns(self) -> Iterator[Token]:
+        """The regular expressions that are written out, as the last argument of `matches`."""
+        for index, token in enumerate(self.tokens):
+            if token.text == "matches" and self.at(index + 1).text == "(":
+                inside = self.tokens[index + 2 :]
+                end = next((at for at, each in enumerate(inside) if each.text in ("(", ")")), 0)
+                is_alone = end == 1 or (end > 1 and inside[end - 2].text == ",")
+                if is_alone and inside[end].text == ")" and inside[end - 1].sort == "text":
+                    yield inside[end - 1]
+
+    def comparisons(self) -> Iterator[Comparison]:
+        for use in self.uses:
+            before, after = self.at(use.first - 1).text, self.at(use.last + 1).text
+            if before in _BEFORE_AN_OPERAND and after in ("==", "!=", "<", "<=", ">", ">=", "in"):
+                operator, (constants, end) = (
+                    after,
+                    self._constants_from(use.last + 2, after == "in"),
+                )
+                is_whole = self.at(end).text in _AFTER_AN_OPERAND
+            elif before in ("==", "!=") and after in _AFTER_AN_OPERAND:
+                operator, constants = before, [self.at(use.first - 2)]
+                is_whole = self.at(use.first - 3).text in _BEFORE_AN_OPERAND
+            else:
+                continue
+            types = {each.literal_type for each in constants}
+            if is_whole and len(types) == 1 and None not in types:
+                yield Comparison(use, operator, constants)
+
+    def _constants_from(self, index: int, is_list: bool) -> tuple[list[Token], int]:
+        if not is_list:
+            return [self.at(index)], index + 1
+        end = index + 1
+        while self.at(index).text == "[" and self.at(end).text not in ("]", ""):
+            end += 1
+        return [each for each in self.tokens[index + 1 : end] if each.text != ","], end + 1
+
+    def rewritten(self, changes: dict[Use, Callable[[str], str]]) -> str:
+        """The text with each of these uses replaced by what its function makes of it."""
+        pieces, done = [], 0
+        for use in sorted(changes, key=lambda each: each.first):
+            start, end = self.tokens[use.first].start, self.tokens[use.last].end
+            pieces += [self.text[done:start], changes[use](self.text[start:end])]
+            done = end
+        return "".join([*pieces, self.text[done:]])
+
+
+def wanted_keys(sources: list[Source], name: str) -> Any:
+    """The keys of `name` that these expressions read, or None if they may read any."""
+    paths = [use.path for source in sources for use in source.uses if use.path[0] == name]
+    return None if (name,) in paths else frozenset(path[1] for path in paths)

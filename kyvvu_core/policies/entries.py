@@ -1,0 +1,88 @@
+"""What a manifest may say, as models that check it."""
+
+from __future__ import annotations
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, ConfigDict, Field, model_validator
+
+from kyvvu_core.rules.agent import any_case
+from kyvvu_core.rules.compounds import RuleUse
+from kyvvu_core.rules.selectors import NotEmpty, Selectors, one_or_more
+from kyvvu_core.vocabulary.validation import StrictModel
+from kyvvu_core.vocabulary.values import JsonObject
+
+_Text = Annotated[str, BeforeValidator(lambda v: str(v) if type(v) in (int, float) else v)]
+# YAML reads `require: false` and `value: 1` as values, and they are expressions all the same.
+Code = Annotated[
+    str, BeforeValidator(lambda v: str(v).lower() if type(v) in (bool, int, float) else v)
+]
+_Group = Annotated[str, NotEmpty]
+
+
+class PolicyEntry(RuleUse, Selectors):
+    """A policy as it is written."""
+
+    name: _Text = Field(min_length=1)
+    rule_type: str | None = None  # type: ignore[assignment]
+    when: Code | None = None
+    require: Annotated[list[Code], NotEmpty, one_or_more] | None = None
+    then: Literal["block", "ask", "warn"] | None = None
+    approvers: Annotated[list[_Group], NotEmpty, one_or_more] | None = None
+    severity: Annotated[Literal["low", "medium", "high", "critical"], any_case] | None = None
+    enforcement_point: Literal["step_execution", "agent_registration"] = "step_execution"
+    risk_classification: str | None = None
+    enabled: bool = True
+    environment: Literal["development", "staging", "production"] | None = None
+    agent_id: _Text | None = None
+    description: str | None = None
+    id: Any = None
+    user_id: Any = None
+    manifest_id: Any = None
+    manifest_name: Any = None
+
+    @model_validator(mode="after")
+    def _says_one_thing(self) -> PolicyEntry:
+        at_registration = self.enforcement_point == "agent_registration"
+        says_nothing = not (self.rule_type or self.require or self.when or self.has_selectors)
+        mistakes = {
+            "missing required key 'rule_type': params belong to one.": (
+                "params" in self.model_fields_set and not self.rule_type
+            ),
+            "missing required key 'rule_type', or else a tool, kind, verb, when or require.": (
+                says_nothing
+            ),
+            "missing required key 'severity' or 'then', which a rule_type needs.": (
+                self.rule_type and not (self.severity or self.then)
+            ),
+            "give require or rule_type, not both.": self.require and self.rule_type,
+            "give then or severity, not both.": self.then and self.severity,
+            "approvers need then: ask.": self.approvers and self.then != "ask",
+            "tool, kind, verb and then: ask are for steps, not for agent_registration.": (
+                at_registration and (self.has_selectors or self.then == "ask")
+            ),
+        }
+        if mistake := next((text for text, is_made in mistakes.items() if is_made), None):
+            raise ValueError(mistake)
+        return self
+
+
+class RememberEntry(Selectors):
+    """One way in which a name under `remember` gets its values."""
+
+    when: Code | None = None
+    each: Code | None = None
+    key: Code | list[Code] | None = None
+    value: Code | None = None
+    first: bool = False
+
+
+class Header(StrictModel):
+    """A manifest, apart from what each of its policies says."""
+
+    model_config = ConfigDict(extra="ignore")
+    name: str
+    policies: list[Any]
+    tools: JsonObject = {}
+    define: JsonObject = {}
+    remember: dict[str, Annotated[list[RememberEntry], NotEmpty, one_or_more]] = {}

@@ -1,0 +1,144 @@
+"""Lowers a policy's selectors, `when`, `require` and `then: ask` to a rule like any other."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection, Iterator, Sequence
+from typing import Any
+
+from pydantic import ConfigDict
+
+from kyvvu_core.expressions.checks import Breaks
+from kyvvu_core.expressions.language import RESERVED, Expression, InvalidExpression, Language
+from kyvvu_core.expressions.remember import Entry, Memories
+from kyvvu_core.expressions.values import for_cel
+from kyvvu_core.policies.entries import Header, PolicyEntry, RememberEntry
+from kyvvu_core.rules.base import Compared, Rule
+from kyvvu_core.rules.conditions import ALWAYS, NEVER, Approved, Condition
+from kyvvu_core.vocabulary.capture import checked_json
+from kyvvu_core.vocabulary.conversions import MAX_VALUES
+from kyvvu_core.vocabulary.errors import KyvvuValidationError
+from kyvvu_core.vocabulary.step import Step
+from kyvvu_core.vocabulary.validation import Place, Problem
+from kyvvu_core.vocabulary.values import place_text
+
+_NAME = re.compile(r"[A-Za-z][A-Za-z0-9_]*")
+
+
+class ShortForm(Rule):
+    """A step passes unless it is `selected`, `breaks` the expressions and fails any `rule`."""
+
+    model_config = ConfigDict(arbitrary_types_allowed=True, defer_build=True)
+    selected: Condition
+    breaks: Breaks | None
+    rule: Rule | None
+    asks: bool
+
+    def passes(self) -> Condition:
+        passing = ~self.selected | (~self.breaks if self.breaks is not None else NEVER)
+        passing |= self.rule.passes() if self.rule else NEVER
+        return passing | Approved() if self.asks else passing
+
+    def explain(self) -> str:
+        if self.breaks is not None and self.breaks.requires:
+            return " and ".join(each.text for each in self.breaks.requires)
+        return "a person approves this call" if self.asks else "no such call is made"
+
+    def children(self) -> Sequence[tuple[Rule, bool]]:
+        return [(self.rule, False)] if self.rule else []
+
+    def compared(self, step: Step) -> Compared | None:
+        return self.rule.compared(step) if self.rule else None
+
+    def paths(self) -> Iterator[str]:
+        yield from super().paths()
+        for expression in self.breaks.expressions if self.breaks is not None else ():
+            uses = (use.path for source in expression.sources for use in source.uses)
+            yield from (".".join(p) for p in uses if p[0] in ("input", "properties") and p[1:])
+
+
+class Lowering:
+    """Compiles one manifest's expressions. Each mistake joins `problems`."""
+
+    def __init__(self, header: Header | None, manifest: str | None) -> None:
+        define, remember = (header.define, header.remember) if header else ({}, {})
+        self.problems: list[Problem] = []
+        self._manifest = manifest
+        taken: set[str] = set()
+        remember = {n: each for n, each in remember.items() if self._is_free(n, "remember", taken)}
+        define = {n: each for n, each in define.items() if self._is_free(n, "define", taken)}
+        has_keys = {name: entries[0].key is not None for name, entries in remember.items()}
+        self._language = Language(has_keys, define.keys())
+        self.memories = Memories(self._language)
+        for name, written in define.items():
+            self._language.defines[name] = self._defined(name, written)
+        for name, entries in remember.items():
+            for index, entry in enumerate(entries):
+                self._add_entry(name, entry, ("remember", name, index))
+
+    def rule(self, entry: PolicyEntry, place: Place) -> Rule:
+        """The policy as one rule. One in the long form is that rule itself."""
+        rule = entry.rule if entry.rule_type else None
+        if rule and not (entry.has_selectors or entry.when is not None or entry.then == "ask"):
+            return rule
+        judges_all = entry.enforcement_point == "agent_registration" or (
+            rule and not entry.has_selectors
+        )
+        selected = ALWAYS if judges_all else entry.selected()
+        when = self._compiled(entry.when, (*place, "when"))
+        required = [
+            self._compiled(text, (*place, "require", index))
+            for index, text in enumerate(entry.require or ())
+        ]
+        requires = tuple(filter(None, required))
+        breaks = Breaks(selected, when, requires, self.memories) if when or requires else None
+        asks = entry.then == "ask"
+        return ShortForm.model_construct(selected=selected, breaks=breaks, rule=rule, asks=asks)
+
+    def _is_free(self, name: str, section: str, taken: set[str]) -> bool:
+        if not _NAME.fullmatch(name):
+            mistake = "is no name. Use letters, digits and _, and begin with a letter"
+        elif name in RESERVED or name in taken:
+            mistake = "is taken. Choose another name"
+        else:
+            taken.add(name)
+            return True
+        self.problems.append(Problem((section, name), f"{section}: {name!r} {mistake}."))
+        return False
+
+    def _defined(self, name: str, written: Any) -> Any:
+        if isinstance(written, str):
+            return self._compiled(written, ("define", name), is_condition=False)
+        try:
+            return for_cel(checked_json(written, f"define.{name}"), MAX_VALUES)
+        except KyvvuValidationError as error:
+            self.problems.append(Problem(("define", name), f"{error}."))
+            return None
+
+    def _add_entry(self, name: str, entry: RememberEntry, place: Place) -> None:
+        if (entry.key is not None) != self._language.lookups[name]:
+            text = f"remember.{name}: either all its entries have a key, or none has."
+            self.problems.append(Problem(place, text))
+        inside = ("result", "item") if entry.each is not None else ("result",)
+        key = f"[{', '.join(entry.key)}]" if isinstance(entry.key, list) else entry.key
+        value = entry.value if entry.value is not None else "result"
+        when = self._compiled(entry.when, (*place, "when"), ("result",))
+        each = self._compiled(entry.each, (*place, "each"), ("result",), is_condition=False)
+        key_of = self._compiled(key, (*place, "key"), inside, is_condition=False)
+        if value_of := self._compiled(value, (*place, "value"), inside, is_condition=False):
+            parts = (when, each, key_of, value_of, entry.first, self.memories)
+            self.memories.entries[name].append(
+                Entry(entry.selected(), self._manifest, name, *parts)
+            )
+
+    def _compiled(
+        self, text: str | None, place: Place, names: Collection[str] = (), is_condition: bool = True
+    ) -> Expression | None:
+        try:
+            return None if text is None else self._language.compile(text, names, is_condition)
+        except InvalidExpression as invalid:
+            self.problems += [
+                Problem(place, f"{place_text(place)}: {each.text}", (text or "", each.at))
+                for each in invalid.mistakes
+            ]
+            return None

@@ -1,0 +1,105 @@
+"""Task memory: what a rule keeps of payloads, which the log itself never holds.
+
+A meter's `keep` says what to keep of a step. The store seals that beside the step's record, and the
+meter finds it in `step.kept`: at once, on another worker and after a restart alike.
+"""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from dataclasses import dataclass
+from typing import Any
+
+from kyvvu_core.rules.conditions import Condition, Meter, Surroundings, Unknown
+from kyvvu_core.rules.matching import step_matching
+from kyvvu_core.rules.origins import UserText
+from kyvvu_core.vocabulary.capture import captured
+from kyvvu_core.vocabulary.step import UNFINISHED_STATUSES, UNOPENED, Step
+from kyvvu_core.vocabulary.values import JsonObject
+
+USER_TEXT = "user_text"
+INCOMING: Condition = step_matching(["step.message"], "GET")
+
+
+def succeeded(step: Step) -> bool:
+    return step.value(("output", "status")) not in (*UNFINISHED_STATUSES, "error")
+
+
+def why_lost(step: Step) -> str:
+    """Why nothing is kept of a step that should have left something."""
+    cause = step.kept.get(UNOPENED) or "it ran before the policies asked for that, or was too large"
+    return f"nothing is kept of step {step.seq} {step.step_name!r}: {cause}"
+
+
+@dataclass(frozen=True)
+class Remembers(Meter):
+    """A meter whose state is made of what it keeps of each step that succeeds.
+
+    If something that it should have kept is lost, its policy is violated for the rest of the task.
+    """
+
+    keeps = True
+
+    @abstractmethod
+    def worth_keeping(self, step: Step) -> Any:
+        """What to keep of a step that `sees` may match. It is captured as JSON."""
+
+    @abstractmethod
+    def add(self, state: Any, kept: Any) -> Any:
+        """The state with one more kept value."""
+
+    def keep(self, step: Step, admitting: bool, around: Surroundings) -> JsonObject:
+        if admitting or not succeeded(step):
+            return {}
+        return {self.slot: captured(self.worth_keeping(step))}
+
+    def complete(self, state: Any, step: Step) -> Any:
+        if not succeeded(step):
+            return state
+        if self.slot not in step.kept:
+            raise Unknown(why_lost(step))
+        return self.add(state, step.kept[self.slot])
+
+    @property
+    def slot(self) -> str:
+        return (self.flipped() if self.negated else self).digest
+
+
+def is_incoming(step: Step) -> bool:
+    return step.pair == ("step.message", "GET") and step.value(("output", "status")) != "blocked"
+
+
+def keep_user_text(step: Step) -> JsonObject:
+    """A tool may be classified as a message, but a model wrote its arguments."""
+    if not is_incoming(step) or not step.knows(("input", "text")):
+        return {}
+    text = step.value(("input", "text"))
+    return {USER_TEXT: text if isinstance(text, str) and step.arguments is None else ""}
+
+
+def add_user_text(words: UserText, step: Step) -> None:
+    if USER_TEXT not in step.kept:
+        words.lost = words.lost or why_lost(step)
+    elif text := step.kept[USER_TEXT]:
+        words.add(text)
+
+
+@dataclass(frozen=True)
+class UserWords(Meter):
+    """Remembers what the user wrote. Its state is a `UserText`, or None."""
+
+    sees: Condition = INCOMING
+    start = None
+    keeps = knows_withheld = True
+    knows_polarity = False
+
+    def holds(self, state: Any, step: Step) -> bool:
+        return True
+
+    def keep(self, step: Step, admitting: bool, around: Surroundings) -> JsonObject:
+        return keep_user_text(step) if admitting else {}
+
+    def admit(self, state: UserText | None, step: Step) -> UserText | None:
+        if is_incoming(step):
+            add_user_text(state := state or UserText(), step)
+        return state
