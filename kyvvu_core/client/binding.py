@@ -42,6 +42,7 @@ def _binder(signature: inspect.Signature) -> Binder:
     parameters = signature.parameters.values()
     names = frozenset(signature.parameters)
     positional = [each.name for each in parameters if each.kind is each.POSITIONAL_OR_KEYWORD]
+    names_after = [names.difference(positional[:count]) for count in range(len(positional) + 1)]
     defaults = {each.name: each.default for each in parameters if each.default is not each.empty}
     rest = next((each.name for each in parameters if each.kind is each.VAR_KEYWORD), None)
 
@@ -52,15 +53,11 @@ def _binder(signature: inspect.Signature) -> Binder:
         return {**bound.arguments[rest], **bound.arguments} if rest else dict(bound.arguments)
 
     def bind(args: tuple[Any, ...], kwargs: JsonObject) -> JsonObject:
-        arguments = {}
-        if len(args) <= len(positional):
-            for index, value in enumerate(args):
-                arguments[positional[index]] = value
-            arguments |= kwargs
-            if len(arguments) == len(args) + len(kwargs) and names.issuperset(kwargs):
-                arguments = arguments if len(arguments) == len(names) else defaults | arguments
-                if len(arguments) == len(names):
-                    return arguments
+        if len(args) <= len(positional) and names_after[len(args)].issuperset(kwargs):
+            arguments = dict(zip(positional, args))  # noqa: B905 (the rest come by name)
+            arguments = {**defaults, **arguments, **kwargs} if defaults or kwargs else arguments
+            if len(arguments) == len(names):
+                return arguments
         return bind_fully(args, kwargs)
 
     plain = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY)

@@ -23,9 +23,10 @@ from kyvvu_core.rules.conditions import (
     ValueTest,
 )
 from kyvvu_core.vocabulary.behavior import Pair
-from kyvvu_core.vocabulary.step import Context, Step, is_known
+from kyvvu_core.vocabulary.step import Context, Outcome, Step, is_known
 from kyvvu_core.vocabulary.values import Path
 
+_NO_OUTCOME = Outcome()
 _MEMO_SIZE = 4096
 _STATES_REMEMBERED = 64
 ValueT = TypeVar("ValueT")
@@ -219,11 +220,12 @@ class Plan:
 
     def read_outcome(self, step: Step, facts: int) -> int:
         """`facts` with what the outcome revealed."""
-        facts ^= self.readers["output"].flips(step.output)
+        output, late_properties, _, _ = step.outcome or _NO_OUTCOME
+        facts ^= self.readers["output"].flips(output)
         if step.approved:
             facts |= self.program.approved
         revealed = self.outcome
-        if step.late_properties and (reader := self.readers.get("properties")):
+        if late_properties and (reader := self.readers.get("properties")):
             facts &= ~self.program.all_bands(reader.bits)
             facts |= reader.absent ^ reader.flips(step.final_properties)
             revealed |= reader.bits

@@ -13,7 +13,7 @@ from kyvvu_core.events.built_in import installed_context_keys
 from kyvvu_core.vocabulary.capture import captured
 from kyvvu_core.vocabulary.step import Copied
 from kyvvu_core.vocabulary.validation import Place, Problem, closest, did_you_mean
-from kyvvu_core.vocabulary.values import JsonObject, Path, lookup, nested_values
+from kyvvu_core.vocabulary.values import JsonObject, Path, nested_values
 
 Filler = Callable[[JsonObject, Copied], Any]
 """Gives a value for the context. It adds to `Copied` what it has taken from the call itself."""
@@ -134,9 +134,10 @@ def _compile_placeholder(expression: str, context_keys: Set[str]) -> Filler:
     path = tuple(name.split("."))
 
     def fill(context: JsonObject, copied: Copied) -> Any:
-        value = lookup(context, path)
-        if value is None:
-            return fallback
+        value: Any = context
+        for key in path:
+            if not isinstance(value, dict) or (value := value.get(key)) is None:
+                return fallback
         if type(value) is not str or not value.isascii():
             value = captured(value)
         return OMITTED if fallback is OMITTED and value == "" else value

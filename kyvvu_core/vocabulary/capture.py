@@ -30,6 +30,24 @@ def capture(value: Any) -> tuple[Any, int]:
     """Any value as I-JSON, and its size: one per character of text, and one per value."""
     if value is None:
         return None, 1
+    if type(value) is dict and len(value) < _MANY_VALUES:
+        # Most arguments are a few plain texts and numbers, which need no walk.
+        size = 1 + len(value)
+        for key, item in value.items():
+            sort = type(item)
+            if type(key) is not str or not key.isascii():
+                break
+            if sort is str and item.isascii():
+                size += len(key) + len(item)
+            elif item is None or sort is bool or (sort is int and abs(item) <= MAX_INTEGER):
+                size += len(key)
+            else:
+                break
+        else:
+            if size <= MAX_SIZE:
+                return value.copy(), size
+    elif type(value) is str and value.isascii() and len(value) <= MAX_SIZE:
+        return value, len(value) + 1
     return _Capture().run(value)
 
 

@@ -84,12 +84,13 @@ class Step(NamedTuple):
     # `_replace` costs three times as much as these two, and every step goes through both.
     def placed(self, seq: int, approved: bool) -> Step:
         """The step at its position on the path."""
-        return tuple.__new__(Step, (*self[:-3], seq, approved, None))
+        placing = (seq, approved, None)
+        return tuple.__new__(Step, self[:-3] + placing)
 
     def ended(self, outcome: Outcome) -> Step:
         """The step with its outcome."""
-        withheld = self.withheld + outcome.withheld
-        return tuple.__new__(Step, (*self[:-4], withheld, self.seq, self.approved, outcome))
+        ending = (self.withheld + outcome.withheld, self.seq, self.approved, outcome)
+        return tuple.__new__(Step, self[:-4] + ending)
 
     @property
     def pair(self) -> Pair:

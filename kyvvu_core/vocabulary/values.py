@@ -12,9 +12,8 @@ Path = tuple[str, ...]
 def lookup(value: Any, path: Path) -> Any:
     """Follow `path` through objects. A path that leads nowhere gives None."""
     for key in path:
-        if not isinstance(value, dict):
+        if not isinstance(value, dict) or (value := value.get(key)) is None:
             return None
-        value = value.get(key)
     return value
 
 
