@@ -14,12 +14,13 @@ from pathlib import Path
 from kyvvu_core.process import forks
 
 SYNC_SECONDS = 0.1
-CHECK_SECONDS = 0.001
-"""How often a busy file's path is checked. A rotated file may be compressed at once."""
 _unsynced: set[OpenFile] = set()
 
 
 class OpenFile:
+    check_seconds = 0.001
+    """How often a busy file's path is checked. A rotated file may be compressed at once."""
+
     def __init__(self, path: Path, flags: int) -> None:
         self.path = path
         self.descriptor = os.open(path, flags | getattr(os, "O_BINARY", 0), 0o600)
@@ -44,7 +45,7 @@ class OpenFile:
                         return True
                 except FileNotFoundError:
                     return True
-            self._next_check = now + CHECK_SECONDS
+            self._next_check = now + self.check_seconds
         return False
 
     def sync_soon(self) -> bool:

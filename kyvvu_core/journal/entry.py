@@ -6,12 +6,13 @@ It may be both. With no `seq` it is a note, which no rule sees. Keys with no val
 
 from __future__ import annotations
 
+import time
 from collections.abc import Mapping
 from itertools import starmap, zip_longest
 
 from kyvvu_core.engine import Plan, PolicyResult
 from kyvvu_core.journal.handle import StepHandle
-from kyvvu_core.journal.privacy import output_summary, stores_whole, without_payloads
+from kyvvu_core.journal.privacy import is_private, output_summary, without_payloads
 from kyvvu_core.journal.store import Event
 from kyvvu_core.vocabulary.labels import PrivateName, public_name
 from kyvvu_core.vocabulary.step import Outcome, Step, StepRef
@@ -21,7 +22,7 @@ from kyvvu_core.vocabulary.values import JsonObject, Path
 def decision_entry(handle: StepHandle, full: bool) -> JsonObject:
     step, verdict = handle.step, handle.verdict
     name, properties, withheld = step.step_name, step.properties, list(step.withheld)
-    keeps_input = stores_whole(step, "input", full)
+    keeps_input = full and not is_private(step, "input")
     if not keeps_input:
         properties = without_payloads(properties, step, withheld)
         if isinstance(name, PrivateName):
@@ -75,7 +76,7 @@ def outcome_part(step: Step, full: bool) -> JsonObject:
     output, late, size, _ = step.outcome or Outcome()
     if output is None:
         return {}
-    keeps_output = stores_whole(step, "output", full)
+    keeps_output = full and not is_private(step, "output")
     is_whole = keeps_output and ("output",) not in step.withheld
     withheld: list[Path] = [] if is_whole else [("output",)]
     kept = output if keeps_output else output_summary(step.kind, output)
@@ -92,7 +93,8 @@ def stored_entry(
     entry: JsonObject
     if event is Event.OUTCOME:
         assert handle.entry
-        entry, withheld = {"seq": handle.step.seq}, tuple(handle.entry.get("withheld", ()))
+        entry = {"seq": handle.step.seq, "at": time.time()}
+        withheld = tuple(handle.entry.get("withheld", ()))
     else:
         entry = decision_entry(handle, full)
         withheld = tuple(entry.get("withheld", ()))

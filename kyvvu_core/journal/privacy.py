@@ -7,13 +7,14 @@ from typing import Any
 
 from kyvvu_core.vocabulary.labels import is_label
 from kyvvu_core.vocabulary.step import Step
-from kyvvu_core.vocabulary.values import JsonObject, Path
+from kyvvu_core.vocabulary.values import JsonObject, Path, lookup
 
 # These hold arguments and error texts, whoever fills them.
 _PAYLOAD_PROPERTIES = {
     ("properties", *path.split("."))
     for path in ("command", "error", "task.error", "message.recipient")
 }
+_PAYLOAD_KEYS = {path[-1] for path in _PAYLOAD_PROPERTIES}
 _AFTER_SCHEME = re.compile(r"(?<=://)(?:[^\s/?#]*@)?(\S*)")
 _WHOLE_URL = re.compile(r"((?:[a-zA-Z][a-zA-Z0-9+.:-]*:)?//)(?:[^/?#]*@)?(.*)", re.DOTALL)
 _ORIGIN = re.compile(
@@ -22,9 +23,9 @@ _ORIGIN = re.compile(
 )
 
 
-def stores_whole(step: Step, part: str, full: bool) -> bool:
-    """Whether the step's `input` or `output` is stored."""
-    return full and not any(path[0] == part for path in step.private)
+def is_private(step: Step, part: str) -> bool:
+    """Whether the step keeps any of its `input`, or of its `output`, out of every log."""
+    return any(path[0] == part for path in step.private)
 
 
 def output_summary(kind: str, output: JsonObject) -> JsonObject:
@@ -45,30 +46,16 @@ def _is_word_or_number(value: Any) -> bool:
     return type(value) not in (dict, list)
 
 
-def without_payloads(
-    properties: JsonObject, step: Step, withheld: list[Path], place: Path = ("properties",)
-) -> JsonObject:
+def without_payloads(properties: JsonObject, step: Step, withheld: list[Path]) -> JsonObject:
     """A copy that may be stored. The paths that it lacks, or has in part, join `withheld`."""
-    kept, copied = {}, step.copied or {}
-    for key, value in properties.items():
-        path, sort = (*place, key), type(value)
-        # The caller's own properties may have replaced a copied value, or been merged into it.
-        is_copied = path in copied and (sort is dict or value == copied[path])
-        if (
-            path in _PAYLOAD_PROPERTIES
-            or path in step.private
-            or (is_copied and not _may_keep_copied(key, value))
-        ):
-            withheld.append(path)
-        elif sort is dict:
-            kept[key] = without_payloads(value, step, withheld, path)
-        elif sort is list or (sort is str and (key == "host" or "//" in value)):
-            kept[key] = _without_url_secrets(value, key == "host")
-            if kept[key] != value:
-                withheld.append(path)
-        else:
-            kept[key] = value
-    return kept
+    hidden = list(step.private)
+    for path, value in step.copied.items() if step.copied else ():
+        if not _may_keep_copied(path[-1], value):
+            # The caller's own properties may have replaced it, or been merged into it.
+            found = lookup(properties, path[1:])
+            if found == value or type(found) is dict:
+                hidden.append(path)
+    return _without(properties, hidden, withheld, ("properties",))
 
 
 def _may_keep_copied(key: str, value: Any) -> bool:
@@ -76,6 +63,26 @@ def _may_keep_copied(key: str, value: Any) -> bool:
         # Only its origin will stay. With no scheme, that could be any token.
         return "://" in value or is_label(_origin(value))
     return is_label(value)
+
+
+def _without(
+    values: JsonObject, hidden: list[Path], withheld: list[Path], place: Path
+) -> JsonObject:
+    kept = values.copy()
+    for key, value in values.items():
+        sort = type(value)
+        if (key in _PAYLOAD_KEYS and (*place, key) in _PAYLOAD_PROPERTIES) or (
+            hidden and (*place, key) in hidden
+        ):
+            del kept[key]
+            withheld.append((*place, key))
+        elif sort is dict:
+            kept[key] = _without(value, hidden, withheld, (*place, key))
+        elif sort is list or (sort is str and (key == "host" or "//" in value)):
+            kept[key] = _without_url_secrets(value, key == "host")
+            if kept[key] != value:
+                withheld.append((*place, key))
+    return kept
 
 
 def _without_url_secrets(value: Any, is_address: bool) -> Any:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import time
 from collections.abc import Mapping
 from hashlib import sha256
 
@@ -51,24 +50,22 @@ class SqlLog:
     def __init__(self, store: SqlStore, chain: Chain, key: str | None) -> None:
         self.task_id, self.key = chain.task_id, key
         self._store, self.chain = store, chain
-        self._head = chain.origin
+        self._head, self._nonce = chain.origin, os.urandom(4).hex()
 
     def append(self, event: Event, handle: StepHandle, plan: Plan, facts: int) -> None:
         entry = stored_entry(event, handle, plan, facts, self._store.full)
-        if event is Event.OUTCOME:
-            entry["at"] = time.time()
         # Two writers never store the same bytes, so each can tell its own record.
-        entry["nonce"] = os.urandom(6).hex()
-        if not self._head.length and self.key is not None:
+        entry["nonce"] = f"{self._nonce}{os.getpid():x}"
+        is_first = not self._head.length
+        if is_first and self.key is not None:
             entry["key"] = _key_digest(self.key)
-        head = self.chain.append(self._head, entry, orjson.dumps(entry))
-        if head is None and not self._head.length:
-            self._store.find(self.chain.agent_id, self.task_id)
-            raise TaskStateError(f"Task {self.task_id!r} is already open: use resume_task")
-        if head is None:
+        if not (head := self.chain.append(self._head, entry, orjson.dumps(entry))):
+            if is_first:
+                self._store.find(self.chain.agent_id, self.task_id)
+                raise TaskStateError(f"Task {self.task_id!r} is already open: use resume_task")
             raise Behind
         self._head = head
-        if event is not Event.OUTCOME:
+        if "kind" in entry:
             handle.entry = entry
         elif handle.entry:
             handle.entry["outcome"] = entry["outcome"]

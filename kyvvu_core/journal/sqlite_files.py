@@ -21,6 +21,8 @@ _WAL_FORMAT = b"\2"
 
 
 class WriteAheadLog(OpenFile):
+    check_seconds = 0.02
+
     def __init__(self, database: Path) -> None:
         path = Path(f"{database}-wal")
         super().__init__(path, os.O_RDWR if os.access(path, os.W_OK) else os.O_RDONLY)

@@ -4,13 +4,14 @@ from contextlib import suppress
 
 import chain_support
 import crew_support
+import pytest
 from crewai.tools import tool as crewai_tool
 from langchain.agents import create_agent
 from langchain.agents.middleware import ToolRetryMiddleware
 from langchain_core.tools import tool as langchain_tool
 from support import EXEC_NEEDS_GATE, client, deny_text, forbid, policy, rule, write_manifest
 
-from kyvvu_core import KyvvuBlockedError
+from kyvvu_core import BehaviorTemplate, KyvvuBlockedError
 from kyvvu_crewai import KyvvuCrewAIListener
 from kyvvu_langchain import KyvvuLangChainHandler
 
@@ -70,21 +71,23 @@ def through_the_decorator(kv, tools):
                 steps[name](**arguments)
 
 
-def through_crewai(kv, tools):
+def through_crewai(kv, tools, **options):
     calls = [crew_support.call(name, **arguments) for name, arguments, _ in ACTIONS]
     crew = crew_support.crew(crew_support.Model(*calls, "done"), map(crewai_tool, tools))
-    with KyvvuCrewAIListener(kv, on_blocked_tool="tell_agent"):
+    with KyvvuCrewAIListener(kv, on_blocked_tool="tell_agent", **options):
         crew.kickoff()
 
 
-def through_langchain(kv, tools):
+def through_langchain(kv, tools, **options):
     calls = [chain_support.call(name, **arguments) for name, arguments, _ in ACTIONS]
     agent = create_agent(
         chain_support.scripted(*calls, "done"),
         [langchain_tool(each) for each in tools],
         middleware=[ToolRetryMiddleware(max_retries=0)],
     )
-    agent.invoke({"messages": ["Do the job."]}, {"callbacks": [KyvvuLangChainHandler(kv)]})
+    agent.invoke(
+        {"messages": ["Do the job."]}, {"callbacks": [KyvvuLangChainHandler(kv, **options)]}
+    )
 
 
 def test_one_manifest_gives_the_same_verdicts_everywhere():
@@ -99,3 +102,27 @@ def test_one_manifest_gives_the_same_verdicts_everywhere():
         ]
         assert verdicts == [(name, blocked) for name, _, blocked in ACTIONS], act.__name__
         assert ran == [(name, given) for name, given, blocked in ACTIONS if not blocked]
+
+
+@pytest.mark.parametrize(
+    ("act", "extends", "match", "arguments"),
+    [
+        (through_the_decorator, "decorator", {"kind": "step.resource"}, "kwargs"),
+        (through_crewai, "crewai", {"event": "tool_usage_started"}, "tool_args"),
+        (through_langchain, "langchain", {"event": "on_tool_start"}, "tool_args"),
+    ],
+)
+def test_of_what_a_template_copies_only_labels_are_on_record(act, extends, match, arguments):
+    copies = {"all": arguments, "amount": f"{arguments}.amount", "link": f"{arguments}.url"}
+    properties = {key: f"{{{{ {path} | omit_empty }}}}" for key, path in copies.items()}
+    behavior = {"kind": "step.resource", "verb": "POST", "properties": properties}
+    own = {"id": "own", "match": match, "behavior": behavior}
+    template = BehaviorTemplate({"extends": extends, "rules": [own]})
+    if extends == "decorator":
+        act(kv := client(template=template), functions([]))
+    else:
+        act(kv := client(), functions([]), template=template)
+    stored = [each["properties"] for each in kv.records if each["kind"] == "step.resource"]
+    assert [each.get("amount") for each in stored] == [each[1].get("amount") for each in ACTIONS]
+    assert not any({"all", "link"} & set(each) for each in stored)
+    assert "Do the job" not in str(kv.records)

@@ -32,7 +32,7 @@ def started(location="journal.db"):
 
 def a_moment_later():
     disk._syncer._sync()
-    time.sleep(disk.CHECK_SECONDS)
+    time.sleep(sqlite_files.WriteAheadLog.check_seconds)
 
 
 def python(code):
@@ -107,7 +107,7 @@ def test_no_step_is_recorded_in_a_file_that_is_gone(name, is_replaced):
 
 
 def test_a_busy_sink_follows_the_rotation_of_its_file(monkeypatch):
-    monkeypatch.setattr(disk, "CHECK_SECONDS", 0)
+    monkeypatch.setattr(disk.OpenFile, "check_seconds", 0)
     kv = started("log.jsonl")
     kv.add_step("step.model", output={"status": "success"})
     os.rename("log.jsonl", "log.1")

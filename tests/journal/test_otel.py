@@ -80,6 +80,14 @@ def test_each_turn_of_an_open_task_is_in_its_own_requests_trace(provider, store)
     assert parents == [None, *requests]
 
 
+def test_a_model_that_is_no_label_is_in_no_span_even_with_full_payloads(provider):
+    kv = client(EXEC_NEEDS_GATE, plugins=[OpenTelemetry(provider)], log_payloads="full")
+    with kv.task():
+        kv.step("step.model")(lambda model, provider: None)({"api_key": "s3cr3t"}, "sk-s3cr3t")
+    assert provider.spans()[1].name == "chat"
+    assert not any("s3cr3t" in span.to_json() for span in provider.spans())
+
+
 def test_a_failure_gives_its_type_and_not_its_text(provider):
     kv = client(EXEC_NEEDS_GATE, plugins=[OpenTelemetry(provider)], log_payloads="full")
     with suppress(ValueError), kv.task():

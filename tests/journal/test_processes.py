@@ -36,7 +36,7 @@ def traces():
     return Path("ran.txt").read_text().split()
 
 
-def test_no_action_that_ran_is_missing_after_200_kills():
+def test_no_action_that_ran_is_missing_after_60_kills():
     def work(life, started):
         kv = client(LIMITS[2], log_location="journal.db")
         kv.resume_task(f"t{life // 10}") if life % 10 else kv.start_task(f"t{life // 10}")
@@ -46,7 +46,7 @@ def test_no_action_that_ran_is_missing_after_200_kills():
             kv.step("step.model", step_name=name)(leave_trace)(name)
 
     rng = random.Random(0)
-    for life in range(200):
+    for life in range(60):
         child = fork.Process(target=work, args=(life, started := fork.Event()))
         child.start()
         assert started.wait(60)

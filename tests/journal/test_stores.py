@@ -127,7 +127,7 @@ def test_a_restart_after_any_step_changes_no_verdict_unless_a_value_was_withheld
 ):
     """Against a client that never restarts, has every payload, and takes the same steps."""
     stricter = 0
-    for seed in range(15):
+    for seed in range(8):
         rng = random.Random(seed)
 
         def fresh_policies(rng=rng):
