@@ -290,6 +290,8 @@ def test_a_plugins_test_is_never_proved_silent():
         r"^[[:upper:]]{2}[^\sa-z0]+\pL$",
         r"\Q1+1\E(?P<rest>\x{20AC})(?s:.)",
         r"foo.*\bbar\\z",
+        r"^\p{Greek}\PL\pN[[:^alpha:]]\101\r$",
+        r"^(a|b{2,3}?)+[]x]\{{2}$",
     ],
 )
 def test_a_pattern_has_a_matching_sample(pattern):
