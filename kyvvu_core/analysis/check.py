@@ -1,21 +1,19 @@
 """What each policy of a manifest can do, and what the manifest lets through."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from kyvvu_core.analysis.letters import PAIRS
-from kyvvu_core.analysis.limits import Deadline, Unsettled
-from kyvvu_core.analysis.policies import blocking
-from kyvvu_core.analysis.questions import Analyst, Answer
-from kyvvu_core.analysis.search import Question
-from kyvvu_core.analysis.witness import Witness
+from kyvvu_core.analysis.alphabet import PAIRS
+from kyvvu_core.analysis.confirmed_path import ConfirmedPath
+from kyvvu_core.analysis.graph import Question
+from kyvvu_core.analysis.limits import Deadline, SearchStopped
+from kyvvu_core.analysis.policies import action_of, blocking, is_looser
+from kyvvu_core.analysis.search import Answer, PathSearch
 from kyvvu_core.policies.manifest import Policy
-from kyvvu_core.trial.loaded import Loaded
+from kyvvu_core.trial.loaded_policies import LoadedPolicies
 
-_REMARK = 0.1
+_REMARK_SHARE = 0.1
 """The share of the time limit that a search for a remark may take."""
 
 
@@ -25,9 +23,9 @@ class Assessment(NamedTuple):
     stops_every: Sequence[str] = ()
     """The kinds of which it lets no step through."""
     covered_by: Policy | None = None
-    dead_end: Witness | None = None
+    dead_end: ConfirmedPath | None = None
     """A path after which the task cannot end, with the blocked `task.end`."""
-    unsettled: Sequence[str] = ()
+    doubts: Sequence[str] = ()
     """The remarks that could be neither made nor ruled out."""
 
 
@@ -40,86 +38,86 @@ class Breach(NamedTuple):
     """If they do not: the same question for an agent that carries on after a blocked step."""
 
 
-class Checker(Analyst):
-    def __init__(self, loaded: Loaded, seconds: float) -> None:
+class Checker(PathSearch):
+    def __init__(self, loaded: LoadedPolicies, seconds: float) -> None:
         super().__init__(loaded)
         self.seconds = seconds
-        self.blockers = blocking(self.alone)
+        self.blockers = blocking(self.compiled)
         self._covered: set[Policy] = set()
 
-    def findings(self) -> Iterator[Assessment]:
-        for policy in self.alone:
+    def assessments(self) -> Iterator[Assessment]:
+        for policy in self.compiled:
             fires = self.ask(Question([policy], [policy], (), self.blockers), self.seconds)
-            if not fires.witness:
+            if not fires.example:
                 yield Assessment(policy, fires)
                 continue
-            unsettled: list[str] = []
-            stopped = self._stopped_kinds(policy, unsettled) if policy.blocks else []
-            cover = self._cover(policy, fires.witness, unsettled)
-            dead_end = self._dead_end(policy, unsettled)
-            yield Assessment(policy, fires, stopped, cover, dead_end, unsettled)
+            doubts: list[str] = []
+            stopped = self._stopped_kinds(policy, doubts) if policy.blocks else []
+            cover = self._cover(policy, fires.example, doubts)
+            dead_end = self._dead_end(policy, doubts)
+            yield Assessment(policy, fires, stopped, cover, dead_end, doubts)
 
-    def _stopped_kinds(self, policy: Policy, unsettled: list[str]) -> list[str]:
+    def _stopped_kinds(self, policy: Policy, doubts: list[str]) -> list[str]:
+        """The kinds of which no step passes the policy, in any state."""
         kinds = {kind for kind, _ in PAIRS}
         kinds -= {pair[0] for pair in PAIRS if not self.judges(policy, pair)}
-        passes = Question([policy], quiet=[policy], blockers=[policy])
+        passes = Question([policy], passed=[policy], blockers=[policy])
         try:
-            for graph in self.graphs(passes, Deadline(self.seconds * _REMARK)):
+            for graph in self.graphs(passes, Deadline(self.seconds * _REMARK_SHARE)):
                 # Another policy may block the start, which leaves the path empty.
-                for _, _, choices in graph.walk([*graph.roots, graph.empty], {}):
-                    kinds -= {letter.step.kind for letter in choices.last}
+                for _, _, following in graph.walk([*graph.roots, graph.empty], {}):
+                    kinds -= {letter.step.kind for letter in following.last}
                     if not kinds:
                         return []
-        except Unsettled as stop:
-            unsettled.append(f"whether it stops every step of a kind: {stop}")
+        except SearchStopped as stop:
+            doubts.append(f"whether it stops every step of a kind: {stop}")
             return []
         return sorted(kinds)
 
-    def _cover(self, policy: Policy, witness: Witness, unsettled: list[str]) -> Policy | None:
-        """Only a policy that each path of this one violates too can cover it."""
-        along = witness.runs[0][-1].violated - self._covered - {policy}
-        for other in self.alone:
-            if other not in along or (policy.blocks and not other.blocks):
+    def _cover(self, policy: Policy, example: ConfirmedPath, doubts: list[str]) -> Policy | None:
+        """A policy that is violated whenever this one is, and so on each of its examples."""
+        candidates = example.runs[0][-1].violated - self._covered - {policy}
+        for other in self.compiled:
+            if other not in candidates or is_looser(action_of(other), action_of(policy)):
                 continue
             question = Question([policy, other], [policy], [other], self.blockers)
-            answer = self.ask(question, self.seconds * _REMARK)
+            answer = self.ask(question, self.seconds * _REMARK_SHARE)
             if answer.result == "never":
                 # Of two that cover each other, one must stay.
                 self._covered.add(policy)
                 return other
-            if answer.witness:
-                along &= answer.witness.runs[0][-1].violated
+            if answer.example:
+                candidates &= answer.example.runs[0][-1].violated
             else:
-                unsettled.append(f"whether {other.name!r} covers it: {answer.reason}")
+                doubts.append(f"whether {other.name!r} covers it: {answer.reason}")
         return None
 
-    def _dead_end(self, policy: Policy, unsettled: list[str]) -> Witness | None:
+    def _dead_end(self, policy: Policy, doubts: list[str]) -> ConfirmedPath | None:
         if not policy.blocks or not self.judges(policy, ("task.end", None)):
             return None
         question = Question([policy], [policy], (), self.blockers, dead_end=True)
-        answer = self.ask(question, self.seconds * _REMARK)
-        if answer.result == "never" and self.alone[policy].machines:
+        answer = self.ask(question, self.seconds * _REMARK_SHARE)
+        if answer.result == "never" and self.compiled[policy].machines:
             # What would clear it may be a step that another policy blocks.
             together = list(dict.fromkeys([policy, *self.blockers]))
-            answer = self.ask(question._replace(tracked=together), self.seconds * _REMARK)
+            answer = self.ask(question._replace(tracked=together), self.seconds * _REMARK_SHARE)
         if answer.reason:
-            unsettled.append(f"whether it can keep a task from ending: {answer.reason}")
-        return answer.witness
+            doubts.append(f"whether it can keep a task from ending: {answer.reason}")
+        return answer.example
 
 
-def breaches(checked: Loaded, forbidden: list[Policy], seconds: float) -> Iterator[Breach]:
-    blockers = blocking(checked.at())
+def breaches(checked: LoadedPolicies, forbidden: list[Policy], seconds: float) -> Iterator[Breach]:
+    """For each forbidding policy, whether `checked` lets through a path that violates it."""
+    blockers = blocking(checked.at_steps)
     # The forbidding policies only watch: as warnings, they leave the history as it would be.
-    watchers = [
-        replace(p, entry=p.entry.model_copy(update={"severity": "high"})) for p in forbidden
-    ]
-    analyst = Analyst(checked, Loaded([*checked.policies, *watchers]))
+    watchers = [replace(p, entry=p.entry.model_copy(update={"severity": "low"})) for p in forbidden]
+    search = PathSearch(checked, LoadedPolicies([*checked.policies, *watchers]))
 
     def ask(watcher: Policy, avoided: Sequence[Policy]) -> Answer:
-        answer = analyst.ask(Question([watcher], [watcher], blockers, blockers, avoided), seconds)
-        if witness := answer.witness:
+        answer = search.ask(Question([watcher], [watcher], blockers, blockers, avoided), seconds)
+        if answer.example:
             # The verdicts to show are those of the checked manifests alone.
-            del witness.runs[1]
+            del answer.example.runs[1]
         return answer
 
     for policy, watcher in zip(forbidden, watchers, strict=True):

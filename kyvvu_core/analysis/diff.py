@@ -1,29 +1,26 @@
 """Where two manifests act differently.
 
-Up to their first difference, both record the same history. And a step gets a sterner action from
-one only if it violates a policy that the other lacks, and none of the other's that is as stern.
+Up to their first difference, both record the same history. And a step gets a stricter action from
+one only if it violates a policy that the other lacks, and none of the other's that is as strict.
 So there is one question for each changed policy, and if none has a path, the two are the same.
 """
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
-from kyvvu_core.analysis.policies import blocking, meaning
-from kyvvu_core.analysis.questions import Analyst, Answer
-from kyvvu_core.analysis.search import Question
-from kyvvu_core.analysis.witness import Witness
-from kyvvu_core.engine import REGISTRATION
+from kyvvu_core.analysis.confirmed_path import ConfirmedPath
+from kyvvu_core.analysis.graph import Question
+from kyvvu_core.analysis.policies import action_of, blocking, equivalence_key, is_looser
+from kyvvu_core.analysis.search import Answer, PathSearch
 from kyvvu_core.policies.effects import Action
 from kyvvu_core.policies.manifest import Policy
-from kyvvu_core.trial.loaded import Loaded
+from kyvvu_core.trial.loaded_policies import LoadedPolicies
 
 _FIRST_LOOK = 0.05
 """The share of the time limit that is spent on a change once another has shown a difference."""
 
 
 class Difference(NamedTuple):
-    witness: Witness
+    example: ConfirmedPath
     policy: Policy
     old: Action
     new: Action
@@ -31,51 +28,53 @@ class Difference(NamedTuple):
 
 class Comparison(NamedTuple):
     differences: list[Difference]
-    unsettled: list[tuple[Policy, str, str]]
+    unknown: list[tuple[Policy, str, str]]
     """A changed policy, the direction that is in doubt, and how far the search went."""
     registration: list[tuple[str, str]]
     """The name of each registration policy that was added, removed or changed, and which."""
 
     @property
     def result(self) -> str:
-        return "different" if self.differences else "unknown" if self.unsettled else "same"
+        return "different" if self.differences else "unknown" if self.unknown else "same"
 
 
-def compare(old: Loaded, new: Loaded, seconds: float) -> Comparison:
-    analyst = Analyst(old, new)
-    removed, added = _only_in(old.at(), new.at()), _only_in(new.at(), old.at())
+def compare(old: LoadedPolicies, new: LoadedPolicies, seconds: float) -> Comparison:
+    search = PathSearch(old, new)
+    removed, added = _only_in(old.at_steps, new.at_steps), _only_in(new.at_steps, old.at_steps)
     changed = [*removed, *added]
-    blockers = blocking([*old.at(), *added])
+    blockers = blocking([*old.at_steps, *added])
 
     def ask(policy: Policy, seconds: float) -> Answer:
-        others = (new if policy in removed else old).at()
-        as_stern = [other for other in others if other.blocks or not policy.blocks]
-        twins = [other for other in as_stern if other.name == policy.name]
-        question = Question([policy, *twins], [policy], as_stern, blockers)
-        answer = analyst.ask(question, seconds)
+        others = (new if policy in removed else old).at_steps
+        as_strict = [each for each in others if not is_looser(action_of(each), action_of(policy))]
+        same_name = [other for other in as_strict if other.name == policy.name]
+        question = Question([policy, *same_name], [policy], as_strict, blockers)
+        answer = search.ask(question, seconds)
         if answer.was_refuted:
             # The path may have run into another change first.
-            around = analyst.ask(question._replace(avoided=blocking(changed)), seconds)
-            return around if around.witness else answer
+            around = search.ask(question._replace(avoided=blocking(changed)), seconds)
+            return around if around.example else answer
         return answer
 
     answers = {policy: ask(policy, seconds * _FIRST_LOOK) for policy in changed}
     for policy, answer in answers.items():
-        if answer.reason and not any(each.witness for each in answers.values()):
+        if answer.reason and not any(each.example for each in answers.values()):
             answers[policy] = ask(policy, seconds)
 
     differences: dict[str, Difference] = {}
-    unsettled = []
+    unknown = []
     for policy, answer in answers.items():
-        if witness := answer.witness:
-            before, after = (run[-1].result.action for run in witness.runs)
-            differences.setdefault(repr(witness.path), Difference(witness, policy, before, after))
+        if example := answer.example:
+            before, after = (run[-1].result.action for run in example.runs)
+            differences.setdefault(
+                repr(example.steps_file), Difference(example, policy, before, after)
+            )
         elif answer.reason:
-            unsettled.append((policy, "looser" if policy in removed else "stricter", answer.reason))
+            unknown.append((policy, "looser" if policy in removed else "stricter", answer.reason))
     return Comparison(
-        sorted(differences.values(), key=lambda difference: len(difference.witness)),
-        unsettled,
-        _registration_changes(old.at(REGISTRATION), new.at(REGISTRATION)),
+        sorted(differences.values(), key=lambda difference: len(difference.example)),
+        unknown,
+        _registration_changes(old.at_registration, new.at_registration),
     )
 
 
@@ -86,5 +85,5 @@ def _registration_changes(old: list[Policy], new: list[Policy]) -> list[tuple[st
 
 
 def _only_in(these: list[Policy], others: list[Policy]) -> list[Policy]:
-    kept = set(map(meaning, others))
-    return [policy for policy in these if meaning(policy) not in kept]
+    kept = set(map(equivalence_key, others))
+    return [policy for policy in these if equivalence_key(policy) not in kept]

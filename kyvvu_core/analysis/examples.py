@@ -3,8 +3,6 @@
 They are only ever proposed here. What a test says of one is asked of the test itself.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import combinations, permutations
@@ -21,18 +19,19 @@ from kyvvu_core.rules.provenance import ArgumentProvenance, HasOrigins
 from kyvvu_core.rules.successor import Contains
 from kyvvu_core.vocabulary.values import Path
 
-Settings = tuple[tuple[Path, Any], ...]
+Assignments = tuple[tuple[Path, Any], ...]
 """Values for paths of a step. A later one wins."""
 
 CLOSED = (OneOf, InList, NotEmpty, HostAllowed)
 """The tests whose every answer `closed_examples` is known to show."""
 
 _MOST_COMBINED = 12
-_STRANGERS = {"email": "stranger@elsewhere.test", "url": "https://elsewhere.test/page"}
+_UNKNOWN_TARGETS = {"email": "stranger@elsewhere.test", "url": "https://elsewhere.test/page"}
 _SECRET = "a-secret-value"
 
 
-def fresh(text: str, taken: set[str]) -> str:
+def unused_text(text: str, taken: set[str]) -> str:
+    """`text`, made longer until it is not `taken`."""
     while text in taken:
         text += text[-1]
     return text
@@ -45,11 +44,11 @@ def closed_examples(literals: list[Any], texts: set[str], tests: list[Atom]) -> 
         if literal in (0, 1):
             yield from (int(literal), bool(literal))
     domains = [each for test in tests if isinstance(test, HostAllowed) for each in test.domains]
-    yield from (fresh(text, texts) for text in ("other", " ", "?"))
+    yield from (unused_text(text, texts) for text in ("other", " ", "?"))
     for domain in domains:
-        yield from (domain, fresh(f"https://{domain}/", texts))
-    label = fresh("sub", {part for domain in domains for part in domain.split(".")})
-    yield from (fresh(f"https://{label}.{domain}/", texts) for domain in domains)
+        yield from (domain, unused_text(f"https://{domain}/", texts))
+    label = unused_text("sub", {part for domain in domains for part in domain.split(".")})
+    yield from (unused_text(f"https://{label}.{domain}/", texts) for domain in domains)
 
 
 def open_examples(tests: list[Atom], root: str | None) -> Iterator[Any]:
@@ -82,10 +81,10 @@ def open_examples(tests: list[Atom], root: str | None) -> Iterator[Any]:
         yield from (joint.join(map(str, group)) for joint in (" ", "/", ""))
 
 
-def probes(meters: Iterable[Meter]) -> list[list[Settings]]:
+def meter_examples(meters: Iterable[Meter]) -> list[list[Assignments]]:
     """Groups of ways to move these meters. A step takes at most one of each group."""
     budgets: dict[Path, list[WithinBudget]] = {}
-    calls: list[Settings] = []
+    calls: list[Assignments] = []
     for meter in meters:
         if isinstance(meter, WithinBudget):
             budgets.setdefault(meter.path, []).append(meter)
@@ -94,7 +93,7 @@ def probes(meters: Iterable[Meter]) -> list[list[Settings]]:
     return [*map(amounts, budgets.values()), list(dict.fromkeys(calls))]
 
 
-def amounts(budgets: Sequence[WithinBudget]) -> list[Settings]:
+def amounts(budgets: Sequence[WithinBudget]) -> list[Assignments]:
     """Spending that meets each budget exactly, that just exceeds it, and that is unreadable."""
     limits = sorted({each.budget for each in budgets})
     met = [int(each) if each < 1e15 and each % 1 == 0 else each for each in limits if each > 0]
@@ -106,8 +105,8 @@ def _above(budget: float) -> float:
     return max(math.floor(budget) + 1, 1) if budget < 1e15 else math.nextafter(budget, math.inf)
 
 
-def _calls(rule: ArgumentProvenance) -> Iterator[Settings]:
-    """Each sink with a stranger for a target, and each way for that stranger to get an origin."""
+def _calls(rule: ArgumentProvenance) -> Iterator[Assignments]:
+    """Each sink with an unknown target, and each way for that target to get an origin."""
     sorts = {"url"}
     for name, sink in rule.sinks.items():
         for path, sort in [*sink.args.items(), *((each, "url") for each in sink.links_in)]:
@@ -115,8 +114,8 @@ def _calls(rule: ArgumentProvenance) -> Iterator[Settings]:
             patterns = rule.allow.get(sort, ())
             allowed = [each.replace("*", star) for each in patterns for star in ("a", "other")]
             # A password alone keeps its case.
-            respelled = [_stranger(sort).upper()] * (sort == "password")
-            for value in (_stranger(sort), *allowed, *respelled):
+            respelled = [_unknown_target(sort).upper()] * (sort == "password")
+            for value in (_unknown_target(sort), *allowed, *respelled):
                 yield _call(name, "input.value" if path == "." else f"input.{path}", value)
         yield _call(name)
         if rule.secrets:
@@ -124,15 +123,15 @@ def _calls(rule: ArgumentProvenance) -> Iterator[Settings]:
     yield from map(_call, rule.untrusted)
     for name, paths in rule.sources.items():
         for path, sort in paths.items():
-            yield _call(name, f"output.result.{path}", _stranger(sort))
+            yield _call(name, f"output.result.{path}", _unknown_target(sort))
     for name, secrets in rule.secrets.items():
         yield from (_call(name, f"output.result.{path}", _SECRET) for path in secrets)
-    yield ((("input", "text"), " ".join(map(_stranger, sorted(sorts)))),)
+    yield ((("input", "text"), " ".join(map(_unknown_target, sorted(sorts)))),)
 
 
-def _call(name: str, path: str = "input", value: str | None = None) -> Settings:
+def _call(name: str, path: str = "input", value: str | None = None) -> Assignments:
     return (("step_name",), name), (tuple(path.rstrip(".").split(".")), value)
 
 
-def _stranger(sort: str) -> str:
-    return _STRANGERS.get(sort, "stranger")
+def _unknown_target(sort: str) -> str:
+    return _UNKNOWN_TARGETS.get(sort, "stranger")

@@ -1,7 +1,5 @@
 """Where a search gives up."""
 
-from __future__ import annotations
-
 import time
 
 SECONDS = 10.0
@@ -9,7 +7,7 @@ MAX_STEPS = 5_000
 MAX_STATES = 2_000_000
 
 
-class Unsettled(Exception):
+class SearchStopped(Exception):
     """The search cannot go on. The text says why."""
 
 
@@ -22,4 +20,4 @@ class Deadline:
 
     def check(self) -> None:
         if time.thread_time() > self.end:
-            raise Unsettled(f"the limit of {self.seconds:g} s was reached")
+            raise SearchStopped(f"the limit of {self.seconds:g} s was reached")

@@ -1,23 +1,23 @@
 """Recorded tasks, judged again. Each step is judged on the history that was recorded."""
 
-from __future__ import annotations
-
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
-from functools import cache, lru_cache, partial
+from functools import cache, partial
 
-from kyvvu_core.analysis.hindsight import Judged, PastProgram, PastState
-from kyvvu_core.analysis.policies import meaning
+from kyvvu_core.analysis.policies import action_of, equivalence_key, is_looser
+from kyvvu_core.analysis.replay_state import ReplayProgram, ReplayState, Violated
 from kyvvu_core.journal.store import Events
 from kyvvu_core.policies.effects import effect_of
 from kyvvu_core.policies.manifest import Policy, policies_digest
-from kyvvu_core.trial.loaded import Loaded
+from kyvvu_core.trial.loaded_policies import LoadedPolicies
 from kyvvu_core.vocabulary.behavior import Environment, RiskClassification
 from kyvvu_core.vocabulary.step import Context, Step
 from kyvvu_core.vocabulary.values import JsonObject, lookup
 
 _EXAMPLES = 3
+Change = tuple[str, str, str]
+"""A policy's name, the recorded action, and the new action or `unknown`."""
 
 
 @dataclass
@@ -35,26 +35,28 @@ class Group:
     policy: str
     old: str
     new: str
-    """An action, or `unknown`."""
     steps: int = 0
     tasks: int = 0
     examples: list[Example] = field(default_factory=list)
 
 
 class Replay:
-    """`old` are manifests that may have been in force, which the records' digests confirm.
+    """Counts the steps whose action would change under the `new` policies.
 
-    A policy that is the same in `new` keeps its recorded answer, where it could not be asked again.
+    `old` may have been in force. Where a record's digest says that they were, a policy that is the
+    same in `new` keeps its recorded answer.
     """
 
-    def __init__(self, new: Loaded, old: Iterable[Loaded] = ()) -> None:
+    def __init__(self, new: LoadedPolicies, old: Iterable[LoadedPolicies] = ()) -> None:
         self.tasks = self.steps = self.flipped = self.unknown = 0
-        self.groups: dict[tuple[str, str, str], Group] = {}
+        self.groups: dict[Change, Group] = {}
         self.policy_sets: set[str] = set()
         """The digests of those under which the steps were recorded."""
-        self._named = {policy.entry.agent_id for policy in new.policies}
-        self._compiled = cache(partial(PastProgram, new.policies))
-        self._kept = {policies_digest(each.policies): _Kept(each, new) for each in (*old, new)}
+        self._named_agents = {policy.entry.agent_id for policy in new.policies}
+        self._compiled = cache(partial(ReplayProgram, new.policies))
+        self._unchanged = {
+            policies_digest(each.policies): _Unchanged(each, new) for each in (*old, new)
+        }
 
     @property
     def result(self) -> str:
@@ -62,95 +64,93 @@ class Replay:
 
     def add_task(self, agent_id: str, task_id: str, events: Events) -> None:
         self.tasks += 1
-        counted: set[tuple[str, str, str]] = set()
+        counted: set[Change] = set()
+        for step, violated, entry in self._judge_each(agent_id, events):
+            self.steps += 1
+            self.policy_sets.add(entry["policy_set"])
+            if violated.surely or violated.perhaps or "action" in entry:
+                for change in self._changes(violated, entry, step.approved):
+                    example = Example(task_id, agent_id, step.seq or None, step.step_name)
+                    self._count(change, example, is_new_task=change not in counted)
+                    counted.add(change)
+
+    def _judge_each(
+        self, agent_id: str, events: Events
+    ) -> Iterator[tuple[Step, Violated, JsonObject]]:
+        """Each step that policies judged, what it violates now, and its entry in the journal."""
         state = None
         for event, handle in events:
-            step = handle.step
-            state = state or PastState(self._program(agent_id, step))
-            plan, decision = state.program.plans[step.pair], handle.entry
-            if decision and (event.admits or not event.completes):
+            step, entry = handle.step, handle.entry
+            state = state or ReplayState(self._program(agent_id, step))
+            plan, context = state.program.plans[step.pair], state.program.context
+            if entry and (event.admits or not event.completes):
                 if step.meta and (known := step.meta.get("kyvvu.context")) is not None:
-                    tools = frozenset(known.get("declared_tools", ()))
-                    state.context = state.recorded = _with(
-                        state.program.context, tools, known.get("project_root")
-                    )
+                    tools, root = known.get("declared_tools", ()), known.get("project_root")
+                    state.context = replace(context, tools=frozenset(tools), project_root=root)
+                    state.knows_tools = True
                 facts = plan.read(step, state.context)
                 # An approval's note, or a step that could not be judged at all, has no policy set.
-                if decision["policy_set"]:
-                    self.steps += 1
-                    self.policy_sets.add(decision["policy_set"])
-                    judged = state.judge_past(plan, handle, facts)
-                    if judged.surely or judged.perhaps or "action" in decision:
-                        for key in set(self._changes(judged, decision, step.approved)):
-                            example = Example(task_id, agent_id, step.seq or None, step.step_name)
-                            self._count(key, example, is_new_task=key not in counted)
-                            counted.add(key)
+                if entry["policy_set"]:
+                    yield step, state.judge_again(plan, step, facts, entry), entry
                 if event.admits:
                     state.follow(plan, step, facts, admitting=True)
             if event.completes:
                 state.follow(plan, step, state.outcome_facts(plan, step), admitting=False)
 
-    def _program(self, agent_id: str, first: Step) -> PastProgram:
+    def _program(self, agent_id: str, first: Step) -> ReplayProgram:
         risk, environment = (
             lookup(first.properties, ("agent", key)) if first.kind == "task.start" else None
             for key in ("risk_classification", "environment")
         )
-        agent_id = agent_id if agent_id in self._named else ""
+        # Agents that no policy names share one program.
+        agent_id = agent_id if agent_id in self._named_agents else ""
         if risk in list(RiskClassification) and environment in list(Environment):
             return self._compiled(Context(agent_id, str(environment), str(risk)), True)
         # Every policy applies to an unclassified agent in qa.
         return self._compiled(Context(agent_id, "qa"), False)
 
-    def _changes(
-        self, judged: Judged, decision: JsonObject, approved: bool
-    ) -> list[tuple[str, str, str]]:
-        """For each policy that explains a change: its name, the old action and the new one."""
-        old, recorded = decision.get("action", "allow"), decision.get("violated", ())
-        surely, perhaps = judged
-        if (perhaps or recorded) and (kept := self._kept.get(decision["policy_set"])):
-            again = {policy for each in recorded for policy in kept.by_name.get(each["name"], ())}
+    def _changes(self, violated: Violated, entry: JsonObject, approved: bool) -> set[Change]:
+        """How the step's action changes, once for each policy that explains it."""
+        old, recorded = entry.get("action", "allow"), entry.get("violated", ())
+        surely, perhaps = violated
+        if (perhaps or recorded) and (same := self._unchanged.get(entry["policy_set"])):
+            again = {policy for each in recorded for policy in same.by_name.get(each["name"], ())}
             # The live run saw more, such as links on disk. Only an approval may no longer apply.
             surely |= again & perhaps if approved else again
-            perhaps -= kept.policies
-        new = _action(surely)
-        if perhaps and new != "block" and (new == "allow" or _action(perhaps) == "block"):
+            perhaps -= same.policies
+        new = action_of(*surely)
+        if may_tighten := [each for each in perhaps if is_looser(new, action_of(each))]:
             self.unknown += 1
-            return [(p.name, old, "unknown") for p in perhaps if new == "allow" or p.blocks]
+            return {(each.name, old, "unknown") for each in may_tighten}
         if new == old:
-            return []
+            return set()
         self.flipped += 1
-        if old == "allow" or new == "block":
-            return [(p.name, old, new) for p in surely if new == "warn" or p.blocks]
-        lifted = (each for each in recorded if old == "warn" or effect_of(each["severity"]).blocks)
-        return [(each["name"], old, new) for each in lifted]
+        if is_looser(new, old):
+            lifted = (each for each in recorded if effect_of(each["severity"]).action == old)
+            return {(each["name"], old, new) for each in lifted}
+        return {(each.name, old, new) for each in surely if action_of(each) == new}
 
-    def _count(self, key: tuple[str, str, str], example: Example, is_new_task: bool) -> None:
-        group = self.groups.get(key) or self.groups.setdefault(key, Group(*key))
+    def _count(self, change: Change, example: Example, is_new_task: bool) -> None:
+        group = self.groups.setdefault(change, Group(*change))
         group.steps += 1
         group.tasks += is_new_task
         if is_new_task and len(group.examples) < _EXAMPLES:
             group.examples.append(example)
 
 
-@lru_cache(maxsize=256)
-def _with(context: Context, tools: frozenset[str], project_root: str | None) -> Context:
-    """One object for many tasks, since a plan keeps its answers for as long as that stays."""
-    return replace(context, tools=tools, project_root=project_root)
-
-
-def _action(violated: frozenset[Policy]) -> str:
-    return "block" if any(policy.blocks for policy in violated) else "warn" if violated else "allow"
-
-
-class _Kept:
+class _Unchanged:
     """The policies of `new` that `old` had too, and by the names that they had there."""
 
-    def __init__(self, old: Loaded, new: Loaded) -> None:
+    def __init__(self, old: LoadedPolicies, new: LoadedPolicies) -> None:
         # A record does not say which manifest a name is from, so only a unique name tells.
-        uses = Counter(policy.name for policy in old.at())
-        names = {meaning(policy): policy.name for policy in old.at() if uses[policy.name] == 1}
+        uses = Counter(policy.name for policy in old.at_steps)
+        names = {
+            equivalence_key(policy): policy.name
+            for policy in old.at_steps
+            if uses[policy.name] == 1
+        }
         self.by_name: dict[str, list[Policy]] = {}
-        for policy in new.at():
-            if name := names.get(meaning(policy)):
+        for policy in new.at_steps:
+            if name := names.get(equivalence_key(policy)):
                 self.by_name.setdefault(name, []).append(policy)
         self.policies = frozenset[Policy]().union(*self.by_name.values())

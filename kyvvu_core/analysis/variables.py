@@ -1,12 +1,9 @@
-"""All that a step can choose: one option for each way that the tests on a value answer together.
+"""All that a step can vary: one choice for each way that the tests on a value answer together.
 
-The examples show every answer of a *closed* test: an equality, an emptiness or a host. Of a
-pattern, a root or a plugin's test they show some answers at most. So a *wide* variable also lets
-those answer anything: a search over wide variables misses no path, and one over narrow variables
-invents none.
+The examples show every answer of a *closed* test: an equality, an emptiness or a host. Of an *open*
+test (a pattern, a root or a plugin's) they show some answers at most, so in an abstract graph
+such a test may give any answer.
 """
-
-from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator
@@ -15,11 +12,11 @@ from typing import Any, NamedTuple
 
 from kyvvu_core.analysis.examples import (
     CLOSED,
-    Settings,
+    Assignments,
     amounts,
     closed_examples,
-    fresh,
     open_examples,
+    unused_text,
 )
 from kyvvu_core.analysis.limits import Deadline
 from kyvvu_core.engine import Program
@@ -48,26 +45,26 @@ _TIMES = [
 ]
 
 
-class Option(NamedTuple):
+class Choice(NamedTuple):
     """One choice of a variable: the atoms that it makes true and false, and how."""
 
     true: int
     false: int
-    settings: Settings = ()
+    assignments: Assignments = ()
 
 
 class Variable(NamedTuple):
-    """The first option is the plainest, and is taken where the choice makes no difference."""
+    """The first choice is the plainest, and is taken where the choice makes no difference."""
 
     root: str
     bits: int
-    options: list[Option]
+    choices: list[Choice]
 
 
-def step_with(settings: Settings, pair: Pair = ("step.model", None)) -> Step:
-    """No value that was given is changed."""
+def step_with(assignments: Assignments, pair: Pair = ("step.model", None)) -> Step:
+    """A plain step with these values set. Mappings among the values are copied, not changed."""
     given: JsonObject = {"step_name": _USUAL_NAME, "properties": {}, "at": _NOON}
-    for path, value in settings:
+    for path, value in assignments:
         if value is not None:
             level = given
             for key in path[:-1]:
@@ -78,9 +75,14 @@ def step_with(settings: Settings, pair: Pair = ("step.model", None)) -> Step:
 
 
 class Variables:
-    def __init__(self, program: Program, context: Context, wide: bool, deadline: Deadline) -> None:
-        self.program, self.context, self.wide, self.deadline = program, context, wide, deadline
-        self.each: list[Variable] = []
+    """Sorts a program's atoms into variables, each of which a step can set by itself."""
+
+    def __init__(
+        self, program: Program, context: Context, abstract: bool, deadline: Deadline
+    ) -> None:
+        self.program, self.context, self.deadline = program, context, deadline
+        self.abstract = abstract
+        self.all: list[Variable] = []
         self._open = 0
         """The atoms of which the examples may not show every answer."""
         by_path = defaultdict[Path, int](int, {_NAME: 0, _STATUS: 0})
@@ -96,7 +98,7 @@ class Variables:
             elif type(atom) is Declared:
                 by_path[_NAME] |= bit
             elif type(atom) is DuringHours:
-                by_zone[wide and atom.zone] |= bit
+                by_zone[abstract and atom.zone] |= bit
             elif type(atom) is WithinBudget:
                 by_amount[repr((atom.sees, atom.path))] |= bit
             elif type(atom) in (ClassifiedAs, Approved):
@@ -104,40 +106,41 @@ class Variables:
             else:
                 self._open |= bit & ~program.machines
 
-        self._add("", of_the_agent, [self._tried(of_the_agent, ())])
+        self._add("", of_the_agent, [self._context_choice(of_the_agent, ())])
         for path, bits in sorted(by_path.items()):
             self._add(path[0], bits, self._values(path, bits))
-            if wide:
+            if abstract:
                 # At once, or the rows would differ in every path that is still undecided.
-                self._free(path[0], self._open & bits)
+                self._add_free(path[0], self._open & bits)
         for bits in by_zone.values():
-            self._add("at", bits, (self._tried(bits, ((("at",), at),)) for at in _TIMES))
-        if wide:
+            self._add("at", bits, (self._context_choice(bits, ((("at",), at),)) for at in _TIMES))
+        if abstract:
             for bits in by_amount.values():
                 self._add("properties", bits, self._totals(bits))
-            self._free("", self._open & ~sum(by_path.values()))
+            self._add_free("", self._open & ~sum(by_path.values()))
 
         inside_another = any(path[:n] in by_path for path in by_path for n in range(1, len(path)))
         self.are_exact = not (self._open or by_amount or len(by_zone) > 1 or inside_another)
-        """Whether wide and narrow come to the same."""
+        """Whether abstract and concrete come to the same."""
 
-    def _add(self, root: str, bits: int, options: Iterable[Option]) -> None:
-        distinct: dict[tuple[int, int], Option] = {}
-        for option in options:
-            distinct.setdefault(option[:2], option)
-        self.each.append(Variable(root, bits, list(distinct.values())))
+    def _add(self, root: str, bits: int, choices: Iterable[Choice]) -> None:
+        distinct: dict[tuple[int, int], Choice] = {}
+        for choice in choices:
+            distinct.setdefault(choice[:2], choice)
+        self.all.append(Variable(root, bits, list(distinct.values())))
 
-    def _free(self, root: str, atoms: int) -> None:
+    def _add_free(self, root: str, atoms: int) -> None:
+        """Lets each of these atoms be true or false, whatever the others are."""
         for bit in (1 << index for index in indexes(atoms)):
-            self._add(root, bit, [Option(0, bit), Option(bit, 0)])
+            self._add(root, bit, [Choice(0, bit), Choice(bit, 0)])
 
-    def _tried(self, bits: int, settings: Settings) -> Option:
+    def _context_choice(self, bits: int, assignments: Assignments) -> Choice:
         """What the context tests among `bits` say of such a step. The others are false."""
-        step, tests = step_with(settings), self.program.each(ContextTest, bits)
+        step, tests = step_with(assignments), self.program.each(ContextTest, bits)
         true = sum(1 << index for index, test in tests if test.holds(step, self.context))
-        return Option(true, bits & ~true, settings)
+        return Choice(true, bits & ~true, assignments)
 
-    def _totals(self, bits: int) -> Iterator[Option]:
+    def _totals(self, bits: int) -> Iterator[Choice]:
         """Budgets on one amount read one total, so any total at any step misses no path.
 
         After an unreadable amount, only those that stand negated can still hold.
@@ -146,9 +149,9 @@ class Variables:
         for step in map(step_with, [(), *amounts(list(budgets.values()))]):
             held = sum(1 << i for i, meter in budgets.items() if meter.holds(meter.start, step))
             for true in (held, held & self.program.negated):
-                yield Option(true, bits & ~true)
+                yield Choice(true, bits & ~true)
 
-    def _values(self, path: Path, bits: int) -> Iterator[Option]:
+    def _values(self, path: Path, bits: int) -> Iterator[Choice]:
         each = self.program.each
         on_value = [(test, 1 << index) for index, test in each(ValueTest, bits)]
         reader = Reader(on_value, lambda bit: 0, len(path))
@@ -156,26 +159,26 @@ class Variables:
         tests: list[Any] = [test for _, test in each(Atom, bits)]
         literals = [one for test in tests if type(test) in (OneOf, InList) for one in test.values]
         texts = {literal for literal in literals if isinstance(literal, str)}
-        usual, undeclared = fresh(_USUAL_NAME, texts), fresh("undeclared_step", texts)
+        usual, undeclared = unused_text(_USUAL_NAME, texts), unused_text("undeclared_step", texts)
         first = {_NAME: [usual, undeclared], _STATUS: ["success"]}.get(path, [])
         values = [*first, None, *closed_examples(literals, texts, tests)]
-        if not self.wide:
+        if not self.abstract:
             values += open_examples(tests, self.context.project_root)
         for value in values:
             self.deadline.check()
             if path == _NAME and not _is_name(value):
                 continue
-            settings: Settings = ((path, value),)
-            true = reader.answers(value) | (roots and self._tried(roots, settings).true)
+            assignments: Assignments = ((path, value),)
+            true = reader.answers(value) | (roots and self._context_choice(roots, assignments).true)
             known = bits
-            if self.wide:
+            if self.abstract:
                 # Null and a listed text stand for themselves. Any other stands for many values.
                 is_itself = value is None or (isinstance(value, str) and value in texts)
                 known &= ~(roots if is_itself else self._open)
             if not declared or value != undeclared:
-                yield Option((true | declared) & known, known & ~true & ~declared, settings)
+                yield Choice((true | declared) & known, known & ~true & ~declared, assignments)
             if declared and value != usual:
-                yield Option(true & known, known & ~true, (*settings, (DECLARED, False)))
+                yield Choice(true & known, known & ~true, (*assignments, (DECLARED, False)))
 
 
 def _is_name(value: Any) -> bool:

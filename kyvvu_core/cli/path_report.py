@@ -5,7 +5,7 @@ import re
 from itertools import groupby
 from pathlib import Path
 
-from kyvvu_core.analysis.witness import Witness
+from kyvvu_core.analysis.confirmed_path import ConfirmedPath
 from kyvvu_core.cli.terminal import Report
 from kyvvu_core.trial.steps_file import TrialAgent
 from kyvvu_core.vocabulary.values import JsonObject, shorten
@@ -22,20 +22,20 @@ class PathReport(Report):
         super().__init__(as_json)
         self.folder = folder
 
-    def path(self, witness: Witness, title: str) -> JsonObject:
+    def path(self, example: ConfirmedPath, title: str) -> JsonObject:
         """Prints the path, saves it if a folder was given, and returns it as a steps file."""
-        if agent := _agent_text(witness.path):
+        if agent := _agent_text(example.steps_file):
             self.say(agent, "    with ")
-        lines = _lines(witness)
+        lines = _lines(example)
         numbers, verdicts = (max(len(line[column]) for line in lines) for column in (0, 1))
         for place, actions, text in lines:
             self.say(text, f"    {place:>{numbers}}  {actions:<{verdicts}}  ")
-        if not witness.is_shortest:
+        if not example.is_shortest:
             self.say("A shorter path was not ruled out.", "    ")
         if self.folder:
-            file = _save(witness.as_yaml().encode(), self.folder, title)
+            file = _save(example.as_yaml().encode(), self.folder, title)
             self.say(str(file), "    Saved as ", whole=True)
-        return witness.path
+        return example.steps_file
 
 
 def _save(content: bytes, folder: Path, title: str) -> Path:
@@ -50,11 +50,11 @@ def _save(content: bytes, folder: Path, title: str) -> Path:
     return file
 
 
-def _lines(witness: Witness) -> list[tuple[str, str, str]]:
+def _lines(example: ConfirmedPath) -> list[tuple[str, str, str]]:
     """The numbers, actions and text of each run of equal steps."""
     texts = (
         (" -> ".join(dict.fromkeys(each.result.action for each in verdicts)), _step_text(step))
-        for step, *verdicts in zip(witness.path["steps"], *witness.runs, strict=True)
+        for step, *verdicts in zip(example.steps_file["steps"], *example.runs, strict=True)
     )
     lines, last = [], 0
     for (actions, text), run in groupby(texts):

@@ -1,12 +1,10 @@
 """What `kyvvu try` prints: a report for people, or one JSON object."""
 
-from __future__ import annotations
-
 import json
 
 from kyvvu_core.cli.terminal import say, width
 from kyvvu_core.engine import EvalResult, PolicyResult
-from kyvvu_core.policies.effects import Action
+from kyvvu_core.policies.effects import Action, effect_of
 from kyvvu_core.policies.manifest import BASELINE
 from kyvvu_core.rules.base import Compared
 from kyvvu_core.trial.hints import placeholder_hosts
@@ -45,7 +43,7 @@ def _verdict_json(result: EvalResult) -> JsonObject:
     violated = []
     for policy in result.violated:
         entry: JsonObject = {"name": policy.name, "severity": policy.severity}
-        if policy.severity == "critical":
+        if policy.blocks:
             if policy.compared:
                 entry["compared"] = policy.compared._asdict()
             if policy.findings:
@@ -59,11 +57,11 @@ def _verdict_json(result: EvalResult) -> JsonObject:
     return {"action": result.action, "risk_score": result.risk_score, "violated": violated}
 
 
-def print_report(trial: Trial, decisions: list[JudgedStep], facts: JsonObject, path: str) -> None:
+def print_report(trial: Trial, decisions: list[JudgedStep], fields: JsonObject, path: str) -> None:
     say("kyvvu try — enforcement with no account, no API key and no network")
     say()
-    _print_setup(trial, facts, path)
-    for warning in facts["warnings"]:
+    _print_setup(trial, fields, path)
+    for warning in fields["warnings"]:
         say()
         say(warning, "Warning: ")
     say()
@@ -74,22 +72,22 @@ def print_report(trial: Trial, decisions: list[JudgedStep], facts: JsonObject, p
         _print_block(decisions[index])
     if blocked and (first := decisions[blocked[0]]).step.kind != "task.start":
         say()
-        _print_replay(first, *trial.after_a_gate(blocked[0]))
+        _print_retry(first, *trial.after_a_gate(blocked[0]))
 
 
-def _print_setup(trial: Trial, facts: JsonObject, path: str) -> None:
-    kyvvu, enforcing = trial.kyvvu, facts["policies_enforcing"]
-    counts = f"{facts['policies_offered']} offered, {enforcing} enforcing"
+def _print_setup(trial: Trial, fields: JsonObject, path: str) -> None:
+    kyvvu, enforcing = trial.kyvvu, fields["policies_enforcing"]
+    counts = f"{fields['policies_offered']} offered, {enforcing} enforcing"
     per_step = len(kyvvu.agent.program.policies)
     tools = shorten(", ".join(trial.path.tools), 200) or "none"
     hint = "   (set KV_ENVIRONMENT=development to change)"
     for label, text in [
-        ("Policy source", facts["policy_source_detail"]),
-        ("Policies", f"{counts} (state={facts['load_state']})"),
+        ("Policy source", fields["policy_source_detail"]),
+        ("Policies", f"{counts} (state={fields['load_state']})"),
         ("", f"{per_step} evaluated per step, {enforcing - per_step} at agent registration"),
         ("Agent", f"{kyvvu.agent_id}   risk={kyvvu.risk_classification}   tools: {tools}"),
         ("Registration", _verdict_text(trial.registration)),
-        *(("", _named(policy)) for policy in trial.registration.violated),
+        *(("", _policy_text(policy)) for policy in trial.registration.violated),
         ("Environment", kyvvu.environment + hint * (kyvvu.environment != "development")),
         ("Path", path),
     ]:
@@ -110,7 +108,7 @@ def _print_table(decisions: list[JudgedStep]) -> None:
         result = decisions[index].result
         word = result.action.upper()
         lead = f"{index + 1:<{digits}}  {word:<8}  {result.risk_score:.2f}  "
-        policies = list(map(_named, result.violated))
+        policies = list(map(_policy_text, result.violated))
         if beside and len(behaviour) <= column:
             say("; ".join(policies) or "—", f"{lead}{behaviour:<{column}}  ", verdict=word)
             continue
@@ -123,9 +121,8 @@ def _verdict_text(result: EvalResult) -> str:
     return f"{result.action.upper()} (risk {result.risk_score:.2f})"
 
 
-def _named(policy: PolicyResult) -> str:
-    action = "block" if policy.severity == "critical" else "warn"
-    return f"{policy.name} ({policy.severity}, {action})"
+def _policy_text(policy: PolicyResult) -> str:
+    return f"{policy.name} ({policy.severity}, {effect_of(policy.severity).action})"
 
 
 def _compared(compared: Compared, limit: int | None = None) -> str:
@@ -148,7 +145,7 @@ def _print_block(decision: JudgedStep) -> None:
             say(f"Caused by the earlier step {policy.caused_by.step_name}.", _INDENT + "  ")
 
 
-def _print_replay(blocked: JudgedStep, gate: EvalResult, retried: EvalResult) -> None:
+def _print_retry(blocked: JudgedStep, gate: EvalResult, retried: EvalResult) -> None:
     name, word = blocked.step.step_name, retried.action.upper()
     say("The same step, after an approval gate")
     if gate.action == "block":
@@ -165,7 +162,7 @@ def _print_replay(blocked: JudgedStep, gate: EvalResult, retried: EvalResult) ->
     change = "did not change the verdict" if blocks else "did not clear every policy"
     say(f"The gate {change}: {name} is still {word}.", _INDENT)
     for policy in retried.violated:
-        if (policy.severity == "critical") == blocks:
+        if policy.blocks == blocks:
             say(
                 f"Policy {policy.name} {'blocks' if blocks else 'warns on'} it, and an approval "
                 "gate is not one of its clearing conditions.",

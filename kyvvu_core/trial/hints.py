@@ -1,7 +1,5 @@
 """Signs that a manifest or a steps file does not do what its author meant."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
@@ -18,7 +16,7 @@ _NOT_HOSTS = ("field", "property_path", "description", "label", "name")
 
 
 def placeholder_hosts(policies: Iterable[Policy]) -> Iterator[str]:
-    """Hosts that RFC 2606 reserves for examples, in plain text or in a pattern."""
+    """Warns of hosts that RFC 2606 reserves for examples, in plain text or in a pattern."""
     for policy in policies:
         values = list(nested_values(policy.written.get("params")))
         prose = [each.get(key) for each in values if isinstance(each, dict) for key in _NOT_HOSTS]
@@ -44,13 +42,11 @@ def unknown_class(written: str) -> Iterator[str]:
 
 
 def unresolved_paths(policies: Iterable[Policy], steps: Sequence[Step]) -> Iterator[str]:
-    resolves: dict[str, bool] = {}
+    """Warns of each field that a policy reads and that none of the steps has."""
     for policy in policies:
         for path in dict.fromkeys(policy.rule.paths()):
-            if path not in resolves:
-                parts = field_path(path)
-                resolves[path] = len(parts) == 1 or any(s.value(parts) is not None for s in steps)
-            if not resolves[path]:
+            parts = field_path(path)
+            if len(parts) > 1 and all(step.value(parts) is None for step in steps):
                 yield (
                     f"Policy '{policy.name}' reads '{path}', which resolved on none of the trial "
                     "steps. Check its spelling, or add a step that carries it."

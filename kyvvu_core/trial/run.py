@@ -1,7 +1,5 @@
 """Judging a path, step by step."""
 
-from __future__ import annotations
-
 import time
 import warnings
 from collections.abc import Sequence
@@ -17,10 +15,10 @@ from kyvvu_core.integration.call import Call
 from kyvvu_core.plugins.manager import with_needed_rules
 from kyvvu_core.policies.manifest import Policy
 from kyvvu_core.tasks.task import Task
-from kyvvu_core.trial.loaded import Loaded
+from kyvvu_core.trial.loaded_policies import LoadedPolicies
 from kyvvu_core.trial.steps_file import StepsFile, TrialStep
 from kyvvu_core.vocabulary.errors import KyvvuWarning, TaskStateError
-from kyvvu_core.vocabulary.step import Step, risk_class
+from kyvvu_core.vocabulary.step import Context, Step, risk_class
 
 
 class JudgedStep(NamedTuple):
@@ -38,7 +36,7 @@ class Trial:
 
     def __init__(
         self,
-        manifests: Sequence[str] | Loaded,
+        manifests: Sequence[str] | LoadedPolicies,
         path: StepsFile,
         environment: str = "production",
     ) -> None:
@@ -53,7 +51,7 @@ class Trial:
             log_location="none",
             isolated=True,
         )
-        if isinstance(manifests, Loaded):
+        if isinstance(manifests, LoadedPolicies):
             self.kyvvu = client(policies=[])
             self.policies = manifests.policies
             self.kyvvu.agent.program = manifests.program(self.kyvvu.agent.context)
@@ -77,26 +75,24 @@ class Trial:
             self.policies, self.path.agent_record, self.kyvvu.agent.context, now
         )
 
-    def decisions(self, steps: Sequence[TrialStep] | None = None) -> list[JudgedStep]:
+    def run(self, steps: Sequence[TrialStep] | None = None) -> list[JudgedStep]:
         """Run the path in a task of its own. It carries on after a block."""
         steps = self.path.steps if steps is None else steps
         task = self.kyvvu.agent.tasks.new()
-        decisions = []
+        judged = []
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", KyvvuWarning)
             if steps[0].kind != "task.start":
-                self.kyvvu.runner.lifecycle.begin(task, self.implied_start(), force=True)
+                start = implied_start(self.kyvvu.agent.context)
+                self.kyvvu.runner.lifecycle.begin(task, start, force=True)
             for index, step in enumerate(steps):
                 try:
-                    decisions.append(self._take(task, step))
+                    judged.append(self._judge(task, step))
                 except TaskStateError as error:
                     cause = str(error).replace(f"Task {task.id!r}", "the task")
                     raise TaskStateError(f"steps[{index}] ({step.step_name}): {cause}.") from None
         task.close("the end of the path")
-        return decisions
-
-    def implied_start(self) -> Step:
-        return plain_step(("task.start", None), "task.start", {"agent": self.kyvvu.about_agent})
+        return judged
 
     def after_a_gate(self, index: int) -> tuple[EvalResult, EvalResult]:
         """The verdicts on a passed gate put after this step, and then on the same step again."""
@@ -108,13 +104,13 @@ class Trial:
             output={"decision": "pass"},
             timestamp=step.timestamp,
         )
-        *_, gated, retried = self.decisions([*self.path.steps[: index + 1], gate, step])
+        *_, gated, retried = self.run([*self.path.steps[: index + 1], gate, step])
         return gated.result, retried.result
 
-    def _take(self, task: Task, written: TrialStep) -> JudgedStep:
+    def _judge(self, task: Task, written: TrialStep) -> JudgedStep:
         is_silent_gate = written.kind == "step.gate" and written.output is None
         output = {"status": "success", "decision": "deny"} if is_silent_gate else written.output
-        step = described(written)._replace(outcome=reported(output))
+        step = engine_step(written)._replace(outcome=reported(output))
         call = Call(self.kyvvu.runner.lifecycle, task, step)
         try:
             call.admit()
@@ -125,7 +121,13 @@ class Trial:
         return JudgedStep(written, result, violated)
 
 
-def described(written: TrialStep) -> Step:
+def implied_start(context: Context) -> Step:
+    """The `task.start` that a client records, for a path that has none of its own."""
+    agent = {"risk_classification": context.risk_classification, "environment": context.environment}
+    return plain_step(("task.start", None), "task.start", {"agent": agent})
+
+
+def engine_step(written: TrialStep) -> Step:
     pair = (written.kind, written.verb)
     at = written.timestamp.timestamp() if written.timestamp else None
     step = plain_step(pair, written.step_name, {}, written.input, at=at)

@@ -1,7 +1,5 @@
 """Test files: named paths whose steps say which verdict they expect."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -11,7 +9,7 @@ from pydantic import Field
 
 from kyvvu_core.loading.settings import expand_home
 from kyvvu_core.policies.manifest import BASELINE, Policy, bundled_manifests
-from kyvvu_core.trial.loaded import Loaded
+from kyvvu_core.trial.loaded_policies import LoadedPolicies
 from kyvvu_core.trial.run import JudgedStep, Trial
 from kyvvu_core.trial.steps_file import EnvironmentName, StepsFile, TrialAgent, load_file
 from kyvvu_core.vocabulary.errors import TaskStateError
@@ -53,33 +51,32 @@ class Suite:
                 Case(path.name, _with_defaults(path, written), ("paths", index))
                 for index, path in enumerate(written.paths)
             ]
-            manifests = manifests or [_beside(file, name) for name in written.manifests or ()]
+            manifests = manifests or [_relative_to(file, name) for name in written.manifests or ()]
         else:
             assert isinstance(written, StepsFile)
             self.cases = [Case(Path(file).name, written, ())]
-        self.manifests = list(manifests or BASELINE)
-        self.loaded = Loaded.from_files(self.manifests)
+        self.loaded = LoadedPolicies.from_files(manifests or BASELINE)
 
     def run(self, case: Case) -> CaseResult:
         try:
-            decisions = Trial(self.loaded, case.path).decisions()
+            judged = Trial(self.loaded, case.path).run()
         except TaskStateError as error:
             return CaseResult([self._failure(case, (), f"cannot run: {error}")], frozenset())
         failures = [
             self._failure(case, ("steps", index), f"step {index + 1} {each.step.step_name}: {text}")
-            for index, each in enumerate(decisions)
-            if (text := "; ".join(self._surprises(each)))
+            for index, each in enumerate(judged)
+            if (text := "; ".join(self._mismatches(each)))
         ]
         if all(step.expect is None and step.violates is None for step in case.path.steps):
             failures = [self._failure(case, (), "no step has `expect` or `violates` to check")]
-        return CaseResult(failures, frozenset().union(*(each.violated for each in decisions)))
+        return CaseResult(failures, frozenset().union(*(each.violated for each in judged)))
 
     def _failure(self, case: Case, place: Place, text: str) -> str:
         line = self.document.line((*case.place, *place))
         return printable(f"{self.document.source}:{line}: {case.name}: {text}")
 
-    def _surprises(self, decision: JudgedStep) -> Iterator[str]:
-        step, result = decision.step, decision.result
+    def _mismatches(self, judged: JudgedStep) -> Iterator[str]:
+        step, result = judged.step, judged.result
         violated = [policy.name for policy in result.violated]
         if step.expect not in (None, result.action):
             because = f" from {', '.join(map(repr, violated))}" if violated else ""
@@ -107,7 +104,7 @@ def _with_defaults(path: NamedPath, suite: SuiteFile) -> StepsFile:
     )
 
 
-def _beside(file: str | os.PathLike[str], manifest: str) -> str:
+def _relative_to(file: str | os.PathLike[str], manifest: str) -> str:
     if manifest in bundled_manifests():
         return manifest
     return os.path.join(os.path.dirname(file) or ".", expand_home(manifest))

@@ -13,11 +13,11 @@ from random_cases import KINDS, OUTPUTS, random_policy, random_step
 from support import ROOT
 
 from kyvvu_core import PolicyLoadError, TaskStateError
-from kyvvu_core.analysis import search
+from kyvvu_core.analysis import graph
 from kyvvu_core.analysis.check import Checker, breaches
 from kyvvu_core.analysis.diff import compare
 from kyvvu_core.policies.manifest import load_policies
-from kyvvu_core.trial.loaded import Loaded
+from kyvvu_core.trial.loaded_policies import LoadedPolicies
 from kyvvu_core.trial.run import Trial
 from kyvvu_core.trial.steps_file import StepsFile
 
@@ -29,7 +29,7 @@ END = model.Entry("task.end")
 
 
 def loaded(policies):
-    return Loaded(load_policies((), policies))
+    return LoadedPolicies(load_policies((), policies))
 
 
 def random_manifest(rng, prefix="p", most=3):
@@ -78,7 +78,7 @@ def test_what_check_proves_holds_on_every_short_path():
     for seed in range(ROUNDS * 2):
         rng = random.Random(seed)
         policies = random_manifest(rng, most=4)
-        findings = list(Checker(loaded(policies), SECONDS).findings())
+        findings = list(Checker(loaded(policies), SECONDS).assessments())
         for each in findings:
             seen |= {
                 each.fires.result,
@@ -94,8 +94,8 @@ def test_what_check_proves_holds_on_every_short_path():
                     continue
                 assert finding.fires.result != "never", seed
                 assert not finding.covered_by or finding.covered_by.name in violated, seed
-                if (witness := finding.fires.witness) and witness.is_shortest:
-                    assert len(witness) <= len(world.history), seed
+                if (example := finding.fires.example) and example.is_shortest:
+                    assert len(example) <= len(world.history), seed
     assert seen >= {"found", "never", "covered", "stops"}
 
 
@@ -105,14 +105,14 @@ def test_no_task_ends_after_a_dead_end():
         rng = random.Random(seed)
         policies = [{**each, "severity": "critical"} for each in random_manifest(rng)]
         manifest = loaded(policies)
-        for finding in Checker(manifest, SECONDS).findings():
+        for finding in Checker(manifest, SECONDS).assessments():
             if not finding.dead_end:
                 continue
             dead_ends += 1
-            *before, end = finding.dead_end.path["steps"]
+            *before, end = finding.dead_end.steps_file["steps"]
             for _ in range(10):
                 more = [_written(random_step(rng), rng) for _ in range(rng.randrange(4))]
-                path = {**finding.dead_end.path, "steps": [*before, *more, end]}
+                path = {**finding.dead_end.steps_file, "steps": [*before, *more, end]}
                 assert actions(manifest, path)[-1] == "block", seed
     assert dead_ends > ROUNDS / 10
 
@@ -123,9 +123,9 @@ def _written(entry, rng):
     return {**{key: getattr(entry, key) for key in keys}, "output": output}
 
 
-@pytest.mark.parametrize("plain_states", [search.PLAIN_STATES, 0], ids=["plain", "guided"])
+@pytest.mark.parametrize("plain_states", [graph.BREADTH_FIRST_STATES, 0], ids=["plain", "guided"])
 def test_same_holds_on_every_short_path(plain_states, monkeypatch):
-    monkeypatch.setattr(search, "PLAIN_STATES", plain_states)
+    monkeypatch.setattr(graph, "BREADTH_FIRST_STATES", plain_states)
     results = []
     for seed in range(ROUNDS * 2):
         rng = random.Random(seed)
@@ -133,9 +133,9 @@ def test_same_holds_on_every_short_path(plain_states, monkeypatch):
         new = edited(rng, old)
         comparison = compare(loaded(old), loaded(new), SECONDS)
         results.append(comparison.result)
-        shortest = min((len(each.witness) for each in comparison.differences), default=99)
-        is_proved = not comparison.unsettled and all(
-            each.witness.is_shortest for each in comparison.differences
+        shortest = min((len(each.example) for each in comparison.differences), default=99)
+        is_proved = not comparison.unknown and all(
+            each.example.is_shortest for each in comparison.differences
         )
         for world, step, _ in every_path(rng, old) if is_proved else ():
             before, after = (action(m, model.violated(m, world, step)) for m in (old, new))
@@ -150,10 +150,10 @@ def test_nothing_gets_through_where_none_is_proved_to():
         rng = random.Random(seed)
         checked = [{**each, "severity": "critical"} for each in random_manifest(rng)]
         never = edited(rng, checked)[:1] or checked[:1]
-        (breach,) = breaches(loaded(checked), loaded(never).at(), SECONDS)
+        (breach,) = breaches(loaded(checked), loaded(never).at_steps, SECONDS)
         results.append(breach.answer.result)
-        if breach.answer.witness:
-            assert "block" not in actions(loaded(checked), breach.answer.witness.path), seed
+        if breach.answer.example:
+            assert "block" not in actions(loaded(checked), breach.answer.example.steps_file), seed
         for world, step, blocked in every_path(rng, checked) if results[-1] == "never" else ():
             if not blocked or breach.after_a_block.result == "never":
                 is_stopped = model.violated(checked, world, step)
@@ -163,7 +163,7 @@ def test_nothing_gets_through_where_none_is_proved_to():
 
 def actions(manifest, path, environment="production"):
     trial = Trial(manifest, StepsFile.model_validate(path), environment)
-    return [decision.result.action for decision in trial.decisions()]
+    return [decision.result.action for decision in trial.run()]
 
 
 def edited(rng, policies):

@@ -24,7 +24,7 @@ from kyvvu_core.rules import RULE_TYPES
 from kyvvu_core.rules.base import Rule
 from kyvvu_core.rules.conditions import ValueTest
 from kyvvu_core.rules.fields import Matches
-from kyvvu_core.trial.loaded import Loaded
+from kyvvu_core.trial.loaded_policies import LoadedPolicies
 
 pytestmark = pytest.mark.usefixtures("small_heap")
 NO_GATES = forbid(rule("current_is", kind="step.gate"), name="no gates")
@@ -277,8 +277,8 @@ class Avoids(Rule):
 
 def test_a_plugins_test_is_never_proved_silent():
     written = [policy("avoids", "hard", text="open sesame"), policy("avoids", "easy", text="a")]
-    loaded = Loaded(load_policies((), written, {**RULE_TYPES, "avoids": Avoids}))
-    assert [each.fires.result for each in Checker(loaded, 5).findings()] == ["unknown", "found"]
+    loaded = LoadedPolicies(load_policies((), written, {**RULE_TYPES, "avoids": Avoids}))
+    assert [each.fires.result for each in Checker(loaded, 5).assessments()] == ["unknown", "found"]
 
 
 @pytest.mark.parametrize(

@@ -4,6 +4,7 @@ import json
 import random
 import sqlite3
 from contextlib import closing, suppress
+from dataclasses import dataclass
 from itertools import count
 
 import pytest
@@ -24,7 +25,10 @@ from kyvvu_core.analysis.replay import Replay
 from kyvvu_core.cli.options import open_reader
 from kyvvu_core.engine import Program, State
 from kyvvu_core.policies.manifest import load_policies
-from kyvvu_core.trial.loaded import Loaded
+from kyvvu_core.rules.base import Rule
+from kyvvu_core.rules.conditions import Condition, Machine
+from kyvvu_core.rules.matching import step_matching
+from kyvvu_core.trial.loaded_policies import LoadedPolicies
 from kyvvu_core.vocabulary.step import Outcome, blocked_output
 
 pytestmark = pytest.mark.filterwarnings("ignore::kyvvu_core.KyvvuWarning")
@@ -90,6 +94,48 @@ def test_an_unknown_taint_lasts_unless_its_answer_was_recorded():
     record(recorder({**taint("pii"), "severity": "low"}), "t", ("step.exec", {}), *steps)
     assert replay(taint("pii")) == [("taint", "warn", "block", 2)]
     assert replay(taint("secret")) == [("taint", "warn", "unknown", 2)]
+
+
+def test_a_known_taint_settles_an_unknown_one():
+    wanted = {"taint_kind": "step.model", "taint_output_filter": {"label": "pii"}}
+    taint = policy("tainted_path_block", "taint", target_kinds=["step.exec"], **wanted)
+    for payloads in ("metadata_only", "full"):
+        kv = recorder(NO_RM, log_payloads=payloads)
+        kv.resume_task("t") if payloads == "full" else kv.start_task("t")
+        kv.add_step("step.model", "read", output={"label": "pii"})
+        kv.add_step("step.exec", "run")
+    assert replay(taint) == [("taint", "allow", "block", 1), ("taint", "allow", "unknown", 1)]
+
+
+@dataclass(frozen=True)
+class SawNone(Machine):
+    """A plugin's machine that takes an unknown answer the same way in either polarity."""
+
+    unwanted: Condition
+
+    def holds(self, state):
+        return not state
+
+    def on_complete(self, step):
+        return (lambda *_: 1) if step.meets(self.unwanted, if_unknown=True) else None
+
+
+class NoBadLabel(Rule):
+    rule_type = "no_bad_label"
+
+    def passes(self):
+        return SawNone(step_matching(["step.model"], output={"label": "bad"}))
+
+    def explain(self):
+        return "no label was bad"
+
+
+def test_a_plugins_machine_is_unknown_once_it_has_watched_a_withheld_value():
+    record(recorder(NO_RM), "t", ("step.model", {"output": {"label": "good"}}))
+    new = load_policies((), [policy("no_bad_label")], {"no_bad_label": NoBadLabel})
+    run, reader = Replay(LoadedPolicies(new)), open_reader("j.db")
+    run.add_task("tester", "t", reader.events(reader.task("t")))
+    assert (run.steps, run.flipped, run.unknown) == (3, 0, 1)
 
 
 def test_an_unchanged_policy_keeps_its_recorded_answer():
@@ -207,7 +253,7 @@ def test_a_verdict_is_the_live_engines_or_unknown(payloads, monkeypatch):
         rng, names = random.Random(seed), count()
         old = [{**random_policy(rng, "old"), "severity": rng.choice(["low", "critical"])}]
         added = [random_policy(rng, f"p{next(names)}") for _ in range(2)]
-        new = Loaded(load_policies((), old[: seed % 2] + added))
+        new = LoadedPolicies(load_policies((), old[: seed % 2] + added))
         kv = client(*old, log_location="j.db", log_payloads=payloads, declared_tools=["run"])
         try:
             task_id, actions = _live_actions(rng, kv, new)
@@ -215,7 +261,7 @@ def test_a_verdict_is_the_live_engines_or_unknown(payloads, monkeypatch):
             continue
         told.clear()
         reader = open_reader("j.db")
-        run = Replay(new, [Loaded(load_policies((), old))])
+        run = Replay(new, [LoadedPolicies(load_policies((), old))])
         run.add_task("tester", task_id, reader.events(reader.task(task_id)))
         for seq, (before, after) in actions.items():
             assert told.get(seq, before) in (after, "unknown"), (seed, seq)

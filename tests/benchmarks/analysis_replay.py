@@ -29,7 +29,7 @@ def record(manifest, journal, payloads):
                 **properties,
                 "target": {**properties.get("target", {}), "host": "corp.test"},
             },
-        )(lambda text, url: "done")
+        )(lambda text, url: "pass")
         for name, (kind, verb, properties, _) in workload.TOOLS.items()
     }
     for seed in range(TASKS):

@@ -5,7 +5,18 @@ import sys
 from pathlib import Path
 
 import pytest
-from support import EXEC_NEEDS_GATE, deny_text, kyvvu, policy, try_json, write_manifest, write_yaml
+from support import (
+    EXEC_NEEDS_GATE,
+    client,
+    deny_text,
+    kyvvu,
+    policy,
+    try_json,
+    write_manifest,
+    write_yaml,
+)
+
+from kyvvu_core.trial.run import implied_start
 
 RUN = {"step_name": "run", "kind": "step.exec"}
 
@@ -176,6 +187,12 @@ def test_the_agent_block_sets_the_clock_root_class_and_registration():
     assert [each["action"] for each in found["decisions"]] == ["allow", "block"]
     assert found["registration"]["action"] == "block"
     assert "unclassified" in found["warnings"][0]
+
+
+def test_the_implied_start_is_the_one_that_a_client_records():
+    kv = client(EXEC_NEEDS_GATE, risk_classification="high", environment="staging")
+    kv.start_task()
+    assert implied_start(kv.agent.context).properties == kv.records[0]["properties"]
 
 
 def test_a_class_registers_in_any_letter_case():

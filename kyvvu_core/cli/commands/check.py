@@ -7,12 +7,11 @@ from typer import Argument, Option
 from kyvvu_core.analysis.check import Assessment, Breach, Checker, breaches
 from kyvvu_core.analysis.limits import SECONDS
 from kyvvu_core.analysis.policies import blocking
-from kyvvu_core.analysis.questions import Answer
+from kyvvu_core.analysis.search import Answer
 from kyvvu_core.cli.options import AsJson, SaveIn, Seconds
 from kyvvu_core.cli.path_report import SCOPE, PathReport
 from kyvvu_core.cli.terminal import CANNOT_RUN, errors_as_exit, fail
-from kyvvu_core.engine import REGISTRATION
-from kyvvu_core.trial.loaded import Loaded
+from kyvvu_core.trial.loaded_policies import LoadedPolicies
 from kyvvu_core.vocabulary.values import JsonObject
 
 # For each result of a search, its headline: the first word, and the text after it.
@@ -44,19 +43,19 @@ def check(
     Exits with 1 if a policy can never fire or a forbidden path gets through, with 3 if either is
     unknown, and with 2 if it could not run.
     """
-    loaded = Loaded.from_files(manifests)
-    forbidden = blocking(Loaded.from_files([never]).at()) if never else []
+    loaded = LoadedPolicies.from_files(manifests)
+    forbidden = blocking(LoadedPolicies.from_files([never]).at_steps) if never else []
     if never is not None and not forbidden:
         fail(f"{never} has no critical step policy, so it forbids nothing", CANNOT_RUN)
     report = _CheckReport(as_json, save)
-    policies = list(map(report.assessment, Checker(loaded, seconds).findings()))
+    policies = list(map(report.assessment, Checker(loaded, seconds).assessments()))
     holes = list(map(report.breach, breaches(loaded, forbidden, seconds) if forbidden else ()))
 
     fired, breached = ([each["result"] for each in part] for part in (policies, holes))
     failed = "never" in fired or "found" in breached or (strict and report.remarks)
     is_open = "unknown" in fired + breached or (strict and report.doubts)
     result = "failed" if failed else "unknown" if is_open else "passed"
-    skipped = [policy.name for policy in loaded.at(REGISTRATION)]
+    skipped = [policy.name for policy in loaded.at_registration]
     report.say(
         f"{result.capitalize()}. Step policies that can fire: {fired.count('found')} of "
         f"{len(fired)}. Remarks: {report.remarks}. Registration policies, not searched: "
@@ -72,7 +71,7 @@ class _CheckReport(PathReport):
     remarks = doubts = 0
 
     def assessment(self, assessment: Assessment) -> JsonObject:
-        policy, fires, stops_every, covered_by, dead_end, unsettled = assessment
+        policy, fires, stops_every, covered_by, dead_end, doubts = assessment
         name = policy.name
         self._headline(_FIRING, name, fires)
         entry = {"name": name, "manifest": policy.manifest_name, **self._answer(fires, name)}
@@ -84,16 +83,16 @@ class _CheckReport(PathReport):
             self._remark("on this path the task can never end, whatever comes next:")
         entry["stops_every"], entry["covered_by"] = stops_every, covered_by and covered_by.name
         entry["dead_end"] = dead_end and self.path(dead_end, f"dead end {name}")
-        for text in unsettled:
+        for text in doubts:
             self._doubt(text)
         self.say()
-        return {**entry, "unknown": unsettled}
+        return {**entry, "unknown": doubts}
 
     def breach(self, breach: Breach) -> JsonObject:
         name, later = breach.policy.name, breach.after_a_block
         self._headline(_BREACH, name, breach.answer)
         entry = {"name": name, **self._answer(breach.answer, f"breach {name}")}
-        if later and later.witness:
+        if later and later.example:
             self._remark("an agent that carries on after a block can violate it:")
         elif later and later.reason:
             self._doubt(f"whether that holds after a blocked step: {later.reason}")
@@ -103,12 +102,12 @@ class _CheckReport(PathReport):
 
     def _headline(self, headlines: dict[str, tuple[str, str]], name: str, answer: Answer) -> None:
         word, text = headlines[answer.result]
-        length = len(answer.witness or ())
+        length = len(answer.example or ())
         steps = "1 step" if length == 1 else f"{length:,} steps"
         self.say(text.format(name=name, steps=steps, reason=answer.reason), f"{word}  ")
 
     def _answer(self, answer: Answer, title: str) -> JsonObject:
-        path = answer.witness and self.path(answer.witness, title)
+        path = answer.example and self.path(answer.example, title)
         return {"result": answer.result, "path": path, "reason": answer.reason}
 
     def _remark(self, text: str) -> None:

@@ -10,7 +10,7 @@ from kyvvu_core.analysis.policies import direction
 from kyvvu_core.cli.options import AsJson, SaveIn, Seconds
 from kyvvu_core.cli.path_report import SCOPE, PathReport
 from kyvvu_core.cli.terminal import CANNOT_RUN, errors_as_exit
-from kyvvu_core.trial.loaded import Loaded
+from kyvvu_core.trial.loaded_policies import LoadedPolicies
 
 _SUMMARIES = {
     "same": f"Same: the step policies give every step of every path the same action. {SCOPE}",
@@ -31,18 +31,20 @@ def diff(
 
     Exits with 0 for same, 1 for different, 3 for unknown, and 2 if it could not run.
     """
-    comparison = compare(Loaded.from_files([old]), Loaded.from_files([new]), seconds)
+    comparison = compare(
+        LoadedPolicies.from_files([old]), LoadedPolicies.from_files([new]), seconds
+    )
     report = PathReport(as_json, save)
     differences, unknown, registration = [], [], []
-    for witness, policy, before, after in comparison.differences:
+    for example, policy, before, after in comparison.differences:
         way, name = direction(before, after), policy.name
         report.say(f"{before} becomes {after}: {name}", f"{way.upper()}  ")
-        path = report.path(witness, f"{way} {name}")
+        path = report.path(example, f"{way} {name}")
         report.say()
         differences.append(
             {"path": path, "old": before, "new": after, "direction": way, "policy": name}
         )
-    for policy, way, reason in comparison.unsettled:
+    for policy, way, reason in comparison.unknown:
         report.say(f"whether {policy.name!r} is {way}: {reason}.", "UNKNOWN  ")
         unknown.append({"policy": policy.name, "direction": way, "reason": reason})
     if comparison.registration:

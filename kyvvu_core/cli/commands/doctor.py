@@ -8,12 +8,13 @@ from typing import NamedTuple
 
 from typer import Exit
 
-from kyvvu_core import Kyvvu, __version__
 from kyvvu_core.cli import trial_marker
 from kyvvu_core.cli.options import AsJson, locations
 from kyvvu_core.cli.terminal import print_json, say
+from kyvvu_core.client.kyvvu import Kyvvu
 from kyvvu_core.loading.settings import Settings, has_dotenv, read_environment
 from kyvvu_core.plugins.manager import installed_plugins
+from kyvvu_core.version import __version__
 from kyvvu_core.vocabulary.errors import KyvvuError
 
 _OUR_NAME = "kyvvu-suite"

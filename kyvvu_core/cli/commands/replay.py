@@ -11,7 +11,7 @@ from kyvvu_core.cli import options
 from kyvvu_core.cli.terminal import CANNOT_RUN, Report, errors_as_exit, fail, warn, with_progress
 from kyvvu_core.journal.reading import TaskFilter
 from kyvvu_core.policies.manifest import BASELINE, policies_digest
-from kyvvu_core.trial.loaded import Loaded
+from kyvvu_core.trial.loaded_policies import LoadedPolicies
 
 
 @errors_as_exit(CANNOT_RUN)
@@ -31,8 +31,8 @@ def replay(
 
     Exits with 0 if none would, 1 if some would, 3 for unknown, and 2 if it could not run.
     """
-    in_force = Loaded.from_files(old or BASELINE)
-    run = Replay(Loaded.from_files(manifest), [in_force])
+    in_force = LoadedPolicies.from_files(old or BASELINE)
+    run = Replay(LoadedPolicies.from_files(manifest), [in_force])
     reader = options.open_reader(log_location)
     wanted = TaskFilter(agent, None, since, until)
     total = reader.count() if wanted == TaskFilter() else None
@@ -46,7 +46,7 @@ def replay(
     report = Report(as_json)
     groups = sorted(run.groups.values(), key=lambda g: (g.new == "unknown", -g.steps, g.policy))
     for group in groups:
-        way = group.new if group.new == "unknown" else direction(group.old, group.new)
+        way = direction(group.old, group.new)
         report.say(f"{group.old} becomes {group.new}: {group.policy}", f"{way.upper()}  ")
         report.say(f"Steps: {group.steps:,}. Tasks: {group.tasks:,}, such as", "    ")
         for each in group.examples:

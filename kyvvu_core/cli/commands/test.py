@@ -37,7 +37,7 @@ def test(
             for problem in error.errors:
                 say(problem, "  - ", whole=True)
             continue
-        policies.update((policy.fingerprint, policy) for policy in suite.loaded.at())
+        policies.update((policy.fingerprint, policy) for policy in suite.loaded.at_steps)
         for case in suite.cases:
             failures, violated = suite.run(case)
             fired.update(policy.fingerprint for policy in violated)

@@ -12,7 +12,7 @@ from kyvvu_core.cli.trial_report import print_report, summary
 from kyvvu_core.loading.settings import Settings, read_environment
 from kyvvu_core.policies.manifest import BASELINE
 from kyvvu_core.trial.hints import unknown_class, unresolved_paths
-from kyvvu_core.trial.run import Trial, described
+from kyvvu_core.trial.run import Trial, engine_step, implied_start
 from kyvvu_core.trial.steps_file import load_steps
 from kyvvu_core.vocabulary.behavior import Environment
 from kyvvu_core.vocabulary.errors import KyvvuError, TaskStateError
@@ -48,26 +48,26 @@ def try_(
     path = load_steps(DEMO if steps is None else steps)
     trial = Trial(manifest or BASELINE, path, environment)
     try:
-        decisions = trial.decisions()
+        decisions = trial.run()
     except TaskStateError as error:
         fail(f"Steps file cannot run: {steps}\n  - {error}")
 
-    facts = summary(trial, decisions, manifest)
+    fields = summary(trial, decisions, manifest)
     warnings = list(unknown_class(path.agent.risk_classification))
     if as_json:
-        print_json({**facts, "warnings": facts["warnings"] + warnings})
+        print_json({**fields, "warnings": fields["warnings"] + warnings})
     else:
-        print_report(trial, decisions, facts, steps or "bundled demo path")
+        print_report(trial, decisions, fields, steps or "bundled demo path")
     if manifest:
-        taken = [trial.implied_start(), *map(described, path.steps)]
+        taken = [implied_start(trial.kyvvu.agent.context), *map(engine_step, path.steps)]
         warnings += unresolved_paths(trial.kyvvu.agent.program.policies, taken)
     for warning in warnings:
         warn(warning)
-    if not facts["policies_enforcing"]:
+    if not fields["policies_enforcing"]:
         trial.kyvvu.agent.announce_if_ungoverned()
         raise Exit(1)
     if record_trial:
         try:
-            trial_marker.record(facts["policy_source"], facts["counts"])
+            trial_marker.record(fields["policy_source"], fields["counts"])
         except (KyvvuError, OSError) as error:
             warn(f"The trial marker was not written: {error}")

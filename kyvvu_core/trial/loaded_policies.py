@@ -1,30 +1,29 @@
-"""Manifests read once, for many paths."""
+"""Policies that are loaded and compiled once, to judge many paths."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
-from kyvvu_core.engine import Program
+from kyvvu_core.engine import REGISTRATION, Program
 from kyvvu_core.plugins.manager import plugin_manager, rule_types, with_needed_rules
 from kyvvu_core.policies.manifest import Policy, load_manifests
 from kyvvu_core.vocabulary.step import Context
 
 
-class Loaded:
+class LoadedPolicies:
     def __init__(self, policies: Iterable[Policy]) -> None:
         self.policies = list(policies)
+        enabled = [policy for policy in self.policies if policy.entry.enabled]
+        self.at_registration = [p for p in enabled if p.entry.enforcement_point == REGISTRATION]
+        self.at_steps = [p for p in enabled if p.entry.enforcement_point != REGISTRATION]
         self._programs: dict[tuple[bool, ...], Program] = {}
 
     @classmethod
-    def from_files(cls, manifests: Sequence[str]) -> Loaded:
+    def from_files(cls, manifests: Sequence[str]) -> LoadedPolicies:
         def load(plugins: list[object]) -> list[Policy]:
             return load_manifests(manifests, rule_types(plugin_manager(plugins)))
 
         return cls(with_needed_rules(load))
-
-    def at(self, point: str = "step_execution") -> list[Policy]:
-        """The enabled policies of one enforcement point."""
-        return [p for p in self.policies if p.entry.enabled and p.entry.enforcement_point == point]
 
     def program(self, context: Context) -> Program:
         applying = tuple(policy.applies_to(context) for policy in self.policies)

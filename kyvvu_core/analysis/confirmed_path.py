@@ -1,7 +1,5 @@
 """A path that the search found, as a steps file."""
 
-from __future__ import annotations
-
 import re
 from dataclasses import dataclass
 from datetime import datetime, timezone
@@ -9,7 +7,7 @@ from typing import Any
 
 import yaml
 
-from kyvvu_core.analysis.search import Found, Taken
+from kyvvu_core.analysis.graph import Found, PathStep
 from kyvvu_core.rules.agent import ClassifiedAs, Declared
 from kyvvu_core.rules.conditions import Atom, ContextTest
 from kyvvu_core.rules.paths import InsideRoot
@@ -18,19 +16,19 @@ from kyvvu_core.vocabulary.values import JsonObject
 
 
 @dataclass(frozen=True)
-class Witness:
+class ConfirmedPath:
     """A path that the real engine has run."""
 
-    path: JsonObject
+    steps_file: JsonObject
     runs: list[list[JudgedStep]]
     """Its verdicts under each set of manifests."""
     is_shortest: bool
 
     def __len__(self) -> int:
-        return len(self.path["steps"])
+        return len(self.steps_file["steps"])
 
     def as_yaml(self) -> str:
-        return yaml.dump(self.path, Dumper=_Dumper, sort_keys=False, default_flow_style=None)
+        return yaml.dump(self.steps_file, Dumper=_Dumper, sort_keys=False, default_flow_style=None)
 
 
 class _Dumper(yaml.SafeDumper):
@@ -44,23 +42,23 @@ _Dumper.add_implicit_resolver(
 )
 
 
-def steps_file(found: Found, sorts: set[type[Atom]]) -> JsonObject:
-    """The path with all that these sorts of atom read, so that it means the same anywhere."""
+def steps_file(found: Found, atom_types: set[type[Atom]]) -> JsonObject:
+    """The path with all that these types of atom read, so that it means the same anywhere."""
     context = found.graph.context
     declared = {each.letter.step.step_name: each.letter.is_declared for each in found.path}
     agent = {
         "agent_id": context.agent_id,
         "risk_classification": context.risk_classification,
         "allowed_tools": [name for name in declared if declared[name]],
-        **({"project_root": context.project_root} if InsideRoot in sorts else {}),
+        **({"project_root": context.project_root} if InsideRoot in atom_types else {}),
     }
     timeless = {Declared, ClassifiedAs, InsideRoot}
-    needs_time = any(issubclass(sort, ContextTest) for sort in sorts - timeless)
+    needs_time = any(issubclass(each, ContextTest) for each in atom_types - timeless)
     steps = [_step(taken, needs_time) for taken in found.path]
     return {"agent": agent, "environment": context.environment, "steps": steps}
 
 
-def _step(taken: Taken, needs_time: bool) -> JsonObject:
+def _step(taken: PathStep, needs_time: bool) -> JsonObject:
     step = taken.ending.step
     is_implied = step.output == {"status": "success"} and step.kind != "step.gate"
     moment = datetime.fromtimestamp(step.at, timezone.utc)

@@ -1,15 +1,14 @@
-"""The few sorts of step that some policies can tell apart."""
-
-from __future__ import annotations
+"""The few sorts of step that some policies can tell apart. Each is a *letter*."""
 
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
+from functools import cache
 from itertools import product
 from typing import NamedTuple
 
-from kyvvu_core.analysis.examples import Settings, probes
-from kyvvu_core.analysis.limits import Deadline, Unsettled
-from kyvvu_core.analysis.variables import DECLARED, Option, Variables, step_with
+from kyvvu_core.analysis.examples import Assignments, meter_examples
+from kyvvu_core.analysis.limits import Deadline, SearchStopped
+from kyvvu_core.analysis.variables import DECLARED, Choice, Variables, step_with
 from kyvvu_core.engine import Program
 from kyvvu_core.engine.formula import Formula, indexes
 from kyvvu_core.engine.plan import Transitions
@@ -29,7 +28,7 @@ class StepEnding(NamedTuple):
     """How a step ends, and what the whole step then does to the machines."""
 
     step: Step
-    effect: bytes | None
+    moves_key: bytes | None
     """Equal for endings that move the machines alike. None if it is on no path."""
     moves: list[tuple[int, Transitions]]
 
@@ -37,44 +36,46 @@ class StepEnding(NamedTuple):
 class Letter(NamedTuple):
     step: Step
     is_declared: bool
-    formulas: tuple[Formula, ...]
-    """What is left of the formulas that were asked about: only machines and meters."""
+    roles: tuple[Formula, ...]
+    """What is left of the alphabet's `roles` for this step: only machines and meters."""
     meters: list[tuple[int, Meter]]
     ran: list[StepEnding]
     blocked: list[StepEnding]
 
 
 class _Row(NamedTuple):
+    """Some choices, the atoms that they make true, and what they leave of the formulas."""
+
     left: tuple[Formula, ...]
     true: int
-    settings: Settings
+    assignments: Assignments
 
 
 class Alphabet:
-    """Wide letters cover every real step. Narrow letters are real steps."""
+    """The letters of a program. `roles` are the formulas that the search will ask about."""
 
     def __init__(
         self,
         program: Program,
         context: Context,
-        formulas: Sequence[Formula],
-        wide: bool,
+        roles: Sequence[Formula],
+        abstract: bool,
         deadline: Deadline,
     ) -> None:
-        self.program, self.context, self.wide, self.deadline = program, context, wide, deadline
-        self.formulas = formulas
-        self.variables = Variables(program, context, wide, deadline)
+        self.program, self.context, self.deadline = program, context, deadline
+        self.roles, self.abstract = roles, abstract
+        self.variables = Variables(program, context, abstract, deadline)
         self.outputs = program.by_root["output"]
         self.watched = [f for index in indexes(program.machines) for f in program.watches[index]]
         self._watched_bits = program.all_bands(Formula(True, 0, 0, tuple(self.watched)).atoms())
-        self._effects: dict[Hashable, tuple[bytes, list[tuple[int, Transitions]]]] = {}
+        self._endings: dict[Hashable, tuple[bytes, list[tuple[int, Transitions]]]] = {}
         self.stateless = program.every - sum(1 << index for index in program.watches)
         tests = program.each(ValueTest, self.outputs)
         self._reads_block_text = any(test.path == ("output", "error") for _, test in tests)
-        self._splits: dict[Hashable, list[_Row]] = {}
+        self._split = cache(self._rows)
         self.letters = [letter for pair in PAIRS for letter in self._letters(pair)]
 
-    def real(self, step: Step) -> StepEnding:
+    def ending_of(self, step: Step) -> StepEnding:
         """What a step does whose output is already given."""
         return self._ending(step, self.program.plans[step.pair].read(step, None))
 
@@ -83,20 +84,20 @@ class Alphabet:
         true, false = plan.base & plan.fixed, ~plan.base & plan.fixed
         unfinished = plan.base & self.outputs
         asked = [
-            f.folded(true | unfinished, false | self.outputs & ~unfinished) for f in self.formulas
+            f.folded(true | unfinished, false | self.outputs & ~unfinished) for f in self.roles
         ]
         watched = [formula.folded(true, false) for formula in self.watched]
         is_boundary = pair[0] in TASK_BOUNDARY_KINDS
-        meters = [] if self.wide else plan.meters
-        extras = [[(), *group] for group in probes(meter for _, meter in meters)]
+        meters = [] if self.abstract else plan.meters
+        extras = [[(), *group] for group in meter_examples(meter for _, meter in meters)]
         for row in self._split((*asked, *watched), "boundary" if is_boundary else "step"):
             for extra in product(*extras):
                 self.deadline.check()
-                settings = sum(extra, row.settings)
-                step = step_with(settings, pair)
+                assignments = sum(extra, row.assignments)
+                step = step_with(assignments, pair)
                 step = step._replace(input=None if is_boundary else step.input, outcome=None)
-                is_declared = (DECLARED, False) not in settings
-                if self.wide:
+                is_declared = (DECLARED, False) not in assignments
+                if self.abstract:
                     facts, left = true | row.true | unfinished, row.left[: len(asked)]
                 else:
                     tools = frozenset([step.step_name] * is_declared)
@@ -107,16 +108,17 @@ class Alphabet:
                     ran, blocked = [self._ending(step, facts)], [StepEnding(step, None, [])]
                 else:
                     ends = self._split(row.left[len(asked) :], "output")
-                    ran = [self._ran(pair, settings, facts, end) for end in ends]
+                    ran = [self._ran(pair, assignments, facts, end) for end in ends]
                     stopped = step.ended(Outcome(blocked_output(step.kind, "blocked")))
                     blocked = [self._ending(stopped, facts)]
-                    blocked += ran * (self.wide and self._reads_block_text)
+                    blocked += ran * (self.abstract and self._reads_block_text)
                 yield Letter(step, is_declared, left, meters, ran, blocked)
 
-    def _ran(self, pair: Pair, settings: Settings, facts: int, end: _Row) -> StepEnding:
-        step = step_with(settings + end.settings, pair)
+    def _ran(self, pair: Pair, assignments: Assignments, facts: int, end: _Row) -> StepEnding:
+        step = step_with(assignments + end.assignments, pair)
         step = step.ended(Outcome(step.output or {}))
-        return self._ending(step, facts, facts & ~self.outputs | end.true if self.wide else None)
+        after = facts & ~self.outputs | end.true if self.abstract else None
+        return self._ending(step, facts, after)
 
     def _ending(self, step: Step, facts: int, after: int | None = None) -> StepEnding:
         """`after` are the facts at its completion, where they are not read from its output."""
@@ -124,45 +126,42 @@ class Alphabet:
         if after is None:
             after = plan.read_outcome(step, facts)
         key = (facts & self._watched_bits, after & self._watched_bits)
-        if key not in self._effects:
+        if key not in self._endings:
             admission = plan.admissions[facts & plan.admission_key]
             completion = plan.completions[after & plan.completion_key]
             if admission.raised or completion.raised:
-                raise Unsettled("a plugin's rule raised an error")
+                raise SearchStopped("a plugin's rule raised an error")
             # What is met at admission, what may still be met then, and what is met at the end.
             pending = self.outputs
             truths = [(facts & ~pending, ~facts & ~pending), (facts | pending, ~facts | pending)]
             truths.append((after, ~after))
-            effect = bytes(formula.passes(*truth) for formula in self.watched for truth in truths)
-            self._effects[key] = effect, admission.each + completion.each
-        return StepEnding(step, *self._effects[key])
+            met = bytes(formula.passes(*truth) for formula in self.watched for truth in truths)
+            self._endings[key] = met, admission.each + completion.each
+        return StepEnding(step, *self._endings[key])
 
-    def _split(self, formulas: tuple[Formula, ...], part: str) -> list[_Row]:
+    def _rows(self, formulas: tuple[Formula, ...], part: str) -> list[_Row]:
         """One row for each way that the variables of `part` can leave the formulas.
 
         Rows that leave them alike are merged after each variable, so that the work follows the
         number of different answers, and not the number of combinations.
         """
-        if (formulas, part) not in self._splits:
-            rows = [_Row(formulas, 0, ())]
-            for root, bits, options in self.variables.each:
-                if (root == "output") == (part == "output"):
-                    # A boundary has no input, which is the first option that sets a value.
-                    is_absent = part == "boundary" and root == "input" and options[0].settings
-                    rows = self._branched(rows, bits, options[:1] if is_absent else options)
-            self._splits[formulas, part] = rows
-        return self._splits[formulas, part]
+        rows = [_Row(formulas, 0, ())]
+        for root, bits, choices in self.variables.all:
+            if (root == "output") == (part == "output"):
+                # A boundary has no input, which is the first choice that sets a value.
+                is_absent = part == "boundary" and root == "input" and choices[0].assignments
+                rows = self._branched(rows, bits, choices[:1] if is_absent else choices)
+        return rows
 
-    def _branched(self, rows: list[_Row], bits: int, options: list[Option]) -> list[_Row]:
+    def _branched(self, rows: list[_Row], bits: int, choices: list[Choice]) -> list[_Row]:
         distinct: dict[tuple[Formula, ...], _Row] = {}
         for row in rows:
-            reads = [formula.atoms() & bits for formula in row.left]
-            for true, false, settings in options[: None if any(reads) else 1]:
+            readers = [index for index, formula in enumerate(row.left) if formula.atoms() & bits]
+            for true, false, assignments in choices if readers else choices[:1]:
                 self.deadline.check()
-                left = tuple(
-                    formula.folded(true, false) if read else formula
-                    for formula, read in zip(row.left, reads, strict=True)
-                )
-                if left not in distinct:
-                    distinct[left] = _Row(left, row.true | true, row.settings + settings)
+                left = list(row.left)
+                for index in readers:
+                    left[index] = left[index].folded(true, false)
+                new = _Row(tuple(left), row.true | true, row.assignments + assignments)
+                distinct.setdefault(new.left, new)
         return list(distinct.values())
