@@ -17,18 +17,18 @@ _WIDEST_BEHAVIOUR_COLUMN = 48
 
 
 def summary(trial: Trial, decisions: list[JudgedStep], manifests: list[str] | None) -> JsonObject:
-    status = trial.kyvvu.policy_status()
+    status = trial.agent.status()
     actions = [decision.result.action for decision in decisions]
     baseline = f"bundled frozen baseline ({', '.join(BASELINE)})"
     return {
         "policy_source": "manifest" if manifests else "baseline",
         "policy_source_detail": ", ".join(manifests or [baseline]),
-        "agent_id": trial.kyvvu.agent_id,
+        "agent_id": trial.context.agent_id,
         "policies_offered": status.policies_offered,
         "policies_enforcing": status.policy_count,
         "load_state": status.load_state,
         "warnings": list(placeholder_hosts(trial.policies)),
-        "environment": trial.kyvvu.environment,
+        "environment": trial.context.environment,
         "registration": _verdict_json(trial.registration),
         "decisions": [
             {**step.model_dump(include={"step_name", "kind", "verb"}), **_verdict_json(result)}
@@ -76,19 +76,19 @@ def print_report(trial: Trial, decisions: list[JudgedStep], fields: JsonObject, 
 
 
 def _print_setup(trial: Trial, fields: JsonObject, path: str) -> None:
-    kyvvu, enforcing = trial.kyvvu, fields["policies_enforcing"]
+    context, enforcing = trial.context, fields["policies_enforcing"]
     counts = f"{fields['policies_offered']} offered, {enforcing} enforcing"
-    per_step = len(kyvvu.agent.program.policies)
+    per_step = len(trial.agent.program.policies)
     tools = shorten(", ".join(trial.path.tools), 200) or "none"
     hint = "   (set KV_ENVIRONMENT=development to change)"
     for label, text in [
         ("Policy source", fields["policy_source_detail"]),
         ("Policies", f"{counts} (state={fields['load_state']})"),
         ("", f"{per_step} evaluated per step, {enforcing - per_step} at agent registration"),
-        ("Agent", f"{kyvvu.agent_id}   risk={kyvvu.risk_classification}   tools: {tools}"),
+        ("Agent", f"{context.agent_id}   risk={context.risk_classification}   tools: {tools}"),
         ("Registration", _verdict_text(trial.registration)),
         *(("", _policy_text(policy)) for policy in trial.registration.violated),
-        ("Environment", kyvvu.environment + hint * (kyvvu.environment != "development")),
+        ("Environment", context.environment + hint * (context.environment != "development")),
         ("Path", path),
     ]:
         say(text, f"  {label:<16}")

@@ -1,23 +1,24 @@
 """Judging a path, step by step."""
 
+import math
 import time
-import warnings
 from collections.abc import Sequence
-from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import NamedTuple
 
-from kyvvu_core.client.kyvvu import Kyvvu
 from kyvvu_core.engine import EvalResult, KyvvuBlockedError, judge_registration
 from kyvvu_core.events.describe import plain_step
 from kyvvu_core.events.outcomes import reported
 from kyvvu_core.integration.call import Call
-from kyvvu_core.plugins.manager import with_needed_rules
+from kyvvu_core.integration.lifecycle import Lifecycle
+from kyvvu_core.journal import Journal, Locations
 from kyvvu_core.policies.manifest import Policy
+from kyvvu_core.policies.source import PolicySource
+from kyvvu_core.tasks.agent import Agent
 from kyvvu_core.tasks.task import Task
 from kyvvu_core.trial.loaded_policies import LoadedPolicies
 from kyvvu_core.trial.steps_file import StepsFile, TrialStep
-from kyvvu_core.vocabulary.errors import KyvvuWarning, TaskStateError
+from kyvvu_core.vocabulary.errors import TaskStateError
 from kyvvu_core.vocabulary.step import Context, Step, risk_class
 
 
@@ -28,69 +29,48 @@ class JudgedStep(NamedTuple):
 
 
 class Trial:
-    """An offline client for one path. It reads no setting, and writes nothing.
+    """Takes one path through the lifecycle of a live agent. It reads no setting, and no disk.
 
-    `manifests` are names and files, or policies that are loaded already. `environment` is for a
-    path that names none.
+    `environment` is for a path that names none.
     """
 
     def __init__(
-        self,
-        manifests: Sequence[str] | LoadedPolicies,
-        path: StepsFile,
-        environment: str = "production",
+        self, loaded: LoadedPolicies, path: StepsFile, environment: str = "production"
     ) -> None:
-        self.path = path
-        client = partial(
-            Kyvvu,
-            agent_id=path.agent.agent_id,
-            environment=path.environment or environment,
-            risk_classification=risk_class(path.agent.risk_classification),
-            declared_tools=path.tools,
-            policy_ttl_seconds=1e9,
-            log_location="none",
-            isolated=True,
+        self.policies, self.path = loaded.policies, path
+        self.context = Context(
+            path.agent.agent_id,
+            path.environment or environment,
+            risk_class(path.agent.risk_classification),
+            frozenset(path.tools),
+            path.agent.project_root,
         )
-        if isinstance(manifests, LoadedPolicies):
-            self.kyvvu = client(policies=[])
-            self.policies = manifests.policies
-            self.kyvvu.agent.program = manifests.program(self.kyvvu.agent.context)
-        else:
-            self.kyvvu = with_needed_rules(
-                lambda plugins: client(policy_file=manifests, plugins=plugins)
-            )
-            self.policies = self.kyvvu.agent.source.policies or []
-        agent = self.kyvvu.agent
-        # The root is taken as written, and no disk is read for it.
-        agent.context = replace(
-            agent.context, project_root=path.agent.project_root, resolve_links=None
-        )
+        source, in_memory = PolicySource((), (), {}), Journal(Locations(None, []))
+        self.agent = Agent(self.context, source, in_memory, ttl_seconds=math.inf)
+        # Given afterwards, so that the agent does not compile them again for each path.
+        source.policies, self.agent.program = loaded.policies, loaded.program(self.context)
+        self._lifecycle = Lifecycle(self.agent.tasks, self.agent.current_context)
 
     @cached_property
     def registration(self) -> EvalResult:
         """Judged on the side, so that it changes no step's verdict."""
         first = self.path.steps[0].timestamp
         now = first.timestamp() if first else time.time()
-        return judge_registration(
-            self.policies, self.path.agent_record, self.kyvvu.agent.context, now
-        )
+        return judge_registration(self.policies, self.path.agent_record, self.context, now)
 
     def run(self, steps: Sequence[TrialStep] | None = None) -> list[JudgedStep]:
         """Run the path in a task of its own. It carries on after a block."""
         steps = self.path.steps if steps is None else steps
-        task = self.kyvvu.agent.tasks.new()
+        task = self.agent.tasks.new()
+        if steps[0].kind != "task.start":
+            self._lifecycle.begin(task, implied_start(self.context), force=True)
         judged = []
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", KyvvuWarning)
-            if steps[0].kind != "task.start":
-                start = implied_start(self.kyvvu.agent.context)
-                self.kyvvu.runner.lifecycle.begin(task, start, force=True)
-            for index, step in enumerate(steps):
-                try:
-                    judged.append(self._judge(task, step))
-                except TaskStateError as error:
-                    cause = str(error).replace(f"Task {task.id!r}", "the task")
-                    raise TaskStateError(f"steps[{index}] ({step.step_name}): {cause}.") from None
+        for index, step in enumerate(steps):
+            try:
+                judged.append(self._judge(task, step))
+            except TaskStateError as error:
+                cause = str(error).replace(f"Task {task.id!r}", "the task")
+                raise TaskStateError(f"steps[{index}] ({step.step_name}): {cause}.") from None
         task.close("the end of the path")
         return judged
 
@@ -111,7 +91,7 @@ class Trial:
         is_silent_gate = written.kind == "step.gate" and written.output is None
         output = {"status": "success", "decision": "deny"} if is_silent_gate else written.output
         step = engine_step(written)._replace(outcome=reported(output))
-        call = Call(self.kyvvu.runner.lifecycle, task, step)
+        call = Call(self._lifecycle, task, step)
         try:
             call.admit()
             result = call.result

@@ -43,7 +43,7 @@ def action(policies, violated):
 
 
 def every_path(rng, enforced, depth=3, letters=7):
-    """Each `(world, step, was_anything_blocked)` over a small random alphabet, for two agents."""
+    """Each `(world, step, violated, was_anything_blocked)` over a few steps, for two agents."""
     for _ in range(2):
         world = model.World(
             rng.choice(["minimal", "high", "unclassified"]),
@@ -62,8 +62,9 @@ def every_path(rng, enforced, depth=3, letters=7):
 def _grow(world, alphabet, enforced, depth, blocked_before):
     for step, output, hour in alphabet:
         world.now = datetime(2026, 1, 5, hour, tzinfo=timezone.utc)
-        yield world, step, blocked_before
-        blocked = action(enforced, model.violated(enforced, world, step)) == "block"
+        violated = model.violated(enforced, world, step)
+        yield world, step, violated, blocked_before
+        blocked = action(enforced, violated) == "block"
         if depth > 1 and step is not END and not (blocked and step.kind == "task.idle"):
             later, entry = replace(world, history=[*world.history]), replace(step)
             later.admit(entry)
@@ -85,8 +86,7 @@ def test_what_check_proves_holds_on_every_short_path():
                 each.covered_by and "covered",
                 (each.stops_every and "stops") or None,
             }
-        for world, step, _ in every_path(rng, policies):
-            violated = model.violated(policies, world, step)
+        for world, step, violated, _ in every_path(rng, policies):
             for written, finding in zip(policies, findings, strict=True):
                 if finding.policy.name not in violated:
                     is_bound = model.applies(written, world)
@@ -123,25 +123,27 @@ def _written(entry, rng):
     return {**{key: getattr(entry, key) for key in keys}, "output": output}
 
 
-@pytest.mark.parametrize("plain_states", [graph.BREADTH_FIRST_STATES, 0], ids=["plain", "guided"])
-def test_same_holds_on_every_short_path(plain_states, monkeypatch):
-    monkeypatch.setattr(graph, "BREADTH_FIRST_STATES", plain_states)
-    results = []
+def test_same_holds_on_every_short_path(monkeypatch):
+    """Each edit is searched breadth-first, and again guided from the first state on."""
+    results = {graph.BREADTH_FIRST_STATES: [], 0: []}
     for seed in range(ROUNDS * 2):
         rng = random.Random(seed)
         old = random_manifest(rng, most=4)
         new = edited(rng, old)
-        comparison = compare(loaded(old), loaded(new), SECONDS)
-        results.append(comparison.result)
-        shortest = min((len(each.example) for each in comparison.differences), default=99)
-        is_proved = not comparison.unknown and all(
-            each.example.is_shortest for each in comparison.differences
-        )
-        for world, step, _ in every_path(rng, old) if is_proved else ():
-            before, after = (action(m, model.violated(m, world, step)) for m in (old, new))
-            assert before == after or len(world.history) >= shortest, seed
-    assert results.count("same") > ROUNDS / 10 < results.count("different")
-    assert results.count("unknown") < ROUNDS / 10
+        same_below = 0
+        for states, found in results.items():
+            monkeypatch.setattr(graph, "BREADTH_FIRST_STATES", states)
+            comparison = compare(loaded(old), loaded(new), SECONDS)
+            found.append(comparison.result)
+            examples = [each.example for each in comparison.differences]
+            if not comparison.unknown and all(each.is_shortest for each in examples):
+                same_below = max(same_below, min(map(len, examples), default=99))
+        for world, step, violated, _ in every_path(rng, old, depth=min(same_below - 1, 3)):
+            if len(world.history) < same_below:
+                assert action(old, violated) == action(new, model.violated(new, world, step)), seed
+    for found in results.values():
+        assert found.count("same") > ROUNDS / 10 < found.count("different")
+        assert found.count("unknown") < ROUNDS / 10
 
 
 def test_nothing_gets_through_where_none_is_proved_to():
@@ -152,11 +154,11 @@ def test_nothing_gets_through_where_none_is_proved_to():
         never = edited(rng, checked)[:1] or checked[:1]
         (breach,) = breaches(loaded(checked), loaded(never).at_steps, SECONDS)
         results.append(breach.answer.result)
+        is_proved = breach.answer.result == "never"
         if breach.answer.example:
             assert "block" not in actions(loaded(checked), breach.answer.example.steps_file), seed
-        for world, step, blocked in every_path(rng, checked) if results[-1] == "never" else ():
+        for world, step, is_stopped, blocked in every_path(rng, checked) if is_proved else ():
             if not blocked or breach.after_a_block.result == "never":
-                is_stopped = model.violated(checked, world, step)
                 assert is_stopped or not model.violated(never, world, step), seed
     assert results.count("never") > ROUNDS / 10 < results.count("found")
 

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Annotated
 
-from typer import Exit, Option
+from typer import Option
 
 from kyvvu_core.cli import trial_marker
 from kyvvu_core.cli.options import AsJson, manifest_option
@@ -12,6 +12,7 @@ from kyvvu_core.cli.trial_report import print_report, summary
 from kyvvu_core.loading.settings import Settings, read_environment
 from kyvvu_core.policies.manifest import BASELINE
 from kyvvu_core.trial.hints import unknown_class, unresolved_paths
+from kyvvu_core.trial.loaded_policies import LoadedPolicies
 from kyvvu_core.trial.run import Trial, engine_step, implied_start
 from kyvvu_core.trial.steps_file import load_steps
 from kyvvu_core.vocabulary.behavior import Environment
@@ -46,7 +47,7 @@ def try_(
     settings = Settings(read_environment())
     environment = settings.choice("environment", None, Environment, "production")
     path = load_steps(DEMO if steps is None else steps)
-    trial = Trial(manifest or BASELINE, path, environment)
+    trial = Trial(LoadedPolicies.from_files(manifest or BASELINE), path, environment)
     try:
         decisions = trial.run()
     except TaskStateError as error:
@@ -59,13 +60,13 @@ def try_(
     else:
         print_report(trial, decisions, fields, steps or "bundled demo path")
     if manifest:
-        taken = [implied_start(trial.kyvvu.agent.context), *map(engine_step, path.steps)]
-        warnings += unresolved_paths(trial.kyvvu.agent.program.policies, taken)
+        taken = [implied_start(trial.context), *map(engine_step, path.steps)]
+        warnings += unresolved_paths(trial.agent.program.policies, taken)
     for warning in warnings:
         warn(warning)
     if not fields["policies_enforcing"]:
-        trial.kyvvu.agent.announce_if_ungoverned()
-        raise Exit(1)
+        source = f"source: {fields['policy_source_detail']}; state={fields['load_state']}"
+        fail(f"no policy is in effect ({source}), so nothing is enforced.")
     if record_trial:
         try:
             trial_marker.record(fields["policy_source"], fields["counts"])
