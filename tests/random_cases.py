@@ -1,5 +1,7 @@
 """Seeded random policies and steps over a small alphabet, so that they often meet."""
 
+import os
+
 from model import Entry
 from support import rule
 
@@ -15,6 +17,8 @@ PAIRS = [
     ("step.gate", None),
     ("task.idle", None),
 ]
+ROUNDS = int(os.environ.get("ANALYSIS_ROUNDS", 24))
+"""Scales the random cases of `check`, `diff` and `replay`. CI runs more."""
 KINDS = sorted({kind for kind, _ in PAIRS})
 RULE_TYPES = list(DECLARED)
 LEAF_TYPES = [name for name in RULE_TYPES if name not in ("all_of", "any_of", "not")]

@@ -2,14 +2,13 @@
 
 import copy
 import json
-import os
 import random
 from dataclasses import replace
 from datetime import datetime, timezone
 
 import model
 import pytest
-from random_cases import KINDS, OUTPUTS, random_policy, random_step
+from random_cases import KINDS, OUTPUTS, ROUNDS, random_policy, random_step
 from support import ROOT
 
 from kyvvu_core import PolicyLoadError, TaskStateError
@@ -21,7 +20,6 @@ from kyvvu_core.trial.loaded_policies import LoadedPolicies
 from kyvvu_core.trial.run import Trial
 from kyvvu_core.trial.steps_file import StepsFile
 
-ROUNDS = int(os.environ.get("ANALYSIS_ROUNDS", 60))
 SECONDS = 2
 pytestmark = pytest.mark.usefixtures("small_heap")
 CASES = ROOT.parent / "shared" / "conformance" / "cases.jsonl"
@@ -151,7 +149,8 @@ def test_nothing_gets_through_where_none_is_proved_to():
     for seed in range(ROUNDS * 2):
         rng = random.Random(seed)
         checked = [{**each, "severity": "critical"} for each in random_manifest(rng)]
-        never = edited(rng, checked)[:1] or checked[:1]
+        near = edited(rng, checked[:1]) or checked[:1]
+        never = near if seed % 4 else [{**random_policy(rng, "other"), "severity": "critical"}]
         (breach,) = breaches(loaded(checked), loaded(never).at_steps, SECONDS)
         results.append(breach.answer.result)
         is_proved = breach.answer.result == "never"

@@ -5,10 +5,9 @@ import random
 import sqlite3
 from contextlib import closing, suppress
 from dataclasses import dataclass
-from itertools import count
 
 import pytest
-from random_cases import OUTPUTS, random_policy, random_step
+from random_cases import OUTPUTS, ROUNDS, random_policy, random_step
 from support import (
     EXEC_NEEDS_GATE,
     attempt,
@@ -249,10 +248,12 @@ def test_a_verdict_is_the_live_engines_or_unknown(payloads, monkeypatch):
     told = {}
     monkeypatch.setattr(Replay, "_count", lambda _, key, at, **__: told.update({at.seq: key[2]}))
     tally = dict.fromkeys(["same", "flipped", "unknown"], 0)
-    for seed in range(400):
-        rng, names = random.Random(seed), count()
+    for seed in range(ROUNDS * 7):
+        rng = random.Random(seed)
         old = [{**random_policy(rng, "old"), "severity": rng.choice(["low", "critical"])}]
-        added = [random_policy(rng, f"p{next(names)}") for _ in range(2)]
+        # With full payloads, only provenance can be unknown: while one of its sources is running.
+        rule_type = None if seed % 3 else "argument_provenance"
+        added = [random_policy(rng, "p0"), random_policy(rng, "p1", rule_type)]
         new = LoadedPolicies(load_policies((), old[: seed % 2] + added))
         kv = client(*old, log_location="j.db", log_payloads=payloads, declared_tools=["run"])
         try:
@@ -268,5 +269,5 @@ def test_a_verdict_is_the_live_engines_or_unknown(payloads, monkeypatch):
             tally[
                 "unknown" if told.get(seq) == "unknown" else "flipped" if seq in told else "same"
             ] += 1
-    assert min(tally["same"], tally["flipped"]) > 500
+    assert min(tally["same"], tally["flipped"]) > ROUNDS * 9
     assert 0 < tally["unknown"] < tally["flipped"] / (10 if payloads == "full" else 2)
