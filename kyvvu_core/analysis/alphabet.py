@@ -9,7 +9,7 @@ from typing import NamedTuple
 from kyvvu_core.analysis.examples import Assignments, meter_examples
 from kyvvu_core.analysis.limits import Deadline, SearchStopped
 from kyvvu_core.analysis.variables import DECLARED, Choice, Variables, step_with
-from kyvvu_core.engine import Program
+from kyvvu_core.engine import Program, State
 from kyvvu_core.engine.formula import Formula, indexes
 from kyvvu_core.engine.plan import Transitions
 from kyvvu_core.rules.conditions import Meter, ValueTest
@@ -72,6 +72,7 @@ class Alphabet:
         self.stateless = program.every - sum(1 << index for index in program.watches)
         tests = program.each(ValueTest, self.outputs)
         self._reads_block_text = any(test.path == ("output", "error") for _, test in tests)
+        self._new_task = State(program)
         self._split = cache(self._rows)
         self.letters = [letter for pair in PAIRS for letter in self._letters(pair)]
 
@@ -125,6 +126,8 @@ class Alphabet:
         plan = self.program.plans[step.pair]
         if after is None:
             after = plan.read_outcome(step, facts)
+            for admitting in (True, False):
+                step = self._new_task.with_kept(plan, step, admitting)
         key = (facts & self._watched_bits, after & self._watched_bits)
         if key not in self._endings:
             admission = plan.admissions[facts & plan.admission_key]
