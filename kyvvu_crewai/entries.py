@@ -72,7 +72,7 @@ async def _run(call: Invocation, listener: Listener | None) -> Any:
             return await _run_inside(outer, call)
         if not (governors := [listener] if listener else _all_listeners()):
             return await call.proceed()
-        state = await off_loop(call.is_async, state_of, call)
+        state = await off_loop(call.is_async, state_of, call, outer.state.key if outer else "")
         kickoff = Kickoff(call.subject, governors, state)
         kickoff.streamed = [] if _stream_listeners.get() else None
         return await kickoff.run(partial(_run_with_messages, call, task), call.is_async)
@@ -139,7 +139,7 @@ async def _record_user_message(kickoff: Kickoff, inputs: Any, words: Any, is_asy
 
 
 async def after_user_message(call: Invocation) -> Any:
-    """Runs a task or a flow method once the inputs of its async kickoff have passed."""
+    """Runs a crew's tasks or a flow method once the inputs of its async kickoff have passed."""
     if (kickoff := current()) and kickoff.user_message:
         await kickoff.user_message
     return await call.proceed()

@@ -86,17 +86,11 @@ class Kickoff:
             except Exception as error:
                 raise run.stop(error)  # noqa: B904 (stop sets the cause)
 
-    @property
-    def stop(self) -> Stop | None:
-        """Why nothing more may run. CrewAI drops what a tool raises, so later hooks raise this."""
+    def check(self, even_if_ended: bool = False) -> None:
+        """Raise why nothing more may run. CrewAI drops what a tool raises, so each hook asks."""
         for run in self.runs:
             if isinstance(error := run.turn.stopped, Exception):
-                return run.stop(error)
-        return None
-
-    def check(self, even_if_ended: bool = False) -> None:
-        if stop := self.stop:
-            raise stop
+                raise run.stop(error)
         if self.has_ended and not even_if_ended:
             # Threads outlive a kickoff that failed or timed out, and must not start afresh.
             raise as_stop(TaskClosedError("The kickoff has ended, so nothing more runs in it"))
@@ -140,17 +134,17 @@ class Kickoff:
 
     async def run(self, body: Callable[[Kickoff], Awaitable[Any]], is_async: bool) -> Any:
         """Open it, run `body` in it, and end it. A block that was swallowed is raised here."""
-        self.is_async, result = is_async, None
+        self.is_async = is_async
         try:
             await off_loop(is_async, self.open)
             with self.entered():
                 result = await body(self)
         except BaseException as error:
             await off_loop(is_async, self.end, error)
-            if not (self.stop and isinstance(error, Exception)):
-                raise
-        else:
-            await off_loop(is_async, self.end, None)
+            if isinstance(error, Exception):
+                self.check(even_if_ended=True)
+            raise
+        await off_loop(is_async, self.end, None)
         self.check(even_if_ended=True)
         return result
 
@@ -159,10 +153,13 @@ class Kickoff:
             self.has_ended = True
             self.count_clients_block(error)
             hooks.detach(self)
+            try:
+                self.check(even_if_ended=True)
+            except Stop as stop:
+                error = stop.__cause__ or stop
             for run in self.own_runs:
-                cause = self.stop or error
                 try:
-                    self._close(run, cause.__cause__ or cause if isinstance(cause, Stop) else cause)
+                    self._close(run, error)
                 except Exception as refused:
                     run.stop(refused)
 

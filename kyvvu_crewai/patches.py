@@ -44,7 +44,7 @@ def _patch_answers() -> None:
         wrap(Task, "_save_artifact", answers.save_output)
         wrap(Agent, "_save_kickoff_artifact", answers.save_agents_answer)
     # Hooks cannot be awaited, so an async kickoff waits for its two messages here.
-    wrap(Task, "_aexecute_core", entries.after_user_message)
+    wrap(Crew, "_aexecute_tasks", entries.after_user_message)
     wrap(Flow, "_execute_method", entries.after_user_message)
     wrap(Crew, "_aexecute_tasks", answers.run_tasks_and_judge)
 

@@ -97,7 +97,8 @@ def _of_flow(call: Invocation, flow: Any) -> SavedState:
         restored.append(flow_key(stored_id))
         if not given_id:  # CrewAI would choose the fork's id too late for its key.
             call.replace(1, "inputs", {**inputs, "id": (given_id := str(uuid4()))})
-    if flow._completed_methods and not (last_key or resumes):  # From a checkpoint, or `reload`.
+    is_reloaded = flow._completed_methods and not (last_key or resumes)
+    if flow._restored_from_checkpoint or is_reloaded:
         restored.append(flow_key((flow.checkpoint_state or {}).get("id", flow.flow_id)))
 
     definition, methods = flow._definition, flow._definition.methods.values()

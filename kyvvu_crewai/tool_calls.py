@@ -12,6 +12,7 @@ from crewai.events.stream_context import add_stream_sink, reset_stream_sinks
 from crewai.events.types.tool_usage_events import ToolUsageErrorEvent
 from crewai.hooks.dispatch import InterceptionPoint
 from crewai.tools.tool_failure import ToolFailure
+from pydantic import BaseModel
 
 from kyvvu_core import KyvvuBlockedError, captured, setting
 from kyvvu_crewai.action import (
@@ -41,6 +42,7 @@ _CREWAI_TOOLS: dict[str, Labels] = {
     "RememberTool": MEMORY_WRITE,
     "DeferredToolResultReader": ("result_read_started", "step.self", "GET"),
 }
+_PYDANTICS_OWN = (vars(BaseModel)["model_validate"].__func__, BaseModel.model_dump)
 running_tool: ContextVar[ToolCall | None] = ContextVar("kyvvu_tool_call", default=None)
 
 
@@ -119,7 +121,11 @@ def _as_validated(tool: Any, arguments: dict[str, Any]) -> Any:
         schema = tool.args_schema
         if not schema.__pydantic_fields__:
             return arguments.copy()
-        return schema.model_validate(arguments).model_dump()
+        if (schema.model_validate.__func__, schema.model_dump) != _PYDANTICS_OWN:
+            return schema.model_validate(arguments).model_dump()
+        # The same, without the cost of those two methods.
+        validated = schema.__pydantic_validator__.validate_python(arguments)
+        return schema.__pydantic_serializer__.to_python(validated)
     except Exception:
         return arguments  # CrewAI is about to refuse them too.
 

@@ -271,6 +271,15 @@ def test_a_checkpoint_keeps_its_history(cls, make, event, way, restart):
     assert published == []
 
 
+def test_a_refused_checkpoint_is_refused_again(restart):
+    TwoSteps(**checkpointing("method_execution_finished")).kickoff()
+    restart()
+    restored = TwoSteps.from_checkpoint(first_checkpoint())
+    for _ in range(2):
+        with refused():
+            restored.kickoff()
+
+
 def test_an_agent_that_is_restored_without_its_crew_is_refused(restart):
     restart()
     model = Model(call("read_payroll"), "It is 4200.")
