@@ -3,12 +3,14 @@
 import asyncio
 from pathlib import Path
 
-import crewai
 import pytest
 from crew_support import Model, agent, call, crew_of, task
 from crewai import Agent, CheckpointConfig, Crew
+from crewai.context import ExecutionContext, apply_execution_context
+from crewai.events import crewai_event_bus
 from crewai.flow import Flow, listen, start
 from crewai.flow.persistence import SQLiteFlowPersistence, persist
+from crewai.hooks import InterceptionPoint
 from crewai.tools import BaseTool
 from support import client, policy
 
@@ -129,7 +131,7 @@ def test_a_fork_that_is_restored_by_its_own_id_keeps_the_taint(saved, restart):
 def test_an_id_that_a_hook_supplies_sheds_nothing(saved, restart, other_hook):
     restart()
     id = first_run(saved)
-    other_hook(crewai.hooks.InterceptionPoint.INPUT, lambda context: {"id": id})
+    other_hook(InterceptionPoint.INPUT, lambda context: {"id": id})
     with refused():
         saved().kickoff()
     assert published == []
@@ -219,9 +221,26 @@ def test_a_flow_object_that_holds_only_its_inputs_may_run_again(restart):
     assert listener.kyvvu.active_task_ids == []
 
 
+@pytest.fixture(autouse=True)
+def _checkpoints_are_written_at_once(monkeypatch):
+    """CrewAI writes them in the background, where the next step can get in the way."""
+    emit = crewai_event_bus.emit
+
+    def emit_and_wait(source, event):
+        handled = emit(source, event)
+        if handled and event.type in ("task_completed", "method_execution_finished"):
+            handled.result(30)
+        return handled
+
+    monkeypatch.setattr(crewai_event_bus, "emit", emit_and_wait)
+    yield
+    # Restoring leaves the checkpoint's context in this thread.
+    crewai_event_bus.reset_runtime_state()
+    apply_execution_context(ExecutionContext())
+
+
 def first_checkpoint():
-    crewai.events.crewai_event_bus.flush()
-    found = min(Path("checkpoints").rglob("*.json"), key=lambda each: each.stat().st_mtime_ns)
+    (found,) = Path("checkpoints").rglob("*_p-none.json")  # The one with no parent.
     return CheckpointConfig(restore_from=found)
 
 
@@ -239,14 +258,9 @@ class TwoSteps(Flow):
         return Publish().run()
 
 
-def after_checkpoints(reply):
-    """Holds a reply back until CrewAI has saved, in the background, what came before it."""
-    return lambda request: crewai.events.crewai_event_bus.flush() and reply
-
-
 def two_tasks(**options):
     reader = agent(Model(call("read_payroll"), "It is 4200."), [ReadPayroll()])
-    writer = agent(Model(after_checkpoints(call("publish"))), [Publish()], role="Writer")
+    writer = agent(Model(call("publish")), [Publish()], role="Writer")
     return crew_of(task(reader), task(writer, "Publish it."), **options)
 
 
