@@ -393,7 +393,8 @@ def test_the_default_record_holds_no_payload(govern, tools):
     listener = govern(settings={"log_payloads": "metadata_only"})
     model = Model(call("pay", amount=1, to="PRIVATE"), "PRIVATE")
     worker = agent(model, tools, role="Clerk of {who}")
-    listener.kickoff(crew_of(task(worker, "Pay {who}")), {"who": "PRIVATE"})
+    gate = lambda _: listener.gate("review", decision="pass")  # noqa: E731
+    listener.kickoff(crew_of(task(worker, "Pay {who}", callback=gate)), {"who": "PRIVATE"})
     worker.kickoff("Again.")
     assert listener.named("pay")[0]["properties"]["crewai"] == {
         "agent_role_template": "Clerk of {who}"
