@@ -148,7 +148,7 @@ def test_what_is_past_the_limits_is_blocked_and_recorded(governed, make):
 def test_a_result_past_the_limits_is_returned_and_counts_against_the_agent():
     taint = {"taint_kind": "step.model", "taint_output_filter": {"result.secret": True}}
     kv = client(policy("tainted_path_block", target_kinds=["step.exec"], **taint))
-    ask = kv.step("step.model", step_name="ask")(lambda depth: nested("x", depth))
+    ask = kv.step("step.model", step_name="ask")(lambda depth: nested(1, depth))
     with kv.task():
         ask(3)
         kv.add_step("step.exec")
