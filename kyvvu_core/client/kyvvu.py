@@ -77,6 +77,7 @@ class Kyvvu(TaskCalls):
         log_format: str | None = None,
         log_payloads: str | None = None,
         log_sync: str | None = None,
+        memory_key: str | None = None,
         template: object = default_template,
         plugins: Iterable[object] = (),
         approver: Approver | Literal["inbox"] | None = None,
@@ -140,7 +141,8 @@ class Kyvvu(TaskCalls):
 
         settings.choice("log_format", log_format, ("kv", "json"), "json")
         locations = Locations.read(settings.several("log_location", log_location))
-        journal = Journal(locations, *settings.log_fully(log_payloads, log_sync))
+        fully = settings.log_fully(log_payloads, log_sync)
+        journal = Journal(locations, *fully, settings.get("memory_key", memory_key))
         if link:
             link.attach_outbox(journal, locations)
 
@@ -166,6 +168,7 @@ class Kyvvu(TaskCalls):
             except OSError as error:
                 raise KyvvuConfigError(f"Cannot read the template: {error}") from error
         settings.refuse_misspelt()
+        self._check_memory_key()
         self.runner = ClientRunner(self, template)
         if link:
             link.start(self.agent, ttl)
@@ -207,7 +210,9 @@ class Kyvvu(TaskCalls):
         context = replace(self.agent.context, agent_id=agent_id, tools=tools)
         if self._link:
             self._link.stores_metadata = store_metadata
-        self._report(self.agent.register(context, captured(record)))
+        registration = self.agent.register(context, captured(record))
+        self._check_memory_key()  # Some policies apply only to the agent of this id.
+        self._report(registration)
         return {field: value for field, value in record.items() if value is not None}
 
     def set_declared_tools(self, tool_names: Iterable[str]) -> None:
@@ -216,6 +221,10 @@ class Kyvvu(TaskCalls):
         self.agent.declare_tools(self._declared)
         if self.agent.registration:
             self._report(self.agent.registration)
+
+    def _check_memory_key(self) -> None:
+        if self.agent.program.has_memory:
+            self.agent.journal.check_memory_key()
 
     def _report(self, registration: EvalResult) -> None:
         if registration.action == "block":

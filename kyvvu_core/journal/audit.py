@@ -11,6 +11,7 @@ from kyvvu_core.journal.chain import BrokenChain
 from kyvvu_core.journal.database import Execute
 from kyvvu_core.journal.reading import JournalReader, StoredTask, TaskFilter
 from kyvvu_core.journal.record import timestamp
+from kyvvu_core.journal.sealed_memory import erase_task
 from kyvvu_core.vocabulary.errors import JournalError, LoadError
 from kyvvu_core.vocabulary.validation import StrictModel
 from kyvvu_core.vocabulary.values import JsonObject
@@ -143,6 +144,7 @@ def prune(reader: JournalReader, task: StoredTask) -> bool:
         ).rowcount
         if is_marked:
             execute("DELETE FROM kyvvu_records WHERE task = ?", (task.number,))
+            erase_task(reader.database, execute, task.number)
         return bool(is_marked)
 
     return reader.database.run(remove, atomic=True)

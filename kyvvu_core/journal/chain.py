@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from bisect import bisect_left
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from hashlib import sha256
 from typing import NamedTuple
 
@@ -87,12 +87,18 @@ class Chain:
         return self.head_at(bisect_left(later, seq, key=lambda at: self.head_at(at).steps))
 
     def append(
-        self, head: Head, entry: JsonObject, body: bytes, inside: Execute | None = None
+        self,
+        head: Head,
+        entry: JsonObject,
+        body: bytes,
+        inside: Execute | None = None,
+        also: Callable[[Execute, int], None] | None = None,
     ) -> Head | None:
         """Store `body`, which is `entry` as JSON, right after `head`. None if the place is taken.
 
         Finding the very record there means that an earlier try was stored, and its reply lost.
-        With `inside`, it is part of that transaction.
+        With `inside`, it is part of that transaction. `also` is given the task's number, and what
+        it writes is committed with the record.
         """
         new = _after(head, entry, sha256(head.hash + body).digest())
         row = (new.length, new.at, new.steps, entry.get("action"), new.hash, body)
@@ -114,9 +120,11 @@ class Chain:
                 return number if found else None
             if ended_by:
                 execute(_END, (ended_by, number))
+            if also:
+                also(execute, number)
             return number
 
-        atomic = bool(ended_by) or self.number is None
+        atomic = bool(ended_by or also) or self.number is None
         number = write(inside) if inside else self.database.run(write, atomic)
         if number is None:
             return None

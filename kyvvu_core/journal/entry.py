@@ -15,7 +15,7 @@ from kyvvu_core.journal.handle import StepHandle
 from kyvvu_core.journal.privacy import is_private, output_summary, without_payloads
 from kyvvu_core.journal.store import Event
 from kyvvu_core.vocabulary.labels import PrivateName, public_name
-from kyvvu_core.vocabulary.step import Outcome, Step, StepRef
+from kyvvu_core.vocabulary.step import NOT_REMEMBERED, Outcome, Step, StepRef
 from kyvvu_core.vocabulary.values import JsonObject, Path
 
 
@@ -80,9 +80,13 @@ def outcome_part(step: Step, full: bool) -> JsonObject:
     is_whole = keeps_output and ("output",) not in step.withheld
     withheld: list[Path] = [] if is_whole else [("output",)]
     kept = output if keeps_output else output_summary(step.kind, output)
-    part = {"output": kept, "size": size, "withheld": withheld}
+    part: JsonObject = {"output": kept, "size": size, "withheld": withheld}
     if late:
         part["properties"] = late if keeps_output else without_payloads(late, step, withheld)
+    for slot in step.kept:
+        if slot.startswith(NOT_REMEMBERED):
+            name = slot.removeprefix(NOT_REMEMBERED)
+            part.setdefault("not_remembered", {})[name] = step.kept[slot]
     return part
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from dataclasses import dataclass
 
 from kyvvu_core.engine import Verdict
@@ -22,3 +23,5 @@ class StepHandle:
     approved_by: str | None = None
     entry: JsonObject | None = None
     """Its decision, as a durable store has it."""
+    stored_slots: Collection[str] = ()
+    """The slots of `step.kept` that a durable store has dealt with."""

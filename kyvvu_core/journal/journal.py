@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
+
 from kyvvu_core.journal.entry import decision_entry, outcome_part
 from kyvvu_core.journal.handle import StepHandle
 from kyvvu_core.journal.locations import Locations
@@ -15,12 +17,18 @@ from kyvvu_core.vocabulary.values import JsonObject
 
 
 class Journal:
-    def __init__(self, locations: Locations, full: bool = False, full_sync: bool = False) -> None:
-        self.full = full
+    def __init__(
+        self,
+        locations: Locations,
+        full: bool = False,
+        full_sync: bool = False,
+        memory_key: object = None,
+    ) -> None:
+        self.full, self.memory_key = full, memory_key
         self.store: Store = MemoryStore(full)
         if locations.store:
             database = locations.database(create=True, full_sync=full_sync)
-            self.store = SqlStore(database, full)
+            self.store = SqlStore(database, full, memory_key)
             # A path that was named is a setting, and is checked now. A server may be back later.
             if not locations.is_default and not database.is_remote:
                 try:
@@ -30,6 +38,13 @@ class Journal:
         self.sinks: list[Sink] = [
             StdoutSink(sink) if sink == "stdout" else FileSink(sink) for sink in locations.sinks
         ]
+
+    def check_memory_key(self) -> None:
+        """Raises `KyvvuConfigError` unless this process has the key of the store's task memory."""
+        if isinstance(self.store, SqlStore):
+            # A database that is down may be back later. No step runs until the key is checked.
+            with suppress(JournalError):
+                self.store.memory.key()
 
     def record(self, agent_id: str, task_id: str, handle: StepHandle) -> JsonObject:
         decision = handle.entry or decision_entry(handle, self.full)

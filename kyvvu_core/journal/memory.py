@@ -60,14 +60,14 @@ class MemoryLog:
             step.at, step.seq, step.approved, withheld, output, late, step.kept,
         ))  # fmt: skip
 
-    def read(self, in_flight: Mapping[int, StepHandle]) -> Events:
+    def read(self, in_flight: Mapping[int, StepHandle], with_memory: bool) -> Events:
         for event, plan, facts, *row in self._rows:
             step = row[0] if self._full else _without_payloads(row)
             kept = tuple(step.output or ()) if event.completes else None
             answers = plan.answers(facts, step.withheld, kept)
             yield event, StepHandle(step._replace(answers=answers))
 
-    def read_new(self, in_flight: Mapping[int, StepHandle]) -> Events:
+    def read_new(self, in_flight: Mapping[int, StepHandle], with_memory: bool) -> Events:
         return iter(())
 
     def release(self) -> None:

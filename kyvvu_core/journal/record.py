@@ -60,6 +60,8 @@ def log_record(agent_id: str, task_id: str, decision: JsonObject) -> JsonObject:
         meta["kyvvu.size"] = {"input": get("size", 0), "output": outcome.get("size", 0)}
     if withheld:
         meta["kyvvu.withheld"] = list(dict.fromkeys(map(".".join, withheld)))
+    if "not_remembered" in outcome:
+        meta["kyvvu.not_remembered"] = outcome["not_remembered"]
     if "approved_by" in decision:
         meta["kyvvu.approved_by"] = decision["approved_by"]
     return record

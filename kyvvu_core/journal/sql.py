@@ -3,25 +3,35 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import cached_property, partial
 from hashlib import sha256
 
 import orjson
 
 from kyvvu_core.engine import Plan
-from kyvvu_core.journal.chain import Chain
-from kyvvu_core.journal.database import Database
+from kyvvu_core.journal.chain import Chain, closing_kind
+from kyvvu_core.journal.database import Database, Execute
 from kyvvu_core.journal.entry import restored, stored_entry
 from kyvvu_core.journal.handle import StepHandle
+from kyvvu_core.journal.sealed_memory import (
+    MAX_TASK_MEMORY,
+    SealedMemory,
+    TaskMemory,
+    erase_task,
+    insert_row,
+)
 from kyvvu_core.journal.store import Behind, Event, Events
 from kyvvu_core.vocabulary.errors import TaskClosedError, TaskStateError
+from kyvvu_core.vocabulary.values import JsonObject
 
 
 class SqlStore:
     is_durable = True
 
-    def __init__(self, database: Database, full: bool) -> None:
+    def __init__(self, database: Database, full: bool, memory_key: object) -> None:
         self.database, self.full = database, full
+        self.memory = SealedMemory(database, memory_key)
         self.is_remote = database.is_remote
 
     def create(self, agent_id: str, task_id: str, key: str | None) -> SqlLog:
@@ -51,6 +61,12 @@ class SqlLog:
         self.task_id, self.key = chain.task_id, key
         self._store, self.chain = store, chain
         self._head, self._nonce = chain.origin, os.urandom(4).hex()
+        self._memory_size = 0
+        """How many bytes the task has kept, up to `_head`."""
+
+    @cached_property
+    def _memory(self) -> TaskMemory:
+        return TaskMemory(self._store.memory, self.chain)
 
     def append(self, event: Event, handle: StepHandle, plan: Plan, facts: int) -> None:
         entry = stored_entry(event, handle, plan, facts, self._store.full)
@@ -59,26 +75,64 @@ class SqlLog:
         is_first = not self._head.length
         if is_first and self.key is not None:
             entry["key"] = _key_digest(self.key)
-        if not (head := self.chain.append(self._head, entry, orjson.dumps(entry))):
+        has_memory = plan.program.has_memory or self._memory_size or handle.step.kept
+        also = self._memory_change(event, handle, entry, plan) if has_memory else None
+        if not (head := self.chain.append(self._head, entry, orjson.dumps(entry), also=also)):
             if is_first:
                 self._store.find(self.chain.agent_id, self.task_id)
                 raise TaskStateError(f"Task {self.task_id!r} is already open: use resume_task")
             raise Behind
-        self._head = head
+        self._head, self._memory_size = head, entry.get("memory", self._memory_size)
+        handle.stored_slots = handle.step.kept
         if "kind" in entry:
             handle.entry = entry
         elif handle.entry:
             handle.entry["outcome"] = entry["outcome"]
 
-    def read(self, in_flight: Mapping[int, StepHandle]) -> Events:
+    def _memory_change(
+        self, event: Event, handle: StepHandle, entry: JsonObject, plan: Plan
+    ) -> Callable[[Execute, int], None] | None:
+        """What to write along with the record. If it keeps something, `entry` gets the new size."""
+        if closing_kind(entry):
+            return partial(erase_task, self._store.database) if self._memory_size else None
+        kept = handle.step.kept
+        added = {slot: kept[slot] for slot in kept if slot not in handle.stored_slots}
+        # Also for a step that keeps nothing yet: its outcome may, and then it has already run.
+        if added or (event.admits and plan.program.has_memory):
+            self._store.memory.require_key()
+        if not added or event is Event.NOTE:
+            return None
+        position = self._head.length + 1
+        sealed = self._memory.seal(added, position)
+        entry["memory"] = self._memory_size + len(sealed)
+        return partial(insert_row, sealed, position) if entry["memory"] <= MAX_TASK_MEMORY else None
+
+    def read(self, in_flight: Mapping[int, StepHandle], with_memory: bool) -> Events:
         for head, entry, _ in self.chain.entries():
             if head.length > self._head.length:
                 return
-            yield restored(entry, in_flight)
+            yield self._restored(entry, head.length, in_flight, with_memory)
 
-    def read_new(self, in_flight: Mapping[int, StepHandle]) -> Events:
+    def read_new(self, in_flight: Mapping[int, StepHandle], with_memory: bool) -> Events:
         for head, entry, _ in self.chain.entries(self._head):
-            self._head = head
-            yield restored(entry, in_flight)
+            # Before the head moves, so that an event is read again if its memory could not be.
+            event = self._restored(entry, head.length, in_flight, with_memory)
+            self._head, self._memory_size = head, entry.get("memory", self._memory_size)
+            yield event
+
+    def _restored(
+        self,
+        entry: JsonObject,
+        position: int,
+        in_flight: Mapping[int, StepHandle],
+        with_memory: bool,
+    ) -> tuple[Event, StepHandle]:
+        if not (with_memory and "memory" in entry):
+            return restored(entry, in_flight)
+        added = self._memory.open(position, entry["memory"])
+        event, handle = restored(entry, in_flight)
+        handle.stored_slots = kept = {**handle.step.kept, **added}
+        handle.step = handle.step._replace(kept=kept)
+        return event, handle
 
     def release(self) -> None: ...

@@ -41,7 +41,10 @@ class Behind(Exception):
 
 
 class TaskLog(Protocol):
-    """One task's events. The readers find the step of an outcome in `in_flight`, by its `seq`."""
+    """One task's events. The readers find the step of an outcome in `in_flight`, by its `seq`.
+
+    Without `with_memory`, they need not fill in `step.kept`, and so need no key.
+    """
 
     task_id: str
     key: str | None
@@ -49,10 +52,10 @@ class TaskLog(Protocol):
     def append(self, event: Event, handle: StepHandle, plan: Plan, facts: int) -> None:
         """Raises `Behind`, or `JournalError` if the event may not have been stored."""
 
-    def read(self, in_flight: Mapping[int, StepHandle]) -> Events:
+    def read(self, in_flight: Mapping[int, StepHandle], with_memory: bool) -> Events:
         """All that this log has appended or read so far."""
 
-    def read_new(self, in_flight: Mapping[int, StepHandle]) -> Events:
+    def read_new(self, in_flight: Mapping[int, StepHandle], with_memory: bool) -> Events:
         """What other writers have appended since."""
 
     def release(self) -> None:

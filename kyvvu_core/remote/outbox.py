@@ -69,7 +69,9 @@ class Outbox(SqlStore):
     def __init__(self, journal: Journal, locations: Locations, server: str) -> None:
         self._is_in_memory = not isinstance(journal.store, SqlStore)
         database = journal.store.database if isinstance(journal.store, SqlStore) else _InMemory()
-        super().__init__(database, journal.full)
+        # What never leaves this process needs no key that lasts.
+        memory_key = secrets.token_hex(32) if self._is_in_memory else journal.memory_key
+        super().__init__(database, journal.full, memory_key)
         # A connection of its own, so that no step waits while records are read.
         self._reader = database if self._is_in_memory else locations.database(create=True)
         self._server = server

@@ -46,6 +46,7 @@ class _Outcome(_Part):
     size: _Count = 0
     properties: JsonObject = {}
     answers: dict[str, bool] = {}
+    not_remembered: dict[str, str] = {}
 
 
 class _Violated(_Part):
@@ -68,6 +69,7 @@ class _Meta(_Part):
 class _Entry(_Part):
     seq: _Count
     at: float = Field(ge=0, le=_YEAR_3000)
+    memory: _Count = 0
 
 
 class _Completion(_Entry):

@@ -6,9 +6,11 @@ import logging
 import threading
 from collections.abc import Callable
 
+from kyvvu_core.engine import Program
 from kyvvu_core.journal import Journal, Locations
 from kyvvu_core.journal.reading import JournalReader
 from kyvvu_core.journal.sql import SqlStore
+from kyvvu_core.policies.manifest import Policy
 from kyvvu_core.policies.source import PolicySource, PolicyStatus
 from kyvvu_core.server.agents import Agents
 from kyvvu_core.server.decisions import Decisions
@@ -18,14 +20,27 @@ from kyvvu_core.server.outcomes import follow_approved_calls
 from kyvvu_core.server.tables import open_database
 from kyvvu_core.server.tally import Tally
 from kyvvu_core.server.threads import ShortJobs
+from kyvvu_core.vocabulary.behavior import repaired_text
 from kyvvu_core.vocabulary.errors import KyvvuError
+from kyvvu_core.vocabulary.step import Context
 
 logger = logging.getLogger("kyvvu")
 
 
+def _any_agent_needs_memory(policies: list[Policy]) -> bool:
+    """In `qa`, an agent of no risk class has every policy that is not another agent's."""
+    agents = {repaired_text("agent_id", policy.entry.agent_id or "any") for policy in policies}
+    return any(Program(policies, Context(agent, "qa")).has_memory for agent in agents)
+
+
 class Service:
     def __init__(
-        self, source: PolicySource, locations: Locations, full: bool = False, sync: bool = False
+        self,
+        source: PolicySource,
+        locations: Locations,
+        full: bool = False,
+        sync: bool = False,
+        memory_key: object = None,
     ) -> None:
         self.source = source
         # Each sort of work has a connection of its own, so a slow page holds up no decision.
@@ -33,7 +48,9 @@ class Service:
         self.keys.keep_revoked()
         self.reader = JournalReader(open_database(locations))
         self.tally = Tally(open_database(locations))
-        journal = Journal(locations, full, sync)
+        journal = Journal(locations, full, sync, memory_key)
+        if _any_agent_needs_memory(source.policies or []):
+            journal.check_memory_key()
         assert isinstance(journal.store, SqlStore)
         self.database = journal.store.database
         self.inbox = Inbox(self.database, open_database(locations))

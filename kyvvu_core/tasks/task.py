@@ -386,7 +386,7 @@ class Task:
     def _catch_up(self) -> bool:
         """Whether there was anything new."""
         found = False
-        for event, handle in self._log.read_new(self.in_flight):
+        for event, handle in self._log.read_new(self.in_flight, self._state.program.has_memory):
             found, step = True, handle.step
             if step.meta and "kyvvu.context" in step.meta:
                 self._context_on_record = None
@@ -398,7 +398,7 @@ class Task:
 
     def _rebuilt(self, flying: dict[int, StepHandle]) -> State:
         state = State(self._owner.program)
-        for event, handle in self._log.read(flying):
+        for event, handle in self._log.read(flying, state.program.has_memory):
             state.replay(handle.step, event.admits, event.completes)
             event.track(handle, flying)
             if event.admits and handle.step.kind in CLOSING_KINDS:

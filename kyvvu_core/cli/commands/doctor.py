@@ -3,6 +3,7 @@
 import platform
 import re
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from importlib import metadata
 from typing import NamedTuple
 
@@ -12,10 +13,12 @@ from kyvvu_core.cli import trial_marker
 from kyvvu_core.cli.options import AsJson, locations
 from kyvvu_core.cli.terminal import print_json, say
 from kyvvu_core.client.kyvvu import Kyvvu
+from kyvvu_core.journal.memory_key import key_file, load_key
+from kyvvu_core.journal.sealed_memory import check_key
 from kyvvu_core.loading.settings import Settings, has_dotenv, read_environment
 from kyvvu_core.plugins.manager import installed_plugins
 from kyvvu_core.version import __version__
-from kyvvu_core.vocabulary.errors import KyvvuError
+from kyvvu_core.vocabulary.errors import KyvvuError, NoJournal
 
 _OUR_NAME = "kyvvu-suite"
 
@@ -36,6 +39,7 @@ def doctor(as_json: AsJson = False) -> None:
         "Server": _run(_server),
         "Policies": _run(_policies),
         "Trace sink": _run(lambda: Diagnosis("ok", locations(None).inspect())),
+        "Task memory": _run(_memory),
         "Local trial": _run(_trial),
     }
     statuses = [diagnosis.status for diagnosis in diagnoses.values()]
@@ -119,6 +123,22 @@ def _policies() -> Diagnosis:
     if not status.policy_count:
         return Diagnosis("fail", detail, "Nothing is enforced. Point KV_POLICY_FILE at a manifest.")
     return Diagnosis("ok", detail)
+
+
+def _memory() -> Diagnosis:
+    try:
+        needs_memory = Kyvvu(log_location="none").agent.program.has_memory
+    except KyvvuError:
+        return Diagnosis("info", "not checked, since the policies did not load")
+    if not needs_memory:
+        return Diagnosis("info", "the policies need none")
+    if not (where := locations(None)).store:
+        return Diagnosis("ok", "in this process only, so it needs no key")
+    setting = Settings(read_environment()).get("memory_key", None)
+    key = load_key(setting) if setting or key_file().exists() else None
+    with suppress(NoJournal):
+        check_key(where.database(create=False), key)
+    return Diagnosis("ok", f"sealed with {'KV_MEMORY_KEY' if setting else key_file()}")
 
 
 def _trial() -> Diagnosis:

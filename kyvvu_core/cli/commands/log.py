@@ -9,7 +9,7 @@ from typer import Argument, Option, Typer
 
 from kyvvu_core.cli import options
 from kyvvu_core.cli.terminal import fail, print_json, say, with_progress
-from kyvvu_core.journal import audit
+from kyvvu_core.journal import audit, sealed_memory
 from kyvvu_core.journal.chain import BrokenChain
 from kyvvu_core.journal.reading import JournalReader, StoredTask, TaskFilter
 from kyvvu_core.journal.record import timestamp
@@ -100,9 +100,11 @@ def _print_step(record: JsonObject, digits: int) -> None:
 
 
 def _notes(record: JsonObject) -> Iterator[str]:
-    """Who was asked about a step or approved it, and which policies it violated."""
+    """What there is to say of a step: approvals, failures to remember, and violated policies."""
     if "kyvvu.approved_by" in record["meta"]:
         yield f"approved by {record['meta']['kyvvu.approved_by']}"
+    for name, cause in record["meta"].get("kyvvu.not_remembered", {}).items():
+        yield f"{name} was not remembered: {cause}"
     if "seq" not in record and isinstance(answer := record["properties"].get("approval"), dict):
         who = f"{answer['by']} answered" if "by" in answer else "asked"
         why = f": {answer['reason']}" if "reason" in answer else ""
@@ -202,3 +204,12 @@ def prune(
     say(f"{'Would prune' if dry_run else 'Pruned'} {pruned:,} tasks.")
     if kept_open:
         say(f"Kept {kept_open:,} old tasks that are still open. --include-open removes them too.")
+
+
+@log.command("reset-memory")
+def reset_memory(as_json: options.AsJson = False, log_location: options.LogLocation = None) -> None:
+    """Erase all task memory, so that a new KV_MEMORY_KEY is accepted. Stop the workers first."""
+    tasks = sealed_memory.erase_all(options.open_reader(log_location).database)
+    if as_json:
+        return print_json({"tasks": tasks})
+    say(f"Erased the memory of {tasks:,} open tasks. The next key that is used is the journal's.")

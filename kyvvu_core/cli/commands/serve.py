@@ -50,8 +50,9 @@ def serve(
     source = PolicySource(files, (), rule_types(plugin_manager(installed_plugins())))
     fully = settings.log_fully()
     settings.get("log_location", None)
+    memory_key = settings.get("memory_key", None)
     settings.refuse_misspelt()
-    service = Service(source, locations(log_location), *fully)
+    service = Service(source, locations(log_location), *fully, memory_key)
     if not service.status().policy_count and not allow_ungoverned:
         fail("No policy is in effect. To serve all the same, pass --allow-ungoverned.")
     if tls_key and not tls_cert:
