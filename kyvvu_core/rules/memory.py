@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 from kyvvu_core.rules.conditions import Condition, Meter, Surroundings, Unknown
 from kyvvu_core.rules.matching import step_matching
@@ -39,6 +39,8 @@ class Remembers(Meter):
     """
 
     keeps = True
+    keeps_input: ClassVar[bool] = False
+    """True if `worth_keeping` reads `input`, which a process that only completes a step lacks."""
 
     @abstractmethod
     def worth_keeping(self, step: Step) -> Any:
@@ -49,8 +51,14 @@ class Remembers(Meter):
         """The state with one more kept value."""
 
     def keep(self, step: Step, admitting: bool, around: Surroundings) -> JsonObject:
-        if admitting or not succeeded(step):
+        input_slot = f"{self.slot} input"
+        if admitting:
+            is_needed = self.keeps_input and not step.outcome and ("input",) not in step.withheld
+            return {input_slot: step.input} if is_needed else {}
+        if not succeeded(step):
             return {}
+        if input_slot in step.kept:
+            step = step._replace(input=step.kept[input_slot])
         return {self.slot: captured(self.worth_keeping(step))}
 
     def complete(self, state: Any, step: Step) -> Any:

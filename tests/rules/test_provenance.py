@@ -1,5 +1,6 @@
 """`argument_provenance`, through the client."""
 
+import gc
 import json
 import pickle
 from pathlib import Path
@@ -8,6 +9,7 @@ import pytest
 from support import client, kyvvu, policy, rule, try_json, write_manifest, write_yaml
 
 from kyvvu_core import KyvvuBlockedError, PolicyLoadError
+from kyvvu_core.tasks.open_tasks import TASKS_IN_MEMORY
 
 PARAMS = {
     "sinks": {
@@ -309,6 +311,48 @@ def test_a_rule_rebuilt_from_withheld_steps_asks_more(negated):
     policies = [policy("not", condition=condition) if negated else POLICY]
     kv.agent.refresh()
     assert call(kv, "send", to="a@b.co") and call(kv, "send", to="eve@evil.test")
+
+
+@pytest.mark.parametrize("how", ["another worker", "a restart", "out of the cache"])
+def test_origins_and_secrets_belong_to_the_task_and_not_to_the_process(store, how):
+    kv = client(POLICY, log_location=store)
+    kv.start_task("t")
+    if how == "another worker":
+        later = client(POLICY, log_location=store)
+        later.resume_task("t")
+    hear(kv, "Write to said@b.co")
+    call(kv, "contacts", [{"email": "known@b.co"}])
+    call(kv, "profile", {"passport": "HGK137"})
+    if how == "a restart":
+        later = client(POLICY, log_location=store)
+    elif how == "out of the cache":
+        for _ in range(TASKS_IN_MEMORY + 1):
+            kv.start_task()
+        gc.collect()
+        assert "t" not in kv.agent.tasks.by_id
+        later = kv
+    later.resume_task("t")
+    assert not call(later, "send", to=["said@b.co", "known@b.co"], body="Hello")
+    assert "has no origin" in str(call(later, "send", to="eve@b.co"))
+    assert "contains a secret" in str(call(later, "send", to="said@b.co", body="HGK137"))
+
+
+@pytest.mark.parametrize(("found", "given"), [(7, 7.0), (7.0, 7), (7.0, "7")])
+def test_a_whole_number_is_the_same_with_a_decimal_point(found, given):
+    kv = started()
+    call(kv, "files", [found])
+    assert not call(kv, "open", id=given) and call(kv, "open", id=7.5)
+
+
+def test_a_lookups_own_argument_is_no_origin_and_the_block_points_to_remember(store):
+    kv = started(log_location=store)
+    call(kv, "contacts", [{"email": "asked@b.co"}], query="asked@b.co")
+    restarted = client(POLICY, log_location=store)
+    restarted.resume_task(kv.current_task_id)
+    for each in (kv, restarted):
+        reason = str(call(each, "send", to="asked@b.co"))
+        assert "the lookup was asked about this value" in reason and "use remember" in reason
+        assert "remember" not in str(call(each, "send", to="eve@b.co"))
 
 
 def test_a_flood_of_results_causes_asks_and_leaves_the_users_words(monkeypatch):
