@@ -14,8 +14,9 @@ class _Partial(dict[Any, Any]):
 
     def __init__(self, stored: JsonObject, withheld: set[str] | None = None) -> None:
         """With no `withheld`, every key that was not stored may have been."""
+        super().__init__(stored)
         # JSON encoders ask an empty dict nothing, and this entry is one that none can write.
-        super().__init__({**stored, object(): object()})
+        self[object()] = object()
         self._withheld = withheld
 
     def _unknown(self, *_: Any) -> NoReturn:

@@ -75,10 +75,9 @@ class NoCard(Rule):
     given: bool = False
 
     def passes(self):
-        sees = step_matching(name="read")
-        if self.given:
-            return RemembersNoCardGiven(sees)
-        return SawNoCard(sees, self.reads) if self.reads else RemembersNoCard(sees)
+        if self.reads:
+            return SawNoCard(step_matching(["step.exec"]), self.reads)
+        return (RemembersNoCardGiven if self.given else RemembersNoCard)(step_matching(name="read"))
 
     def explain(self):
         return "no card was read"
