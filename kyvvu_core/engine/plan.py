@@ -286,10 +286,11 @@ class Plan:
         true, false, _ = self.program.truth(verdict.facts)
         true = (true | may_hold | must_hold) & ~must_fail
         false = (false | may_fail | must_fail) & ~must_hold
+        raised = verdict.facts >> 2 * self.program.width & ~may_hold & ~may_fail
         return frozenset(
             policy.name
-            for policy, formula, _ in self.policies
-            if policy.blocks and not formula.passes(true, false)
+            for policy, formula, atoms in self.policies
+            if policy.blocks and (raised & atoms or not formula.passes(true, false))
         )
 
     def moves(self, facts: int, admitting: bool = False, approval: bool = False) -> Moves:

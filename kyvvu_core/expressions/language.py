@@ -9,7 +9,7 @@ from functools import cached_property, partial
 from typing import Any, Protocol
 
 from kyvvu_core.expressions.messages import Mistake, compile_mistakes
-from kyvvu_core.expressions.source import Source, Use
+from kyvvu_core.expressions.source import Source, Use, on_one_line
 from kyvvu_core.rules.patterns import checked_pattern
 
 MAX_LENGTH = 10_000
@@ -75,11 +75,7 @@ class Expression:
     @property
     def text(self) -> str:
         """As it was written, on one line."""
-        pieces, end = [], 0
-        for token in self.source.tokens:
-            pieces.append(" " * (0 < end < token.start) + token.text)
-            end = token.end
-        return "".join(pieces)
+        return on_one_line(self.source.tokens)
 
 
 class Language:

@@ -143,6 +143,15 @@ class Source:
         return "".join([*pieces, self.text[done:]])
 
 
+def on_one_line(tokens: list[Token]) -> str:
+    """These tokens as they were written, with no comment or line break between them."""
+    pieces, end = [], 0
+    for token in tokens:
+        pieces.append(" " * (0 < end < token.start) + token.text)
+        end = token.end
+    return "".join(pieces)
+
+
 def wanted_keys(sources: list[Source], name: str) -> Any:
     """The keys of `name` that these expressions read, or None if they may read any."""
     paths = [use.path for source in sources for use in source.uses if use.path[0] == name]

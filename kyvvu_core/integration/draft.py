@@ -21,11 +21,13 @@ class Draft:
     that text in each of the `fields` of its input.
 
     A piece is held back while it ends in an unfinished link, or completes a denied match that more
-    text could undo. The stream is blocked once no way of going on could satisfy a policy.
+    text could undo. If an expression reads the text, all of it is held. The stream is blocked
+    once no way of going on could satisfy a policy.
     `writer` is the call in flight that makes the text, and will have completed before it is sent.
 
     A framework that cannot delay a piece, but only stop the stream, passes `can_hold=False`.
-    Then a piece that would be held is refused, unless it begins a link that has an origin.
+    Then a piece that would be held is refused, unless it begins a link that has an origin, and
+    expressions are judged on the text so far.
     """
 
     _verdict: Verdict
@@ -50,7 +52,8 @@ class Draft:
 
     @property
     def text(self) -> str:
-        return "".join(self._pieces)
+        self._pieces = ["".join(self._pieces)]  # So that asking again joins only what is new.
+        return self._pieces[0]
 
     @property
     def rest(self) -> str:
@@ -85,7 +88,7 @@ class Draft:
         if not (stream := self._stream) or stream.program is not program:
             stream = self._stream = TextStream(program, self._empty.step, self._fields)
             self._awaited, piece = self._permitted_by_writer(program), self.text
-        self._empty.task.read_state(partial(stream.add, piece, self._can_hold))
+        self._empty.task.read_state(partial(stream.add, piece, lambda: self.text, self._can_hold))
         return bool(self._blocking(for_good=self._can_hold))
 
     def _blocking(self, for_good: bool) -> frozenset[str]:
@@ -107,8 +110,8 @@ class Draft:
     def _release(self) -> str:
         released = self._held_length
         if self._can_hold and self._stream:
-            is_denied = self._blocking(for_good=False)
-            released = 0 if is_denied else released - self._stream.unfinished_length
+            must_wait = self._stream.needs_whole_text or self._blocking(for_good=False)
+            released = 0 if must_wait else released - self._stream.unfinished_length
         if released <= 0:
             return ""
         held = self.rest

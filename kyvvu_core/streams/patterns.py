@@ -175,6 +175,10 @@ class PatternStream:
         """Those that match if the text ends here."""
         return self._automaton.found_before(self._position, "")
 
+    def is_under_way(self) -> bool:
+        """Whether a match has begun that more text could finish."""
+        return bool(self._position.nodes)
+
     def matching_for_good(self) -> frozenset[int]:
         """Those that match however it goes on."""
         ways = (self._automaton.found_before(self._position, each) for each in _NEIGHBOURS)

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
-from functools import lru_cache
+from collections.abc import Callable, Collection
+from functools import lru_cache, reduce
+from operator import or_
 
 from kyvvu_core.engine import Program, State, Verdict
+from kyvvu_core.expressions.checks import Breaks
 from kyvvu_core.rules.conditions import ValueTest
 from kyvvu_core.rules.fields import Matches
 from kyvvu_core.rules.origins import Origins
 from kyvvu_core.rules.provenance import HasOrigins
+from kyvvu_core.streams.expressions import ExpressionStream, reads_text
 from kyvvu_core.streams.origins import OriginStream
 from kyvvu_core.streams.patterns import PatternStream
 from kyvvu_core.vocabulary.step import Step
@@ -18,7 +21,8 @@ from kyvvu_core.vocabulary.step import Step
 class TextStream:
     """The text will stand in each of the `fields` of the input of `step`.
 
-    Deny patterns, links and secrets are followed. Any other test of the input is left open.
+    Deny patterns, links, secrets and expressions are followed. Any other test of the input is
+    left open.
     """
 
     def __init__(self, program: Program, step: Step, fields: Collection[str]) -> None:
@@ -40,8 +44,29 @@ class TextStream:
         ]
         self._unfit_to_show = 0
         """The provenance rules that must not see the unfinished end of the text go out."""
+        may_block = reduce(or_, (atoms for each, _, atoms in plan.policies if each.blocks), 0)
+        checks = plan.named[step.step_name].checks if plan.named is not None else ()
+        self._expressions = {
+            1 << index: ExpressionStream(check, step, fields)
+            for index, check in checks
+            if may_block >> index & 1
+            and isinstance(check, Breaks)
+            and reads_text(check.needs, fields)
+        }
+        self._on_input |= sum(self._expressions)
+        self._broken = 0
+        """The checks that the text so far breaks."""
 
-    def add(self, piece: str, can_hold: bool, state: State) -> None:
+    @property
+    def needs_whole_text(self) -> bool:
+        """Whether an expression reads the text. What it says of a part does not bind the whole."""
+        return bool(self._expressions)
+
+    def add(self, piece: str, text: Callable[[], str], can_hold: bool, state: State) -> None:
+        """`text` gives all of it so far, with `piece`."""
+        if piece and not can_hold:
+            following = self._expressions.items()
+            self._broken = sum(bit for bit, each in following if each.breaks(piece, text, state))
         self._patterns.add(piece)
         self._unfit_to_show = 0
         for index, stream in self._origins:
@@ -63,17 +88,19 @@ class TextStream:
 
         `verdict` is that on the step with no text, and `may_hold` are atoms that may yet hold.
         """
-        matching, failed = self._patterns.matching_for_good(), 0
+        matching, found, failed = self._patterns.matching_for_good(), 0, 0
         if not for_good:
             matching |= self._patterns.matching_now() - self._matching_no_text
-            failed = self._unfit_to_show
+            found, failed = self._broken, self._unfit_to_show
         for index, stream in self._origins:
             failed |= stream.has_failed << index
-        found = sum(self._pattern_bits[index] for index in matching)
+        found |= sum(self._pattern_bits[index] for index in matching)
         either = self._on_input
         return self._still_blocking(verdict, either | may_hold, either, found, failed)
 
     def forget_findings(self) -> None:
         self._patterns.forget_matches()
+        for each in self._expressions.values():
+            each.forget_matches()
         for _, stream in self._origins:
             stream.forget_failure()
