@@ -49,6 +49,7 @@ def _verdict_json(result: EvalResult) -> JsonObject:
             if policy.findings:
                 entry["findings"] = [
                     {"reason": each.reason, **(each.compared._asdict() if each.compared else {})}
+                    | ({"values": dict(each.values)} if each.values else {})
                     for each in policy.findings
                 ]
             if policy.caused_by:
@@ -139,7 +140,10 @@ def _print_block(decision: JudgedStep) -> None:
     for policy in blocking:
         say(f"{policy.name} ({policy.severity})", _INDENT)
         say(f"It {policy.violation_details}.", _INDENT + "  ")
-        for compared in filter(None, [f.compared for f in policy.findings] or [policy.compared]):
+        if policy.description:
+            say(policy.description, _INDENT + "  ")
+        behind = [one for each in policy.findings for one in each.values or [each.compared]]
+        for compared in filter(None, behind or [policy.compared]):
             say(f"Compared: {_compared(compared)}", _INDENT + "  ", whole=True)
         if policy.caused_by:
             say(f"Caused by the earlier step {policy.caused_by.step_name}.", _INDENT + "  ")

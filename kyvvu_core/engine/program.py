@@ -6,6 +6,8 @@ from functools import cached_property
 
 from kyvvu_core.engine.compiled import CompiledPolicies
 from kyvvu_core.engine.plan import Memo, Moves, Plan
+from kyvvu_core.rules.conditions import Check
+from kyvvu_core.rules.matching import GATE
 from kyvvu_core.vocabulary.step import Outcome, Step
 
 
@@ -26,10 +28,14 @@ class Program(CompiledPolicies):
 
     @cached_property
     def watching_gates(self) -> int:
-        """The machines that look out for a `step.gate` by its kind."""
+        """The machines that look out for a `step.gate`, and the checks that remember one."""
         is_gate = self.plans["step.gate", None].base & self.by_root.get("kind", 0)
-        return sum(
+        watching = sum(
             1 << index
             for index, formulas in self.watches.items()
-            if any(formula.atoms() & is_gate for formula in formulas)
+            if self.machines >> index & 1 and any(each.atoms() & is_gate for each in formulas)
         )
+        for index, check in self.each(Check, self.every):
+            if any(GATE in getattr(meter.sees, "parts", ()) for meter in check.uses()):
+                watching |= 1 << index
+        return watching

@@ -7,11 +7,17 @@ from functools import cached_property
 from itertools import zip_longest
 from typing import Any
 
+from kyvvu_core.engine.explanation import reasons_of_rules
 from kyvvu_core.engine.program import Program
-from kyvvu_core.engine.verdict import PolicyResult, Verdict, reasons_text
+from kyvvu_core.engine.verdict import PolicyResult, Verdict
 from kyvvu_core.vocabulary.approval import AttemptedCall
 from kyvvu_core.vocabulary.errors import KyvvuError
 from kyvvu_core.vocabulary.step import Step, StepRef
+from kyvvu_core.vocabulary.values import shorten
+
+_POLICIES_EXPLAINED = 3
+"""A block's text only names the others, since a model may have to read it."""
+_LONGEST_DESCRIPTION = 300
 
 
 class EvalResult:
@@ -59,6 +65,9 @@ class EvalResult:
         program = self.verdict.program
         if not isinstance(program, Program):
             return False
+        entries = [each.policy.entry for each in self.verdict.violations]
+        if any(entry.then == "ask" and not entry.rule_type for entry in entries):
+            return False
         either = program.watching_gates
         return not program.plans[self._step.pair].still_blocking(self.verdict, either, either)
 
@@ -71,15 +80,13 @@ class EvalResult:
 
     @cached_property
     def _reason(self) -> str:
-        named = []
+        told: list[str] = []
         for result, cause in zip_longest(self.verdict.violated, self._causes):
             if result.blocks:
-                text = result.name
-                text += f" (manifest {result.manifest_name})" if result.manifest_name else ""
-                text += f" ({result.violation_details})" if result.rule_type == "refusal" else ""
-                text += f": {reasons_text(result.findings)}" if result.findings else ""
-                named.append(text + (f", because of {cause}" if cause else ""))
-        return f"{'; '.join(named)}. An approval would {'' if self.approvable else 'not '}clear it."
+                told.append(_told(result, cause, in_full=len(told) < _POLICIES_EXPLAINED))
+        return (
+            f"{' Also: '.join(told)} An approval would {'' if self.approvable else 'not '}clear it."
+        )
 
     def __getstate__(self) -> dict[str, Any]:
         # The compiled policies cannot be pickled, so all that they would explain is built now.
@@ -89,6 +96,27 @@ class EvalResult:
     def __repr__(self) -> str:
         names = [result.name for result in self.violated]
         return f"EvalResult({self.action}, risk_score={self.risk_score}, violated={names})"
+
+
+def _told(result: PolicyResult, cause: StepRef | None, in_full: bool) -> str:
+    """One policy's sentences in the text of a block."""
+    if result.rule_type == "refusal":
+        return f"{result.name} ({result.violation_details})."
+    named = result.name
+    named += f" (manifest {result.manifest_name})" if result.manifest_name else ""
+    because = f", because of {cause}" if cause else ""
+    if not in_full:
+        return f"{named}{because}."
+    # A rule's own findings say more than what it requires in general.
+    reasons = reasons_of_rules(result.findings)
+    text = (
+        f"{named}: {reasons}{because}."
+        if reasons
+        else f"{named}{because}. It {result.violation_details}."
+    )
+    if description := shorten(" ".join((result.description or "").split()), _LONGEST_DESCRIPTION):
+        text += f" {description}" if description[-1] in ".!?" else f" {description}."
+    return text
 
 
 class KyvvuBlockedError(KyvvuError):

@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from copy import copy
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
 from kyvvu_core.engine.compiled import CompiledPolicies
+from kyvvu_core.engine.explanation import Unmet, details, unmet_by
 from kyvvu_core.engine.formula import to_formula
 from kyvvu_core.policies.effects import REFUSAL_SEVERITY, Effect, effect_of, strongest
 from kyvvu_core.policies.manifest import Policy
-from kyvvu_core.rules.base import Compared, Finding, Rule
+from kyvvu_core.rules.base import Compared, Finding
+from kyvvu_core.rules.conditions import Condition
 from kyvvu_core.vocabulary.step import Refusal, StepRef
 
 
@@ -34,6 +36,7 @@ class PolicyResult:
     """The value that a simple rule checked, or that of the first finding."""
     findings: tuple[Finding, ...] = ()
     """What was wrong with this very step, from a rule that can say. Show these to an approver."""
+    description: str | None = None
 
     @property
     def blocks(self) -> bool:
@@ -48,7 +51,9 @@ class Violation(NamedTuple):
     raised: bool = False
 
 
-def _result(policy: Policy, details: str | None = None) -> PolicyResult:
+def _result(
+    policy: Policy, details: str | None = None, findings: tuple[Finding, ...] = ()
+) -> PolicyResult:
     entry = policy.entry
     return PolicyResult(
         entry.name,
@@ -59,21 +64,9 @@ def _result(policy: Policy, details: str | None = None) -> PolicyResult:
         entry.id,
         entry.manifest_id,
         policy.manifest_name,
-    )
-
-
-def reasons_text(findings: Sequence[Finding]) -> str:
-    return "; ".join(dict.fromkeys(finding.reason for finding in findings))
-
-
-def _explained(result: PolicyResult, findings: tuple[Finding, ...]) -> PolicyResult:
-    if not findings:
-        return result
-    return replace(
-        result,
-        violation_details=f"{result.violation_details}, but {reasons_text(findings)}",
         compared=next((each.compared for each in findings if each.compared), None),
         findings=findings,
+        description=entry.description,
     )
 
 
@@ -108,14 +101,14 @@ class Verdict:
         return strongest(effect_of(each.severity) for each in judged)
 
     def with_findings(self, findings: Sequence[tuple[Finding, ...]]) -> Verdict:
-        violated = list(map(_explained, self.violated, findings))
+        violated = self._results(findings)
         verdict = copy(self)
         verdict.findings, verdict.violated = findings, violated
         return verdict
 
     @cached_property
     def violated(self) -> list[PolicyResult]:
-        return [_result(each.policy, self._details(each)) for each in self.violations]
+        return self._results([()] * len(self.violations))
 
     @cached_property
     def blocking(self) -> frozenset[str]:
@@ -126,20 +119,21 @@ class Verdict:
         policies = self.program.policies if self.program else ()
         return [_result(policy) for policy in policies if policy not in violated]
 
-    def _details(self, violation: Violation) -> str:
-        if violation.raised:
-            return "one of its rules raised an error"
-        return "; ".join(dict.fromkeys(self._reasons(violation.policy.rule, False)))
+    def _results(self, findings: Sequence[tuple[Finding, ...]]) -> list[PolicyResult]:
+        return [
+            _result(each.policy, details(each.policy, unmet, found), found)
+            for each, unmet, found in zip(self.violations, self._unmet, findings, strict=True)
+        ]
 
-    def _reasons(self, rule: Rule, negated: bool) -> Iterator[str]:
-        program = self.program
-        assert program
+    @cached_property
+    def _unmet(self) -> list[list[Unmet] | None]:
+        return [
+            None if each.raised else unmet_by(each.policy.rule, self._holds)
+            for each in self.violations
+        ]
+
+    def _holds(self, condition: Condition) -> bool:
+        assert self.program
         # An atom that this sort of step never evaluates is not to blame.
-        true, false, skipped = program.truth(self.facts)
-        formula = to_formula(~rule.passes() if negated else rule.passes(), program.bit)
-        if formula.passes(true | skipped, false | skipped):
-            return
-        for child, negates in rule.children():
-            yield from self._reasons(child, negated != negates)
-        if not rule.children():
-            yield f"{'forbids' if negated else 'requires'} that {rule.explain()}"
+        true, false, skipped = self.program.truth(self.facts)
+        return to_formula(condition, self.program.bit).passes(true | skipped, false | skipped)

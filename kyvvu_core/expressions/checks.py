@@ -95,7 +95,7 @@ class Breaks(Check):
             except Failure as failure:
                 reason = f"{expression.text} failed, because {failure}"
             cause, values = run.cause, tuple(self._values(expression, run))
-            yield Finding(reason, next(iter(values), None), cause, values)
+            yield Finding(reason, next(iter(values), None), cause, values, expression.text)
             if is_when:
                 return
 

@@ -40,9 +40,7 @@ class ShortForm(Rule):
         return passing | Approved() if self.asks else passing
 
     def explain(self) -> str:
-        if self.breaks is not None and self.breaks.requires:
-            return " and ".join(each.text for each in self.breaks.requires)
-        return "a person approves this call" if self.asks else "no such call is made"
+        return "the step keeps to the policy"  # engine/explanation.py says which part it broke.
 
     def children(self) -> Sequence[tuple[Rule, bool]]:
         return [(self.rule, False)] if self.rule else []

@@ -146,6 +146,10 @@ class Rule(StrictModel):
     def explain(self) -> str:
         """What passing means, as a clause, from the params alone."""
 
+    def explain_denial(self) -> str:
+        """The same of a step that passed it, under a `not`. It must give away no argument."""
+        return self.explain()
+
     def compared(self, step: Step) -> Compared | None:
         return None
 

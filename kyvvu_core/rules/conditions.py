@@ -33,6 +33,8 @@ class Finding(NamedTuple):
     cause: StepRef | None = None
     values: tuple[Compared, ...] = ()
     """All the values behind it, if there is more than `compared`."""
+    expression: str | None = None
+    """The `when` or `require` that it is about, as it was written."""
 
 
 class Unknown(Exception):

@@ -15,6 +15,14 @@ from kyvvu_core.rules.patterns import checked_pattern, ignoring_last_newlines, p
 from kyvvu_core.vocabulary.step import Step
 from kyvvu_core.vocabulary.values import nested_values
 
+_LONGEST_QUOTED = 120
+"""A longer list or pattern is left out of an explanation."""
+_NEVER_ARGUMENTS = (
+    *("kind", "verb", "step_name"),
+    *("properties.data.classification", "properties.target.trust"),
+    "properties.target.resource_type",
+)
+
 
 class FieldRule(Rule):
     at_registration = True
@@ -69,6 +77,14 @@ class FieldInList(FieldRule):
         return InList(field_path(self.field), tuple(self.values))
 
     def explain(self) -> str:
+        listed = " or ".join(map(repr, self.values[:_LONGEST_QUOTED]))
+        return f"{self.field} is {listed}" if 0 < len(listed) <= _LONGEST_QUOTED else self._unquoted
+
+    def explain_denial(self) -> str:
+        return self.explain() if self.field in _NEVER_ARGUMENTS else self._unquoted
+
+    @property
+    def _unquoted(self) -> str:
         return f"{self.field} is one of the listed values"
 
 
@@ -138,4 +154,12 @@ class FieldMatchesRegex(FieldRule):
         return Matches(field_path(self.field), self.pattern)
 
     def explain(self) -> str:
-        return f"{self.field} matches the pattern"
+        is_short = len(self.pattern) <= _LONGEST_QUOTED
+        return f"{self.field} matches the pattern" + f" `{self.pattern}`" * is_short
+
+    def explain_denial(self) -> str:
+        return (
+            self.explain()
+            if self.field in _NEVER_ARGUMENTS
+            else f"{self.field} matches the pattern"
+        )

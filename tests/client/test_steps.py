@@ -40,7 +40,8 @@ def test_a_blocked_body_never_runs_and_a_gate_lets_it_through():
         run("second")
     assert ran == ["second"]
     assert str(block.value) == (
-        "Step 'run' blocked (risk_score=1.00): exec needs a gate. An approval would clear it."
+        "Step 'run' blocked (risk_score=1.00): exec needs a gate. It requires that a gate with "
+        "decision 'pass' comes earlier in the task. An approval would clear it."
     )
     assert (block.value.result.recorded_seq, block.value.step_name) == (2, "run")
     assert [status for _, status in kv.records.outline()] == [
@@ -62,8 +63,10 @@ def test_a_block_names_the_step_that_caused_it_holds_no_value_and_pickles():
         kv.add_step("step.message", "mail", verb="POST", input={"text": "it is hunter2"})
     for block in (caught.value, pickle.loads(pickle.dumps(caught.value))):
         assert str(block) == (
-            "Step 'mail' blocked (risk_score=1.00): no mail after pii, because of step 2 'crm'; "
-            "no secrets. An approval would not clear it."
+            "Step 'mail' blocked (risk_score=1.00): no mail after pii, because of step 2 'crm'. "
+            "It requires that no step.resource with data.classification = 'pii' comes earlier. "
+            "Also: no secrets. It forbids this step when input.text matches the pattern. "
+            "An approval would not clear it."
         )
         assert [(each.name, each.violated) for each in block.result.policies] == [
             ("exec needs a gate", False),
