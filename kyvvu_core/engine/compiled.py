@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 from kyvvu_core.engine.formula import Formula, indexes, to_formula
 from kyvvu_core.policies.manifest import Policy, policies_digest
+from kyvvu_core.policies.short_form import ShortForm
 from kyvvu_core.rules.conditions import (
     Approved,
     Atom,
@@ -82,6 +83,13 @@ class CompiledPolicies:
     def digest(self) -> str:
         """Identifies the whole policy set in the journal."""
         return policies_digest(self.offered)
+
+    def spares(self, policy: Policy, true: int, false: int) -> bool:
+        """Whether selectors or `when` leave the step out, so that a failed rule does not matter."""
+        rule = policy.rule
+        if not isinstance(rule, ShortForm):
+            return False
+        return to_formula(rule.spares(), self.bit).passes(true, false)
 
     def bit(self, atom: Atom) -> int:
         """The bit of an atom. A new atom gets the next one."""

@@ -268,7 +268,7 @@ class Plan:
         true, false, _ = program.truth(facts)
         raised, violations = facts >> 2 * program.width, []
         for policy, formula, atoms in self.policies:
-            if raised & atoms:
+            if raised & atoms and not program.spares(policy, true, false):
                 stateful = tuple(at for at in indexes(raised & atoms) if at in program.watches)
                 violations.append(Violation(policy, stateful, raised=True))
             elif not formula.passes(true, false):

@@ -34,9 +34,12 @@ class ShortForm(Rule):
     rule: Rule | None
     asks: bool
 
+    def spares(self) -> Condition:
+        """The steps that pass without `rule` being asked."""
+        return ~self.selected | (~self.breaks if self.breaks is not None else NEVER)
+
     def passes(self) -> Condition:
-        passing = ~self.selected | (~self.breaks if self.breaks is not None else NEVER)
-        passing |= self.rule.passes() if self.rule else NEVER
+        passing = self.spares() | (self.rule.passes() if self.rule else NEVER)
         return passing | Approved() if self.asks else passing
 
     def explain(self) -> str:

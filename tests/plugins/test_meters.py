@@ -147,3 +147,13 @@ def test_a_meter_keeps_the_input_of_a_step_that_another_worker_completes(card):
     [running] = task.in_flight.values()
     task.complete(running, Outcome({"status": "success"}))
     assert bool(block_after_restart("j.db", given=True)) == bool(card)
+
+
+def test_lost_memory_stops_only_the_steps_that_its_policy_selects():
+    read_a_card(worker("j.db"))
+    change("j.db", "DELETE FROM kyvvu_memory")
+    kv = worker("j.db")
+    kv.resume_task("t")
+    kv.add_step("step.exec", "other")
+    with pytest.raises(KyvvuBlockedError):
+        kv.add_step("step.exec", "send")
