@@ -2,6 +2,7 @@
 
 import os
 import re
+import secrets
 import subprocess
 import sys
 import tempfile
@@ -14,6 +15,9 @@ import httpx
 from kyvvu_core.journal import Locations
 from kyvvu_core.server.keys import Keys, Role
 from kyvvu_core.server.tables import open_database
+
+MEMORY_KEY = secrets.token_hex(32)
+"""Each server has a home folder of its own, and several may share a store."""
 
 
 def eventually(condition, seconds=60):
@@ -38,7 +42,12 @@ class Server:
         command = [sys.executable, "-m", "kyvvu_core", "serve", "--port", str(self.port)]
         command += ["--log-location", self.store, *map(str, self._options)]
         inherited = {name: value for name, value in os.environ.items() if name[:3] != "KV_"}
-        environment = {**inherited, "HOME": self._folder.name, **self._environment}
+        environment = {
+            **inherited,
+            "HOME": self._folder.name,
+            "KV_MEMORY_KEY": MEMORY_KEY,
+            **self._environment,
+        }
         with self._log.open("w") as log:
             self.process = subprocess.Popen(
                 command, stderr=log, env=environment, cwd=self._folder.name

@@ -16,7 +16,7 @@ from pathlib import Path
 import pytest
 from journal_support import change, database, exported, log
 from postgres_server import free_port
-from server_support import eventually, serving
+from server_support import MEMORY_KEY, eventually, serving
 from support import EXEC_NEEDS_GATE, kyvvu, policy, write_manifest
 
 from kyvvu_core import Kyvvu, KyvvuBlockedError, KyvvuConfigError
@@ -106,7 +106,7 @@ def test_only_what_this_agent_began_with_this_server_travels(sqlite_server, name
 
 
 def test_client_and_server_can_share_one_journal(server, name):
-    kv = connect(server, name, log_location=server.store)
+    kv = connect(server, name, log_location=server.store, memory_key=MEMORY_KEY)
     with kv.task():
         assert is_blocked(kv, "step.exec")
     assert kv.flush()
