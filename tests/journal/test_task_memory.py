@@ -75,7 +75,7 @@ def key_file():
 def everything_in(store):
     """The bytes of every table, and of every file that the test has made."""
     stored = database(store)
-    listing = "SELECT tablename FROM pg_tables WHERE tablename ~ '^kyvvu'"
+    listing = "SELECT tablename FROM pg_tables WHERE schemaname = current_schema()"
     tables = [name for (name,) in stored.rows(listing)] if stored.is_remote else []
     found = [repr(stored.rows(f"SELECT * FROM {name}")).encode() for name in tables]
     return b"".join(found + [path.read_bytes() for path in Path().rglob("*") if path.is_file()])
