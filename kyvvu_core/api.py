@@ -9,15 +9,16 @@ from kyvvu_core.events.arguments import converted_arguments
 from kyvvu_core.events.results import result_value
 from kyvvu_core.events.template import BehaviorTemplate, default_template, load_template
 from kyvvu_core.events.texts import text_of
-from kyvvu_core.events.tools import Tool
 from kyvvu_core.integration.call import Call
 from kyvvu_core.integration.conversations import HistoryOutOfReach
 from kyvvu_core.integration.draft import Draft
 from kyvvu_core.integration.runner import KyvvuRunner, not_a_hook
 from kyvvu_core.integration.turn import Turn
+from kyvvu_core.integration.user_scope import UserScope
 from kyvvu_core.plugins.hookspecs import hookimpl
 from kyvvu_core.policies.effects import Action
 from kyvvu_core.policies.source import PolicyStatus
+from kyvvu_core.policies.tools import Tool
 from kyvvu_core.process.context_variables import setting
 from kyvvu_core.process.waiting import in_thread
 from kyvvu_core.tasks.task import Task
@@ -93,6 +94,7 @@ __all__ = [
     "TemplateError",
     "Tool",
     "Turn",
+    "UserScope",
     "Verb",
     "ask_at_terminal",
     "captured",

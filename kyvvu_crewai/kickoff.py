@@ -83,6 +83,8 @@ class Kickoff:
                     if turn.open().has_history and not state.resumes:
                         turn.lapse_gates("turn_start")  # The last kickoff may have been killed.
                 state.tie_to(listener, turn.task)
+                if state.resumes and state is self.state and run in self.own_runs:
+                    turn.restore_user(state.key)
             except Exception as error:
                 raise run.stop(error)  # noqa: B904 (stop sets the cause)
 
@@ -130,6 +132,7 @@ class Kickoff:
         with setting(entered_kickoff, self), hooks.ours_last(), ExitStack() as stack:
             for run in self.runs:
                 stack.enter_context(run.listener.making_current(run.turn.task))
+                stack.enter_context(run.listener.entering(run.turn.scope))
             yield
 
     async def run(self, body: Callable[[Kickoff], Awaitable[Any]], is_async: bool) -> Any:
@@ -169,10 +172,11 @@ class Kickoff:
             return
         if self.is_paused and not error:
             self.state._replace(is_saved=True).tie_to(listener, turn.task)
+            turn.keep_user(self.state.key)
         elif turn.key is None or self.state.is_saved:
             turn.close(error)
         else:  # It had a key only for a pause, or to find its history.
-            listener.end_task(turn.task, self._event, error)
+            listener.end_task(turn.task, self._event, error, turn.scope)
             listener.end_conversation(turn.key)
 
 

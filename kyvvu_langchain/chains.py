@@ -5,13 +5,13 @@ from __future__ import annotations
 from functools import partial
 from typing import Any
 
-from kyvvu_core import KyvvuConfigError
+from kyvvu_core import KyvvuConfigError, UserScope
 from kyvvu_langchain import batches
 from kyvvu_langchain.dispatch import Work
 from kyvvu_langchain.frames import Caller, unreadable
 from kyvvu_langchain.messages import reply_in_update
 from kyvvu_langchain.nodes import Node
-from kyvvu_langchain.pauses import GraphRun, is_fresh, is_resuming
+from kyvvu_langchain.pauses import GraphRun, is_fresh, is_redirected, is_resuming
 from kyvvu_langchain.runs import Event, Run
 
 
@@ -45,7 +45,10 @@ def _outside_graph(run: Run, serialized: Any, inputs: Any, caller: Caller) -> pa
     turn, thread = run.turn, caller.checkpointed_thread
     if caller.is_graph:
         is_inner = "langgraph_node" in (run.metadata or {})
-        run.graph = run.own_graph = GraphRun(turn, thread, inputs, is_inner)
+        scope = turn.scope
+        if run.parent:  # The graph may be another user's, and the rest of the turn is not.
+            scope = UserScope.inside(scope.or_inner(turn.runner.kyvvu.user_scope()))
+        run.graph = run.own_graph = GraphRun(turn, thread, inputs, is_inner, scope)
         run.is_saved = thread is not None
         caller.report_pauses_to(turn.runner)
     if run.parent:
@@ -57,6 +60,8 @@ def _outside_graph(run: Run, serialized: Any, inputs: Any, caller: Caller) -> pa
     turn.is_streamed = caller.is_streamed or turn.inputs is not inputs
     turn.has_messages = not turn.is_late
     turn.resumes = is_resuming(inputs) and (caller.is_graph or inputs is not None)
+    if turn.resumes and thread is not None and not is_redirected(inputs):
+        turn.resumed_thread = thread
     turn.start_event["serialized"] = serialized
     if caller.is_graph and thread is None and not turn.is_late:
         turn.key = None  # Without checkpoints, it remembers nothing of the thread.

@@ -31,6 +31,7 @@ from kyvvu_langchain.origins import (
     Origin,
     begin_work,
     calling_run,
+    calling_scope,
     calling_task,
     nearest_origins,
     outer_origins,
@@ -72,6 +73,7 @@ class KyvvuLangChainHandler(KyvvuRunner, GraphCallbackHandler):
             if kv not in _runs_of_client:
                 runs = _runs_of_client[kv] = Runs()
                 kv.runner.find_tasks_with(partial(calling_task, runs))
+                kv.runner.find_scopes_with(partial(calling_scope, runs))
                 kv.runner.watch_decorated_steps(_note_write)
         self.runs = _runs_of_client[kv]
 

@@ -12,7 +12,7 @@ from uuid import UUID
 
 from langchain_core.runnables.config import var_child_runnable_config
 
-from kyvvu_core import KyvvuRunner, Task
+from kyvvu_core import KyvvuRunner, Task, UserScope
 from kyvvu_langchain.overlap import conversations
 from kyvvu_langchain.runs import Run, Runs, working_run
 
@@ -29,6 +29,8 @@ class Origin(NamedTuple):
     """Whether all that is known is that it started this thread, which may serve others too."""
     alone: object | None = None
     """What `conversations.alone` was when it did."""
+    scope: UserScope | None = None
+    """That of the code that handed the work to another thread."""
 
     @property
     def run(self) -> Run | None:
@@ -46,6 +48,7 @@ class Origin(NamedTuple):
 
 outer_origins: ContextVar[Sequence[Origin]] = ContextVar("kyvvu_origins", default=())
 """Those that LangChain does not know of: `governing` blocks, and what handed this thread work."""
+_NOBODY = UserScope()
 
 
 def origins() -> list[Origin]:
@@ -96,6 +99,17 @@ def calling_task(runs: Runs) -> Task | None:
     return next((each.task for each in own if each.task), None)
 
 
+def calling_scope(runs: Runs) -> UserScope | None:
+    """The scope with the user of the calling code, if a run or another thread gave it the work."""
+    own = [each for each in origins() if each.handler.runs is runs]
+    certain = [each for each in own if each.is_certain]
+    handed = next((each.scope for each in certain if each.scope), None)
+    if run := next((each.run for each in certain if each.run), None):
+        return run.scope.or_inner(handed)
+    # A worker that an earlier run left behind still has that run's user in its context.
+    return handed or (_NOBODY if any(each.run_id or each.via_thread for each in own) else None)
+
+
 def handed_over(to_new_thread: bool) -> list[Origin]:
     """The origins that work takes with it, when the calling code has another thread do it."""
     handed = []
@@ -106,7 +120,7 @@ def handed_over(to_new_thread: bool) -> list[Origin]:
             origin = origin._replace(task=run.turn.joined)
         if to_new_thread and not origin.via_thread:
             origin = origin._replace(via_thread=True, alone=conversations.alone)
-        handed.append(origin)
+        handed.append(origin._replace(scope=origin.handler.kyvvu.user_scope()))
     return handed
 
 

@@ -14,11 +14,11 @@ from typing import Any
 
 import orjson
 
-from kyvvu_core import Approval, Call, Decision, captured
+from kyvvu_core import Approval, Call, Decision, UserScope, captured
 from kyvvu_langchain.frames import ToolCaller
 from kyvvu_langchain.langgraph_api import Command, GraphBubbleUp, GraphInterrupt, ParentCommand
 from kyvvu_langchain.nodes import Node
-from kyvvu_langchain.turn import RunTurn
+from kyvvu_langchain.turn import RunTurn, thread_key
 
 _PAUSE = "langgraph.pause"
 _DECISIONS = {"approve": True, "edit": True, "reject": False, "respond": False}
@@ -28,6 +28,11 @@ _REVIEWER = "HumanInTheLoopMiddleware"
 
 def is_resuming(inputs: Any) -> bool:
     return inputs is None or isinstance(inputs, Command)
+
+
+def is_redirected(inputs: Any) -> bool:
+    """Whether the caller sends the graph to new work, which is then the caller's own."""
+    return isinstance(inputs, Command) and bool(inputs.goto) and inputs.resume is None
 
 
 def is_fresh(node: Any) -> bool:
@@ -40,8 +45,11 @@ def is_fresh(node: Any) -> bool:
 class GraphRun:
     """The outermost graph of a run. Its subgraphs and nested agents are part of it."""
 
-    def __init__(self, turn: RunTurn, thread: str | None, inputs: Any, is_inner: bool) -> None:
-        self.turn, self.thread = turn, thread
+    def __init__(
+        self, turn: RunTurn, thread: str | None, inputs: Any, is_inner: bool, scope: UserScope
+    ) -> None:
+        self.turn, self.thread, self.scope = turn, thread, scope
+        self._is_redirected = is_redirected(inputs)
         self.resumes = is_resuming(inputs)
         self.is_ready = False
         self.interrupts: Sequence[Any] | None = None
@@ -64,6 +72,7 @@ class GraphRun:
             try:
                 if (first_node or self.resumes) and self.thread is not None and not self._is_inner:
                     self.turn.enter_thread(self.thread, not self.resumes and is_fresh(first_node))
+                self._settle_user()
                 self._take_over()
                 self.turn.record_input()
             except BaseException as error:
@@ -71,6 +80,15 @@ class GraphRun:
                 raise
             finally:
                 self.is_ready = True
+
+    def _settle_user(self) -> None:
+        """A resumed graph goes on for the user whose turn it was, whoever resumes it."""
+        if self.thread is None:
+            return
+        if self.resumes and not self._is_redirected:
+            self.turn.restore_user(thread_key(self.thread), self.scope)
+        else:
+            self.turn.keep_user(thread_key(self.thread), self.scope)
 
     def _take_over(self) -> None:
         """Take what the thread's last pause holds."""
@@ -96,7 +114,9 @@ class GraphRun:
                 if "approved" in given if isinstance(given, dict) else given is not None:
                     del self._reviews[interrupt_id]
                     call, _, position = requests[0]["asked"].partition("-")
-                    self._approved.setdefault(call, []).append([*_yes_or_no(given), int(position)])
+                    self._approved.setdefault(call, []).append(
+                        [*_yes_or_no(given), int(position), *_groups(given)]
+                    )
                 continue
             decisions = given.get("decisions", [given]) if isinstance(given, dict) else None
             if _are_accepted(decisions, requests):
@@ -112,14 +132,18 @@ class GraphRun:
         is_approved, by = _DECISIONS[decision["type"]], str(decision.get("by") or _REVIEWER)
         # The message of a `respond` is the tool's result, which is a payload and not a reason.
         reason = None if decision["type"] == "respond" else decision.get("message")
-        self.turn.record_decision(name, Decision(is_approved, by, reason))
+        groups = _groups(decision)
+        self.turn.record_decision(name, Decision(is_approved, by, reason, groups))
         if is_approved:
-            self._approved.setdefault(digest, []).append(by)
+            self._approved.setdefault(digest, []).append([by, *groups] if groups else by)
 
     def take_answer(self, call: str) -> tuple[Decision, int] | None:
         """What the graph was resumed with, and at which position, if it asked about this call."""
         answer = _take(self._approved, call)
-        return (Decision(*answer[:3]), answer[3]) if answer else None
+        if not answer:
+            return None
+        approved, by, reason, position, *groups = answer
+        return Decision(approved, by, reason, groups), position
 
     def admit_tool(
         self, make_call: Callable[..., Call], tool: ToolCaller, node: Node | None
@@ -132,12 +156,13 @@ class GraphRun:
                 node.skip_answers(held[1])
             return call
         digest = self.digest(tool.name, tool.input) if self._approved else ""
-        by = _take(self._approved, digest)
+        person = _take(self._approved, digest)
+        by, *groups = person if isinstance(person, list) else [person]
         try:
-            call.admit(Approval(by) if by else None)
+            call.admit(Approval(by, groups=groups) if by else None)
         except BaseException:
             if by:
-                self._approved[digest].append(by)
+                self._approved[digest].append(person)
             raise
         return call
 
@@ -229,6 +254,14 @@ def _yes_or_no(given: Any) -> list[Any]:
         said["approved"] is True,
         said.get("by") or "whoever resumed the graph",
         said.get("reason"),
+    ]
+
+
+def _groups(given: Any) -> list[str]:
+    """The groups that an answer names. What is no name stands for no group."""
+    groups = given.get("groups") if isinstance(given, dict) else None
+    return [
+        each for each in (groups if isinstance(groups, list) else [groups]) if isinstance(each, str)
     ]
 
 

@@ -51,7 +51,10 @@ def _place_orphan(runner: KyvvuRunner, runs: Runs, event: Event, added_for: Orig
         if around and around.run and str(around.run.turn.given_thread_id) == str(named):
             parent = around.run
         elif _is_another_conversation(runner, thread_key(named), around):
-            return _root(runs, event, caller, RunTurn(runner, None, named))
+            turn = RunTurn(runner, None, named)
+            if not (turn.scope.outer and turn.scope.outer.is_block):
+                turn.scope.user = None  # That was the user of the turn that it leaves.
+            return _root(runs, event, caller, turn)
     if parent:
         return Run(runs, event["run_id"], parent.turn, parent)
 

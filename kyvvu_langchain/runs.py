@@ -9,7 +9,7 @@ from contextvars import ContextVar
 from typing import Any
 from uuid import UUID
 
-from kyvvu_core import Call, captured
+from kyvvu_core import Call, UserScope, captured
 from kyvvu_langchain.frames import ToolCaller
 from kyvvu_langchain.langgraph_api import GraphBubbleUp, GraphInterrupt, ParentCommand
 from kyvvu_langchain.models import ModelCall
@@ -72,6 +72,11 @@ class Run:
             self.graph, self.node = parent.graph, parent.node
             self.is_saved, self.in_tool = parent.is_saved, parent.in_tool
 
+    @property
+    def scope(self) -> UserScope:
+        """Has the user that it acts for."""
+        return self.graph.scope if self.graph else self.turn.scope
+
     def begin_work(self) -> None:
         self.outer = working_run()
         _working.set(weakref.ref(self))
@@ -86,7 +91,8 @@ class Run:
         properties: dict[str, Any] = {"tags": captured(sorted(tags, key=str))} if tags else {}
         if node := metadata.get("langgraph_node"):
             properties["langgraph"] = {"node_name": captured(node)}
-        return {"event": context, "properties": properties, "run_id": self.id}
+        scope = self.scope.or_inner(self.turn.runner.kyvvu.user_scope())
+        return {"event": context, "properties": properties, "run_id": self.id, "scope": scope}
 
     def end_graph(self, error: BaseException | None) -> None:
         if graph := self.own_graph:

@@ -46,6 +46,8 @@ class RunTurn(Turn):
     is_late = False
     """Whether the run that started it has ended."""
     is_streamed = resumes = is_paused = False
+    resumed_thread: str | None = None
+    """The thread whose last turn it goes on with, for the same user."""
     refusal: BaseException | None = None
     """Why no run may start inside it."""
     _has_acted = _has_recorded_input = False
@@ -77,6 +79,8 @@ class RunTurn(Turn):
             # The thread may prove to be fresh. Until then the input is judged in a task of its own.
             self.key, self._out_of_reach = None, with_advice(error)
             self.open()
+        if self.resumed_thread is not None:
+            self.restore_user(thread_key(self.resumed_thread))
         # A refusal must come now if it can, before the graph saves the input.
         if not (may_be_fresh and self.has_history) or self._is_refused_on_any_path():
             self.record_input()

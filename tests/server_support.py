@@ -64,8 +64,8 @@ class Server:
         self.process.kill()
         self.process.wait()
 
-    def key(self, name, role="agent"):
-        return self.keys.create(name, Role(role))
+    def key(self, name, role="agent", groups=()):
+        return self.keys.create(name, Role(role), groups)
 
     def caller(self, name=None, role="agent", key=None):
         self._callers.append(Caller(self.url, name, key or (name and self.key(name, role))))

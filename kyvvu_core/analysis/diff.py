@@ -71,6 +71,9 @@ def compare(old: LoadedPolicies, new: LoadedPolicies, seconds: float) -> Compari
             )
         elif answer.reason:
             unknown.append((policy, "looser" if policy in removed else "stricter", answer.reason))
+    if old.policies.tools.by_name != new.policies.tools.by_name:
+        reason = "the manifests classify tools differently, and the search does not follow that"
+        unknown += [(policy, "looser or stricter", reason) for policy in new.at_steps]
     return Comparison(
         sorted(differences.values(), key=lambda difference: len(difference.example)),
         unknown,

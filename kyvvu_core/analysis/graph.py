@@ -16,8 +16,8 @@ from kyvvu_core.analysis.distances import Distances
 from kyvvu_core.analysis.limits import MAX_STATES, MAX_STEPS, Deadline, SearchStopped
 from kyvvu_core.engine import Program
 from kyvvu_core.engine.formula import Formula, indexes
-from kyvvu_core.events.tools import UNCLASSIFIED
 from kyvvu_core.policies.manifest import Policy
+from kyvvu_core.policies.tools import UNCLASSIFIED
 from kyvvu_core.rules.conditions import Meter
 from kyvvu_core.rules.counts import WithinBudget
 from kyvvu_core.rules.paths import InsideRoot

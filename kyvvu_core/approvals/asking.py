@@ -14,7 +14,8 @@ from typing import TYPE_CHECKING, Any
 from uuid import uuid4
 
 from kyvvu_core.engine import KyvvuBlockedError, PolicyResult
-from kyvvu_core.vocabulary.approval import AttemptedCall
+from kyvvu_core.rules.conditions import Finding
+from kyvvu_core.vocabulary.approval import AttemptedCall, checked_groups
 from kyvvu_core.vocabulary.capture import captured
 from kyvvu_core.vocabulary.step import StepRef
 from kyvvu_core.vocabulary.values import JsonObject
@@ -36,6 +37,11 @@ class Decision:
     approved: bool
     by: str | None = None
     reason: str | None = None
+    groups: Sequence[str] = ()
+    """Those that the person belongs to. A policy with `approvers` needs one of its own here."""
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "groups", checked_groups(self.groups))
 
 
 def _new_future() -> Future[Decision | Suspended]:
@@ -105,6 +111,7 @@ class ApprovalRequest:
             "kind": call.kind,
             "verb": call.verb,
             "step_name": call.step_name,
+            "user_id": call.user_id,
             "arguments": self.arguments,
             "properties": call.properties,
             "policies": [_policy_json(policy) for policy in self.policies],
@@ -115,12 +122,16 @@ def _policy_json(policy: PolicyResult) -> JsonObject:
     return {
         "name": policy.name,
         "details": policy.violation_details,
+        "approvers": list(policy.approvers),
         "caused_by": policy.caused_by and policy.caused_by._asdict(),
-        "findings": [
-            {"reason": each.reason, **(each.compared._asdict() if each.compared else {})}
-            for each in policy.findings
-        ],
+        "findings": list(map(_finding_json, policy.findings)),
     }
+
+
+def _finding_json(finding: Finding) -> JsonObject:
+    compared = finding.compared._asdict() if finding.compared else {}
+    values = {"values": [each._asdict() for each in finding.values]} if finding.values else {}
+    return {"reason": finding.reason, **compared, **values}
 
 
 Approver = Callable[[ApprovalRequest], "bool | Decision | Awaitable[bool | Decision | None] | None"]

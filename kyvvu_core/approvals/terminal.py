@@ -11,6 +11,7 @@ import time
 
 from kyvvu_core.approvals.asking import ApprovalRequest, Decision
 from kyvvu_core.process import Lock
+from kyvvu_core.vocabulary.approval import members_text
 from kyvvu_core.vocabulary.values import printable
 
 _CHECK_SECONDS = 0.05
@@ -44,7 +45,8 @@ def ask_at_terminal(request: ApprovalRequest) -> Decision | None:
 def _question(request: ApprovalRequest) -> list[str]:
     call = request.call
     sort = " ".join(filter(None, (call.kind, call.verb)))
-    lines = ["", f"{request.agent_id} wants to run {call.step_name} ({sort})"]
+    user = "" if call.user_id is None else f" for {call.user_id}"
+    lines = ["", f"{request.agent_id} wants to run {call.step_name} ({sort}){user}"]
     lines += [
         f"  {name} = {json.dumps(value, ensure_ascii=False)}"
         for name, value in request.arguments.items()
@@ -52,9 +54,13 @@ def _question(request: ApprovalRequest) -> list[str]:
     for policy in request.policies:
         cause = f", because of {policy.caused_by}" if policy.caused_by else ""
         lines += [f"Stopped by {policy.name}{cause}", f"  It {policy.violation_details}."]
-        lines += [
-            f"  {each.compared.field}: {each.compared.value!r}"
-            for each in policy.findings
-            if each.compared
-        ]
+        for finding in policy.findings:
+            lines += [
+                f"  {field} is {json.dumps(value, ensure_ascii=False)}"
+                for field, value in finding.values
+            ]
+            if finding.compared and not finding.values:
+                lines.append(f"  {finding.compared.field}: {finding.compared.value!r}")
+    if members := members_text(policy.approvers for policy in request.policies):
+        lines.append(f"Only {members} can approve it, and a yes here names no group.")
     return [*lines, "Approve this one call? [y/N]"]

@@ -54,11 +54,13 @@ class StepDecorator:
             self.meta,
             self.private,
         )
-        tool = kyvvu.tools.get(name)
-        is_model = checked_pair(*(tool.over(self.pair) if tool else self.pair))[0] == "step.model"
+        if tool := kyvvu.tools.get(name):
+            checked_pair(*tool.over(self.pair))
 
         def describe(arguments: Mapping[str, Any]) -> Step:
             event = {"kind": kind, "verb": verb, "name": name}
+            tool = describer.toolbox.find(name)
+            is_model = ((tool and tool.kind) or kind) == "step.model"
             extra = {"text": text_of(arguments)} if is_model and "text" not in arguments else None
             return describer.step(event, arguments, extra, properties, True, None, meta, private)
 

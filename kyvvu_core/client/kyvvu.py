@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextvars import ContextVar
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
@@ -14,13 +15,14 @@ from kyvvu_core.client.task_calls import ClientRunner, TaskCalls
 from kyvvu_core.engine import REGISTRATION, EvalResult, KyvvuBlockedError
 from kyvvu_core.events.describe import plain_step
 from kyvvu_core.events.template import default_template, load_template
-from kyvvu_core.events.tools import UNCLASSIFIED, Tool, names
+from kyvvu_core.events.tools import names
 from kyvvu_core.integration.user_text import RecentAnswers
 from kyvvu_core.journal import Journal, Locations
 from kyvvu_core.loading.settings import Settings, absolute_path, read_environment
 from kyvvu_core.plugins.manager import installed_plugins, plugin_manager, rule_types
 from kyvvu_core.policies.manifest import BASELINE
 from kyvvu_core.policies.source import PolicyList, PolicySource, PolicyStatus
+from kyvvu_core.policies.tools import UNCLASSIFIED, Tool
 from kyvvu_core.tasks.agent import Agent, registration_text
 from kyvvu_core.vocabulary.behavior import (
     TASK_BOUNDARY_KINDS,
@@ -101,6 +103,7 @@ class Kyvvu(TaskCalls):
         }
         self.about_agent = captured({key: each for key, each in about.items() if each is not None})
         self.recent_answers = RecentAnswers()
+        self.entered_scope = ContextVar("kyvvu_user", default=None)
         self._given_id = None if agent_id is None else _setting(checked_text, "agent_id", agent_id)
 
         if not isinstance(tools or {}, Mapping):
@@ -138,6 +141,7 @@ class Kyvvu(TaskCalls):
             self.agent_key = self.agent_key or link.feed.agent_key
         served = link.latest_policies if link else None
         source = PolicySource(files, () if policies is None else policies, known_rules, served)
+        source.use_tool_names([*self.tools, *(self._declared or ())])
 
         settings.choice("log_format", log_format, ("kv", "json"), "json")
         locations = Locations.read(settings.several("log_location", log_location))
@@ -190,7 +194,7 @@ class Kyvvu(TaskCalls):
         if not key:
             raise KyvvuConfigError("register_agent needs a name, or an agent_key on the client")
         if declared_tools is not None:
-            self._declared = names("declared_tools", declared_tools)
+            self._declare(declared_tools)
         self.agent_key = key = str(key)
         agent_id = self._given_id or repaired_text("agent_id", key)
         record = {
@@ -217,14 +221,19 @@ class Kyvvu(TaskCalls):
 
     def set_declared_tools(self, tool_names: Iterable[str]) -> None:
         """Replace the tool list. A registered agent is judged again."""
-        self._declared = names("declared_tools", tool_names)
-        self.agent.declare_tools(self._declared)
+        self.agent.declare_tools(self._declare(tool_names))
         if self.agent.registration:
             self._report(self.agent.registration)
 
     def _check_memory_key(self) -> None:
         if self.agent.program.has_memory:
             self.agent.journal.check_memory_key()
+
+    def _declare(self, tool_names: Iterable[str]) -> list[str]:
+        declared = names("declared_tools", tool_names)
+        self.agent.source.use_tool_names([*self.tools, *declared])
+        self._declared = declared
+        return declared
 
     def _report(self, registration: EvalResult) -> None:
         if registration.action == "block":
@@ -287,7 +296,7 @@ class Kyvvu(TaskCalls):
         action_id = None if action_id is None else checked_text("action_id", action_id)
         step = plain_step(pair, name, checked, input, meta=meta, action_id=action_id)
         if pair[0] in TASK_BOUNDARY_KINDS:
-            self.runner.lifecycle.begin(self._task(task_id), step)
+            self.runner.lifecycle.begin(self._task(task_id), self.with_user(step))
             return
         call = self.runner.plain_call(self._task(task_id), step, input)
         call.record(None if output is None else dict(output))

@@ -17,13 +17,14 @@ from kyvvu_core.integration.call import Call
 from kyvvu_core.integration.lifecycle import Lifecycle
 from kyvvu_core.journal import Journal, Locations
 from kyvvu_core.plugins.manager import plugin_manager, rule_types
-from kyvvu_core.policies.manifest import Policy, load_manifests, load_policies
+from kyvvu_core.policies.manifest import PolicySet, load_manifests, load_policies
 from kyvvu_core.process import Lock
 from kyvvu_core.tasks.open_tasks import OpenTasks
 from kyvvu_core.tasks.task import Task
 from kyvvu_core.vocabulary.behavior import Behavior
 from kyvvu_core.vocabulary.capture import captured
-from kyvvu_core.vocabulary.step import Context, blocked_output, risk_class
+from kyvvu_core.vocabulary.step import Context, Step, blocked_output, risk_class
+from kyvvu_core.vocabulary.user import User
 from kyvvu_core.vocabulary.values import JsonObject
 
 
@@ -38,6 +39,7 @@ class EvalContext(BaseModel):
     agent_allowed_tools: list[str] | None = None
     project_root: str | None = None
     now: AwareDatetime | None = None
+    user: User = None
     # Accepted, and read by no rule.
     task_id: str | None = None
     user_id: Any = None
@@ -67,9 +69,9 @@ class _Agents:
         self.tasks = OpenTasks(self)
         self.forget = self.tasks.forget
         self.context = Context("")
-        self.use([])
+        self.use(PolicySet())
 
-    def use(self, policies: list[Policy]) -> None:
+    def use(self, policies: PolicySet) -> None:
         self.policies = policies
         self._programs: dict[tuple[str, str, str], Program] = {}
 
@@ -103,7 +105,7 @@ class PolicyEngine:
         """The same, from manifest files or the names of bundled manifests."""
         self._use(load_manifests(sources, self._rule_types))
 
-    def _use(self, policies: list[Policy]) -> None:
+    def _use(self, policies: PolicySet) -> None:
         with self._lock:
             self._agents.use(policies)
 
@@ -116,7 +118,7 @@ class PolicyEngine:
             self._agents.context = known = context.for_rules()
             task = self._task(intended.task_id)
             try:
-                result = task.check(behavior_step(intended, context.clock()), known)
+                result = task.check(self._described(intended, context), known)
             finally:
                 if not task.length:
                     self._agents.forget(task)
@@ -129,11 +131,12 @@ class PolicyEngine:
             self._agents.policies, record, context.for_rules(), context.clock()
         )
 
-    def record(self, step: Behavior) -> Behavior:
+    def record(self, step: Behavior, context: EvalContext | None = None) -> Behavior:
         """Append a finished step to its task, and return it with its `seq`."""
         with self._lock:
-            outcome = reported(step.output or {}, is_gate=step.kind == "step.gate")
-            ended = behavior_step(step)._replace(outcome=outcome)
+            described = self._described(step, context)
+            outcome = reported(step.output or {}, is_gate=described.kind == "step.gate")
+            ended = described._replace(outcome=outcome)
             self._lifecycle.begin(self._task(step.task_id), ended, force=True)
             return self._keep(step)
 
@@ -144,7 +147,7 @@ class PolicyEngine:
         with self._lock:
             self._agents.context = context.for_rules()
             action_id = intended.action_id or str(uuid4())
-            step = behavior_step(intended, context.clock())._replace(action_id=action_id)
+            step = self._described(intended, context)._replace(action_id=action_id)
             call = Call(self._lifecycle, self._task(intended.task_id), step)
             try:
                 call.record(intended.output if output is None else output)
@@ -165,6 +168,11 @@ class PolicyEngine:
             self._histories.pop(task_id, None)
             if task := self._agents.tasks.by_id.get(task_id):
                 self._agents.forget(task)
+
+    def _described(self, behavior: Behavior, context: EvalContext | None) -> Step:
+        step = behavior_step(behavior, context.clock() if context else None)
+        step = self._agents.policies.tools.classified(step)
+        return step._replace(user=context.user) if context else step
 
     def _task(self, task_id: str) -> Task:
         """Raises `TaskClosedError` after its `task.end` or `task.error`."""

@@ -1,18 +1,22 @@
-"""The client's calls that start, end and resume tasks."""
+"""The client's calls that start, end and resume tasks, and name their user."""
 
 from __future__ import annotations
 
-from contextlib import ExitStack
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from typing import Any, Literal
 
 from kyvvu_core.events.outcomes import error_properties
 from kyvvu_core.integration.client_base import ClientBase
 from kyvvu_core.integration.runner import KyvvuRunner
 from kyvvu_core.integration.turn import Turn
+from kyvvu_core.integration.user_scope import UserScope
+from kyvvu_core.process.context_variables import setting
 from kyvvu_core.tasks.task import Task
 from kyvvu_core.vocabulary.behavior import TASK_BOUNDARY_KINDS, ActionKind
 from kyvvu_core.vocabulary.capture import checked_object
 from kyvvu_core.vocabulary.errors import KyvvuConfigError
+from kyvvu_core.vocabulary.user import checked_user
 from kyvvu_core.vocabulary.validation import check_choice
 from kyvvu_core.vocabulary.values import JsonObject, deep_merge
 
@@ -77,6 +81,16 @@ class TaskCalls(ClientBase):
             check_choice("nested", nested, ("join", "fresh"))
         start = {"task_id": task_id, "event": context, "properties": properties, "meta": meta}
         return TaskBlock(self.runner, nested, start)
+
+    @contextmanager
+    def acting_for(self, user: Mapping[str, Any] | None) -> Iterator[None]:
+        """Name the person whom the steps in this block are for. Policies read it as `user`.
+
+        Only its `id` goes on record. None names nobody.
+        """
+        scope = UserScope(checked_user(user), self.user_scope(), is_block=True)
+        with setting(self.entered_scope, scope):
+            yield
 
     def start_task(
         self,

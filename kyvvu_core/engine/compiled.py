@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Any, TypeVar
 
 from kyvvu_core.engine.formula import Formula, indexes, to_formula
-from kyvvu_core.policies.manifest import Policy, policies_digest
+from kyvvu_core.policies.manifest import Policy, PolicySet, policies_digest
 from kyvvu_core.policies.short_form import ShortForm
 from kyvvu_core.rules.conditions import (
     Approved,
@@ -35,7 +35,7 @@ class CompiledPolicies:
     def __init__(
         self, policies: Iterable[Policy], context: Context, point: str = "step_execution"
     ) -> None:
-        self.offered = list(policies)
+        self.offered = PolicySet(policies)
         applying = (
             policy
             for policy in self.offered

@@ -10,7 +10,7 @@ from typing import Any
 from kyvvu_core.engine.explanation import reasons_of_rules
 from kyvvu_core.engine.program import Program
 from kyvvu_core.engine.verdict import PolicyResult, Verdict
-from kyvvu_core.vocabulary.approval import AttemptedCall
+from kyvvu_core.vocabulary.approval import AttemptedCall, members_text
 from kyvvu_core.vocabulary.errors import KyvvuError
 from kyvvu_core.vocabulary.step import Step, StepRef
 from kyvvu_core.vocabulary.values import shorten
@@ -84,8 +84,10 @@ class EvalResult:
         for result, cause in zip_longest(self.verdict.violated, self._causes):
             if result.blocks:
                 told.append(_told(result, cause, in_full=len(told) < _POLICIES_EXPLAINED))
+        members = members_text(result.approvers for result in self.verdict.violated)
+        approval = f"An approval by {members}" if members and self.approvable else "An approval"
         return (
-            f"{' Also: '.join(told)} An approval would {'' if self.approvable else 'not '}clear it."
+            f"{' Also: '.join(told)} {approval} would {'' if self.approvable else 'not '}clear it."
         )
 
     def __getstate__(self) -> dict[str, Any]:

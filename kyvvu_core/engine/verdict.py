@@ -37,6 +37,8 @@ class PolicyResult:
     findings: tuple[Finding, ...] = ()
     """What was wrong with this very step, from a rule that can say. Show these to an approver."""
     description: str | None = None
+    approvers: tuple[str, ...] = ()
+    """If there are any, only a yes from a member of one of these groups clears it."""
 
     @property
     def blocks(self) -> bool:
@@ -67,6 +69,7 @@ def _result(
         compared=next((each.compared for each in findings if each.compared), None),
         findings=findings,
         description=entry.description,
+        approvers=tuple(entry.approvers or ()),
     )
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from kyvvu_core.vocabulary.approval import AttemptedCall
@@ -71,10 +71,17 @@ def arguments_changed(step: Step, arguments: Mapping[str, Any] | None) -> bool:
 
 
 def approval_note(
-    name: str, call: AttemptedCall, output: JsonObject, request: str | None, **said: str | None
+    name: str,
+    call: AttemptedCall,
+    output: JsonObject,
+    request: str | None,
+    groups: Sequence[str] = (),
+    **said: str | None,
 ) -> Step:
     """The record of a question to a person about one call, or of the answer."""
     about = {"step_name": public_name(call.step_name), "policies": sorted(call.policies)}
+    if groups:
+        about["groups"] = list(groups)
     texts = {
         key: shorten(str(text), 500) for key, text in {**said, "request": request}.items() if text
     }

@@ -79,6 +79,8 @@ class Evaluation:
         if name == "agent":
             return self._around.context.agent_record
         if name == "user":
+            if step.lacks_user and (keys is None or set(keys) != {"id"}):
+                raise Failure("no more of the user is known than the id, since no more is stored")
             return step.user
         root = ("output", "result") if name == "result" else (name,)
         if step.withheld:

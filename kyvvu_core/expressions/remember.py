@@ -16,6 +16,7 @@ from kyvvu_core.rules.conditions import Meter, Surroundings
 from kyvvu_core.rules.memory import succeeded, why_lost
 from kyvvu_core.vocabulary.conversions import MAX_VALUES
 from kyvvu_core.vocabulary.step import NOT_REMEMBERED, Step, StepRef
+from kyvvu_core.vocabulary.user import USER_SLOT, with_kept_user
 from kyvvu_core.vocabulary.values import JsonObject
 
 MAX_REMEMBERED = 64 * 2**20
@@ -153,12 +154,18 @@ class Entry(Meter):
         input_slot = f"{self.digest} input"
         if admitting:
             # Another process may be the one that completes it.
-            if step.outcome or "input" not in self.needs or not step.knows(("input",)):
-                return {}
-            given, keys = step.input or {}, self.needs["input"]
-            return {
-                input_slot: given if keys is None else {k: given[k] for k in keys if k in given}
-            }
+            kept: JsonObject = {}
+            if step.outcome:
+                return kept
+            if "user" in self.needs and step.user is not None and not step.lacks_user:
+                kept[USER_SLOT] = step.user
+            if "input" in self.needs and step.knows(("input",)):
+                given, keys = step.input or {}, self.needs["input"]
+                kept[input_slot] = (
+                    given if keys is None else {k: given[k] for k in keys if k in given}
+                )
+            return kept
+        step = with_kept_user(step)
         if input_slot in step.kept and not step.knows(("input",)):
             withheld = tuple(path for path in step.withheld if path != ("input",))
             step = step._replace(input=step.kept[input_slot], withheld=withheld)
@@ -169,7 +176,7 @@ class Entry(Meter):
             return {self.digest: []}
         language = self.memories.language
         run = Evaluation(language, self.memories, self.needs, step, around, MAX_VALUES)
-        if len(run.data) < len(self.needs) or ("user" in self.needs and step.lacks_user):
+        if len(run.data) < len(self.needs):
             return {}
         try:
             return {self.digest: self._rows(run)}

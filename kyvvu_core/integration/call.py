@@ -176,7 +176,7 @@ class Call:
             refusal = _CHANGED
         step, meta = self._step, {**(self._step.meta or {}), REQUEST_ID_IN_META: request_id}
         self._step = step._replace(at=time.time(), refusal=step.refusal or refusal, meta=meta)
-        approval = Approval(str(answer.by), answer.reason, asked.policies)
+        approval = Approval(str(answer.by), answer.reason, asked.policies, answer.groups)
         self.admit_or_request(approval if answer.approved else None, False)
 
     def record(self, output: JsonObject | None = None) -> None:

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextvars import ContextVar
 
-from kyvvu_core.events.tools import Tool
 from kyvvu_core.integration.call import Call
+from kyvvu_core.integration.user_scope import UserScope
 from kyvvu_core.integration.user_text import RecentAnswers
+from kyvvu_core.policies.tools import Tool
 from kyvvu_core.tasks.agent import Agent
 from kyvvu_core.tasks.task import Task
 from kyvvu_core.vocabulary.errors import KyvvuConfigError
+from kyvvu_core.vocabulary.step import Step
 from kyvvu_core.vocabulary.values import JsonObject
 
 
@@ -25,6 +28,8 @@ class ClientBase:
     """`properties.agent` of each `task.start`."""
     recent_answers: RecentAnswers
     task_finders: tuple[Callable[[], Task | None], ...] = ()
+    entered_scope: ContextVar[UserScope | None]
+    scope_finders: tuple[Callable[[], UserScope | None], ...] = ()
     call_watchers: tuple[Callable[[Call], None], ...] = ()
 
     def current_task(self) -> Task | None:
@@ -33,6 +38,18 @@ class ClientBase:
         if task is None or task.closed_by:
             return next(filter(None, (find() for find in self.task_finders)), task)
         return task
+
+    def user_scope(self) -> UserScope | None:
+        """That of the calling code."""
+        entered = self.entered_scope.get()
+        for find in self.scope_finders:
+            if found := find():
+                return found.or_inner(entered)
+        return entered
+
+    def with_user(self, step: Step) -> Step:
+        """The step, done for the user of the calling code."""
+        return scope.fill(step) if (scope := self.user_scope()) else step
 
     def require_task(self) -> Task:
         task = self.agent.current.get()

@@ -12,8 +12,8 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
 
-from kyvvu_core.events.tools import Tool
 from kyvvu_core.integration.call import Call
+from kyvvu_core.policies.tools import Tool
 from kyvvu_core.vocabulary.capture import TooLarge, captured
 from kyvvu_core.vocabulary.step import Copied, Step
 from kyvvu_core.vocabulary.values import JsonObject, Path, deep_merge, lookup

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from kyvvu_core.events.describe import refused_as_too_large
 from kyvvu_core.events.template import BehaviorTemplate
-from kyvvu_core.events.tools import Tool, Toolbox
+from kyvvu_core.events.tools import Toolbox
+from kyvvu_core.integration.user_scope import UserScope
 from kyvvu_core.plugins.hooks import Hooks
+from kyvvu_core.policies.tools import Tool
 from kyvvu_core.vocabulary.behavior import (
     TASK_BOUNDARY_KINDS,
     ActionKind,
@@ -34,6 +36,7 @@ class Describer:
 
     template: BehaviorTemplate
     toolbox: Toolbox
+    callers_scope: Callable[[], UserScope | None]
     hooks: Hooks
     boundary_contexts: Mapping[ActionKind, Sequence[JsonObject]]
     arguments_key: str
@@ -52,12 +55,14 @@ class Describer:
         private: tuple[Path, ...] = (),
         run_id: object = "",
         copied: Copied | None = None,
+        scope: UserScope | None = None,
     ) -> Step:
         """`event` has the default `kind`, `verb` and `name`, and is changed in place.
 
         With `extra_input`, even if that is empty, `input` is the step's `arguments`.
         `properties` must be I-JSON. `tool` is how a tool classifies itself, if it does.
         `copied` is what its `properties` have from another template, and is added to.
+        `scope` has its user, if that is not the caller's.
         """
         pair, name = (event["kind"], event["verb"]), event["name"]
         copy, arguments, size, too_large = None, None, 0, None
@@ -82,6 +87,8 @@ class Describer:
         step = Step(
             *pair, name, properties or {}, copy, time.time(), size, arguments, meta, private, copied
         )
+        if scope := scope or self.callers_scope():
+            step = scope.fill(step)
         if too_large:
             return refused_as_too_large(step, too_large)
         return self.hooks.with_properties(step, event, run_id) if self.hooks.describes else step
@@ -96,9 +103,11 @@ class Describer:
     ) -> tuple[Pair, str, JsonObject]:
         """The kind, verb, name and properties. A tool's classification wins over the template."""
         default, name, tools = (event["kind"], event["verb"]), event["name"], self.toolbox
-        is_classified = is_tool and (own or name in tools.tools or name in tools.read_only)
+        found = tools.find(name) if is_tool else None
+        is_classified = is_tool and (own or found or name in tools.read_only)
         if is_classified:
-            event["kind"], event["verb"] = tools.pair(name, default, own)
+            said = [tool for tool in (own, found) if tool]
+            event["kind"], event["verb"] = tools.pair(name, default, said)
         if matched := self.template.match(event, copied):
             pair = matched["kind"], matched.get("verb") or None
             step_name, properties = matched.get("step_name"), matched.get("properties") or {}
@@ -109,8 +118,9 @@ class Describer:
         if given:
             properties = deep_merge(properties, given)
         if is_classified:
-            pair = tools.pair(name, checked_pair(*pair), own)
-            properties = tools.properties(name, properties, own)
+            pair = tools.pair(name, checked_pair(*pair), said)
+            for tool in said:
+                properties = deep_merge(properties, tool.properties)
         if pair != default:
             if default[0] in TASK_BOUNDARY_KINDS or pair[0] in TASK_BOUNDARY_KINDS:
                 raise KyvvuConfigError(f"The template turns {default[0]} {name!r} into {pair[0]}")
@@ -125,6 +135,7 @@ class Describer:
         event: JsonObject | None = None,
         properties: JsonObject | None = None,
         meta: JsonObject | None = None,
+        scope: UserScope | None = None,
     ) -> Step:
         """`event` is laid over the runner's first event for that kind of boundary."""
         usual = next(iter(self.boundary_contexts.get(ActionKind(kind), ())), {})
@@ -134,4 +145,5 @@ class Describer:
             event,
             properties=None if properties is None else checked_object(properties, "properties"),
             meta=None if meta is None else checked_meta(meta, kind),
+            scope=scope,
         )

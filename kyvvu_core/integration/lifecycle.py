@@ -92,7 +92,7 @@ class Lifecycle:
         """Put a person's answer about one call on record, as a gate that no rule sees."""
         output = {"decision": "pass" if answer.approved else "deny"}
         note = approval_note(
-            "approval", asked, output, request_id, by=answer.by, reason=answer.reason
+            "approval", asked, output, request_id, answer.groups, by=answer.by, reason=answer.reason
         )
         self.note(task, self.hooks.with_gate_properties(task.id, note))
 

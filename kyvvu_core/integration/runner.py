@@ -13,6 +13,7 @@ from kyvvu_core.integration import conversations
 from kyvvu_core.integration.call import Call
 from kyvvu_core.integration.runner_base import RunnerBase
 from kyvvu_core.integration.turn import Turn
+from kyvvu_core.integration.user_scope import UserScope
 from kyvvu_core.process.context_variables import setting
 from kyvvu_core.tasks.task import Task
 from kyvvu_core.vocabulary.behavior import checked_text
@@ -71,6 +72,14 @@ class KyvvuRunner(RunnerBase):
         """
         self.kyvvu.task_finders = (*self.kyvvu.task_finders, finder)
 
+    def find_scopes_with(self, finder: Callable[[], UserScope | None]) -> None:
+        """The same for the user: `finder` gives the `scope` of the turn whose code is calling."""
+        self.kyvvu.scope_finders = (*self.kyvvu.scope_finders, finder)
+
+    def entering(self, scope: UserScope) -> AbstractContextManager[None]:
+        """Steps of the same client have the user of a turn's `scope` inside this block."""
+        return setting(self.kyvvu.entered_scope, scope.or_inner(self.kyvvu.user_scope()))
+
     def watch_decorated_steps(self, watcher: Callable[[Call], None]) -> None:
         """Tell `watcher` of each admitted `@kv.step` and `add_step`. It raises to stop one."""
         self.kyvvu.call_watchers = (*self.kyvvu.call_watchers, watcher)
@@ -80,7 +89,7 @@ class KyvvuRunner(RunnerBase):
         if (hooks := self.lifecycle.hooks).describes:
             event = {"kind": step.kind, "verb": step.verb, "name": step.step_name}
             step = hooks.with_properties(step, {**event, self.arguments_key: step.input}, "")
-        return Call(self.lifecycle, task, step, arguments)
+        return Call(self.lifecycle, task, self.kyvvu.with_user(step), arguments)
 
     @not_a_hook
     def build_properties(

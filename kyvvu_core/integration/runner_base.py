@@ -12,6 +12,7 @@ from kyvvu_core.events.tools import Toolbox
 from kyvvu_core.integration.client_base import ClientBase
 from kyvvu_core.integration.describer import Describer
 from kyvvu_core.integration.lifecycle import Lifecycle
+from kyvvu_core.integration.user_scope import UserScope
 from kyvvu_core.plugins.hooks import Hooks
 from kyvvu_core.tasks.task import Task
 from kyvvu_core.vocabulary.behavior import ActionKind, Pair
@@ -50,7 +51,8 @@ class RunnerBase:
         )
         self.describer = Describer(
             self.template,
-            Toolbox(kyvvu.tools, kyvvu.read_only_tools, self.tool_name),
+            Toolbox(kyvvu.tools, kyvvu.read_only_tools, self.tool_name, agent.current_tools),
+            kyvvu.user_scope,
             hooks,
             self.boundary_contexts,
             self.arguments_key,
@@ -87,9 +89,10 @@ class RunnerBase:
         properties: JsonObject | None = None,
         meta: JsonObject | None = None,
         key: str | None = None,
+        scope: UserScope | None = None,
     ) -> Task:
         """A new task, whose `task.start` says what the agent is and how its registration went."""
-        start = self.describer.boundary("task.start", event, properties, meta)
+        start = self.describer.boundary("task.start", event, properties, meta, scope)
         about = {"framework": self.framework} if self.framework else {}
         properties = deep_merge({"agent": about | self.kyvvu.about_agent}, start.properties)
         meta = start.meta
@@ -103,10 +106,14 @@ class RunnerBase:
         return task
 
     def end_task(
-        self, task: Task, event: JsonObject | None = None, error: BaseException | None = None
+        self,
+        task: Task,
+        event: JsonObject | None = None,
+        error: BaseException | None = None,
+        scope: UserScope | None = None,
     ) -> None:
         """End a task for good, in `task.error` if there is an `error` or its end is blocked."""
-        boundary = self.describer.boundary
+        boundary = partial(self.describer.boundary, scope=scope)
         if error is None:
             self.lifecycle.end_task(task, partial(boundary, "task.end", event))
         else:

@@ -10,14 +10,16 @@ from typing import Any, TypeVar
 from kyvvu_core.approvals.asking import Decision
 from kyvvu_core.engine import KyvvuBlockedError
 from kyvvu_core.events.arguments import converted_arguments
+from kyvvu_core.events.describe import plain_step
 from kyvvu_core.events.texts import text_of
-from kyvvu_core.events.tools import UNCLASSIFIED, Tool
 from kyvvu_core.integration import conversations
 from kyvvu_core.integration.call import Call
 from kyvvu_core.integration.decorated import Decoration, Offer, offered
 from kyvvu_core.integration.draft import Draft
 from kyvvu_core.integration.runner_base import RunnerBase
 from kyvvu_core.integration.turn_calls import CallGroup, TurnCall
+from kyvvu_core.integration.user_scope import UserScope
+from kyvvu_core.policies.tools import UNCLASSIFIED, Tool
 from kyvvu_core.tasks.task import Task
 from kyvvu_core.vocabulary.approval import AttemptedCall
 from kyvvu_core.vocabulary.behavior import Pair, checked_pair
@@ -38,6 +40,8 @@ class Turn(CallGroup):
     """
 
     task: Task
+    scope: UserScope
+    """Has its user: that of the code that made it, or that entered its `with`."""
     is_open = False
     is_joined = False
     """Whether the task is the caller's, who then ends it."""
@@ -64,6 +68,10 @@ class Turn(CallGroup):
             start,
         )
         self._lifecycle = runner.lifecycle
+        self._take_callers_user()
+
+    def _take_callers_user(self) -> None:
+        self.scope = UserScope.inside(self._runner.kyvvu.user_scope())
 
     def open(self, task: Task | None = None) -> Turn:
         """Find or start its task. `task` is one to join, in the place of the caller's."""
@@ -85,7 +93,27 @@ class Turn(CallGroup):
         return self
 
     def _start_task(self, task_id: str | None) -> Task:
-        return self._runner.start_task(**{**self._start, "task_id": task_id}, key=self.key)
+        start = {**self._start, "task_id": task_id}
+        return self._runner.start_task(**start, key=self.key, scope=self.scope)
+
+    def keep_user(self, key: str, scope: UserScope | None = None) -> None:
+        """Note whose work this is, in case it pauses. `key` names the work, for `restore_user`."""
+        scope = scope or self.scope
+        step = scope.fill(plain_step(("task.idle", None), "acting_for", {}))
+        if note := self.task.user_note(key, step):
+            self._lifecycle.note(self.task, note)
+
+    def restore_user(self, key: str, scope: UserScope | None = None) -> None:
+        """Go on for the user whose work had paused, and not for whoever resumes it."""
+        scope = scope or self.scope
+        scope.user, scope.lacks_user = self.task.noted_user(key)
+
+    def _scope_of_call(self) -> UserScope:
+        current = self._runner.kyvvu.user_scope()
+        # A turn that was opened by hand is never current, so a block around its call is beside it.
+        if current and current.is_block and current.outer is self.scope.outer:
+            return current
+        return self.scope.or_inner(current)
 
     def close(
         self,
@@ -104,7 +132,7 @@ class Turn(CallGroup):
             return
         if self.key is None and not self.is_joined:
             event = {**(self._start.get("event") or {}), **(event or {})}
-            return self._runner.end_task(self.task, event, error)
+            return self._runner.end_task(self.task, event, error, self.scope)
         self.fail_unfinished()
         if not self.is_joined:
             self.lapse_gates("turn_end", error)
@@ -115,11 +143,12 @@ class Turn(CallGroup):
         if error:
             properties["error_type"] = type(error).__name__
         event = {**self._runner.turn_events.get("idle", {}), "name": name}
-        step = self._runner.describer.boundary("task.idle", event, properties)
+        step = self._runner.describer.boundary("task.idle", event, properties, scope=self.scope)
         with suppress(TaskClosedError):
             self._lifecycle.begin(self.task, step, force=True)
 
     def __enter__(self) -> Turn:
+        self._take_callers_user()
         self._open_for_block()
         try:
             self._make_current()
@@ -131,6 +160,7 @@ class Turn(CallGroup):
         return self
 
     async def __aenter__(self) -> Turn:
+        self._take_callers_user()
         await self._lifecycle.patiently(self._open_for_block, undo=self.close)
         try:
             self._make_current()
@@ -142,13 +172,13 @@ class Turn(CallGroup):
         return self
 
     def __exit__(self, sort: object, error: BaseException | None, trace: object = None) -> None:
-        self._runner.kyvvu.agent.current.set(self._outer_task)
+        self._restore_current()
         self._close_block(error)
 
     async def __aexit__(
         self, sort: object, error: BaseException | None, trace: object = None
     ) -> None:
-        self._runner.kyvvu.agent.current.set(self._outer_task)
+        self._restore_current()
         await self._lifecycle.patiently(partial(self._close_block, error))
 
     def _open_for_block(self) -> None:
@@ -156,9 +186,14 @@ class Turn(CallGroup):
             self.lapse_gates("turn_start")  # The last turn may have been dropped or killed.
 
     def _make_current(self) -> None:
-        current = self._runner.kyvvu.agent.current
-        self._outer_task = current.get()
-        current.set(self.task)
+        task, scope = self._runner.kyvvu.agent.current, self._runner.kyvvu.entered_scope
+        self._outer_task, self._outer_scope = task.get(), scope.get()
+        task.set(self.task)
+        scope.set(self.scope)
+
+    def _restore_current(self) -> None:
+        self._runner.kyvvu.agent.current.set(self._outer_task)
+        self._runner.kyvvu.entered_scope.set(self._outer_scope)
 
     def _close_block(self, error: BaseException | None) -> None:
         self.close(error or self.stopped)
@@ -338,16 +373,27 @@ class Turn(CallGroup):
         id: str | None = None,
         continues: int | None = None,
         copied: Copied | None = None,
+        scope: UserScope | None = None,
     ) -> TurnCall:
         task = self.task
         event = {**(event or {}), "kind": pair[0], "verb": pair[1], "name": name or pair[0]}
         event["task_id"] = task.id
         if id is not None:
             meta = {**(meta or {}), _CALL_ID: captured(str(id))}
-        meta = meta or None
+        meta, scope = meta or None, scope or self._scope_of_call()
         try:
             step = self._runner.describer.step(
-                event, input, extra_input, properties, is_tool, tool, meta, private, run_id, copied
+                event,
+                input,
+                extra_input,
+                properties,
+                is_tool,
+                tool,
+                meta,
+                private,
+                run_id,
+                copied,
+                scope,
             )
         except Exception as error:
             self.count_block(error, may_go_on=False)

@@ -16,6 +16,7 @@ from kyvvu_core.journal.privacy import is_private, output_summary, without_paylo
 from kyvvu_core.journal.store import Event
 from kyvvu_core.vocabulary.labels import PrivateName, public_name
 from kyvvu_core.vocabulary.step import NOT_REMEMBERED, Outcome, Step, StepRef
+from kyvvu_core.vocabulary.user import public_part
 from kyvvu_core.vocabulary.values import JsonObject, Path
 
 
@@ -56,7 +57,8 @@ def decision_entry(handle: StepHandle, full: bool) -> JsonObject:
         entry["action_id"] = step.action_id
     if step.approved:
         entry["approved_by"] = handle.approved_by
-    return entry
+    # The user comes first, where a query finds it without parsing the entry.
+    return entry if step.user is None else {"user": public_part(step.user), **entry}
 
 
 def _violation(result: PolicyResult, cause: StepRef | None) -> JsonObject:
@@ -139,6 +141,8 @@ def _restored_step(entry: JsonObject) -> Step:
         arguments=get("input") if get("is_tool") else None,
         meta=get("meta"),
         action_id=get("action_id"),
+        user=get("user"),
+        lacks_user="user" in entry,
         answers=get("answers"),
         withheld=get("withheld", ()),
         seq=entry["seq"],

@@ -58,6 +58,7 @@ class MemoryLog:
         self._rows.append((
             event, plan, facts, step.kind, step.verb, step.step_name, step.properties,
             step.at, step.seq, step.approved, withheld, output, late, step.kept,
+            step.user, step.lacks_user,
         ))  # fmt: skip
 
     def read(self, in_flight: Mapping[int, StepHandle], with_memory: bool) -> Events:
@@ -79,8 +80,20 @@ class MemoryLog:
 
 
 def _without_payloads(row: list[Any]) -> Step:
+    *row, user, lacks_user = row
     kind, verb, name, properties, at, seq, approved, withheld, output, late, kept = row
-    step = Step(kind, verb, name, properties, None, at, withheld=withheld, kept=kept)
+    step = Step(
+        kind,
+        verb,
+        name,
+        properties,
+        None,
+        at,
+        user=user,
+        lacks_user=lacks_user,
+        withheld=withheld,
+        kept=kept,
+    )
     step = step.placed(seq, approved)
     if output is None:
         return step

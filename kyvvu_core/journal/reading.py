@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Any, NamedTuple
 
+import orjson
+
 from kyvvu_core.journal.chain import BrokenChain, Chain, closing_kind
 from kyvvu_core.journal.database import Database
 from kyvvu_core.journal.entry import restored
@@ -24,6 +26,9 @@ _TASKS = f"""SELECT t.number, t.agent_id, t.task_id, t.open_key, t.started, t.en
         t.pruned_head IS NOT NULL
     FROM kyvvu_tasks t LEFT JOIN kyvvu_records r ON r.task = t.number
         AND r.position = (SELECT max(position) FROM kyvvu_records WHERE task = t.number)"""
+_BEGINS_WITH = "substr(body, 1, CAST(? AS INTEGER)) = ?"
+_HAS_USER = f"""EXISTS (SELECT 1 FROM kyvvu_records
+    WHERE task = t.number AND ({_BEGINS_WITH} OR {_BEGINS_WITH}))"""
 _VERDICTS = {
     "allow": f"NOT EXISTS (SELECT 1 {_FINDINGS})",
     "warn": f"EXISTS (SELECT 1 {_FINDINGS} AND action = 'warn')",
@@ -86,6 +91,8 @@ class TaskFilter(NamedTuple):
     until: float | None = None
     task_id: str | None = None
     with_pruned: bool = False
+    user_id: str | None = None
+    """Has a step for this user."""
 
     def sql(self) -> tuple[str, list[Any]]:
         tests = {
@@ -97,7 +104,15 @@ class TaskFilter(NamedTuple):
         given = {test: value for test, value in tests.items() if value is not None}
         fixed = [_VERDICTS[self.verdict]] if self.verdict else []
         fixed += [] if self.with_pruned else ["t.pruned_head IS NULL"]
-        return "".join(f"{test} AND " for test in [*given, *fixed]), list(given.values())
+        values: list[Any] = list(given.values())
+        if self.user_id is not None:
+            fixed.append(_HAS_USER)
+            # An id may have been text or an integer.
+            text = self.user_id.encode(errors="replace")
+            for written in (orjson.dumps(text.decode()), text):
+                start = b'{"user":{"id":%b},' % written
+                values += [len(start), start]
+        return "".join(f"{test} AND " for test in [*given, *fixed]), values
 
 
 class JournalReader:

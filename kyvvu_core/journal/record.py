@@ -62,6 +62,8 @@ def log_record(agent_id: str, task_id: str, decision: JsonObject) -> JsonObject:
         meta["kyvvu.withheld"] = list(dict.fromkeys(map(".".join, withheld)))
     if "not_remembered" in outcome:
         meta["kyvvu.not_remembered"] = outcome["not_remembered"]
+    if "user" in decision:
+        meta["kyvvu.user"] = decision["user"]
     if "approved_by" in decision:
         meta["kyvvu.approved_by"] = decision["approved_by"]
     return record

@@ -100,7 +100,7 @@ class SqlLog:
         # Also for a step that keeps nothing yet: its outcome may, and then it has already run.
         if added or (event.admits and plan.program.has_memory):
             self._store.memory.require_key()
-        if not added or event is Event.NOTE:
+        if not added:
             return None
         position = self._head.length + 1
         sealed = self._memory.seal(added, position)

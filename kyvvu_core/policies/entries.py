@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, ConfigDict, Field, model_validator
 
+from kyvvu_core.policies.tools import Tool
 from kyvvu_core.rules.agent import any_case
 from kyvvu_core.rules.compounds import RuleUse
 from kyvvu_core.rules.selectors import NotEmpty, Selectors, one_or_more
@@ -83,6 +84,6 @@ class Header(StrictModel):
     model_config = ConfigDict(extra="ignore")
     name: str
     policies: list[Any]
-    tools: JsonObject = {}
+    tools: dict[Annotated[str, NotEmpty], Tool] = {}
     define: JsonObject = {}
     remember: dict[str, Annotated[list[RememberEntry], NotEmpty, one_or_more]] = {}

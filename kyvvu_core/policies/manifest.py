@@ -19,9 +19,11 @@ from kyvvu_core.loading.settings import expand_home
 from kyvvu_core.policies.effects import effect_of, severity_of
 from kyvvu_core.policies.entries import Header, PolicyEntry
 from kyvvu_core.policies.short_form import Lowering
+from kyvvu_core.policies.tools import ManifestTools, alike_text, folding_alike
 from kyvvu_core.rules import RULE_TYPES
 from kyvvu_core.rules.base import ParamsContext, Rule
 from kyvvu_core.rules.conditions import Meter
+from kyvvu_core.rules.selectors import folded_names
 from kyvvu_core.vocabulary.behavior import repaired_text
 from kyvvu_core.vocabulary.errors import LoadError, PolicyLoadError
 from kyvvu_core.vocabulary.step import Context
@@ -86,8 +88,23 @@ class Policy:
         )
 
 
+class PolicySet(list[Policy]):
+    """Policies that were loaded together, with the `tools` of their manifests."""
+
+    def __init__(self, policies: Iterable[Policy] = ()) -> None:
+        super().__init__(policies)
+        self.tools: ManifestTools = (
+            policies.tools if isinstance(policies, PolicySet) else ManifestTools()
+        )
+
+
 def policies_digest(policies: Iterable[Policy]) -> str:
-    return sha256(b"\n".join(sorted(policy.fingerprint for policy in policies))).hexdigest()[:16]
+    loaded = PolicySet(policies)
+    texts = [policy.fingerprint for policy in loaded]
+    texts += [
+        ascii((name, tool.model_dump())).encode() for name, tool in loaded.tools.by_name.items()
+    ]
+    return sha256(b"\n".join(sorted(texts))).hexdigest()[:16]
 
 
 class ManifestText(NamedTuple):
@@ -122,7 +139,7 @@ def read_manifest(source: str, path: Path) -> ManifestText:
 
 def load_manifests(
     sources: Iterable[str | os.PathLike[str]], rule_types: Mapping[str, type[Rule]] = RULE_TYPES
-) -> list[Policy]:
+) -> PolicySet:
     """The policies of these files or bundled manifests."""
     texts = [read_manifest(os.fspath(source), manifest_path(source)) for source in sources]
     return load_policies(texts, (), rule_types)
@@ -132,7 +149,7 @@ def load_policies(
     manifests: Iterable[ManifestText] = (),
     listed: Sequence[Any] = (),
     rule_types: Mapping[str, type[Rule]] = RULE_TYPES,
-) -> list[Policy]:
+) -> PolicySet:
     """The policies of these manifests and dictionaries. The error lists every problem."""
     loader = _Loader(rule_types)
     broken = []
@@ -156,9 +173,11 @@ def load_policies(
 class _Loader:
     def __init__(self, rule_types: Mapping[str, type[Rule]]) -> None:
         self.rule_types = rule_types
-        self.policies: list[Policy] = []
+        self.policies = PolicySet()
         self.errors: list[str] = []
         self.names: set[tuple[str | None, str]] = set()
+        self.classified_in: dict[str, str | None] = {}
+        """The file that classified each tool, by its folded name."""
 
     def add_manifest(self, manifest: ManifestText) -> None:
         if manifest.unreadable:
@@ -181,8 +200,26 @@ class _Loader:
             self.errors += [document.report(problem) for problem in found]
             if any(problem.place[0] in _SHARED_KEYS for problem in found):
                 return  # Its policies' expressions would only fail for want of those names.
+        if header:
+            self.add_tools(document, header)
         if isinstance(document.data.get("policies"), list):
             self.add_policies(document, str(document.data.get("name")), header)
+
+    def add_tools(self, document: Document, header: Header) -> None:
+        tools, alike = self.policies.tools, {b: a for a, b in folding_alike(header.tools)}
+        for name, tool in header.tools.items():
+            earlier, mistake = tools.find(name), None
+            if name in alike:
+                mistake = alike_text(alike[name], name)
+            elif earlier and earlier.model_dump() != tool.model_dump():
+                other = next(filter(None, map(self.classified_in.get, folded_names(name))))
+                mistake = f"{other} classifies the tool {name!r} differently."
+            if mistake:
+                self.errors.append(document.report(Problem(("tools", name), mistake)))
+            tools.add(name, tool)
+            self.classified_in |= dict.fromkeys(folded_names(name), document.source)
+        for entry in chain.from_iterable(header.remember.values()):
+            tools.selected.update(entry.tool or ())
 
     def add_policies(
         self, document: Document, manifest_name: str | None, header: Header | None
@@ -199,6 +236,7 @@ class _Loader:
             name = written.get("name") if isinstance(written, dict) else None
             found = lowering.problems = []
             if entry := self.checked_entry(written, index, found):
+                self.policies.tools.selected.update(entry.tool or ())
                 rule = lowering.rule(entry, ("policies", index))
                 self.policies.append(Policy(entry, manifest_name, written, rule, memories, shared))
             if name is not None and (manifest_name, str(name)) in self.names:

@@ -11,13 +11,13 @@ from typing import Any, NamedTuple
 
 from kyvvu_core.policies.manifest import (
     ManifestText,
-    Policy,
+    PolicySet,
     load_policies,
     manifest_path,
     read_manifest,
 )
 from kyvvu_core.rules.base import Rule
-from kyvvu_core.vocabulary.errors import PolicyLoadError
+from kyvvu_core.vocabulary.errors import KyvvuConfigError, PolicyLoadError
 
 logger = logging.getLogger("kyvvu")
 
@@ -75,7 +75,8 @@ class PolicySource:
         self._listed: Any = () if callable(listed) else listed
         self._seen: object = None
         self.failure: str | None = None
-        self.policies: list[Policy] | None = load_policies(self._texts, self._listed, rule_types)
+        self._tool_names: Sequence[str] = ()
+        self.policies: PolicySet | None = load_policies(self._texts, self._listed, rule_types)
         self.manifests = self._texts
         """Those that `policies` came from."""
         self._load_error: Exception | None = None
@@ -116,19 +117,26 @@ class PolicySource:
         if seen != self._seen:
             self._texts, self._seen, self._load_error = texts, seen, None
             try:
-                self.policies = load_policies(manifests, listed, self._rule_types)
-                self.manifests, changed = manifests, True
+                loaded = load_policies(manifests, listed, self._rule_types)
+                loaded.tools.check_names(self._tool_names)
+                self.policies, self.manifests, changed = loaded, manifests, True
             except Exception as error:
                 self._load_error = error
         self._failed(self._load_error or served.failure)
         return changed
+
+    def use_tool_names(self, names: Sequence[str]) -> None:
+        """The agent's own tools, which these policies and later ones must be able to tell apart."""
+        if self.policies is not None:
+            self.policies.tools.check_names(names)
+        self._tool_names = names
 
     def forget_seen(self) -> None:
         """The next `reload` loads everything again."""
         self._seen = None
 
     def _failed(self, error: Exception | str | None) -> bool:
-        is_sentence = isinstance(error, (str, PolicyLoadError))
+        is_sentence = isinstance(error, (str, PolicyLoadError, KyvvuConfigError))
         cause = None if error is None else str(error) if is_sentence else repr(error)
         if cause and cause != self.failure:
             effect = (

@@ -42,5 +42,6 @@ def ask_in_inbox(connection: Connection, request: ApprovalRequest) -> Decision:
             # The server may have taken this process for dead, as when its machine slept.
             is_posted = False
         elif answer["state"] != "pending":
-            return Decision(answer["state"] == "approved", answer["by"], answer["reason"])
+            is_approved = answer["state"] == "approved"
+            return Decision(is_approved, answer["by"], answer["reason"], answer.get("groups", ()))
     return Decision(False, "nobody", "nobody answered in the inbox in time")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field, model_validator
@@ -23,6 +23,7 @@ _NEW_WORD = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])")
 _ACTIONS = [kind.value for kind in ActionKind if kind not in TASK_BOUNDARY_KINDS]
 
 
+@lru_cache(maxsize=1024)
 def folded_names(name: str) -> frozenset[str]:
     """A tool's name in lower case with `_` for any separator, as frameworks respell it.
 

@@ -18,10 +18,12 @@ from kyvvu_core.engine import EvalResult, Program, judge_registration
 from kyvvu_core.integration.lifecycle import Lifecycle
 from kyvvu_core.journal import Journal
 from kyvvu_core.journal.database import Database
+from kyvvu_core.policies.manifest import PolicySet
 from kyvvu_core.policies.source import PolicySource
 from kyvvu_core.tasks.agent import Agent
 from kyvvu_core.tasks.open_tasks import OpenTasks
 from kyvvu_core.vocabulary.behavior import Environment
+from kyvvu_core.vocabulary.errors import KyvvuConfigError, KyvvuValidationError
 from kyvvu_core.vocabulary.step import Context, Refusal, risk_class
 from kyvvu_core.vocabulary.values import JsonObject
 
@@ -145,8 +147,16 @@ class Agents:
 
     def register(self, agent_id: str, registration: Registration) -> EvalResult:
         """Judge and store it. Every process, this one too, then reads it from the store."""
+        try:
+            tools = registration.for_rules(agent_id).tools
+            if self._source.policies is not None:
+                self._source.policies.tools.check_names(sorted(tools))
+        except KyvvuConfigError as error:
+            raise KyvvuValidationError(str(error)) from None
         result = self._judged(agent_id, registration)
-        body = registration.model_dump_json(exclude_unset=True).encode()
+        body = registration.model_dump_json(
+            exclude_unset=True, exclude={"context": {"user"}}
+        ).encode()
         self._database.change(
             """INSERT INTO kyvvu_agents VALUES (?, ?, ?, ?, ?) ON CONFLICT (agent_id) DO UPDATE
             SET digest = excluded.digest, registered = excluded.registered,
@@ -163,5 +173,5 @@ class Agents:
             yield agent_id, at, registration, self._judged(agent_id, registration)
 
     def _judged(self, agent_id: str, registration: Registration) -> EvalResult:
-        policies, context = self._source.policies or [], registration.for_rules(agent_id)
+        policies, context = self._source.policies or PolicySet(), registration.for_rules(agent_id)
         return judge_registration(policies, registration.record, context, time.time())

@@ -11,6 +11,7 @@ import orjson
 from fastapi import HTTPException
 
 from kyvvu_core.approvals.asking import ApprovalRequest, Decision
+from kyvvu_core.client.policy_engine import EvalContext
 from kyvvu_core.engine import EvalResult, KyvvuBlockedError, PolicyResult, Verdict
 from kyvvu_core.events.describe import behavior_step, plain_step
 from kyvvu_core.events.outcomes import reported
@@ -47,7 +48,10 @@ class Decisions:
 
     def evaluate(self, agent: ServedAgent, request: EvaluateRequest, key: Key) -> JsonObject:
         check_clock(request.context)
-        task_id, step = request.intended.task_id, behavior_step(request.intended)
+        task_id, step = (
+            request.intended.task_id,
+            _described(agent, request.intended, request.context),
+        )
         with agent.serving(task_id, request.context) as lifecycle:
             try:
                 if step.kind in TASK_BOUNDARY_KINDS:
@@ -84,7 +88,7 @@ class Decisions:
         if answer.by is None:
             # Why nobody answered is on record already. This adds the blocked step, and raises.
             lifecycle.begin(task, call.step._replace(refusal=NOT_APPROVED))
-        decision = Decision(answer.state == "approved", answer.by, answer.reason)
+        decision = Decision(answer.state == "approved", answer.by, answer.reason, answer.groups)
         call.admit_with_answer(asked, approval_id, decision)
 
     def record_unanswered(self) -> None:
@@ -102,7 +106,7 @@ class Decisions:
                 lifecycle.note_answer(agent.tasks.find(request.task_id), asked, no, request.id)
 
     def record(self, agent: ServedAgent, request: RecordRequest) -> JsonObject:
-        given, step = request.step, behavior_step(request.step)
+        given, step = request.step, _described(agent, request.step, request.context)
         if given.output is None and step.kind not in TASK_BOUNDARY_KINDS:
             raise KyvvuValidationError(f"A {step.kind} is recorded with its output")
         with agent.serving(given.task_id, request.context) as lifecycle:
@@ -120,7 +124,7 @@ class Decisions:
             return _start(lifecycle, given.task_id, step).length
         task = lifecycle.tasks.find(given.task_id)
         if given.output is not None and (call := _reserved(lifecycle, task, step)):
-            _complete(call, given)
+            _complete(call, step.properties, given.output)
             return call.step.seq
         check_clock(request.context)
         call = Call(lifecycle, task, step)
@@ -143,6 +147,12 @@ class Decisions:
         releasing = f"INSERT INTO kyvvu_released {number} ON CONFLICT DO NOTHING"
         if not self._database.change(releasing, agent.id, task_id):
             raise TaskClosedError(f"Task {task_id!r} has ended")
+
+
+def _described(agent: ServedAgent, given: Behavior, context: EvalContext | None) -> Step:
+    """Unlike the rest of a context, the user is never that of an earlier request."""
+    step = agent.registered.current_tools().classified(behavior_step(given))
+    return step._replace(user=context.user if context else None)
 
 
 def _evaluate_boundary(
@@ -174,7 +184,10 @@ def _start(lifecycle: Lifecycle, task_id: str, step: Step) -> Task:
 
 
 def _reserved(lifecycle: Lifecycle, task: Task, step: Step) -> Call | None:
-    """The evaluated call that this step completes. With no `action_id`, the oldest of its name."""
+    """The evaluated call that this step completes.
+
+    With no `action_id` it is the oldest of its name, and of its user if it names one.
+    """
     for handle in list(task.in_flight.values()):
         running = handle.step
         is_alike = (running.pair, running.step_name) == (step.pair, step.step_name)
@@ -182,16 +195,17 @@ def _reserved(lifecycle: Lifecycle, task: Task, step: Step) -> Call | None:
             raise KyvvuValidationError(
                 f"action_id {step.action_id!r} is that of {running.kind} {running.step_name!r}"
             )
-        if is_alike and step.action_id in (None, running.action_id):
+        may_be_meant = step.user is None or step.user_id == running.user_id
+        if is_alike and (step.action_id == running.action_id if step.action_id else may_be_meant):
             return Call.running(lifecycle, task, handle)
     return None
 
 
-def _complete(call: Call, given: Behavior) -> None:
+def _complete(call: Call, properties: JsonObject, output: JsonObject) -> None:
     step = call.step
     # The properties that the outcome adds or corrects.
-    late = dict(item for item in given.properties.items() if item not in step.properties.items())
-    outcome = reported(given.output, is_gate=step.kind == "step.gate")
+    late = dict(item for item in properties.items() if item not in step.properties.items())
+    outcome = reported(output, is_gate=step.kind == "step.gate")
     if not call.end(outcome._replace(properties=late or None)):
         call.task.check_open()
         if call.is_running:

@@ -30,7 +30,7 @@ RECONNECT_SECONDS = 5
 
 _GONE = "its agent stopped waiting"
 _SELECT = """SELECT id, agent_id, task_id, step_name, asked, expires, state, answered_by, reason,
-    outcome, gone_at, {question} FROM kyvvu_approvals"""
+    member_of, outcome, gone_at, {question} FROM kyvvu_approvals"""
 _PENDING = "state = 'pending' AND expires > ?"
 _OF_TASK = "agent_id = ? AND task_id = ?"
 _POST = f"""INSERT INTO kyvvu_approvals (id, agent_id, task_id, step_name, asked, expires,
@@ -128,10 +128,13 @@ class Inbox:
         self._change(expecting, by, key.id, id)
 
     def answer(self, id: str, key: Key, approved: bool, reason: str | None) -> ApprovalState:
-        """The first answer stands."""
+        """The first answer stands. Someone outside the groups that it wants can give none."""
         self._withdraw_abandoned()
+        for waiting in self._select("id = ?", id, with_questions=True):
+            if waiting.question and (why := waiting.question.why_not_answerable(key.groups)):
+                raise HTTPException(403, why)
         state = "approved" if approved else "denied"
-        self._settle(state, reason or None, "id = ? AND expires > ?", id, time.time(), by=key.name)
+        self._settle(state, reason or None, "id = ? AND expires > ?", id, time.time(), by=key)
         found = self.get(id, key)
         if found.by is None:
             raise HTTPException(409, f"The request for {found.step_name} is {found.state}")
@@ -205,12 +208,13 @@ class Inbox:
         self._last_looked = now
 
     def _settle(
-        self, state: str, reason: str | None, test: str, *values: Any, by: str | None = None
+        self, state: str, reason: str | None, test: str, *values: Any, by: Key | None = None
     ) -> None:
         """Close the pending requests that pass `test`, and erase their arguments."""
         settling = f"""UPDATE kyvvu_approvals SET state = ?, reason = ?, answered_by = ?,
-            question = NULL WHERE state = 'pending' AND {test}"""
-        self._erase(settling, state, reason, by, *values)
+            member_of = ?, question = NULL WHERE state = 'pending' AND {test}"""
+        person = (by.name, by.groups_json) if by else (None, "[]")
+        self._erase(settling, state, reason, *person, *values)
 
     def _erase(self, sql: str, *values: Any) -> None:
         if self._change(sql, *values):
@@ -241,5 +245,6 @@ class Inbox:
             if fields["state"] != "approved" or not fields["outcome"]:
                 fields["outcome"] = "not_run"
             fields["question"] = fields["question"] and orjson.loads(fields["question"])
+            fields["groups"] = orjson.loads(fields["groups"])
             found.append(ApprovalState(**fields))
         return found

@@ -92,6 +92,7 @@ class _Decision(_Entry):
     meta: _Meta = _Meta()
     action_id: str = ""
     approved_by: str = ""
+    user: dict[Literal["id"], str | int] = {}
     answers: dict[str, bool] = {}
     key: str = Field("", pattern="^[0-9a-f]{64}$")
 

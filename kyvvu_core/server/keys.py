@@ -5,11 +5,15 @@ from __future__ import annotations
 import logging
 import secrets
 import time
+from collections.abc import Sequence
 from hashlib import sha256
 from typing import NamedTuple
 
+import orjson
+
 from kyvvu_core.journal.database import Database
 from kyvvu_core.loading.settings import home_folder
+from kyvvu_core.vocabulary.approval import checked_groups
 from kyvvu_core.vocabulary.behavior import TextEnum, repaired_text
 from kyvvu_core.vocabulary.errors import KyvvuConfigError
 from kyvvu_core.vocabulary.validation import did_you_mean
@@ -19,7 +23,7 @@ logger = logging.getLogger("kyvvu")
 SESSION_SECONDS = 12 * 3600
 _REVOKE = "UPDATE kyvvu_api_keys SET revoked = ? WHERE id = ?"
 _NOT_NOTED = "revoked keys cannot be noted on disk, so a restored backup would bring them back"
-_SELECT = """SELECT k.id, k.name, k.role, k.agent_id, k.created, k.revoked, a.digest
+_SELECT = """SELECT k.id, k.name, k.role, k.agent_id, k.created, k.revoked, a.digest, k.member_of
     FROM kyvvu_api_keys k LEFT JOIN kyvvu_agents a ON a.agent_id = k.agent_id"""
 
 
@@ -38,10 +42,23 @@ class Key(NamedTuple):
     revoked: float | None
     registration: str | None
     """The digest of its agent's registration, which another server process may have changed."""
+    groups_json: str
+
+    @property
+    def groups(self) -> list[str]:
+        """Those that an approver belongs to."""
+        return list(orjson.loads(self.groups_json))
 
 
 def _hash(secret: str) -> str:
     return sha256(secret.encode(errors="replace")).hexdigest()
+
+
+def _check_name(what: str, name: str) -> None:
+    if not 0 < len(name) <= 255 or not name.isprintable() or name != name.strip():
+        raise KyvvuConfigError(
+            f"{what} must be 1-255 printable characters, with no space at either end"
+        )
 
 
 class Keys:
@@ -49,18 +66,20 @@ class Keys:
         self._database = database
         self._has_warned = False
 
-    def create(self, name: str, role: Role) -> str:
+    def create(self, name: str, role: Role, groups: Sequence[str] = ()) -> str:
         """Make a key, and give its secret, which is stored nowhere."""
-        if not 0 < len(name) <= 255 or not name.isprintable() or name != name.strip():
-            raise KyvvuConfigError(
-                "A key's name must be 1-255 printable characters, with no space at either end"
-            )
+        _check_name("A key's name", name)
+        for group in (groups := checked_groups(groups)):
+            _check_name("A group's name", group)
+        if groups and role != Role.approver:
+            raise KyvvuConfigError("Only an approver's key has groups")
         key_id = secrets.token_hex(4)
         secret = f"KvKey-{key_id}{secrets.token_hex(24)}"
         agent_id = repaired_text("agent_id", name) if role == Role.agent else None
         self._database.change(
-            "INSERT INTO kyvvu_api_keys VALUES (?, ?, ?, ?, ?, ?, NULL)",
+            "INSERT INTO kyvvu_api_keys VALUES (?, ?, ?, ?, ?, ?, NULL, ?)",
             *(key_id, name, role.value, agent_id, _hash(secret), time.time()),
+            orjson.dumps(groups).decode(),
         )
         return secret
 

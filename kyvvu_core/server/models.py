@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from collections.abc import Sequence
 from functools import partial
 from typing import Annotated, Any, Literal
 
@@ -10,6 +11,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 
 from kyvvu_core.client.policy_engine import EvalContext
 from kyvvu_core.journal.record import timestamp
+from kyvvu_core.vocabulary.approval import may_approve, members_text
 from kyvvu_core.vocabulary.behavior import Behavior, checked_text
 from kyvvu_core.vocabulary.capture import checked_json
 from kyvvu_core.vocabulary.errors import KyvvuValidationError
@@ -92,6 +94,7 @@ class PolicyVerdict(BaseModel):
     violation_details: str | None
     manifest_id: Any
     manifest_name: str | None
+    approvers: list[str] = Field(description="The groups whose yes clears it. With none, anyone's.")
     caused_by: Cause | None
 
 
@@ -160,15 +163,20 @@ class Receipts(BaseModel):
     tasks: list[Receipt]
 
 
-class Finding(BaseModel):
-    reason: str
+class Compared(BaseModel):
     field: str | None = None
     value: Annotated[Any, _IsJson] = None
+
+
+class Finding(Compared):
+    reason: str
+    values: list[Compared] = Field([], fail_fast=True)
 
 
 class BlockingPolicy(BaseModel):
     name: str
     details: str | None = None
+    approvers: list[str] = Field([], fail_fast=True)
     caused_by: Cause | None = None
     findings: list[Finding] = Field([], fail_fast=True)
 
@@ -182,10 +190,21 @@ class Question(BaseModel):
     kind: str
     verb: str | None = None
     step_name: Annotated[str, AfterValidator(partial(checked_text, "step_name"))]
+    user_id: Annotated[str | int | None, _IsJson] = None
     arguments: Annotated[JsonObject, _IsJson]
     properties: Annotated[JsonObject, _IsJson] = {}
     policies: list[BlockingPolicy] = Field(fail_fast=True)
     timeout_seconds: Timeout = 600
+
+    def why_not_answerable(self, groups: Sequence[str]) -> str | None:
+        """Why a person in these groups may not answer it. None if they may."""
+        unmet = [
+            each.approvers for each in self.policies if not may_approve(groups, each.approvers)
+        ]
+        if not unmet:
+            return None
+        own = f"Your key is in {', '.join(groups)}." if groups else "Your key is in no group."
+        return f"Only {members_text(unmet)} can answer this request. {own}"
 
 
 class Answer(Body):
@@ -203,6 +222,7 @@ class ApprovalState(BaseModel):
     state: Literal["pending", "approved", "denied", "expired", "withdrawn"]
     by: str | None
     reason: str | None
+    groups: list[str] = Field(description="Those of the person who answered.")
     outcome: Literal["not_run", "unknown", "blocked", "started", "ran", "failed"] = Field(
         description="Of the call. `unknown`: the agent has its approval, and no record has come."
     )

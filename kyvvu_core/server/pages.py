@@ -101,7 +101,7 @@ def task_page(
 @people.get("/in-force")
 def policies_page(request: Request) -> Response:
     service = service_of(request)
-    policies = service.source.policies or []
+    policies = service.source.policies or ()
     manifests = [(name, list(each)) for name, each in groupby(policies, lambda p: p.manifest_name)]
     return _page(request, "policies", status_now=service.status(), manifests=manifests)
 

@@ -31,7 +31,7 @@ from kyvvu_core.vocabulary.values import JsonObject, printable
 _ANSWER_CHECK_SECONDS = 0.2
 _PROBLEMS = {
     401: "No key, or a revoked one.",
-    403: "The key's role may not do this.",
+    403: "The key's role, or its groups, may not do this.",
     404: "No such approval request.",
     409: "The task or request is in another state, or is another agent's.",
     413: "The body is too large.",
@@ -173,7 +173,7 @@ def withdraw(id: models.ApprovalId, request: Request) -> models.ApprovalState:
 
 @approvers.post("/approvals/{id}/answer")
 def answer(id: models.ApprovalId, body: models.Answer, request: Request) -> models.ApprovalState:
-    """Approve or deny one call. The key's name goes on record, and the arguments are erased."""
+    """Approve or deny one call. Who answered goes on record, and the arguments are erased."""
     return service_of(request).inbox.answer(id, key_of(request), body.approved, body.reason)
 
 

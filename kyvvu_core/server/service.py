@@ -60,7 +60,7 @@ class Service:
         self.stopping = threading.Event()
 
     def status(self) -> PolicyStatus:
-        offered = self.source.policies or []
+        offered = self.source.policies or ()
         count = sum(policy.entry.enabled for policy in offered)
         state = "stale_cache" if self.source.failure else "enforcing"
         state = state if count else "none_configured"

@@ -82,6 +82,9 @@ _THIRD = (
     """CREATE INDEX kyvvu_followed ON kyvvu_approvals (id)
         WHERE state = 'approved' AND outcome IN ('unknown', 'started')""",
     "CREATE INDEX kyvvu_of_task ON kyvvu_approvals (agent_id, task_id, asked)",
+    # An approver's groups, and those of whoever answered a request, as JSON lists.
+    "ALTER TABLE kyvvu_api_keys ADD COLUMN member_of TEXT NOT NULL DEFAULT '[]'",
+    "ALTER TABLE kyvvu_approvals ADD COLUMN member_of TEXT NOT NULL DEFAULT '[]'",
 )
 VERSIONS = (_FIRST, _SECOND, _THIRD)
 

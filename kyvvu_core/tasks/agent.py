@@ -12,8 +12,9 @@ from dataclasses import replace
 
 from kyvvu_core.engine import REGISTRATION, EvalResult, Program, judge_registration
 from kyvvu_core.journal import Journal
-from kyvvu_core.policies.manifest import policies_digest
+from kyvvu_core.policies.manifest import PolicySet, policies_digest
 from kyvvu_core.policies.source import PolicySource, PolicyStatus
+from kyvvu_core.policies.tools import ManifestTools
 from kyvvu_core.process import Lock, forks
 from kyvvu_core.tasks.open_tasks import OpenTasks
 from kyvvu_core.tasks.task import Task
@@ -72,6 +73,12 @@ class Agent:
             self.refresh()
         return self.context
 
+    def current_tools(self) -> ManifestTools:
+        """The same for the manifests' tools, so that a step is described as it will be judged."""
+        if time.monotonic() >= self.next_refresh:
+            self.refresh()
+        return self.program.offered.tools
+
     def refresh(self, wait: bool = False) -> None:
         """Pick up changed policies. Other threads go on with the old ones meanwhile."""
         if not self._lock.acquire(blocking=wait):
@@ -95,9 +102,9 @@ class Agent:
             self.source.forget_seen()
 
     def _compile(self) -> None:
-        policies = self.source.policies or []
+        policies = PolicySet() if self.source.policies is None else self.source.policies
         # A new program makes every open task read its history again.
-        compiled_from = (self.source.policies, self.context.agent_id)
+        compiled_from = (policies, policies.tools, self.context.agent_id)
         if compiled_from == self._compiled_from:
             program = self.program
         else:
@@ -121,7 +128,7 @@ class Agent:
 
     def status(self) -> PolicyStatus:
         context, source = self.current_context(), self.source
-        offered = source.policies or []
+        offered = source.policies or PolicySet()
         count = sum(policy.applies_to(context) for policy in offered)
         if source.policies is None:
             state = "unavailable"

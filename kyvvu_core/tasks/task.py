@@ -9,6 +9,7 @@ from __future__ import annotations
 import logging
 from collections import OrderedDict
 from collections.abc import Callable
+from hashlib import sha256
 from typing import Any, Protocol, TypeVar
 
 from kyvvu_core.engine import EvalResult, KyvvuBlockedError, Plan, Program, State, Verdict
@@ -32,13 +33,21 @@ from kyvvu_core.vocabulary.step import (
     blocked_output,
     unfinished_output,
 )
+from kyvvu_core.vocabulary.user import USER_SLOT, with_kept_user
+from kyvvu_core.vocabulary.values import JsonObject
 
 logger = logging.getLogger("kyvvu")
 
 ACTION_IDS_REMEMBERED = 10_000
 NOT_APPROVED = Refusal("not_approved", "a person was asked, and did not approve it")
 """A step with this refusal is judged all the same, so that its block names the policies."""
+_USER_OF = "kyvvu.user_of"
 ResultT = TypeVar("ResultT")
+
+
+def _digest(key: str) -> str:
+    """A key may hold personal data, such as an address that serves as a thread's id."""
+    return sha256(key.encode(errors="surrogatepass")).hexdigest()
 
 
 class NeedsApproval(Exception):
@@ -82,6 +91,7 @@ class Task:
         self._lock = Lock()
         self._action_ids: OrderedDict[str | None, None] = OrderedDict()
         self._was_interrupted = False
+        self._user_notes: dict[str, Step] = {}
 
     @property
     def is_open(self) -> bool:
@@ -157,6 +167,7 @@ class Task:
         def store() -> None:
             self.check_open()
             self._store(Event.NOTE, handle, self._state.program.plans[step.pair], 0)
+            self._take_note(step)
 
         handle = StepHandle(step)
         with self._lock:
@@ -164,6 +175,25 @@ class Task:
             self._up_to_date(store)
         self._write_sinks()
         return handle
+
+    def user_note(self, key: str, note: Step) -> Step | None:
+        """`note`, made to say that the work `key` is now its user's. None if that is no news."""
+        is_needed = note.user is not None and not note.lacks_user and self._owner.program.reads_user
+        kept = {USER_SLOT: note.user} if is_needed else {}
+        earlier = self._user_notes.get(_digest(key))
+        is_same = (note.user, note.lacks_user) == self.noted_user(key)
+        if is_same and (not kept or (earlier and earlier.kept)):
+            return None
+        return note._replace(meta={_USER_OF: _digest(key)}, kept=kept)
+
+    def noted_user(self, key: str) -> tuple[JsonObject | None, bool]:
+        """The user of the work `key`, and whether no more is known of them than the id."""
+        note = self._user_notes.get(_digest(key))
+        return (note.user, note.lacks_user) if note else (None, False)
+
+    def _take_note(self, note: Step) -> None:
+        if note.meta and _USER_OF in note.meta:
+            self._user_notes[note.meta[_USER_OF]] = with_kept_user(note)
 
     def catch_up(self) -> None:
         """Learn what other processes have recorded."""
@@ -330,7 +360,12 @@ class Task:
         if verdict.effect.blocks and not is_boundary:
             if_approved = state.judge_approved(plan, step, facts)
             approvable = not if_approved.effect.blocks
-            if approvable and approval and approval.covers(verdict.blocking):
+            blocking = (each for each in verdict.violated if each.blocks)
+            if (
+                approvable
+                and approval
+                and all(approval.clears(p.name, p.approvers) for p in blocking)
+            ):
                 verdict, approvable, approved_by = if_approved, False, approval.by
                 step = step.placed(step.seq, True)
         return StepHandle(step, verdict, state.blame(verdict), approved_by), plan, facts, approvable
@@ -394,6 +429,8 @@ class Task:
             event.track(handle, self.in_flight)
             if event.admits:
                 self._admitted(step)
+            elif event is Event.NOTE:
+                self._take_note(step)
         return found
 
     def _rebuilt(self, flying: dict[int, StepHandle]) -> State:

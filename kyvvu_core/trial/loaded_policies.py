@@ -6,13 +6,13 @@ from collections.abc import Iterable, Sequence
 
 from kyvvu_core.engine import REGISTRATION, Program
 from kyvvu_core.plugins.manager import plugin_manager, rule_types, with_needed_rules
-from kyvvu_core.policies.manifest import Policy, load_manifests
+from kyvvu_core.policies.manifest import Policy, PolicySet, load_manifests
 from kyvvu_core.vocabulary.step import Context
 
 
 class LoadedPolicies:
     def __init__(self, policies: Iterable[Policy]) -> None:
-        self.policies = list(policies)
+        self.policies = PolicySet(policies)
         enabled = [policy for policy in self.policies if policy.entry.enabled]
         self.at_registration = [p for p in enabled if p.entry.enforcement_point == REGISTRATION]
         self.at_steps = [p for p in enabled if p.entry.enforcement_point != REGISTRATION]

@@ -38,6 +38,7 @@ class Trial:
         self, loaded: LoadedPolicies, path: StepsFile, environment: str = "production"
     ) -> None:
         self.policies, self.path = loaded.policies, path
+        self.policies.tools.check_names(path.agent.tools or ())
         self.context = Context(
             path.agent.agent_id,
             path.environment or environment,
@@ -67,7 +68,7 @@ class Trial:
         judged = []
         for index, step in enumerate(steps):
             try:
-                judged.append(self._judge(task, step))
+                judged.append(self._judge(task, self._completed(step)))
             except TaskStateError as error:
                 cause = str(error).replace(f"Task {task.id!r}", "the task")
                 raise TaskStateError(f"steps[{index}] ({step.step_name}): {cause}.") from None
@@ -86,6 +87,13 @@ class Trial:
         )
         *_, gated, retried = self.run([*self.path.steps[: index + 1], gate, step])
         return gated.result, retried.result
+
+    def _completed(self, written: TrialStep) -> TrialStep:
+        """With the path's user, and what the manifests' `tools` say of it."""
+        step = self.policies.tools.classified(engine_step(written))
+        user = self.path.user if written.user is None else written.user
+        said = {"kind": step.kind, "verb": step.verb, "properties": step.properties, "user": user}
+        return written.model_copy(update=said)
 
     def _judge(self, task: Task, written: TrialStep) -> JudgedStep:
         is_silent_gate = written.kind == "step.gate" and written.output is None
@@ -112,4 +120,4 @@ def engine_step(written: TrialStep) -> Step:
     at = written.timestamp.timestamp() if written.timestamp else None
     step = plain_step(pair, written.step_name, {}, written.input, at=at)
     # A steps file gives the properties as policies see them, so a gate has no default kind here.
-    return step._replace(properties=written.properties)
+    return step._replace(properties=written.properties, user=written.user)

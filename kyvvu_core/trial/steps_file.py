@@ -10,10 +10,12 @@ from typing import Any, Literal, TypeVar
 from pydantic import AwareDatetime, Field, ValidationError, field_validator, model_validator
 
 from kyvvu_core.loading.document import Document, parse, read_bytes
+from kyvvu_core.policies.tools import UNCLASSIFIED
 from kyvvu_core.rules.base import JsonValue, Kind
 from kyvvu_core.vocabulary.behavior import check_no_payload, checked_pair, checked_text
 from kyvvu_core.vocabulary.capture import checked_json
 from kyvvu_core.vocabulary.errors import LoadError
+from kyvvu_core.vocabulary.user import User
 from kyvvu_core.vocabulary.validation import Problem, StrictModel, problems
 from kyvvu_core.vocabulary.values import JsonObject
 
@@ -52,14 +54,21 @@ class TrialAgent(StrictModel):
 
 class TrialStep(StrictModel):
     step_name: str
-    kind: Kind
+    kind: Kind = UNCLASSIFIED[0]
     verb: str | None = None
     properties: JsonObject = Field(default_factory=dict)
     input: JsonObject | None = None
     output: JsonObject | None = None
+    user: User = None
     timestamp: AwareDatetime | None = Field(default=None, strict=False)
     expect: Literal["allow", "warn", "block"] | None = None
     violates: list[str] | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _is_a_tool_by_default(cls, data: Any) -> Any:
+        is_plain = isinstance(data, dict) and not data.get("kind") and not data.get("verb")
+        return {**data, "verb": UNCLASSIFIED[1]} if is_plain else data
 
     @field_validator("timestamp")
     @classmethod
@@ -81,6 +90,7 @@ class TrialStep(StrictModel):
 class StepsFile(StrictModel):
     agent: TrialAgent = Field(default_factory=TrialAgent)
     environment: EnvironmentName | None = None
+    user: User = None
     steps: list[TrialStep] = Field(min_length=1)
 
     @property

@@ -13,6 +13,7 @@ from kyvvu_core.trial.loaded_policies import LoadedPolicies
 from kyvvu_core.trial.run import JudgedStep, Trial
 from kyvvu_core.trial.steps_file import EnvironmentName, StepsFile, TrialAgent, load_file
 from kyvvu_core.vocabulary.errors import TaskStateError
+from kyvvu_core.vocabulary.user import User
 from kyvvu_core.vocabulary.validation import Place, StrictModel, did_you_mean
 from kyvvu_core.vocabulary.values import printable
 
@@ -26,6 +27,7 @@ class SuiteFile(StrictModel):
     manifests: list[str] | None = Field(default=None, min_length=1)
     agent: TrialAgent = Field(default_factory=TrialAgent)
     environment: EnvironmentName | None = None
+    user: User = None
     paths: list[NamedPath] = Field(min_length=1)
 
 
@@ -99,8 +101,9 @@ def _model_for(data: Any) -> type[StrictModel]:
 
 def _with_defaults(path: NamedPath, suite: SuiteFile) -> StepsFile:
     agent = path.agent if "agent" in path.model_fields_set else suite.agent
+    user = suite.user if path.user is None else path.user
     return path.model_copy(
-        update={"agent": agent, "environment": path.environment or suite.environment}
+        update={"agent": agent, "environment": path.environment or suite.environment, "user": user}
     )
 
 

@@ -69,7 +69,7 @@ class Step(NamedTuple):
     user: JsonObject | None = None
     """The person that the agent acts for."""
     lacks_user: bool = False
-    """Whether it had a `user`, who is no longer known."""
+    """Whether it was restored, and no more of its `user` is known than the id."""
     kept: Mapping[str, Any] = MappingProxyType({})
     """What rules keep of its payloads in the task's memory, by slot."""
     answers: dict[str, bool] | None = None
@@ -95,6 +95,10 @@ class Step(NamedTuple):
     @property
     def pair(self) -> Pair:
         return self.kind, self.verb
+
+    @property
+    def user_id(self) -> str | int | None:
+        return self.user.get("id") if self.user else None
 
     @property
     def output(self) -> JsonObject | None:

@@ -24,10 +24,14 @@ def _open_keys(log_location: str | None) -> Keys:
 def create(
     name: Annotated[str, Argument(help="An agent's agent_key, or a person's name.")],
     role: Annotated[Role, Option(help="An approver is a viewer who can also answer.")],
+    group: Annotated[
+        list[str] | None,
+        Option(metavar="NAME", help="A group that the approver is in. Repeatable."),
+    ] = None,
     log_location: LogLocation = None,
 ) -> None:
     """Print a new key. Only its hash is stored, so it cannot be shown again."""
-    echo(_open_keys(log_location).create(name, role))
+    echo(_open_keys(log_location).create(name, role, group or ()))
 
 
 @keys.command("list")
@@ -40,12 +44,13 @@ def list_keys(as_json: AsJson = False, log_location: LogLocation = None) -> None
     for key in found:
         state = "active" if key.revoked is None else "revoked"
         created = timestamp(key.created)[:10]
-        say(f"{key.id}  {key.role:<8}  {created}  {state:<7}  {key.name}", whole=True)
+        groups = f" ({', '.join(key.groups)})" if key.groups else ""
+        say(f"{key.id}  {key.role:<8}  {created}  {state:<7}  {key.name}{groups}", whole=True)
 
 
 def _as_json(key: Key) -> JsonObject:
     times = {"created": timestamp(key.created), "revoked": key.revoked and timestamp(key.revoked)}
-    return {"id": key.id, "name": key.name, "role": key.role, **times}
+    return {"id": key.id, "name": key.name, "role": key.role, "groups": key.groups, **times}
 
 
 @keys.command()

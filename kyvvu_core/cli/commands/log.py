@@ -42,6 +42,9 @@ def _every_task(reader: JournalReader, label: str, prints: bool = False) -> Iter
 @log.command("list")
 def list_tasks(
     agent: options.Agent = None,
+    user: Annotated[
+        str | None, Option(metavar="ID", help="Only tasks with a step for this user.")
+    ] = None,
     verdict: options.Verdict = None,
     since: options.Since = None,
     until: options.Until = None,
@@ -50,7 +53,7 @@ def list_tasks(
     log_location: options.LogLocation = None,
 ) -> None:
     """List tasks, newest first."""
-    wanted = TaskFilter(agent, verdict, since, until)
+    wanted = TaskFilter(agent, verdict, since, until, user_id=user)
     tasks = islice(options.open_reader(log_location).tasks(wanted, newest_first=True), limit)
     if as_json:
         return _print_array(task.as_json() for task in tasks)
@@ -106,7 +109,12 @@ def _notes(record: JsonObject) -> Iterator[str]:
     for name, cause in record["meta"].get("kyvvu.not_remembered", {}).items():
         yield f"{name} was not remembered: {cause}"
     if "seq" not in record and isinstance(answer := record["properties"].get("approval"), dict):
-        who = f"{answer['by']} answered" if "by" in answer else "asked"
+        groups = (
+            f" ({', '.join(map(str, answer['groups']))})"
+            if isinstance(answer.get("groups"), list)
+            else ""
+        )
+        who = f"{answer['by']}{groups} answered" if "by" in answer else "asked"
         why = f": {answer['reason']}" if "reason" in answer else ""
         yield f"{who} about {answer.get('step_name')}{why}"
     for policy in record["meta"]["kyvvu.eval"]["policies"]:
