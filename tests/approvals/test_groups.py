@@ -30,7 +30,9 @@ def pay(kv, amount):
 )
 def test_a_members_yes_clears_it_and_is_on_record(amount, groups):
     yes = Decision(True, "dana", groups=groups)
-    kv = client(MANAGERS, LEGAL, approver=lambda _: yes, log_location="journal.db")
+    kv = client(
+        MANAGERS, LEGAL, approver=lambda _: yes, log_location="journal.db", log_payloads="full"
+    )
     assert pay(kv, amount) == "paid"
     [answer] = (each for each in kv.records if each["step_name"] == "approval")
     assert answer["properties"]["approval"]["groups"] == list(yes.groups)

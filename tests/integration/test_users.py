@@ -97,7 +97,7 @@ def test_concurrent_turns_of_one_conversation_keep_their_own_users():
 
     with ThreadPoolExecutor(3) as pool:
         list(pool.map(chat, [ALICE, BOB, None], "abc"))
-        pool.submit(lambda: runner.resume("shared").tool("c", {}).admit()).result()
+        pool.submit(lambda: runner.resume("shared").tool("c", {}).record()).result()
     assert [users(kv, name) for name in "abc"] == [["alice"] * 2, [7] * 2, [None] * 3]
 
 
