@@ -19,7 +19,7 @@ from kyvvu_core.rules.conditions import (
     Meter,
     Move,
     Overlap,
-    Surroundings,
+    Screen,
     ValueTest,
 )
 from kyvvu_core.vocabulary.behavior import Pair
@@ -77,8 +77,7 @@ class Named(NamedTuple):
 
     keepers: list[tuple[int, Meter]]
     checks: list[tuple[int, Check]]
-    none_holds: Callable[[Step, Surroundings], bool] | None
-    """The checks' `screen`."""
+    screen: Screen | None
 
 
 class _FactAnswers:

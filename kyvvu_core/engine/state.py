@@ -73,11 +73,13 @@ class State:
 
     def _checked(self, named: Named, step: Step) -> int:
         """The facts that the checks give."""
-        facts = 0
-        with suppress(Exception):
-            if named.none_holds and named.none_holds(step, self):
-                return facts
-        for index, check in named.checks:
+        facts, checks = 0, named.checks
+        try:
+            suspects = named.screen(step, self) if named.screen else range(len(checks))
+        except Exception:
+            suspects = range(len(checks))
+        for at in suspects:
+            index, check = checks[at]
             try:
                 facts |= check.holds(self, step) << index
             except Exception:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
@@ -13,11 +13,12 @@ from kyvvu_core.expressions.language import Expression, InvalidExpression, Langu
 from kyvvu_core.expressions.remember import Memories
 from kyvvu_core.expressions.source import Source
 from kyvvu_core.expressions.values import Failure
-from kyvvu_core.rules.conditions import Check, Compared, Finding, Meter, Surroundings
+from kyvvu_core.rules.conditions import Check, Compared, Finding, Meter, Screen, Surroundings
 from kyvvu_core.vocabulary.capture import captured
 from kyvvu_core.vocabulary.step import Step
 
 _VALUES_SHOWN = 8
+_GROUPS = 16
 
 
 @dataclass(frozen=True)
@@ -57,8 +58,11 @@ class Breaks(Check):
         return not (answers and all(answers))
 
     @classmethod
-    def screen(cls, checks: Sequence[Any]) -> Callable[[Step, Surroundings], bool] | None:
-        """Most steps break nothing, and one joined expression says so in a fraction of the time."""
+    def screen(cls, checks: Sequence[Any]) -> Screen | None:
+        """One joined expression finds the few that may hold, in a fraction of the time.
+
+        It gives a number with one bit for each group of checks.
+        """
         memories = checks[0].memories
         if len(checks) < 2 or any(each.memories is not memories for each in checks):
             return None
@@ -66,19 +70,19 @@ class Breaks(Check):
             memories.language,
             needs_of(x for each in checks for x in each.expressions),
         )
-        code = " && ".join(each._code_of_passing() for each in checks)
+        groups = [checks[bit::_GROUPS] for bit in range(min(len(checks), _GROUPS))]
+        passing = (" && ".join(each._code_of_passing() for each in group) for group in groups)
+        code = " + ".join(f"({each} ? 0 : {1 << bit})" for bit, each in enumerate(passing))
         try:
-            joined = Expression(Source(""), {}, code, language.program_of(code, language.runtime))
+            joined = Expression(Source(""), {}, code, language.program_with_shared_calls(code))
         except InvalidExpression:
             return None  # Together they are past one of CEL's limits.
 
-        def none_holds(step: Step, around: Surroundings) -> bool:
-            try:
-                return Evaluation(language, memories, needs, step, around).value(joined) is True
-            except Failure:
-                return False
+        def suspects(step: Step, around: Surroundings) -> Sequence[int]:
+            bits = Evaluation(language, memories, needs, step, around).value(joined)
+            return [at for at in range(len(checks)) if bits >> at % _GROUPS & 1] if bits else ()
 
-        return none_holds
+        return suspects
 
     def _code_of_passing(self) -> str:
         # On lines of their own, as one may end in a comment.

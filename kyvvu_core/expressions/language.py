@@ -120,9 +120,7 @@ class Language:
 
     def _mistakes(self, source: Source, extra_names: Collection[str]) -> Iterator[Mistake]:
         """What CEL's own checker would let through."""
-        is_bound = {
-            source.at(i + 2).text for i, each in enumerate(source.tokens) if _binds(source, i)
-        }
+        is_bound = _bound_names(source)
         for use in source.uses:
             name, start = use.path[0], source.tokens[use.first].start
             if name in is_bound and name in self._define_names:
@@ -148,6 +146,18 @@ class Language:
     def constant(self, literal: str) -> Any:
         """The value of a literal, as CEL reads it."""
         return self.runtime.compile(literal).eval().value()
+
+    def program_with_shared_calls(self, code: str) -> Any:
+        """A call into Python costs as much as ten comparisons, so a repeated one is made once."""
+        source = Source(code)
+        if "input" not in _bound_names(source):
+            repeated = source.repeated_calls({*self.lookups, *self._define_names})
+            names = {f"_shared_call_{number}": calls for number, calls in enumerate(repeated)}
+            code = source.rewritten({each: name.format for name in names for each in names[name]})
+            for name, [call, *_] in names.items():
+                written = source.text[source.at(call.first).start : source.at(call.last).end]
+                code = f"cel.bind({name}, {written}, {code})"
+        return self.program_of(code, self.runtime)
 
     def program_of(self, code: str, environment: Any) -> Any:
         try:
@@ -217,6 +227,10 @@ def _with_define(name: str, defined: Any, written: str) -> str:
     result = defined.result_type if isinstance(defined, Expression) else ""
     is_plain = not any(sort in result for sort in ("TIMESTAMP", "DURATION", "optional"))
     return (f"{name}()" if is_plain else f"({defined.code}\n)") + written[len(name) :]
+
+
+def _bound_names(source: Source) -> set[str]:
+    return {source.at(at + 2).text for at in range(len(source.tokens)) if _binds(source, at)}
 
 
 def _binds(source: Source, index: int) -> bool:

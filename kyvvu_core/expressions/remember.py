@@ -71,8 +71,11 @@ class Memories:
     ) -> tuple[Any, StepRef] | None:
         """None means known to be absent. If that is not known, this fails."""
         states = self._states(name, around)
-        if found := [state.by_key[key] for state in states if key in state.by_key]:
-            winner = _winner(found)
+        winner = None
+        for state in states:
+            if found := state.by_key.get(key):
+                winner = _winner([winner, found]) if winner else found
+        if winner:
             if winner.is_first:
                 _check_complete(name, states, None)  # An earlier value would have won.
             return _read(name, winner), winner.given_by
@@ -91,9 +94,13 @@ class Memories:
         return [_read(name, _winner(found)) for found in by_key.values()]
 
     def _states(self, name: str, around: Surroundings) -> list[Values]:
-        states = [state for entry in self.entries[name] if (state := around.value_of(entry))]
-        if any(state.is_full for state in states):
-            raise Failure(f"{name} is past its limit of {MAX_REMEMBERED // 2**20} MiB in this task")
+        states = []
+        for entry in self.entries[name]:
+            if state := around.value_of(entry):
+                if state.is_full:
+                    limit = f"{MAX_REMEMBERED // 2**20} MiB"
+                    raise Failure(f"{name} is past its limit of {limit} in this task")
+                states.append(state)
         return states
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -87,6 +87,19 @@ class Source:
             last += 2
             path.append(self.tokens[last].text.strip("`"))
         return Use(tuple(path), first, last)
+
+    def repeated_calls(self, functions: Collection[str]) -> list[list[Use]]:
+        """Calls that are written more than once, with no argument or one from `input`."""
+        by_text: dict[str, list[Use]] = {}
+        for use, following in zip(self.uses, [*self.uses[1:], None], strict=True):
+            if use.path[0] in functions and self.at(use.first + 1).text == "(":
+                last = use.first + 2
+                if following and following.first == last and following.path[0] == "input":
+                    last = following.last + 1
+                if self.at(last).text == ")":
+                    text = "".join(token.text for token in self.tokens[use.first : last + 1])
+                    by_text.setdefault(text, []).append(use._replace(last=last))
+        return [calls for calls in by_text.values() if len(calls) > 1]
 
     def call_text(self, use: Use) -> str:
         """A call that begins at `use`, with the keys that are read from its result."""

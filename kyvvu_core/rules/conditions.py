@@ -268,6 +268,10 @@ class Meter(Stateful):
         return state
 
 
+Screen = Callable[[Step, Surroundings], Sequence[int]]
+"""Gives the positions of the checks that may hold or raise. If it raises itself, any may."""
+
+
 @dataclass(frozen=True)
 class Check(Meter):
     """A question about a step and its `Surroundings`, which it gets in the place of a state.
@@ -283,8 +287,8 @@ class Check(Meter):
         return False
 
     @classmethod
-    def screen(cls, checks: Sequence[Any]) -> Callable[[Step, Surroundings], bool] | None:
-        """A quicker test that is true only if none of these holds or raises, if there is one."""
+    def screen(cls, checks: Sequence[Any]) -> Screen | None:
+        """A quicker way to rule most of these out, if there is one."""
         return None
 
 

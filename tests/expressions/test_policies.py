@@ -200,3 +200,11 @@ def test_a_manifest_with_no_expression_never_imports_cel():
         "kv.start_task(); kv.add_step('step.model'); print('cel_expr_python' in sys.modules)"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"
+
+
+def test_among_many_policies_on_one_tool_exactly_the_broken_ones_are_named():
+    policies = (f"  - {{name: p{n}, tool: pay, require: input.n != {n}}}\n" for n in range(70))
+    kv = shop("policies:\n" + "".join(policies))
+    assert block(kv, "pay", n=70) is None
+    for n in (0, 15, 16, 69):
+        assert [each.name for each in block(kv, "pay", n=n).result.violated] == [f"p{n}"]
