@@ -1,7 +1,8 @@
 """What each rule means, in the plainest way: by scanning the whole history.
 
 It shares no logic with the engine. Where steps overlap, what is not known yet counts against
-the agent: `doubt` is the answer that makes the rule's policy fail.
+the agent: `doubt` is the answer that makes the rule's policy fail. The short form of a policy, with
+its expressions and `remember`, is at the end.
 """
 
 import ipaddress
@@ -30,6 +31,8 @@ class Entry:
     finished: int | None = None
     refused: bool = False
     late_properties: dict | None = None
+    remember_then: list = field(default_factory=list)
+    """The manifest's `remember` when it was admitted, and when it finished."""
 
     @property
     def status(self):
@@ -62,15 +65,18 @@ class World:
     now: datetime | None = None
     history: list = field(default_factory=list)
     ticks: int = 0
+    define: dict = field(default_factory=dict)
+    remember: dict = field(default_factory=dict)
 
     def admit(self, entry):
         self.ticks += 1
-        entry.admitted = self.ticks
+        entry.admitted, entry.remember_then = self.ticks, [self.remember]
         self.history.append(entry)
 
     def finish(self, entry, output):
         self.ticks += 1
         entry.finished, entry.output = self.ticks, output
+        entry.remember_then.append(self.remember)
 
     def events(self):
         """`(is_completion, entry)`, latest first."""
@@ -92,7 +98,7 @@ def violated(policies, world, step):
     return sorted(
         policy["name"]
         for policy in policies
-        if applies(policy, world) and not passes(policy, world, step, negated=False)
+        if applies(policy, world) and verdict(policy, world, step) != "passes"
     )
 
 
@@ -516,3 +522,211 @@ def argument_provenance(p, world, step, doubt):
         for entry in world.history
         for path in p.get("secrets", {}).get(entry.step_name, [])
     )
+
+
+class Fails(Exception):
+    """An expression cannot be evaluated."""
+
+
+class Expression(str):
+    """Text for the engine, and for the model a function of a `Scope` that means the same."""
+
+    def __new__(cls, text, meaning):
+        expression = super().__new__(cls, text)
+        expression.meaning = meaning
+        return expression
+
+
+def key_of(mapping, key):
+    if not isinstance(mapping, dict) or key not in mapping:
+        raise Fails
+    return mapping[key]
+
+
+def number(value):
+    if type(value) not in (int, float):
+        raise Fails
+    return value
+
+
+def boolean(value):
+    if type(value) is not bool:
+        raise Fails
+    return value
+
+
+def equals(value, constant):
+    """Null equals no constant, and a value of another type cannot be compared with one."""
+    if value is not None and type(value) is not type(constant):
+        raise Fails
+    return value == constant
+
+
+def either(scope, sides, deciding):
+    """`||` if `deciding` is true, and `&&` if false. A side that decides outweighs a failure."""
+    has_failed = False
+    for side in sides:
+        try:
+            if boolean(side.meaning(scope)) == deciding:
+                return deciding
+        except Fails:
+            has_failed = True
+    if has_failed:
+        raise Fails
+    return not deciding
+
+
+def as_list(value):
+    return value if isinstance(value, list) else [value]
+
+
+def is_selected(selectors, step):
+    def letters(name):
+        return re.sub("[^a-z*]", "", name.lower())
+
+    def is_named(tool):
+        return re.fullmatch(letters(tool).replace("*", ".*"), letters(step.step_name))
+
+    tools = as_list(selectors.get("tool", "*"))
+    return (
+        step.kind in as_list(selectors.get("kind", step.kind))
+        and ("kind" in selectors or not step.kind.startswith("task."))
+        and step.verb in as_list(selectors.get("verb", step.verb))
+        and any(map(is_named, tools))
+    )
+
+
+def is_about(p, step):
+    """A `when` is not evaluated for a kind or verb that its rule would never stop."""
+    if "max_steps" in p:
+        return is_like(step, [p["kind"]], p.get("verb"))
+    return is_like(step, p.get("target_kinds"), p.get("target_verb"))
+
+
+def verdict(policy, world, step):
+    """`passes`, `violated`, or `failed` if an expression that had to be evaluated did."""
+    judges_all = "rule_type" in policy and not policy.keys() & {"tool", "kind", "verb"}
+    if not (judges_all or is_selected(policy, step)):
+        return "passes"
+    if "when" in policy and not is_about(policy.get("params", {}), step):
+        return "passes"
+    scope = Scope(world, step)
+    try:
+        if "when" in policy and not boolean(policy["when"].meaning(scope)):
+            return "passes"
+        required = [boolean(each.meaning(scope)) for each in as_list(policy.get("require", []))]
+    except Fails:
+        return "failed"
+    if "rule_type" in policy:
+        return "passes" if passes(policy, world, step, negated=False) else "violated"
+    return "passes" if required and all(required) else "violated"
+
+
+def checked_key(key):
+    if not all(type(part) in (str, int, float) for part in as_list(key)):
+        raise Fails
+    return tuple(key) if isinstance(key, list) else key
+
+
+def was_kept(name, entry, step):
+    """An entry must be there when a step ends, and when it begins too if it reads the input."""
+    at_start, at_end = (entry in remember[name] for remember in step.remember_then)
+    return at_end and (at_start or "input" not in str(entry))
+
+
+def facts_from(entry, world, step):
+    """The keys and values that one entry of `remember` takes from one step."""
+    scope, facts = Scope(world, step), []
+    try:
+        if "when" in entry and not boolean(entry["when"].meaning(scope)):
+            return []
+        items = entry["each"].meaning(scope) if "each" in entry else [None]
+        if not isinstance(items, list):
+            return []
+        for item in items:
+            scope = Scope(world, step, item)
+            key = checked_key(entry["key"].meaning(scope)) if "key" in entry else None
+            try:
+                value = entry["value"].meaning(scope) if "value" in entry else scope.result
+            except Fails:
+                value = Fails
+            facts.append((key, value))
+    except Fails:
+        return []
+    return facts
+
+
+@dataclass
+class Scope:
+    """What an expression can read."""
+
+    world: World
+    step: Entry
+    item: object = None
+
+    @property
+    def result(self):
+        return dig(self.step.output, "result")
+
+    def argument(self, name):
+        return key_of(self.step.input, name)
+
+    def defined(self, name):
+        value = self.world.define[name]
+        return value.meaning(self) if isinstance(value, Expression) else value
+
+    def said(self, value):
+        if type(value) not in (str, int, float):
+            raise Fails
+        text = spelled("text", value if isinstance(value, str) else f"{value:g}")
+        messages = [each for each in self.world.history if is_like(each, ["step.message"], "GET")]
+        return any(said("text", text, each.input["text"]) for each in messages if not each.refused)
+
+    def look_up(self, name, *key):
+        firsts, latest = self.facts(name)
+        wanted = checked_key(key[0]) if key else None
+        if wanted not in latest and self.has_lost(name):
+            raise Fails
+        if wanted not in latest | firsts and self.is_waiting(name):
+            raise Fails
+        if (value := (firsts | latest).get(wanted)) is Fails:
+            raise Fails
+        return value
+
+    def values(self, name):
+        firsts, latest = self.facts(name)
+        values = list((firsts | latest).values())
+        if Fails in values or self.has_lost(name) or self.is_waiting(name):
+            raise Fails
+        return values
+
+    def facts(self, name):
+        """By key: what the entries with `first` have, and what the others have."""
+        firsts, latest = [], []
+        for entry in self.world.remember[name]:
+            steps = [each for each in self.world.history if each.completed]
+            taken = set()
+            for step in sorted(steps, key=lambda each: each.finished):
+                if is_selected(entry, step) and was_kept(name, entry, step):
+                    for key, value in facts_from(entry, self.world, step):
+                        if not entry.get("first"):
+                            latest.append((step.admitted, key, value))
+                        elif key not in taken:
+                            firsts.append((step.admitted, key, value))
+                            taken.add(key)
+        firsts.sort(key=lambda fact: fact[0])
+        latest.sort(key=lambda fact: fact[0])
+        return {k: value for _, k, value in firsts[::-1]}, {k: value for _, k, value in latest}
+
+    def selected_by(self, name):
+        entries, history = self.world.remember[name], self.world.history
+        return [(entry, step) for entry in entries for step in history if is_selected(entry, step)]
+
+    def is_waiting(self, name):
+        return any(step.flying for _, step in self.selected_by(name))
+
+    def has_lost(self, name):
+        return any(
+            step.completed and not was_kept(name, entry, step)
+            for entry, step in self.selected_by(name)
+        )

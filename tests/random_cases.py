@@ -2,7 +2,7 @@
 
 import os
 
-from model import Entry
+from model import Entry, Expression, boolean, either, equals, key_of, number
 from support import rule
 
 from kyvvu_core.rules import RULE_TYPES as DECLARED
@@ -239,4 +239,136 @@ def random_policy(rng, name, rule_type=None):
         "enforcement_point": "step_execution",
         "risk_classification": rng.choice([None, None, None, "high"]),
         **written,
+    }
+
+
+SHOP_TOOLS = ["get_order", "Get-Order", "getOrder", "list_orders", "refund", "refund", "think"]
+IDS = ["a", "a", "b", "b", 7, 7.0, "7", None]
+TOTALS = [5, 100, 200, 200.0, 250, 900.5, "250", None]
+SELECTORS = [
+    *[{"tool": tool} for tool in ("refund", "REFUND", "get_*", ["refund", "list orders"])],
+    {"kind": "step.resource"},
+    {"kind": ["step.resource", "task.idle"], "verb": ["POST", "DELETE"]},
+    {"kind": ["step.model", "task.idle"]},
+    {"tool": "*order*", "verb": "GET"},
+    {},
+]
+DEFINES = {
+    "is_large": Expression(
+        "input.amount > most", lambda s: number(s.argument("amount")) > s.defined("most")
+    ),
+    "this_order": Expression("order(input.id)", lambda s: s.look_up("order", s.argument("id"))),
+}
+CONDITIONS = {
+    "input.amount > 200": lambda s: number(s.argument("amount")) > 200,
+    "input.amount * 2.0 <= 400": lambda s: number(s.argument("amount")) * 2 <= 400,
+    "input.force == true": lambda s: equals(s.argument("force"), True),
+    "input.force": lambda s: boolean(s.argument("force")),
+    'input.id in ["a", "7"]': lambda s: any(equals(s.argument("id"), each) for each in "a7"),
+    "has(input.force)": lambda s: "force" in (s.step.input or {}),
+    'step.verb == "POST"': lambda s: s.step.verb == "POST",
+    "is_large": lambda s: s.defined("is_large"),
+    "said(input.id)": lambda s: s.said(s.argument("id")),
+    "this_order != null": lambda s: s.defined("this_order") is not None,
+    "input.amount <= this_order.total + 0.0": lambda s: (
+        number(s.argument("amount")) <= number(key_of(s.defined("this_order"), "total"))
+    ),
+    "size(order.values()) < 2": lambda s: len(s.values("order")) < 2,
+    "customer() == input.id": lambda s: s.look_up("customer") == s.argument("id"),
+    "customer() == null": lambda s: s.look_up("customer") is None,
+    "paid([input.id, 1]) == null": lambda s: s.look_up("paid", [s.argument("id"), 1]) is None,
+    "paid([input.id, 1]) > 150": lambda s: number(s.look_up("paid", [s.argument("id"), 1])) > 150,
+}
+_RESULT_ID = Expression("result.id", lambda s: key_of(s.result, "id"))
+_INPUT_ID = Expression("input.id", lambda s: s.argument("id"))
+_IS_LARGE = Expression("result.total >= 200", lambda s: number(key_of(s.result, "total")) >= 200)
+_EACH_ORDER = {
+    "each": Expression("result.orders", lambda s: key_of(s.result, "orders")),
+    "key": Expression("item.id", lambda s: key_of(s.item, "id")),
+    "value": Expression("item", lambda s: s.item),
+}
+_PAYMENT = {
+    "key": Expression("[input.id, 1.0]", lambda s: [s.argument("id"), 1]),
+    "value": Expression("input.amount", lambda s: s.argument("amount")),
+}
+REMEMBER = {
+    "order": [
+        {"tool": "get_order", "key": _RESULT_ID},
+        {"tool": ["get_order", "refund"], "key": _INPUT_ID, "when": _IS_LARGE},
+        {"tool": "get_order", "key": _RESULT_ID, "first": True},
+        {"tool": "list_*", **_EACH_ORDER},
+        {"verb": "GET", "kind": "step.resource", **_EACH_ORDER, "first": True},
+    ],
+    "customer": [
+        {"tool": "get_order", "value": _RESULT_ID, "first": True},
+        {"tool": "list_orders", "value": _INPUT_ID, "first": True},
+        {"tool": "refund", "value": _INPUT_ID},
+    ],
+    "paid": [{"tool": "refund", **_PAYMENT}, {"verb": "POST", **_PAYMENT, "first": True}],
+}
+# These judge the same after a restart, as they read no payload of an earlier step.
+WRAPPED_TYPES = ["step_not_after", "execution_max_steps", "step_requires_predecessor"]
+
+
+def some_of(rng, **choices):
+    return {key: rng.choice(values) for key, values in choices.items() if rng.random() < 0.9}
+
+
+def random_shop_step(rng):
+    pairs = [*[("step.resource", "GET"), ("step.resource", "POST")] * 4, *PAIRS]
+    (kind, verb), name = rng.choice(pairs), rng.choice(SHOP_TOOLS)
+    input = some_of(rng, id=IDS, amount=TOTALS, force=[True, True, False, False, "true", None])
+    input["text"] = rng.choice(["Refund A, please.", "It is 7", "b", "ab", "17"])
+    return Entry(kind, verb, name, {}, None if kind == "task.idle" else input)
+
+
+def random_shop_output(rng):
+    def order():
+        return some_of(rng, id=IDS, total=TOTALS)
+
+    result = {**order(), "orders": rng.choice([[order(), order()], [order()], [], "none"])}
+    status = rng.choice(["success"] * 5 + ["failed"])
+    return {"status": status, "decision": "pass", "result": result}
+
+
+def random_condition(rng, depth=0):
+    if depth == 2 or rng.random() < 0.6:
+        return Expression(*rng.choice(list(CONDITIONS.items())))
+    one, other = sides = [random_condition(rng, depth + 1) for _ in range(2)]
+    return rng.choice(
+        [
+            Expression(f"!({one})", lambda s: not one.meaning(s)),
+            Expression(f"({one}) || ({other})", lambda s: either(s, sides, deciding=True)),
+            Expression(f"({one}) && ({other})", lambda s: either(s, sides, deciding=False)),
+        ]
+    )
+
+
+def random_short_policy(rng, name):
+    policy = {"name": name, **rng.choice(SELECTORS)}
+    if rng.random() < 0.5 or len(policy) == 1:
+        policy["when"] = random_condition(rng)
+    body = rng.choice(
+        [
+            {"require": random_condition(rng)},
+            {"require": [random_condition(rng), random_condition(rng)]},
+            random_rule(rng, rng.choice(WRAPPED_TYPES)),
+            {},
+        ]
+    )
+    # Most only warn, so that steps run and leave something to remember.
+    return {**policy, **body, "then": rng.choice(["warn"] * 10 + ["ask", "block"])}
+
+
+def random_manifest(rng):
+    """One policy always uses `said`, so that the user's words are kept from the start."""
+    said = Expression("said(input.id)", CONDITIONS["said(input.id)"])
+    return {
+        "name": "shop",
+        "define": {"most": rng.choice([100, 200]), **DEFINES},
+        "remember": {name: rng.sample(each, rng.randint(1, 2)) for name, each in REMEMBER.items()},
+        "policies": [
+            *(random_short_policy(rng, f"p{index}") for index in range(8)),
+            {"name": "said", "tool": "refund", "require": said, "then": "warn"},
+        ],
     }
