@@ -14,10 +14,14 @@ from kyvvu_core.vocabulary.validation import StrictModel
 from kyvvu_core.vocabulary.values import JsonObject
 
 _Text = Annotated[str, BeforeValidator(lambda v: str(v) if type(v) in (int, float) else v)]
-# YAML reads `require: false` and `value: 1` as values, and they are expressions all the same.
-Code = Annotated[
-    str, BeforeValidator(lambda v: str(v).lower() if type(v) in (bool, int, float) else v)
-]
+
+
+def as_code(value: Any) -> Any:
+    """YAML reads `require: false` and `value: 1` as values, but they are expressions too."""
+    return str(value).lower() if type(value) in (bool, int, float) else value
+
+
+Code = Annotated[str, BeforeValidator(as_code)]
 _Group = Annotated[str, NotEmpty]
 
 

@@ -63,6 +63,7 @@ class TrialStep(StrictModel):
     timestamp: AwareDatetime | None = Field(default=None, strict=False)
     expect: Literal["allow", "warn", "block"] | None = None
     violates: list[str] | None = None
+    approvable: bool | None = None
 
     @model_validator(mode="before")
     @classmethod

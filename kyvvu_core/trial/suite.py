@@ -69,7 +69,9 @@ class Suite:
             for index, each in enumerate(judged)
             if (text := "; ".join(self._mismatches(each)))
         ]
-        if all(step.expect is None and step.violates is None for step in case.path.steps):
+        if all(
+            (step.expect, step.violates, step.approvable) == (None,) * 3 for step in case.path.steps
+        ):
             failures = [self._failure(case, (), "no step has `expect` or `violates` to check")]
         return CaseResult(failures, frozenset().union(*(each.violated for each in judged)))
 
@@ -83,6 +85,10 @@ class Suite:
         if step.expect not in (None, result.action):
             because = f" from {', '.join(map(repr, violated))}" if violated else ""
             yield f"expected {step.expect}, got {result.action}{because}"
+        if step.approvable is not None and result.action != "block":
+            yield f"`approvable` expects a block, got {result.action}"
+        elif step.approvable not in (None, result.approvable):
+            yield f"an approval would {'' if result.approvable else 'not '}clear it"
         if step.violates is None:
             return
         known = [policy.name for policy in self.loaded.policies]

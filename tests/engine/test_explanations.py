@@ -2,7 +2,7 @@
 
 import pytest
 from expressions_support import block, shop
-from support import client, policy, rule
+from support import client, kyvvu, policy, rule, write_manifest, write_yaml
 
 
 def blocked_by(entry, **arguments):
@@ -136,3 +136,11 @@ def test_whether_a_gate_may_clear_the_short_form(keys, expected):
           - {{name: Refunds, tool: refund, {keys}}}
     """)
     assert block(kv, "refund", amount=1500).result.gate_may_clear is expected
+
+
+def test_try_shows_the_values_and_the_description():
+    large = {"name": "Large", "when": "input.amount > input.paid", "description": "Offer less."}
+    steps = {"steps": [{"step_name": "refund", "input": {"amount": 1500, "paid": 20}}]}
+    shown = kyvvu("try", "-m", write_manifest(large), "--steps", write_yaml("s.yaml", steps)).stdout
+    for line in ("Offer less.", "Compared: input.amount = 1500", "Compared: input.paid = 20"):
+        assert line in shown

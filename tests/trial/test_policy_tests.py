@@ -176,3 +176,21 @@ def test_a_path_that_expects_nothing_fails():
     result = kyvvu("test", "steps.yaml")
     assert result.exit_code == 1
     assert "steps.yaml:1: steps.yaml: no step has `expect` or `violates`" in result.stdout
+
+
+@pytest.mark.parametrize(
+    ("amount", "approvable", "failure"),
+    [
+        (300, True, None),
+        ("many", False, None),
+        (300, False, "an approval would clear it"),
+        ("many", True, "an approval would not clear it"),
+        (5, False, "`approvable` expects a block, got allow"),
+    ],
+)
+def test_a_step_can_expect_that_its_block_is_approvable(amount, approvable, failure):
+    asks = {"name": "Large", "tool": "refund", "when": "input.amount > 200", "then": "ask"}
+    step = {"step_name": "refund", "kind": "step.resource", "verb": "POST"}
+    steps = [{**step, "input": {"amount": amount}, "approvable": approvable}]
+    result = kyvvu("test", write_yaml("s.yaml", {"steps": steps}), "-m", write_manifest(asks))
+    assert result.exit_code == bool(failure) and (failure or "") in result.stdout

@@ -8,11 +8,30 @@ from typer import Argument
 from kyvvu_core.cli.terminal import print_json
 from kyvvu_core.events.template import TemplateFile
 from kyvvu_core.plugins.manager import installed_plugins, plugin_manager, rule_types
-from kyvvu_core.policies.entries import PolicyEntry
+from kyvvu_core.policies.entries import Header, PolicyEntry, as_code
 from kyvvu_core.trial.steps_file import StepsFile
 from kyvvu_core.trial.suite import SuiteFile
 from kyvvu_core.vocabulary.behavior import VERBS_BY_KIND, Verb
 from kyvvu_core.vocabulary.values import JsonObject
+
+
+def _has(*keys: str) -> JsonObject:
+    return {"required": list(keys), "properties": {key: {"not": {"type": "null"}} for key in keys}}
+
+
+# What `PolicyEntry` checks in code.
+_ONE_THING = {
+    "anyOf": [_has(key) for key in ("rule_type", "require", "when", "tool", "kind", "verb")],
+    "not": {"anyOf": [_has("require", "rule_type"), _has("then", "severity")]},
+    "allOf": [
+        {"if": _has("rule_type"), "then": {"anyOf": [_has("severity"), _has("then")]}},
+        {"if": _has("params"), "then": _has("rule_type")},
+        {
+            "if": _has("approvers"),
+            "then": {"required": ["then"], "properties": {"then": {"const": "ask"}}},
+        },
+    ],
+}
 
 
 def schema(
@@ -45,17 +64,21 @@ class _Generator(GenerateJsonSchema):
         return {"anyOf": [found, {"type": "null"}], **default}
 
     def function_before_schema(self, schema: Any) -> JsonSchemaValue:
-        """Words that may have any letter case, and names that may be numbers."""
+        """One for a list, words in any letter case, and text that YAML may read as a value."""
         found = super().function_before_schema(schema)
+        if found.get("type") == "array":
+            return {"anyOf": [found["items"], found]}
         if "enum" in found:
             words = ("".join(f"[{c}{c.upper()}]" for c in word) for word in found["enum"])
             return {"anyOf": [found, {"type": "string", "pattern": f"^({'|'.join(words)})$"}]}
-        return {**found, "type": ["string", "number"]} if found.get("type") == "string" else found
+        is_code = schema["function"]["function"] is as_code
+        types = ["string", "number", *["boolean"] * is_code]
+        return {**found, "type": types} if found.get("type") == "string" else found
 
 
 def _manifest_schema() -> JsonObject:
     rules = rule_types(plugin_manager(installed_plugins())).values()
-    models = [(model, "validation") for model in (PolicyEntry, *rules)]
+    models = [(model, "validation") for model in (Header, PolicyEntry, *rules)]
     references, schema = models_json_schema(models, schema_generator=_Generator)  # type: ignore[arg-type]
     params = []
     for rule in rules:
@@ -68,13 +91,11 @@ def _manifest_schema() -> JsonObject:
     for use in ("PolicyEntry", "Child"):
         definitions[use]["properties"]["rule_type"] = {"enum": [rule.rule_type for rule in rules]}
         definitions[use]["allOf"] = [{"$ref": "#/$defs/Params"}]
+    definitions["PolicyEntry"]["allOf"].append(_ONE_THING)
+    header = definitions.pop("Header")
     policies = {"type": "array", "items": references[PolicyEntry, "validation"]}
-    return {
-        "type": "object",
-        "properties": {"name": {"type": "string"}, "description": {}, "policies": policies},
-        "required": ["name", "policies"],
-        **schema,
-    }
+    header["properties"] |= {"description": {}, "policies": policies}
+    return {**header, **schema}
 
 
 def _path_schema(model: type[StepsFile | SuiteFile]) -> JsonObject:
