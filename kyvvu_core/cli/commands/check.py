@@ -8,6 +8,8 @@ from kyvvu_core.analysis.check import Assessment, Breach, Checker, breaches
 from kyvvu_core.analysis.limits import SECONDS
 from kyvvu_core.analysis.policies import blocking
 from kyvvu_core.analysis.search import Answer
+from kyvvu_core.analysis.tool_check import tool_problems
+from kyvvu_core.analysis.tool_list import load_tools
 from kyvvu_core.cli.options import AsJson, SaveIn, Seconds
 from kyvvu_core.cli.path_report import SCOPE, PathReport
 from kyvvu_core.cli.terminal import CANNOT_RUN, errors_as_exit, fail
@@ -33,6 +35,9 @@ def check(
     never: Annotated[
         str | None, Option(help="A manifest whose critical policies say what must not happen.")
     ] = None,
+    tools: Annotated[
+        str | None, Option(help="The tools' JSON Schemas: an MCP or OpenAI tool list.")
+    ] = None,
     strict: Annotated[bool, Option("--strict", help="Fail on a remark too.")] = False,
     as_json: AsJson = False,
     save: SaveIn = None,
@@ -40,14 +45,20 @@ def check(
 ) -> None:
     """Find the shortest path that violates each policy, or prove that there is none.
 
-    Exits with 1 if a policy can never fire or a forbidden path gets through, with 3 if either is
-    unknown, and with 2 if it could not run.
+    Exits with 1 if a policy does not fit the tools or can never fire, or a forbidden path gets
+    through, with 3 if that is unknown, and with 2 if it could not run.
     """
     loaded = LoadedPolicies.from_files(manifests)
     forbidden = blocking(LoadedPolicies.from_files([never]).at_steps) if never else []
     if never is not None and not forbidden:
         fail(f"{never} has no critical step policy, so it forbids nothing", CANNOT_RUN)
     report = _CheckReport(as_json, save)
+    given = [*manifests, *filter(None, [never])]
+    if tools is not None and (problems := tool_problems(given, load_tools(tools))):
+        for problem in problems:
+            report.say(problem, "REFUSED  ", whole=True)
+        report.say(f"Failed. Mistakes against {tools}: {len(problems)}. No path was searched.")
+        report.finish("failed", tools=problems)
     policies = list(map(report.assessment, Checker(loaded, seconds).assessments()))
     holes = list(map(report.breach, breaches(loaded, forbidden, seconds) if forbidden else ()))
 
