@@ -7,12 +7,14 @@ from itertools import product
 from typing import NamedTuple
 
 from kyvvu_core.analysis.examples import Assignments, meter_examples
+from kyvvu_core.analysis.expressions import expression_examples
 from kyvvu_core.analysis.limits import Deadline, SearchStopped
-from kyvvu_core.analysis.variables import DECLARED, Choice, Variables, step_with
+from kyvvu_core.analysis.variables import DECLARED, HOURS, Choice, Variables, step_with
 from kyvvu_core.engine import Program, State
 from kyvvu_core.engine.formula import Formula, indexes
-from kyvvu_core.engine.plan import Transitions
-from kyvvu_core.rules.conditions import Meter, ValueTest
+from kyvvu_core.engine.plan import Named, Plan, Transitions
+from kyvvu_core.policies.tools import UNCLASSIFIED
+from kyvvu_core.rules.conditions import Check, Meter, ValueTest
 from kyvvu_core.vocabulary.behavior import TASK_BOUNDARY_KINDS, VERBS_BY_KIND, Pair
 from kyvvu_core.vocabulary.step import Context, Outcome, Step, blocked_output
 
@@ -39,6 +41,7 @@ class Letter(NamedTuple):
     roles: tuple[Formula, ...]
     """What is left of the alphabet's `roles` for this step: only machines and meters."""
     meters: list[tuple[int, Meter]]
+    checks: list[tuple[int, Check]]
     ran: list[StepEnding]
     blocked: list[StepEnding]
 
@@ -74,7 +77,12 @@ class Alphabet:
         self._reads_block_text = any(test.path == ("output", "error") for _, test in tests)
         self._new_task = State(program)
         self._split = cache(self._rows)
-        self.letters = [letter for pair in PAIRS for letter in self._letters(pair)]
+        self._tried: set[Hashable] = set()
+        # A tool call comes first, so that it is the one that gets the expressions' examples.
+        by_pair = {
+            pair: list(self._letters(pair)) for pair in dict.fromkeys([UNCLASSIFIED, *PAIRS])
+        }
+        self.letters = [letter for pair in PAIRS for letter in by_pair[pair]]
 
     def ending_of(self, step: Step) -> StepEnding:
         """What a step does whose output is already given."""
@@ -90,9 +98,12 @@ class Alphabet:
         watched = [formula.folded(true, false) for formula in self.watched]
         is_boundary = pair[0] in TASK_BOUNDARY_KINDS
         meters = [] if self.abstract else plan.meters
+        # Steps that a meter remembers must not be merged with those that it does not.
+        keeping = (f for index, meter in meters if meter.keeps for f in self.program.watches[index])
+        watched += [formula.folded(true, false) for formula in keeping]
         extras = [[(), *group] for group in meter_examples(meter for _, meter in meters)]
         for row in self._split((*asked, *watched), "boundary" if is_boundary else "step"):
-            for extra in product(*extras):
+            for extra in product(*extras, [(), *self._expression_examples(plan, pair, row)]):
                 self.deadline.check()
                 assignments = sum(extra, row.assignments)
                 step = step_with(assignments, pair)
@@ -113,7 +124,25 @@ class Alphabet:
                     stopped = step.ended(Outcome(blocked_output(step.kind, "blocked")))
                     blocked = [self._ending(stopped, facts)]
                     blocked += ran * (self.abstract and self._reads_block_text)
-                yield Letter(step, is_declared, left, meters, ran, blocked)
+                keepers, checks, _ = self._named(plan, step)
+                moved = [] if self.abstract else [*plan.plain_meters, *keepers]
+                yield Letter(step, is_declared, left, moved, checks, ran, blocked)
+
+    def _named(self, plan: Plan, step: Step) -> Named:
+        if self.abstract or plan.named is None:
+            return Named([], [], None)
+        return plan.named[step.step_name]
+
+    def _expression_examples(self, plan: Plan, pair: Pair, row: _Row) -> list[Assignments]:
+        """There may be many, so kinds of step that these policies treat alike get them once."""
+        keepers, checks, _ = self._named(plan, step_with(row.assignments))
+        meters = dict([*keepers, *checks])
+        reads_kind = any("step" in getattr(each, "needs", ()) for each in meters.values())
+        sort = (row.left, *meters, len(plan.meters), reads_kind and pair)
+        if not meters or sort in self._tried:
+            return []
+        self._tried.add(sort)
+        return expression_examples(meters.values(), self.program, HOURS)
 
     def _ran(self, pair: Pair, assignments: Assignments, facts: int, end: _Row) -> StepEnding:
         step = step_with(assignments + end.assignments, pair)

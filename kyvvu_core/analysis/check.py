@@ -8,9 +8,10 @@ from kyvvu_core.analysis.alphabet import PAIRS
 from kyvvu_core.analysis.confirmed_path import ConfirmedPath
 from kyvvu_core.analysis.graph import Question
 from kyvvu_core.analysis.limits import Deadline, SearchStopped
-from kyvvu_core.analysis.policies import action_of, blocking, is_looser
+from kyvvu_core.analysis.policies import blocking, is_as_strict
 from kyvvu_core.analysis.search import Answer, PathSearch
 from kyvvu_core.policies.manifest import Policy
+from kyvvu_core.rules.conditions import Check
 from kyvvu_core.trial.loaded_policies import LoadedPolicies
 
 _REMARK_SHARE = 0.1
@@ -78,8 +79,11 @@ class Checker(PathSearch):
         """A policy that is violated whenever this one is, and so on each of its examples."""
         candidates = example.runs[0][-1].violated - self._covered - {policy}
         for other in self.compiled:
-            if other not in candidates or is_looser(action_of(other), action_of(policy)):
+            if other not in candidates or not is_as_strict(other, policy):
                 continue
+            checks = (each for each in self.compiled[other].atoms if isinstance(each, Check))
+            if any(check.key not in self.compiled[policy].index for check in checks):
+                continue  # No proof could tell what its expression says.
             question = Question([policy, other], [policy], [other], self.blockers)
             answer = self.ask(question, self.seconds * _REMARK_SHARE)
             if answer.result == "never":

@@ -7,6 +7,7 @@ from typing import Any
 
 import yaml
 
+from kyvvu_core.analysis.expressions import reads_the_clock
 from kyvvu_core.analysis.graph import Found, PathStep
 from kyvvu_core.rules.agent import ClassifiedAs, Declared
 from kyvvu_core.rules.conditions import Atom, ContextTest
@@ -54,6 +55,7 @@ def steps_file(found: Found, atom_types: set[type[Atom]]) -> JsonObject:
     }
     timeless = {Declared, ClassifiedAs, InsideRoot}
     needs_time = any(issubclass(each, ContextTest) for each in atom_types - timeless)
+    needs_time |= reads_the_clock(found.graph.alphabet.program)
     steps = [_step(taken, needs_time) for taken in found.path]
     return {"agent": agent, "environment": context.environment, "steps": steps}
 
@@ -68,6 +70,7 @@ def _step(taken: PathStep, needs_time: bool) -> JsonObject:
         "verb": step.verb,
         "properties": step.properties or None,
         "input": step.input,
+        "user": step.user,
         "output": None if is_implied or taken.is_blocked else step.output,
         "timestamp": moment.isoformat() if needs_time else None,
     }

@@ -9,9 +9,8 @@ from typing import NamedTuple
 
 from kyvvu_core.analysis.confirmed_path import ConfirmedPath
 from kyvvu_core.analysis.graph import Question
-from kyvvu_core.analysis.policies import action_of, blocking, equivalence_key, is_looser
+from kyvvu_core.analysis.policies import blocking, equivalence_key, is_as_strict, treatment_of
 from kyvvu_core.analysis.search import Answer, PathSearch
-from kyvvu_core.policies.effects import Action
 from kyvvu_core.policies.manifest import Policy
 from kyvvu_core.trial.loaded_policies import LoadedPolicies
 
@@ -22,8 +21,10 @@ _FIRST_LOOK = 0.05
 class Difference(NamedTuple):
     example: ConfirmedPath
     policy: Policy
-    old: Action
-    new: Action
+    old: str
+    new: str
+    """Each an action, or `ask` with its approvers."""
+    direction: str
 
 
 class Comparison(NamedTuple):
@@ -46,7 +47,7 @@ def compare(old: LoadedPolicies, new: LoadedPolicies, seconds: float) -> Compari
 
     def ask(policy: Policy, seconds: float) -> Answer:
         others = (new if policy in removed else old).at_steps
-        as_strict = [each for each in others if not is_looser(action_of(each), action_of(policy))]
+        as_strict = [each for each in others if is_as_strict(each, policy)]
         same_name = [other for other in as_strict if other.name == policy.name]
         question = Question([policy, *same_name], [policy], as_strict, blockers)
         answer = search.ask(question, seconds)
@@ -64,13 +65,14 @@ def compare(old: LoadedPolicies, new: LoadedPolicies, seconds: float) -> Compari
     differences: dict[str, Difference] = {}
     unknown = []
     for policy, answer in answers.items():
+        way = "looser" if policy in removed else "stricter"
         if example := answer.example:
-            before, after = (run[-1].result.action for run in example.runs)
+            before, after = (treatment_of(*run[-1].violated) for run in example.runs)
             differences.setdefault(
-                repr(example.steps_file), Difference(example, policy, before, after)
+                repr(example.steps_file), Difference(example, policy, before, after, way)
             )
         elif answer.reason:
-            unknown.append((policy, "looser" if policy in removed else "stricter", answer.reason))
+            unknown.append((policy, way, answer.reason))
     if old.policies.tools.by_name != new.policies.tools.by_name:
         reason = "the manifests classify tools differently, and the search does not follow that"
         unknown += [(policy, "looser or stricter", reason) for policy in new.at_steps]

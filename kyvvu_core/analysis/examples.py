@@ -16,6 +16,7 @@ from kyvvu_core.rules.hosts import HostAllowed
 from kyvvu_core.rules.matching import IsOrLists, OneOf
 from kyvvu_core.rules.paths import InsideRoot
 from kyvvu_core.rules.provenance import ArgumentProvenance, HasOrigins
+from kyvvu_core.rules.selectors import IsNamed
 from kyvvu_core.rules.successor import Contains
 from kyvvu_core.vocabulary.values import Path
 
@@ -65,6 +66,9 @@ def open_examples(tests: list[Atom], root: str | None) -> Iterator[Any]:
         elif isinstance(test, (IsOrLists, Contains)):
             yield from (test.wanted, [test.wanted], f"a {test.wanted} a")
             plainest.append(test.wanted)
+        elif isinstance(test, IsNamed):
+            for tool in test.tools:
+                yield from (tool.replace("*", star) for star in ("a", "", "other"))
         elif isinstance(test, InsideRoot):
             yield from (f"{root}/file", "/elsewhere", "~/file")
             plainest.append("/elsewhere")

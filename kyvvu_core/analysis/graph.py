@@ -13,9 +13,11 @@ from typing import Any, NamedTuple
 
 from kyvvu_core.analysis.alphabet import Alphabet, Letter, StepEnding
 from kyvvu_core.analysis.distances import Distances
+from kyvvu_core.analysis.expressions import SearchProgram
 from kyvvu_core.analysis.limits import MAX_STATES, MAX_STEPS, Deadline, SearchStopped
-from kyvvu_core.engine import Program
+from kyvvu_core.engine import State
 from kyvvu_core.engine.formula import Formula, indexes
+from kyvvu_core.expressions.remember import Entry
 from kyvvu_core.policies.manifest import Policy
 from kyvvu_core.policies.tools import UNCLASSIFIED
 from kyvvu_core.rules.conditions import Meter
@@ -91,7 +93,9 @@ class Graph:
     ) -> None:
         self.question, self.context, self.deadline = question, context, deadline
         self._abstract = abstract
-        program = abstract.alphabet.program if abstract else Program(question.tracked, context)
+        program = (
+            abstract.alphabet.program if abstract else SearchProgram(question.tracked, context)
+        )
         formulas = list(zip(program.policies, program.formulas, strict=True))
         passing = [
             Formula(True, 0, 0, tuple(formula for policy, formula in formulas if policy in role))
@@ -222,8 +226,18 @@ class Graph:
         values[0] = holding
         return tuple(values)
 
+    def _surroundings(self, node: Node) -> State:
+        """What a check can read in this state."""
+        state = State(self.alphabet.program)
+        for index, meter in state.program.each(Meter, state.program.every):
+            if index in self._slot:
+                state.values[index] = _unpickled(meter, node[self._slot[index]])
+        state.context = self.context
+        return state
+
     def _find_next_steps(self, node: Node) -> NextSteps:
         last, can_end = [], False
+        around, failing = self._surroundings(node), set()
         onward: dict[Hashable, PathStep] = {}
         for letter in self.alphabet.letters:
             kind = letter.step.kind
@@ -234,6 +248,13 @@ class Graph:
                 with suppress(Exception):
                     state = _unpickled(meter, node[self._slot[index]])
                     true |= bool(meter.holds(state, letter.step)) << index
+            for index, check in letter.checks:
+                self.deadline.check()
+                try:
+                    true |= check.holds(around, letter.step) << index
+                except Exception:
+                    true |= 1 << index
+                    failing.add(id(letter))
             unviolated, passed, runs, permitted = (f.passes(true, ~true) for f in letter.roles)
             if passed and not (unviolated and self.question.violated):
                 last.append(letter)
@@ -247,6 +268,13 @@ class Graph:
                         onward[key] = PathStep(letter, ending, not runs)
         # Arguments read better on a tool call than on a model call.
         last.sort(key=lambda each: bool(each.step.input) and each.step.pair != UNCLASSIFIED)
+        # An expression that is merely given nothing to read makes a poor example.
+        last.sort(
+            key=lambda each: (
+                id(each) in failing,
+                bool(each.checks) and each.step.pair != UNCLASSIFIED,
+            )
+        )
         return NextSteps(last, sorted(onward.values(), key=lambda each: each.is_blocked), can_end)
 
 
@@ -259,4 +287,6 @@ def _measured(meter: Meter, pickled: bytes | None, step: Step) -> bytes | None:
     state = meter.complete(meter.admit(_unpickled(meter, pickled), step), step)
     if isinstance(meter, WithinBudget) and state[0] > meter.limit:
         state = (Decimal("Infinity"), 0)  # Every total past the limit is alike.
+    if isinstance(meter, Entry):
+        state.size = 0  # Or no two states would be alike.
     return None if state is meter.start else pickle.dumps(state)

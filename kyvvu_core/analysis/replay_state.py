@@ -15,16 +15,22 @@ from typing import Any, NamedTuple
 from kyvvu_core.analysis.policies import blocking
 from kyvvu_core.engine import Plan, Program, State, Verdict
 from kyvvu_core.engine.formula import indexes
+from kyvvu_core.engine.plan import Named
+from kyvvu_core.expressions.checks import Breaks
+from kyvvu_core.expressions.evaluation import Needs
+from kyvvu_core.expressions.remember import Entry
 from kyvvu_core.policies.manifest import Policy
 from kyvvu_core.rules.agent import ClassifiedAs, Declared, DuringHours
-from kyvvu_core.rules.conditions import Atom, ContextTest, Machine
+from kyvvu_core.rules.conditions import Atom, Check, ContextTest, Machine
 from kyvvu_core.rules.counts import WithinBudget
+from kyvvu_core.rules.memory import UserWords
 from kyvvu_core.rules.paths import InsideRoot
 from kyvvu_core.rules.provenance import HasOrigins
 from kyvvu_core.vocabulary.step import Context, Step, is_known
 from kyvvu_core.vocabulary.values import JsonObject, Path
 
 _remembered = lru_cache(maxsize=16_384)
+_NAME = ("step_name",)
 
 
 class Violated(NamedTuple):
@@ -43,6 +49,7 @@ class ReplayProgram(Program):
         self.has_scope = has_scope
         self.explaining = {}  # Nobody reads the findings of a replayed step.
         self.inside_root = sum(1 << index for index, _ in self.each(InsideRoot, self.every))
+        self.checks = sum(isinstance(atom, Check) << at for at, atom in enumerate(self.atoms))
         self.provenance_twins: dict[int, Any] = {
             index: meter.flipped() for index, meter in self.each(HasOrigins, self.every)
         }
@@ -71,6 +78,9 @@ class ReplayProgram(Program):
         for index, meter in plan.meters:
             if isinstance(meter, WithinBudget):
                 meters |= (not is_known(("properties", *meter.path), withheld, ())) << index
+            elif isinstance(meter, (Entry, UserWords)):
+                # These note for themselves what they lose, of the steps that they are shown.
+                meters |= (not is_known(_NAME, withheld, ())) << index
             elif withheld and index not in self.provenance_twins:
                 meters |= 1 << index
         return meters
@@ -86,10 +96,15 @@ class ReplayProgram(Program):
         """A violation is sure if no answer to the unknown atoms would lift it."""
         true, false, unknown = self.truth(verdict.facts)
         violated = frozenset(each.policy for each in verdict.violations)
-        surely = {each.policy for each in verdict.violations if each.raised}
+        unanswered = unknown & ~(verdict.facts >> 2 * self.width)
+        failed = (each.policy for each in verdict.violations if each.raised)
+        surely = {p for p in failed if not self.spares(p, true | unanswered, false | unanswered)}
         for policy, formula, _ in plan.policies:
             if policy in violated and not formula.passes(true | unknown, false | unknown):
                 surely.add(policy)
+        # A check that is unknown may have failed, which violates its policy whatever else holds.
+        open_checks = unanswered & plan.evaluated & self.checks
+        violated |= {policy for policy, _, atoms in plan.policies if atoms & open_checks}
         if not self.has_scope:
             surely -= {p for p in surely if p.entry.environment or p.entry.risk_classification}
         return Violated(frozenset(surely), violated - surely)
@@ -114,6 +129,7 @@ class ReplayState(State):
             # The text of the path is inside, so it may have been stopped for a link on disk.
             unknown |= facts & program.inside_root
         facts = facts & ~program.all_bands(unknown) | program.unknown(unknown)
+        facts |= self._check_facts(plan, step, entry)
         plain = program.violated(plan, self.judge(plan, step, facts))
         if not step.approved or not blocking(plain.surely | plain.perhaps):
             return plain
@@ -131,6 +147,9 @@ class ReplayState(State):
         watched = facts & (plan.admission_key if admitting else plan.completion_key)
         machines = program.watching(watched >> program.width & program.every)
         self.unsure |= machines | program.blind_meters(plan, step.withheld)
+        for index, keeper in plan.named[step.step_name].keepers if plan.named is not None else ():
+            if isinstance(keeper, Entry) and not self._knows(keeper.needs, step):
+                self.unsure |= 1 << index
         step = self.with_kept(plan, step, admitting)
         if admitting:
             self.unsure_in_flight[step.seq] = machines
@@ -138,6 +157,53 @@ class ReplayState(State):
         else:
             del self.unsure_in_flight[step.seq]
             self.complete(plan, step, facts)
+
+    def _checked(self, named: Named, step: Step) -> int:
+        return 0  # They are among the facts already.
+
+    def _check_facts(self, plan: Plan, step: Step, entry: JsonObject) -> int:
+        """A check has its recorded answer. Else it is asked again, if what it reads is known."""
+        if plan.named is None:
+            return 0
+        program, facts = self.program, 0
+        recorded = {id: said for said, ids in entry.get("checks", {}).items() for id in ids.split()}
+        knows_name = step.knows(_NAME)
+        every = program.each(Check, plan.evaluated)
+        for index, check in plan.named[step.step_name].checks if knows_name else every:
+            bit = 1 << index
+            if said := recorded.get(check.id):
+                facts |= program.raised(bit) if said == "failed" else bit * (said == "true")
+            elif knows_name and self._can_ask(check, step):
+                facts |= super()._checked(
+                    Named([], [(index, check)], None), step._replace(outcome=None)
+                )
+            else:
+                facts |= program.unknown(bit)
+        return facts
+
+    def _can_ask(self, check: Check, step: Step) -> bool:
+        if not isinstance(check, Breaks):
+            return False
+        for meter in check.uses():
+            is_unsure = self.unsure >> self.program.index[meter.key] & 1
+            if is_unsure or getattr(self.value_of(meter), "lost", None):
+                return False
+        return self._knows(check.needs, step)
+
+    def _knows(self, needs: Needs, step: Step) -> bool:
+        """Whether the record has all that is needed of the step, its user and its agent."""
+        of_agent = {"environment", "risk_classification"} if self.program.has_scope else set()
+        of_agent |= {"declared_tools"} if self.knows_tools else set()
+        for name, keys in needs.items():
+            if name == "agent" or (name == "user" and step.lacks_user):
+                known = of_agent if name == "agent" else set(step.user or ())
+                if keys is None or not known.issuperset(keys):
+                    return False
+            elif name in ("input", "properties"):
+                paths = [(name,)] if keys is None else [(name, key) for key in keys]
+                if not all(map(step.knows, paths)):
+                    return False
+        return True
 
     def _unknown(self, plan: Plan, step: Step) -> int:
         program = self.program

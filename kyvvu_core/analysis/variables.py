@@ -43,6 +43,8 @@ _TIMES = [
     for day in (0, 182, 70, 295)
     for quarter in sorted(range(96), key=lambda each: each % 4 > 0)
 ]
+HOURS = [*_TIMES[:24], *(_NOON + day * 86_400 for day in range(1, 7))]
+"""Each hour of one day, and each day of one week."""
 
 
 class Choice(NamedTuple):
@@ -71,7 +73,7 @@ def step_with(assignments: Assignments, pair: Pair = ("step.model", None)) -> St
                 level[key] = level = dict(level[key]) if isinstance(level.get(key), dict) else {}
             level[path[-1]] = value
     step = Step(*pair, given["step_name"], given["properties"], given.get("input"), given["at"])
-    return step.ended(Outcome(given.get("output")))
+    return step._replace(user=given.get("user")).ended(Outcome(given.get("output")))
 
 
 class Variables:

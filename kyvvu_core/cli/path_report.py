@@ -78,7 +78,7 @@ def _agent_text(path: JsonObject) -> str:
 
 def _step_text(step: JsonObject) -> str:
     words = [step[key] for key in ("kind", "verb", "step_name") if key in step]
-    for key in ("properties", "input", "output"):
+    for key in ("properties", "input", "user", "output"):
         if key in step:
             words.append(f"{key}={shorten(json.dumps(step[key], ensure_ascii=False), 200)}")
     return " ".join([*words, *([f"at {step['timestamp']}"] if "timestamp" in step else [])])

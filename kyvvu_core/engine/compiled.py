@@ -48,7 +48,7 @@ class CompiledPolicies:
         self.watches: dict[int, list[Formula]] = {}
         self.unfinished = self.bit(UNFINISHED)
         self.approved = self.bit(Approved())
-        self.formulas = [to_formula(policy.rule.passes(), self.bit) for policy in self.policies]
+        self.formulas = [to_formula(self.passing(policy), self.bit) for policy in self.policies]
         # What a manifest remembers is kept even while no policy reads it, for one that comes later.
         for meter in dict.fromkeys(each for policy in self.policies for each in policy.memories):
             self.bit(meter)
@@ -90,6 +90,9 @@ class CompiledPolicies:
         if not isinstance(rule, ShortForm):
             return False
         return to_formula(rule.spares(), self.bit).passes(true, false)
+
+    def passing(self, policy: Policy) -> Condition:
+        return policy.rule.passes()
 
     def bit(self, atom: Atom) -> int:
         """The bit of an atom. A new atom gets the next one."""

@@ -159,6 +159,8 @@ class Plan:
         self._unevaluated = program.unknown(program.every & ~self.evaluated)
         self._hidden = lru_cache(maxsize=256)(self._find_hidden)
         self._concerning = lru_cache(maxsize=256)(self._find_concerning)
+        self.check_answers = Memo(self._check_answers)
+        """For the journal, by a step's name and its verdict's facts."""
         self.verdicts = Memo(self._verdict)
         self.admissions = Memo(lambda facts: self.moves(facts, admitting=True))
         self.completions = Memo(self.moves)
@@ -252,6 +254,16 @@ class Plan:
         unknown = facts >> self.program.width
         return {digest: bool(facts & bit) for digest, bit in tests.items() if not unknown & bit}
 
+    def _check_answers(self, key: tuple[str, int]) -> dict[str, str]:
+        """The ids of the checks that were asked, under `true`, `false` and `failed`."""
+        name, facts = key
+        true, false, _ = self.program.truth(facts)
+        found: dict[str, list[str]] = {}
+        for index, check in self.named[name].checks if self.named is not None else ():
+            answer = "true" if true >> index & 1 else "false" if false >> index & 1 else "failed"
+            found.setdefault(answer, []).append(check.id)
+        return {answer: " ".join(ids) for answer, ids in found.items()}
+
     def _find_hidden(
         self, among: int, withheld: tuple[Path, ...], kept_output: tuple[str, ...]
     ) -> tuple[int, dict[str, int]]:
@@ -289,7 +301,11 @@ class Plan:
         return frozenset(
             policy.name
             for policy, formula, atoms in self.policies
-            if policy.blocks and (raised & atoms or not formula.passes(true, false))
+            if policy.blocks
+            and (
+                not formula.passes(true, false)
+                or (raised & atoms and not self.program.spares(policy, true, false))
+            )
         )
 
     def moves(self, facts: int, admitting: bool = False, approval: bool = False) -> Moves:

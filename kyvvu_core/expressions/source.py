@@ -103,12 +103,19 @@ class Source:
 
     def call_text(self, use: Use) -> str:
         """A call that begins at `use`, with the keys that are read from its result."""
+        return self.text[self.tokens[use.first].start : self.tokens[self._after_call(use).last].end]
+
+    def keys_after_call(self, use: Use) -> Path:
+        return self._after_call(use).path[1:]
+
+    def _after_call(self, use: Use) -> Use:
+        """From the closing bracket on."""
         depth, last = 0, use.last
         for last in range(use.last + 1, len(self.tokens)):
             depth += {"(": 1, ")": -1}.get(self.tokens[last].text, 0)
             if not depth and self.tokens[last].text == ")":
                 break
-        return self.text[self.tokens[use.first].start : self.tokens[self._use_from(last).last].end]
+        return self._use_from(last)
 
     def patterns(self) -> Iterator[Token]:
         """The regular expressions that are written out, as the last argument of `matches`."""

@@ -106,6 +106,11 @@ def stored_entry(
         withheld = tuple(entry.get("withheld", ()))
         if answers := plan.answers(facts, withheld, None):
             entry["answers"] = answers
+        was_judged = plan.named is not None and handle.verdict.program is plan.program
+        if was_judged and (
+            checks := plan.check_answers[handle.step.step_name, handle.verdict.facts]
+        ):
+            entry["checks"] = checks
     if event is not Event.ADMISSION:
         part = entry["outcome"] = outcome_part(handle.step, full)
         withheld += tuple(part.get("withheld", ()))

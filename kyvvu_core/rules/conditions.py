@@ -283,6 +283,11 @@ class Check(Meter):
     explains = knows_withheld = True
 
     @property
+    def id(self) -> str:
+        """Names it in the journal. A step may list hundreds, so it is shorter than `digest`."""
+        return self.digest[:10]
+
+    @property
     def reads_user(self) -> bool:
         return False
 

@@ -94,6 +94,7 @@ class _Decision(_Entry):
     approved_by: str = ""
     user: dict[Literal["id"], str | int] = {}
     answers: dict[str, bool] = {}
+    checks: dict[Literal["true", "false", "failed"], str] = {}
     key: str = Field("", pattern="^[0-9a-f]{64}$")
 
 

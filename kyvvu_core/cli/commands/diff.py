@@ -6,7 +6,6 @@ from typer import Argument
 
 from kyvvu_core.analysis.diff import compare
 from kyvvu_core.analysis.limits import SECONDS
-from kyvvu_core.analysis.policies import direction
 from kyvvu_core.cli.options import AsJson, SaveIn, Seconds
 from kyvvu_core.cli.path_report import SCOPE, PathReport
 from kyvvu_core.cli.terminal import CANNOT_RUN, errors_as_exit
@@ -36,8 +35,8 @@ def diff(
     )
     report = PathReport(as_json, save)
     differences, unknown, registration = [], [], []
-    for example, policy, before, after in comparison.differences:
-        way, name = direction(before, after), policy.name
+    for example, policy, before, after, way in comparison.differences:
+        name = policy.name
         report.say(f"{before} becomes {after}: {name}", f"{way.upper()}  ")
         path = report.path(example, f"{way} {name}")
         report.say()

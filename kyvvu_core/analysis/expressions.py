@@ -1,0 +1,154 @@
+"""Expressions in a search. A proof knows nothing of them, so they are only tried on examples.
+
+The examples are an expression's own constants and their neighbours, at each path that it reads.
+"""
+
+import math
+import random
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import pairwise, product
+from typing import Any
+
+from kyvvu_core.analysis.examples import Assignments
+from kyvvu_core.analysis.patterns import samples
+from kyvvu_core.engine import Program
+from kyvvu_core.expressions.checks import Breaks
+from kyvvu_core.expressions.language import Expression, Language
+from kyvvu_core.expressions.remember import Entry
+from kyvvu_core.expressions.source import Source, Token
+from kyvvu_core.policies.manifest import Policy
+from kyvvu_core.policies.short_form import ShortForm
+from kyvvu_core.rules.conditions import Atom, Condition, Meter
+from kyvvu_core.rules.memory import UserWords
+from kyvvu_core.vocabulary.values import Path, nested_values
+
+_MOST_EXAMPLES = 500
+"""For one step. Past this, a fixed sample of the combinations is tried."""
+_ANY_VALUES = [1, "a", 2, True, [1]]
+_ROOTS = {name: (name,) for name in ("input", "properties", "user")} | {
+    "result": ("output", "result")
+}
+_AT, _NAME, _TEXT = ("at",), ("step_name",), ("input", "text")
+
+
+@dataclass(frozen=True)
+class Fails(Atom):
+    """Stands for an error in a check. No example sets it, but a proof must allow for it."""
+
+    check: str
+
+
+class SearchProgram(Program):
+    def passing(self, policy: Policy) -> Condition:
+        """A `when` that fails violates its policy, even where the policy's rule would pass."""
+        form = policy.rule
+        if isinstance(form, ShortForm) and form.rule and form.breaks is not None:
+            return form.passes() & (~form.selected | ~Fails(form.breaks.key))
+        return form.passes()
+
+
+def expression_examples(
+    meters: Iterable[Meter], program: Program, times: Sequence[float]
+) -> list[Assignments]:
+    """Steps that may change what these checks say, or what these meters remember."""
+    everywhere = [check for _, check in program.each(Breaks, program.every)]
+    values = defaultdict[Path, list[Any]](list)
+    for meter in meters:
+        if isinstance(meter, (Breaks, Entry)):
+            for path, found in _values_read(meter.expressions, meter.memories.language, times):
+                values[path] += found
+        if isinstance(meter, Entry):
+            for check in (each for each in everywhere if meter in each.uses()):
+                for path, found in _fields_looked_up(check, meter):
+                    values[path] += found
+        if isinstance(meter, UserWords):
+            said = [each for check in everywhere for each in _constants(check)]
+            values[_TEXT] += ["a", "1", *(each for each in said if isinstance(each, str))]
+    # A path that leads on to another is filled by that one.
+    inner = {path[:length] for path in values for length in range(len(path))}
+    choices = [
+        [(path, value) for value in {repr(each): each for each in found}.values()]
+        for path, found in values.items()
+        if path not in inner
+    ]
+    if math.prod(map(len, choices)) <= _MOST_EXAMPLES:
+        return list(product(*choices)) if choices else []
+    pick = random.Random(0).choice
+    return [tuple(map(pick, choices)) for _ in range(_MOST_EXAMPLES)]
+
+
+def reads_the_clock(program: Program) -> bool:
+    return any("now" in getattr(atom, "needs", ()) for atom in program.atoms)
+
+
+def _values_read(
+    expressions: Sequence[Expression], language: Language, times: Sequence[float]
+) -> Iterator[tuple[Path, list[Any]]]:
+    """A path that is compared with constants gets those, and any other gets them all."""
+    sources = list(dict.fromkeys(source for each in expressions for source in each.sources))
+    every = _near([each for source in sources for each in _written_in(source, language)])
+    compared = defaultdict[Path, list[Any]](list)
+    for source in sources:
+        for use, _, constants in source.comparisons():
+            compared[use.path] += (_value(each, language) for each in constants)
+    for source in sources:
+        only_compared = {each.use for each in source.comparisons()}
+        for use in source.uses:
+            root, *keys = use.path
+            own = _near(compared[use.path]) if use in only_compared else []
+            if root == "now":
+                yield _AT, list(times)
+            elif use.path == ("step", "name"):
+                yield _NAME, [each for each in own or every if each and isinstance(each, str)]
+            elif root in _ROOTS and keys:
+                yield (*_ROOTS[root], *keys), own or [*every, *_ANY_VALUES]
+
+
+def _fields_looked_up(check: Breaks, entry: Entry) -> Iterator[tuple[Path, list[Any]]]:
+    """Where in a result the `total` of `order(key).total` comes from."""
+    kept = entry.value_of.source
+    if [use.path[0] for use in kept.uses] != ["result"]:
+        return
+    values = [*_near(_constants(check)), *_ANY_VALUES[:3]]
+    for source in (source for each in check.expressions for source in each.sources):
+        for use in source.uses:
+            if use.path == (entry.name,):
+                yield ("output", *kept.uses[0].path, *source.keys_after_call(use)), values
+
+
+def _constants(check: Breaks) -> list[Any]:
+    sources = (source for each in check.expressions for source in each.sources)
+    return [each for source in sources for each in _written_in(source, check.memories.language)]
+
+
+def _written_in(source: Source, language: Language) -> Iterator[Any]:
+    for index, token in enumerate(source.tokens):
+        if token.literal_type:
+            is_negative = token.sort == "number" and source.at(index - 1).text == "-"
+            yield -_value(token, language) if is_negative else _value(token, language)
+    for pattern in source.patterns():
+        yield from samples(_value(pattern, language))[:3]
+    for name in sorted(source.names & language.defines.keys()):
+        found = nested_values(language.defines[name])
+        yield from (each for each in found if isinstance(each, (str, int, float)))
+
+
+def _value(token: Token, language: Language) -> Any:
+    return language.constant(token.text)
+
+
+def _near(constants: list[Any]) -> list[Any]:
+    """Each constant and its neighbours, with a number between any two that are close."""
+    found: list[Any] = []
+    for each in constants:
+        if isinstance(each, bool):
+            found += [each, not each]
+        elif isinstance(each, str):
+            found += [each, "other"]
+        else:
+            whole = int(each) if each % 1 == 0 else each
+            found += [whole, whole + 1, whole - 1]
+    numbers = sorted({each for each in constants if type(each) in (int, float)})
+    return found + [(a + b) / 2 for a, b in pairwise(numbers) if b - a <= 1]
