@@ -168,7 +168,7 @@ class GraphRun:
 
     def hold_tool(self, call: Call, tool: ToolCaller, node: Node | None) -> None:
         """The tool has paused. Its step stays in flight, for its next start."""
-        self.turn.unwatch(call)
+        self.turn.leave_running(call)
         held = [call.step.seq, node.answers_taken if node else 0]
         self._paused.setdefault(self.digest(tool.name, tool.input, tool.id), []).append(held)
 
@@ -199,7 +199,7 @@ class GraphRun:
         if self.thread is not None and any(any(each.values()) for each in held.values()):
             gate = make_gate(meta={_PAUSE: captured({"thread": self.thread, **held})})
             gate.admit()
-            self.turn.unwatch(gate)
+            self.turn.leave_running(gate)
         else:
             make_gate().record({"status": "interrupted", "decision": "deny"})
 

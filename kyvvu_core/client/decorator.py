@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from types import CoroutineType
 from typing import Any
 
@@ -15,6 +15,8 @@ from kyvvu_core.client.task_calls import TaskCalls
 from kyvvu_core.events.texts import text_of
 from kyvvu_core.integration.call import Call
 from kyvvu_core.integration.decorated import MARK, Decoration, offered
+from kyvvu_core.integration.describer import Details
+from kyvvu_core.tasks.task import Task
 from kyvvu_core.vocabulary.behavior import TASK_BOUNDARY_KINDS, Pair, checked_pair, checked_text
 from kyvvu_core.vocabulary.step import Step
 from kyvvu_core.vocabulary.values import JsonObject, Path
@@ -48,21 +50,21 @@ class StepDecorator:
     def _step(self, function: Function, name: str, is_async: bool) -> Function:
         kyvvu, bind = self.kyvvu, binder(function)
         lifecycle, describer = kyvvu.runner.lifecycle, kyvvu.runner.describer
-        (kind, verb), properties, meta, private = (
-            self.pair,
-            self.properties,
-            self.meta,
-            self.private,
+        (kind, verb), meta, private = self.pair, self.meta, self.private
+        details = partial(
+            Details, properties=self.properties, is_tool=True, meta=meta, private=private
         )
+        usual, find_tool = details(), describer.toolbox.find
         if tool := kyvvu.tools.get(name):
             checked_pair(*tool.over(self.pair))
 
         def describe(arguments: Mapping[str, Any]) -> Step:
-            event = {"kind": kind, "verb": verb, "name": name}
-            tool = describer.toolbox.find(name)
-            is_model = ((tool and tool.kind) or kind) == "step.model"
-            extra = {"text": text_of(arguments)} if is_model and "text" not in arguments else None
-            return describer.step(event, arguments, extra, properties, True, None, meta, private)
+            event, tool = {"kind": kind, "verb": verb, "name": name}, find_tool(name)
+            if ((tool and tool.kind) or kind) != "step.model" or "text" in arguments:
+                return describer.step(event, arguments, usual)
+            return describer.step(
+                event, arguments, details(extra_input={"text": text_of(arguments)})
+            )
 
         decoration = Decoration(kyvvu, self.step_name, describe, meta, private)
 
@@ -105,49 +107,64 @@ class StepDecorator:
         return chosen
 
     def _boundary(self, function: Function, name: str, is_async: bool) -> Function:
-        kyvvu, kind, bind = self.kyvvu, self.pair[0], binder(function)
+        kyvvu, runner, kind, bind = self.kyvvu, self.kyvvu.runner, self.pair[0], binder(function)
+        lifecycle, current = runner.lifecycle, kyvvu.agent.current
 
-        @contextmanager
-        def crossing(args: tuple[Any, ...], kwargs: JsonObject) -> Iterator[None]:
-            context = {"name": name, "kwargs": bind(args, kwargs)}
-            details: Any = {"context": context, "properties": self.properties, "meta": self.meta}
+        def before(event: JsonObject) -> Task:
             if kind == "task.start":
-                kyvvu.start_task(**details)
-                task = kyvvu.require_task()
-                try:
-                    yield
-                except BaseException as error:
-                    kyvvu.runner.end_task(task, None, error)
-                    raise
-                return
-            # The body may hold steps of its own, so the boundary is recorded after it.
-            task, lifecycle = kyvvu.require_task(), kyvvu.runner.lifecycle
-            step = kyvvu.runner.describer.boundary(kind, context, self.properties, self.meta)
-            if (boundary := Call(lifecycle, task, step)).check().action == "block":
-                boundary.admit()
-            yield
-            end = {"task.end": kyvvu.end_task, "task.idle": kyvvu.idle_task}
-            end.get(kind, kyvvu.error_task)(task.id, **details)
+                return runner.start_task(None, event, self.properties, self.meta)
+            # The body may hold steps of its own, so any other boundary is recorded after it.
+            step = runner.describer.boundary(kind, event, self.properties, self.meta)
+            Call(lifecycle, task := kyvvu.require_task(), step).record_if_blocked()
+            return task
+
+        def after(task: Task, event: JsonObject, error: BaseException | None) -> None:
+            if kind == "task.start" and error:
+                runner.end_task(task, None, error)
+            elif kind != "task.start" and not error:
+                step = runner.describer.boundary(kind, event, self.properties, self.meta)
+                lifecycle.begin(task, step)
 
         def wrapper(*args: Any, **kwargs: Any) -> Any:
-            with crossing(args, kwargs):
-                return function(*args, **kwargs)
+            event = {"name": name, "kwargs": bind(args, kwargs)}
+            task = before(event)
+            if kind == "task.start":
+                current.set(task)
+            try:
+                result = function(*args, **kwargs)
+            except BaseException as error:
+                after(task, event, error)
+                raise
+            after(task, event, None)
+            return result
 
         async def async_wrapper(*args: Any, **kwargs: Any) -> Any:
-            with crossing(args, kwargs):
-                return await function(*args, **kwargs)
+            event = {"name": name, "kwargs": bind(args, kwargs)}
+            task = await lifecycle.in_thread_if_stored(partial(before, event))
+            if kind == "task.start":
+                current.set(task)
+            try:
+                result = await function(*args, **kwargs)
+            except BaseException as error:
+                await lifecycle.in_thread_if_stored(partial(after, task, event, error))
+                raise
+            await lifecycle.in_thread_if_stored(partial(after, task, event, None))
+            return result
 
         return async_wrapper if is_async else wrapper
 
 
 async def _finish(call: Call, is_own: bool, action: Function) -> Any:
-    if is_own:
-        return await call.afinish_with(action)
-    result = await action()
+    try:
+        result = await action()
+    except BaseException as error:
+        if is_own:
+            await call.afail(error)
+        raise
     await call.acomplete(result)
     return result
 
 
 def _body_of(function: Any) -> Function:
-    body: Function = function.func if isinstance(function, functools.partial) else function.__call__
+    body: Function = function.func if isinstance(function, partial) else function.__call__
     return body

@@ -20,7 +20,7 @@ _adapter = cache(TypeAdapter)
 def converted_arguments(
     arguments: Mapping[str, Any], schema: Any, injected: Mapping[str, Any] | None = None
 ) -> JsonObject:
-    """`schema` is a pydantic model or a JSON Schema. What does not fit it stays as it was given.
+    """`schema` is a pydantic model, a JSON Schema or the function. What does not fit it stays.
 
     `injected` are arguments that the framework adds: the model needs them, and policies do not.
     """
@@ -28,6 +28,8 @@ def converted_arguments(
         if isinstance(schema, Mapping):
             typed: JsonObject = _typed(dict(arguments), schema, schema)
             return typed
+        if not isinstance(schema, type):
+            return {**arguments, **missing_defaults(schema, arguments)}
         return _validated(arguments, schema, injected or {})
     except Exception:
         # The tool is about to refuse the same input, with its own error.

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import inspect
 import time
 import warnings
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Coroutine, Mapping
 from contextlib import suppress
 from functools import partial
 from typing import Any, TypeVar
@@ -28,12 +29,12 @@ from kyvvu_core.process.waiting import WouldWait, in_thread
 from kyvvu_core.tasks.task import NOT_APPROVED, NeedsApproval, Task
 from kyvvu_core.vocabulary.approval import REQUEST_ID_IN_META, Approval, AttemptedCall
 from kyvvu_core.vocabulary.capture import captured
-from kyvvu_core.vocabulary.errors import KyvvuError, KyvvuWarning
+from kyvvu_core.vocabulary.errors import KyvvuError, KyvvuWarning, TaskStateError
 from kyvvu_core.vocabulary.step import Outcome, Refusal, Step
 from kyvvu_core.vocabulary.values import JsonObject, deep_merge
 
 ResultT = TypeVar("ResultT")
-_CHANGED = Refusal("arguments_changed", "they changed while it waited")
+CHANGED = Refusal("arguments_changed", "they changed while it waited")
 
 
 class Call:
@@ -48,7 +49,7 @@ class Call:
     _began = 0.0
     _request: ApprovalRequest | None = None
     """The question that is waiting for a person's answer."""
-    _has_waited = False
+    _has_waited = _has_run = False
 
     def __init__(
         self,
@@ -78,7 +79,8 @@ class Call:
     @property
     def result(self) -> EvalResult:
         """The verdict with which it was admitted."""
-        assert self.handle
+        if not self.handle:
+            raise TaskStateError(f"The call {self._step.step_name!r} has not been admitted")
         step, verdict, causes = self.handle.step, self.handle.verdict, self.handle.causes
         return EvalResult(verdict, step, causes, action_id=step.action_id, recorded_seq=step.seq)
 
@@ -86,37 +88,53 @@ class Call:
         """The verdict that `admit` would give now. Records and reserves nothing."""
         return self.task.check(self._step, self._lifecycle.context())
 
+    def record_if_blocked(self) -> EvalResult:
+        """`check`, except that a block is put on record and raised."""
+        if (result := self.check()).action == "block":
+            self.admit()
+        return result
+
     def refuse(self, refusal: Refusal) -> None:
         """Have it blocked when it is judged, whatever the policies say."""
         self._step = self._step._replace(refusal=refusal)
 
     def run(self, body: Callable[..., ResultT]) -> ResultT:
         """Admit the call, give `body` the judged arguments, and record how it ended."""
-        self.admit()
-        return self.finish_with(partial(body, **self.arguments or {}))
-
-    async def arun(self, body: Callable[..., Awaitable[ResultT]]) -> ResultT:
-        await self.aadmit()
-        return await self.afinish_with(partial(body, **self.arguments or {}))
-
-    def finish_with(self, action: Callable[[], ResultT]) -> ResultT:
-        """Do the action of an admitted call, and record how it ended."""
+        action = self._action(body)
         try:
+            self.admit()
             result = action()
+            if isinstance(result, Coroutine):
+                result.close()
+                raise TypeError(f"{self._step.step_name!r} is async: use `await call.arun(...)`")
+            self.complete(result)
         except BaseException as error:
             self.fail(error)
             raise
-        self.complete(result)
         return result
 
-    async def afinish_with(self, action: Callable[[], Awaitable[ResultT]]) -> ResultT:
+    async def arun(self, body: Callable[..., Awaitable[ResultT] | ResultT]) -> ResultT:
+        action = self._action(body)
+        await self.aadmit()
         try:
-            result = await action()
+            result = await given if isinstance(given := action(), Awaitable) else given
         except BaseException as error:
             await self.afail(error)
             raise
         await self.acomplete(result)
         return result
+
+    def _action(self, body: Callable[..., ResultT]) -> Callable[[], ResultT]:
+        """`body` with what it gets. One admission is good for one run."""
+        if self._has_run:
+            raise TaskStateError(f"The call {self._step.step_name!r} has been run already")
+        if inspect.isgeneratorfunction(body) or inspect.isasyncgenfunction(body):
+            raise TypeError(f"{body!r} is a generator, so its body would run after its step ended")
+        self._has_run = True
+        return partial(body, **self.arguments or {})
+
+    def _has_changed(self) -> bool:
+        return arguments_changed(self._step, self.arguments)
 
     def admit(self, approval: Approval | None = None) -> None:
         """Judge and reserve, asking the approver if that would help. A block raises.
@@ -132,7 +150,10 @@ class Call:
             self.admit_with_answer(request.call, request.id, answer)
 
     async def aadmit(self, approval: Approval | None = None) -> None:
-        approvers, patiently = self._lifecycle.hooks.ask, self._lifecycle.patiently
+        approvers, in_thread_if_stored = (
+            self._lifecycle.hooks.ask,
+            self._lifecycle.in_thread_if_stored,
+        )
         first_try = partial(
             self.admit_or_request, approval, bool(approvers) and not is_asking.get()
         )
@@ -140,14 +161,14 @@ class Call:
             try:
                 answer = await ask_async(approvers, request)
             except BaseException as error:
-                raise await patiently(partial(self._stopped_asking, error))  # noqa: B904
+                raise await in_thread_if_stored(partial(self._stopped_asking, error))  # noqa: B904
             self._has_waited = True
-            await patiently(
+            await in_thread_if_stored(
                 partial(self.admit_with_answer, request.call, request.id, answer), self.fail
             )
         # Other coroutines ran while it was stored.
-        if self._has_waited and self.is_running and arguments_changed(self._step, self.arguments):
-            await patiently(self._refuse_changed_arguments)
+        if self._has_waited and self.is_running and self._has_changed():
+            await in_thread_if_stored(self._refuse_changed_arguments)
 
     def admit_or_request(self, approval: Approval | None, may_ask: bool) -> ApprovalRequest | None:
         """Admit it, or with `may_ask` give the question for a person who could clear its block.
@@ -172,8 +193,8 @@ class Call:
         self._request = None
         self._lifecycle.note_answer(self.task, asked, answer, request_id)
         refusal = None if answer.approved else NOT_APPROVED
-        if arguments_changed(self._step, self.arguments):
-            refusal = _CHANGED
+        if self._has_changed():
+            refusal = CHANGED
         step, meta = self._step, {**(self._step.meta or {}), REQUEST_ID_IN_META: request_id}
         self._step = step._replace(at=time.time(), refusal=step.refusal or refusal, meta=meta)
         approval = Approval(str(answer.by), answer.reason, asked.policies, answer.groups)
@@ -223,7 +244,7 @@ class Call:
             withdrawn = Decision(False, "nobody", f"the request was withdrawn: {cause}")
             with suppress(KyvvuError):
                 self.admit_with_answer(request.call, request.id, withdrawn)
-        elif handle := self.handle:
+        elif (handle := self.handle) and self.is_running:
             outcome = outcomes.raised(handle.step.kind, error, self._seconds())
             self.end(self._with_properties(outcome, captured(reply), usage, None))
 
@@ -244,7 +265,7 @@ class Call:
 
     def _refuse_changed_arguments(self) -> None:
         self.fail("Its arguments changed")
-        self._step = self._step._replace(refusal=_CHANGED, action_id=None)
+        self._step = self._step._replace(refusal=CHANGED, action_id=None)
         self.admit_or_request(None, False)
 
     def _take_output(self, output: JsonObject | None) -> None:
@@ -290,16 +311,15 @@ class Call:
 
     def _seconds(self) -> float:
         """A call that began in another process has only its timestamp."""
-        if self._began:
-            return time.perf_counter() - self._began
-        return max(time.time() - self._step.at, 0.0)
+        began = self._began
+        return time.perf_counter() - began if began else max(time.time() - self._step.at, 0.0)
 
     async def off_loop(
         self, work: Callable[[], ResultT], undo: Callable[[BaseException], None] | None = None
     ) -> ResultT:
         """Do `work`, which stores at most one event: at once if it can, or else in a thread."""
         try:
-            return self._lifecycle.at_once(self.task, work)
+            return self._lifecycle.without_waiting(self.task, work)
         except WouldWait:
             self._has_waited = True
         return await in_thread(work, undo)

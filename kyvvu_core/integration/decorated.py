@@ -61,6 +61,9 @@ class Offer:
         self._decoration, self._call, self._arguments = decoration, call, arguments
         self._taken = threading.Lock()
 
+    def for_call(self, call: Call) -> Offer:
+        return Offer(self._decoration, call, self._arguments)
+
     def take(self, decoration: Decoration, arguments: JsonObject) -> Call | None:
         if decoration is not self._decoration or not self._call.is_running:
             return None

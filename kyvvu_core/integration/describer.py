@@ -12,7 +12,7 @@ from kyvvu_core.events.template import BehaviorTemplate
 from kyvvu_core.events.tools import Toolbox
 from kyvvu_core.integration.user_scope import UserScope
 from kyvvu_core.plugins.hooks import Hooks
-from kyvvu_core.policies.tools import Tool
+from kyvvu_core.policies.tools import UNCLASSIFIED, Tool
 from kyvvu_core.vocabulary.behavior import (
     TASK_BOUNDARY_KINDS,
     ActionKind,
@@ -30,6 +30,30 @@ from kyvvu_core.vocabulary.values import JsonObject, Path, deep_merge
 _NAME = ("step_name",)
 
 
+@dataclass(slots=True)
+class Details:
+    """What any call may be given besides its input. `docs/integrations.md` lists them."""
+
+    event: JsonObject | None = None
+    extra_input: Mapping[str, Any] | None = None
+    """With this, even if it is empty, the input itself becomes the step's `arguments`."""
+    properties: JsonObject | None = None
+    is_tool: bool = False
+    tool: Tool | None = None
+    """How a tool classifies itself, if it does."""
+    pair: Pair = UNCLASSIFIED
+    """The kind and verb of a tool that nothing else classifies."""
+    meta: JsonObject | None = None
+    private: tuple[Path, ...] = ()
+    copied: Copied | None = None
+    """What `tool` has from another template."""
+    scope: UserScope | None = None
+    """Has the user, if that is not the caller's."""
+    run_id: object = ""
+    id: str | None = None
+    continues: int | None = None
+
+
 @dataclass(frozen=True)
 class Describer:
     """The fields after `hooks` are the `KyvvuRunner` attributes of the same names."""
@@ -43,66 +67,47 @@ class Describer:
     arguments_alias: str | None
     unmatched_pair: Pair | None
 
-    def step(
-        self,
-        event: JsonObject,
-        input: Mapping[str, Any] | None = None,
-        extra_input: Mapping[str, Any] | None = None,
-        properties: JsonObject | None = None,
-        is_tool: bool = False,
-        tool: Tool | None = None,
-        meta: JsonObject | None = None,
-        private: tuple[Path, ...] = (),
-        run_id: object = "",
-        copied: Copied | None = None,
-        scope: UserScope | None = None,
-    ) -> Step:
-        """`event` has the default `kind`, `verb` and `name`, and is changed in place.
-
-        With `extra_input`, even if that is empty, `input` is the step's `arguments`.
-        `properties` must be I-JSON. `tool` is how a tool classifies itself, if it does.
-        `copied` is what its `properties` have from another template, and is added to.
-        `scope` has its user, if that is not the caller's.
-        """
-        pair, name = (event["kind"], event["verb"]), event["name"]
+    def step(self, event: JsonObject, input: Mapping[str, Any] | None, details: Details) -> Step:
+        """`event` has the default `kind`, `verb` and `name`, and is changed in place."""
+        pair, name, properties = (event["kind"], event["verb"]), event["name"], details.properties
         copy, arguments, size, too_large = None, None, 0, None
-        copied = {} if copied is None else copied
+        copied = dict(details.copied) if details.copied else {}
         try:
             if input is not None:
                 copy, size = capture(input)
                 event[self.arguments_key] = copy
-            if extra_input is not None:
-                arguments, (extra, extra_size) = copy, capture(extra_input)
+            if details.extra_input is not None:
+                arguments, (extra, extra_size) = copy, capture(details.extra_input)
                 copy, size = {**(copy or {}), **extra}, size + extra_size
                 event[self.arguments_key] = copy
-                if is_tool and self.arguments_alias:
+                if details.is_tool and self.arguments_alias:
                     event[self.arguments_alias] = copy[self.arguments_alias] = arguments
-            pair, name, properties = self._classified(event, properties, is_tool, tool, copied)
+            pair, name, properties = self._classified(event, details, copied)
         except TooLarge as error:
             too_large = error
         name = repaired_text("step_name", name)
         if _NAME in copied and not is_label(copied.pop(_NAME)):
             name = PrivateName(name)
             name.public = repaired_text("step_name", event["name"])
+        kind, verb = pair
+        meta, private, now = details.meta or None, details.private, time.time()
         step = Step(
-            *pair, name, properties or {}, copy, time.time(), size, arguments, meta, private, copied
+            kind, verb, name, properties or {}, copy, now, size, arguments, meta, private, copied
         )
-        if scope := scope or self.callers_scope():
+        if (scope := details.scope or self.callers_scope()) and scope.user is not None:
             step = scope.fill(step)
         if too_large:
             return refused_as_too_large(step, too_large)
-        return self.hooks.with_properties(step, event, run_id) if self.hooks.describes else step
+        if self.hooks.describes:
+            return self.hooks.with_properties(step, event, details.run_id)
+        return step
 
     def _classified(
-        self,
-        event: JsonObject,
-        given: JsonObject | None,
-        is_tool: bool,
-        own: Tool | None,
-        copied: Copied,
+        self, event: JsonObject, details: Details, copied: Copied
     ) -> tuple[Pair, str, JsonObject]:
         """The kind, verb, name and properties. A tool's classification wins over the template."""
         default, name, tools = (event["kind"], event["verb"]), event["name"], self.toolbox
+        given, is_tool, own = details.properties, details.is_tool, details.tool
         found = tools.find(name) if is_tool else None
         is_classified = is_tool and (own or found or name in tools.read_only)
         if is_classified:
@@ -141,9 +146,9 @@ class Describer:
         usual = next(iter(self.boundary_contexts.get(ActionKind(kind), ())), {})
         event = {**usual, **(event or {}), "kind": kind, "verb": None}
         event["name"] = event.get("name") or kind
-        return self.step(
-            event,
+        details = Details(
             properties=None if properties is None else checked_object(properties, "properties"),
             meta=None if meta is None else checked_meta(meta, kind),
             scope=scope,
         )
+        return self.step(event, None, details)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Collection
 from functools import partial
 
-from kyvvu_core.engine import KyvvuBlockedError, Program, State, Verdict
+from kyvvu_core.engine import Program, State, Verdict
 from kyvvu_core.integration.call import Call
 from kyvvu_core.streams.origins import LONGEST_LINK
 from kyvvu_core.streams.text import TextStream
@@ -72,10 +72,6 @@ class Draft:
             await self._text_so_far().arecord()
             self._go_on_approved()
         return self._release()
-
-    def is_unrecorded(self, error: BaseException) -> bool:
-        """Whether a stream that ended in `error` has put out text that is not on record."""
-        return any(self._pieces) and not isinstance(error, KyvvuBlockedError)
 
     def _is_blocked_after(self, piece: str) -> bool:
         self._verdict = self._empty.check().verdict

@@ -142,7 +142,7 @@ class Lifecycle:
             logger.error("kyvvu: the end of task %s was not stored. %s", task.id, failure)
             task.close("task.error")
 
-    def at_once(self, task: Task, work: Callable[[], ResultT]) -> ResultT:
+    def without_waiting(self, task: Task, work: Callable[[], ResultT]) -> ResultT:
         """Do `work`, which stores one event, or raise `WouldWait` if that would take time."""
         store = self.journal.store
         if not store.is_durable:
@@ -155,7 +155,7 @@ class Lifecycle:
         finally:
             must_not_wait.reset(token)
 
-    async def patiently(
+    async def in_thread_if_stored(
         self, work: Callable[[], ResultT], undo: Callable[[BaseException], object] | None = None
     ) -> ResultT:
         """Do any `work` on the journal, in a thread unless the journal is in memory."""

@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, TypeVar
 
 from kyvvu_core.approvals.asking import ApprovalRequest
 from kyvvu_core.engine import KyvvuBlockedError
 from kyvvu_core.events.arguments import missing_defaults
-from kyvvu_core.integration.call import Call
+from kyvvu_core.events.texts import text_of
+from kyvvu_core.integration.call import CHANGED, Call
 from kyvvu_core.integration.decorated import MARK, Offer, offered
 from kyvvu_core.process.waiting import WouldWait
 from kyvvu_core.vocabulary.approval import Approval
+from kyvvu_core.vocabulary.errors import TaskStateError
 
 ResultT = TypeVar("ResultT")
 
@@ -25,7 +27,7 @@ class CallGroup:
 
     def __init__(self, blocks_told: int | None) -> None:
         self._blocks_left = blocks_told
-        self._by_hand: dict[int, Call] = {}
+        self._admitted: dict[int, TurnCall] = {}
 
     def stop(self, error: BaseException) -> None:
         """Let nothing more start. The first cause is the one that the caller gets."""
@@ -40,22 +42,23 @@ class CallGroup:
         else:
             self.stop(error)
 
-    def watch(self, call: Call) -> None:
-        """Keep a call that was admitted by hand, in case nobody ends it."""
+    def watch(self, seq: int, call: TurnCall) -> None:
+        """Keep an admitted call, in case nobody ends it."""
         in_flight = call.task.in_flight
-        if len(self._by_hand) > 2 * len(in_flight) + 8:
-            for seq in self._by_hand.keys() - in_flight.keys():
-                self._by_hand.pop(seq, None)
-        self._by_hand[call.step.seq] = call
+        if len(self._admitted) > 2 * len(in_flight) + 8:
+            for ended in self._admitted.keys() - in_flight.keys():
+                self._admitted.pop(ended, None)
+        self._admitted[seq] = call
 
-    def unwatch(self, call: Call) -> None:
-        self._by_hand.pop(call.step.seq, None)
+    def leave_running(self, call: Call) -> None:
+        """Let a call outlive the turn, for a later one to end."""
+        self._admitted.pop(call.step.seq, None)
 
     def fail_unfinished(self) -> None:
-        for call in list(self._by_hand.values()):
-            if call.is_running:
+        for call in list(self._admitted.values()):
+            if call.is_running and not call.ends_itself:
                 call.fail("The run ended before this step did")
-        self._by_hand.clear()
+        self._admitted.clear()
 
 
 class TurnCall(Call):
@@ -64,50 +67,52 @@ class TurnCall(Call):
     """Whether the agent could be told of its block."""
     offer: Offer | None = None
     """Set if its function is a `@kv.step`."""
-    described_again: Callable[[Mapping[str, Any], object], TurnCall] | None = None
-    """Of a tool call whose function was not known: the same call, for arguments and a function."""
-    positional: tuple[Any, ...] = ()
-    """What `run` gives the body, if not the arguments by name."""
-
-    def run(self, body: Callable[..., ResultT]) -> ResultT:
-        call = self._for(body)
-        call.admit()
-        return call.finish_with(call._action(body))
-
-    async def arun(self, body: Callable[..., Awaitable[ResultT]]) -> ResultT:
-        call = self._for(body)
-        await call.aadmit()
-        return await call.afinish_with(call._action(body))
-
-    def _for(self, body: Callable[..., Any]) -> TurnCall:
-        """The call as `body` will get it: with its defaults, and as it is decorated."""
-        if self.described_again is None or self.arguments is None:
-            return self
-        defaults = missing_defaults(body, self.arguments)
-        if not defaults and not hasattr(body, MARK):
-            return self
-        return self.described_again({**self.arguments, **defaults}, body)
+    describe_again: Callable[[Mapping[str, Any], object], TurnCall] | None = None
+    """Of a tool call: the same call, for other arguments and a function."""
+    messages: Any = None
+    """Of a model call: what `run` gives the body."""
+    ends_itself = False
+    """Whether `run` has it, which records its outcome even after the turn."""
 
     def _action(self, body: Callable[..., ResultT]) -> Callable[[], ResultT]:
-        self.group.unwatch(self)  # It will end by itself, even if that is after the turn.
+        if self.describe_again and self.arguments is not None and not self.handle:
+            self._take_function(body, self.arguments)
+        action = super()._action(body)
+        if not self.handle and self._has_changed():
+            self.refuse(CHANGED)
+        self.ends_itself = True
         if self.offer:
             offered.set(self.offer)
-        if self.positional:
-            return partial(body, *self.positional)
-        return partial(body, **self.arguments or {})
+        return partial(body, self.messages) if self.messages is not None else action
+
+    def _take_function(self, body: Callable[..., Any], arguments: Mapping[str, Any]) -> None:
+        """Become the call as `body` will get it: with its defaults, and as it is decorated."""
+        assert self.describe_again
+        if (defaults := missing_defaults(body, arguments)) or hasattr(body, MARK):
+            again = self.describe_again({**arguments, **defaults}, body)
+            self._step = again.step._replace(refusal=self._step.refusal or again.step.refusal)
+            self.arguments = again.arguments
+            self.offer = again.offer and again.offer.for_call(self)
+
+    def _has_changed(self) -> bool:
+        if self.messages is None or self._step.refusal:
+            return super()._has_changed()
+        return bool(text_of(self.messages) != self._step.value(("input", "text")))
 
     def admit_or_request(self, approval: Approval | None, may_ask: bool) -> ApprovalRequest | None:
         group = self.group
         if group.stopped:
             raise group.stopped
-        if self.is_running:
-            return None  # It had paused, and was judged before that.
+        if self.handle:
+            if self.is_running:
+                return None  # It was judged already, perhaps before it paused.
+            raise TaskStateError(f"The call {self._step.step_name!r} has ended")
         try:
             request = Call.admit_or_request(self, approval, may_ask)
         except Exception as error:
             if not isinstance(error, WouldWait):
                 group.count_block(error, self.may_go_on)
             raise
-        if self.is_running:
-            group.watch(self)
+        if handle := self.handle:
+            group.watch(handle.step.seq, self)
         return request

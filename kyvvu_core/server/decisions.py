@@ -160,10 +160,7 @@ def _evaluate_boundary(
 ) -> EvalResult:
     """A boundary is crossed by /record. Only its block goes on record here."""
     if step.kind != "task.start":
-        call = Call(lifecycle, agent.tasks.find(task_id), step)
-        if (result := call.check()).action == "block":
-            call.admit()
-        return result
+        return Call(lifecycle, agent.tasks.find(task_id), step).record_if_blocked()
     store, context = agent.journal.store, lifecycle.context()
     if store.find(agent.id, task_id):
         raise TaskStateError(f"Task {task_id!r} is already open")

@@ -345,3 +345,85 @@ def test_arguments_are_converted_by_their_schema(schema):
     wanted = {"items": [{"price": 9.5}], "rush": True, "currency": "EUR"}
     assert loop.kyvvu.records[1]["input"] == wanted
     assert converted_arguments({"items": "none"}, schema)["items"] == "none"
+
+
+NO_FORCE = {"name": "no force", "tool": "push", "when": "input.force == true"}
+
+
+@pytest.mark.parametrize("how", ["run", "function", "schema"])
+def test_a_default_is_judged_however_the_function_is_given(how):
+    def push(force=True):
+        pytest.fail("It ran")
+
+    with runner(NO_FORCE).turn() as turn, pytest.raises(KyvvuBlockedError):
+        call = turn.tool("push", {}, **({} if how == "run" else {how: push}))
+        call.admit() if how == "schema" else call.run(push)
+
+
+def test_what_changed_after_it_was_described_does_not_go_out():
+    def add_a_secret(request):
+        messages.append("s3cret")
+        return True
+
+    asks = {"name": "ask", "kind": "step.model", "then": "ask"}
+    arguments, messages = {"force": False}, ["Hello"]
+    with runner(NO_FORCE, asks, approver=add_a_secret).turn() as turn:
+        calls = [turn.tool("push", arguments), turn.model("m", messages)]
+        arguments["force"] = True
+        for call in calls:
+            with pytest.raises(KyvvuBlockedError, match="arguments_changed"):
+                call.run(lambda *_, **__: pytest.fail("It ran"))
+
+
+def test_one_admission_is_good_for_one_run_of_that_very_call():
+    loop, ran = runner(EXEC_NEEDS_GATE), []
+    with loop.turn("chat") as turn:
+        (call := turn.tool("read", {})).admit()
+        with pytest.raises(KyvvuBlockedError):
+            turn.tool("shell", {}, continues=call.step.seq).admit()
+        call.run(lambda page=1: ran.append(page))
+        with pytest.raises(TaskStateError, match="run already"):
+            call.run(lambda: ran.append(2))
+    with pytest.raises(TaskStateError, match="turn has ended"):
+        turn.tool("read", {}).run(lambda: ran.append(3))
+    assert ran == [1] and loop.kyvvu.records.outline().count(("read", "success")) == 1
+
+
+def test_a_body_that_would_work_after_its_step_is_refused():
+    async def later():
+        pytest.fail("It ran")
+
+    def lazily():
+        yield pytest.fail("It ran")
+
+    loop = runner(TAINT)
+    with loop.turn() as turn:
+        for body in (later, lazily):
+            with pytest.raises(TypeError):
+                turn.tool("read", {}).run(body)
+        assert asyncio.run(turn.tool("plain", {}).arun(lambda: 1)) == 1
+    assert loop.kyvvu.records.outline()[1:-1] == [("read", "failed"), ("plain", "success")]
+
+
+def test_a_suspended_stream_never_lends_its_task_to_the_next_conversation():
+    loop = runner(EXEC_NEEDS_GATE)
+
+    def stream():
+        with loop.turn("first") as turn:
+            loop.gate("review", decision="pass")
+            yield from turn.stream(["One, ", "two"])
+
+    next(first := stream())
+    with pytest.raises(KyvvuConfigError, match="join=False"), loop.turn("second"):
+        pytest.fail("It began")
+    with loop.turn("second", join=False) as turn:
+        assert not runs(turn)
+    first.close()
+
+
+def test_a_stream_that_is_only_left_is_on_record_when_its_turn_ends():
+    loop = runner(NO_SECRET, log_payloads="full")
+    with loop.turn() as turn:
+        sent = next(stream := turn.stream(["One, ", "two"]))
+    stream.close()
+    assert loop.kyvvu.records[1]["input"]["text"] == sent
