@@ -80,10 +80,14 @@ async def _run(call: Invocation, listener: Listener | None) -> Any:
 
 async def _run_inside(outer: Kickoff, call: Invocation) -> Any:
     outer.check()
+    state = None
     if call.subject is not outer.subject:
-        await off_loop(call.is_async, lambda: outer.take_in(state_of(call, outer.state.key)))
-    with outer.entered():
+        state = await off_loop(call.is_async, state_of, call, outer.state.key)
+        await off_loop(call.is_async, outer.take_in, state)
+    with outer.entered(state):
         result = await call.proceed()
+        if state and isinstance(result, HumanFeedbackPending):
+            await off_loop(call.is_async, outer.keep_user, state)
     outer.check()
     return result
 
@@ -94,6 +98,7 @@ async def _run_with_messages(call: Invocation, task: Task | None, kickoff: Kicko
     result = await call.proceed()
     if isinstance(result, HumanFeedbackPending):
         kickoff.is_paused = True
+        await off_loop(call.is_async, kickoff.keep_user, kickoff.state)
         await off_loop(call.is_async, answers.deliver_drafts, kickoff)
     else:
         await answers.judge_answer(kickoff, result, call.is_async)

@@ -11,7 +11,7 @@ from typing import Any
 
 from crewai.execution import get_execution_uuid
 
-from kyvvu_core import Call, KyvvuBlockedError, TaskClosedError, setting
+from kyvvu_core import Call, KyvvuBlockedError, TaskClosedError, UserScope, setting
 from kyvvu_crewai import hooks
 from kyvvu_crewai.action import Action, written_role
 from kyvvu_crewai.errors import Stop, as_stop
@@ -120,6 +120,11 @@ class Kickoff:
         for run in self.runs:
             run.turn.remember_answer(text)
 
+    def keep_user(self, state: SavedState) -> None:
+        """A flow with this state has paused, and will go on for the same user."""
+        for run in self.runs:
+            run.turn.keep_user(state.key, run.listener.kyvvu.user_scope())
+
     def wait_for_memory(self) -> None:
         """Saving calls a model in the background, which would make a fresh gate stale at random."""
         for memory in list(self.memories.values()):
@@ -127,12 +132,18 @@ class Kickoff:
         self.check()
 
     @contextmanager
-    def entered(self) -> Iterator[None]:
-        """Hooks, gates and the client's own steps find this kickoff inside the block."""
+    def entered(self, state: SavedState | None = None) -> Iterator[None]:
+        """Hooks, gates and the client's own steps find this kickoff inside the block.
+
+        If the block resumes a flow with that `state`, they are for the user for whom it paused.
+        """
         with setting(entered_kickoff, self), hooks.ours_last(), ExitStack() as stack:
             for run in self.runs:
                 stack.enter_context(run.listener.making_current(run.turn.task))
-                stack.enter_context(run.listener.entering(run.turn.scope))
+                scope = run.turn.scope
+                if state and state.resumes:
+                    run.turn.restore_user(state.key, scope := UserScope.inside(scope))
+                stack.enter_context(run.listener.entering(scope))
             yield
 
     async def run(self, body: Callable[[Kickoff], Awaitable[Any]], is_async: bool) -> Any:
@@ -140,7 +151,7 @@ class Kickoff:
         self.is_async = is_async
         try:
             await off_loop(is_async, self.open)
-            with self.entered():
+            with self.entered(self.state):
                 result = await body(self)
         except BaseException as error:
             await off_loop(is_async, self.end, error)
@@ -172,7 +183,6 @@ class Kickoff:
             return
         if self.is_paused and not error:
             self.state._replace(is_saved=True).tie_to(listener, turn.task)
-            turn.keep_user(self.state.key)
         elif turn.key is None or self.state.is_saved:
             turn.close(error)
         else:  # It had a key only for a pause, or to find its history.

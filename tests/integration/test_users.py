@@ -9,10 +9,12 @@ from contextvars import copy_context
 from decimal import Decimal
 from pathlib import Path
 
+import crew_support
 import pytest
 from chain_support import call, scripted
 from crewai.flow import Flow, HumanFeedbackPending, human_feedback, listen, start
 from crewai.flow.persistence import SQLiteFlowPersistence
+from crewai.tools import tool as crewai_tool
 from langchain.agents import create_agent
 from langchain.agents.middleware import HumanInTheLoopMiddleware
 from langchain_core.runnables import RunnableLambda
@@ -278,7 +280,30 @@ def test_a_restored_user_of_whom_only_the_id_was_kept_gives_no_permission():
         graph_of(step(kv, "delete"), saver).invoke(Command(resume=True), config(kv))
 
 
-def test_whoever_resumes_a_flow_does_not_become_its_user():
+@pytest.mark.parametrize("way", ["kickoff", "kickoff_async", "akickoff"])
+def test_concurrent_crews_keep_their_own_users(way):
+    kv = client()
+
+    async def run(user, name):
+        def work() -> str:
+            """Works."""
+            return step(kv, name)()
+
+        model = crew_support.Model(crew_support.call(name), "Done.")
+        crew = crew_support.crew(model, [crewai_tool(name)(work)], async_execution=True)
+        with kv.acting_for(user):
+            await (asyncio.to_thread(crew.kickoff) if way == "kickoff" else getattr(crew, way)())
+
+    async def all_three():
+        await asyncio.gather(*map(run, [ALICE, BOB, None], "abc"))
+
+    with KyvvuCrewAIListener(kv):
+        asyncio.run(all_three())
+    assert [users(kv, name) for name in "abc"] == [["alice"] * 2, [7] * 2, [None] * 2]
+
+
+@pytest.mark.parametrize("is_nested", [False, True])
+def test_whoever_resumes_a_flow_does_not_become_its_user(is_nested):
     class Later:
         def request_feedback(self, context, flow):
             raise HumanFeedbackPending(context=context)
@@ -297,11 +322,27 @@ def test_whoever_resumes_a_flow_does_not_become_its_user():
 
     saved = SQLiteFlowPersistence("flows.db")
     kv = client(ADMINS_DELETE, log_location="journal.db")
+    task_id = kv.start_task() if is_nested else None
     with KyvvuCrewAIListener(kv), kv.acting_for(ALICE):
         pending = Review(persistence=saved).kickoff()
     assert users(kv, "read") == ["alice"]
     kv = client(ADMINS_DELETE, log_location="journal.db")
-    with KyvvuCrewAIListener(kv), kv.acting_for({"id": "dana"}):
+
+    def resume():
         Review.from_pending(pending.context.flow_id, saved).resume("Yes.")
-    assert (users(kv, "delete"), users(kv, "read")) == (["alice"], [7])
-    assert "dana" not in str(kv.records)
+
+    class Desk(Flow):
+        @start()
+        def approve(self):
+            resume()
+            return step(kv, "read")()
+
+    with KyvvuCrewAIListener(kv), kv.acting_for({"id": "dana"}):
+        if is_nested:
+            kv.resume_task(task_id)
+            Desk().kickoff()
+        else:
+            resume()
+    assert users(kv, "delete") == ["alice"]
+    assert users(kv, "read") == ([7, "dana"] if is_nested else [7])
+    assert ("dana" in str(kv.records)) == is_nested
