@@ -57,11 +57,12 @@ class StepDecorator:
         usual, find_tool = details(), describer.toolbox.find
         if tool := kyvvu.tools.get(name):
             checked_pair(*tool.over(self.pair))
+        unlisted = details(is_unlisted=True)
 
         def describe(arguments: Mapping[str, Any]) -> Step:
             event, tool = {"kind": kind, "verb": verb, "name": name}, find_tool(name)
             if ((tool and tool.kind) or kind) != "step.model" or "text" in arguments:
-                return describer.step(event, arguments, usual)
+                return describer.step(event, arguments, usual if tool else unlisted)
             return describer.step(
                 event, arguments, details(extra_input={"text": text_of(arguments)})
             )

@@ -25,7 +25,8 @@ class Toolbox:
 
     def find(self, name: str) -> Tool | None:
         """What the settings and the manifests say of a tool. The settings win."""
-        given, written = self._given.get(name), self._in_force().find(name)
+        given, in_force = self._given.get(name), self._in_force()
+        written = in_force.find(name) if in_force.by_name else None
         return written.under(given) if written and given else given or written
 
     def pair(self, name: str, pair: Pair, tools: Iterable[Tool]) -> Pair:

@@ -41,6 +41,8 @@ class Details:
     is_tool: bool = False
     tool: Tool | None = None
     """How a tool classifies itself, if it does."""
+    is_unlisted: bool = False
+    """Whether the caller has just looked in the toolbox, which does not have the tool."""
     pair: Pair = UNCLASSIFIED
     """The kind and verb of a tool that nothing else classifies."""
     meta: JsonObject | None = None
@@ -108,7 +110,7 @@ class Describer:
         """The kind, verb, name and properties. A tool's classification wins over the template."""
         default, name, tools = (event["kind"], event["verb"]), event["name"], self.toolbox
         given, is_tool, own = details.properties, details.is_tool, details.tool
-        found = tools.find(name) if is_tool else None
+        found = tools.find(name) if is_tool and not details.is_unlisted else None
         is_classified = is_tool and (own or found or name in tools.read_only)
         if is_classified:
             said = [tool for tool in (own, found) if tool]

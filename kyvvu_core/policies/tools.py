@@ -77,7 +77,7 @@ class ManifestTools:
         self.by_name.update(dict.fromkeys(folded_names(name), tool))
 
     def find(self, name: str) -> Tool | None:
-        forms = folded_names(name) & self.by_name.keys() if self.by_name else None
+        forms = folded_names(name) & self.by_name.keys()
         return self.by_name[min(forms)] if forms else None
 
     def check_names(self, names: Iterable[str]) -> None:
