@@ -12,7 +12,7 @@ from typing import Any
 
 from kyvvu_core.client.binding import binder
 from kyvvu_core.client.task_calls import TaskCalls
-from kyvvu_core.events.texts import text_of
+from kyvvu_core.events.texts import text_of_arguments
 from kyvvu_core.integration.call import Call
 from kyvvu_core.integration.decorated import MARK, Decoration, offered
 from kyvvu_core.integration.describer import Details
@@ -61,11 +61,10 @@ class StepDecorator:
 
         def describe(arguments: Mapping[str, Any]) -> Step:
             event, tool = {"kind": kind, "verb": verb, "name": name}, find_tool(name)
-            if ((tool and tool.kind) or kind) != "step.model" or "text" in arguments:
-                return describer.step(event, arguments, usual if tool else unlisted)
-            return describer.step(
-                event, arguments, details(extra_input={"text": text_of(arguments)})
-            )
+            is_model = ((tool and tool.kind) or kind) == "step.model"
+            if is_model and (text := text_of_arguments(arguments)):
+                return describer.step(event, arguments, details(extra_input=text))
+            return describer.step(event, arguments, usual if tool else unlisted)
 
         decoration = Decoration(kyvvu, self.step_name, describe, meta, private)
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import base64
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -13,8 +13,49 @@ from kyvvu_core.vocabulary.capture import TooLarge, captured
 from kyvvu_core.vocabulary.values import JsonObject
 
 _LABEL_KEYS = ("role", "type")
+_SPECIAL_KEYS = frozenset((*_LABEL_KEYS, "base64", "data"))
 _DATA_URL = re.compile(r"data:([\w.+/-]*)(?:;[\w=.-]+)*;base64,(?=[\w+/=-]*\Z)")
 _TEXT_MEDIA = re.compile(r"^text/|json|xml|yaml|csv")
+_ESCAPE = re.compile(r"(?<!\\)\\+([nrtf]|x[0-9a-fA-F]{2}|u[0-9a-fA-F]{4})")
+
+
+def text_sent(value: Any) -> Any:
+    r"""`input.text` of a model call. Lines with escapes come again at the end, as they read.
+
+    A model reads `\n123` in a printed dictionary as a new line, so a pattern must do so too.
+    """
+    text = text_of(value)
+    return text + unescaped_lines(text) if isinstance(text, str) and "\\" in text else text
+
+
+def text_of_arguments(arguments: Mapping[str, Any]) -> JsonObject | None:
+    """What a model function's `input` gains. None if its `text` argument is all the text."""
+    if "text" in arguments:
+        arguments = {"text": arguments["text"], **arguments}
+    if len(arguments) > 1 and _are_plain(arguments):
+        return {"text": "\n".join(arguments.values())}
+    if "text" in arguments and not text_of({**arguments, "text": None}):
+        return None
+    return {"text": text_sent(arguments)}
+
+
+def _are_plain(arguments: Mapping[str, Any]) -> bool:
+    """Most calls have a few texts with nothing to decode, and those need no walk."""
+    for value in arguments.values():
+        if type(value) is not str or not value or "\\" in value or value[:5] == "data:":
+            return False
+    return _SPECIAL_KEYS.isdisjoint(arguments)
+
+
+def unescaped_lines(text: str) -> str:
+    """Each line that has escapes, after a line break, with the characters that they stand for."""
+    lines = filter(_ESCAPE.search, text.split("\n"))
+    return "".join("\n" + _ESCAPE.sub(_character, line) for line in lines)
+
+
+def _character(escape: re.Match[str]) -> str:
+    character: str = captured(f"\\{escape[1]}".encode().decode("unicode_escape"))
+    return character
 
 
 def text_of(value: Any) -> Any:

@@ -22,7 +22,7 @@ from kyvvu_core.approvals.gates import HOW_TO_PASS, gate_decision
 from kyvvu_core.engine import EvalResult
 from kyvvu_core.events import outcomes
 from kyvvu_core.events.describe import approval_note, arguments_changed
-from kyvvu_core.events.usage import token_usage
+from kyvvu_core.events.usage import is_stream, token_usage
 from kyvvu_core.integration.lifecycle import Lifecycle
 from kyvvu_core.journal import StepHandle
 from kyvvu_core.process.waiting import WouldWait, in_thread
@@ -230,7 +230,8 @@ class Call:
         if kind == "step.gate":
             return self._complete_gate(outcome, result, properties)
         if properties or kind == "step.model":
-            reply = (outcome.output or {}).get("result") if reply is None else captured(reply)
+            value = result if is_stream(result) else (outcome.output or {}).get("result")
+            reply = value if reply is None else captured(reply)
             outcome = self._with_properties(outcome, reply, usage, properties)
         return self._lifecycle.complete(self.task, handle, outcome)
 

@@ -169,7 +169,9 @@ class Lifecycle:
             paths = (path for policy in program.policies for path in policy.rule.paths())
             if any(path.startswith("properties.usage.") for path in paths):
                 logger.warning(
-                    "kyvvu: %r gave no token usage, so budgets count an estimate from its text.",
+                    "kyvvu: %r gave no token usage, so budgets count an estimate from its text. "
+                    "Of a stream that a function returns, only max_tokens is counted: read it "
+                    "inside the function, and return a result that has its `usage`.",
                     handle.step.step_name,
                 )
 

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 from kyvvu_core.approvals.asking import Decision
 from kyvvu_core.engine import KyvvuBlockedError
 from kyvvu_core.events.arguments import converted_arguments
-from kyvvu_core.events.texts import text_of
+from kyvvu_core.events.texts import text_of, text_sent
 from kyvvu_core.integration.call import Call
 from kyvvu_core.integration.decorated import Decoration, Offer, offered
 from kyvvu_core.integration.describer import Details
@@ -137,7 +137,7 @@ class Turn(TurnBase):
         given = Details(**details)
         if given.event is None:
             given.properties = {"model": captured(name), **(given.properties or {})}
-        input = {**(input or {}), "text": text_of(messages)}
+        input = {**(input or {}), "text": text_sent(messages)}
         call = self._call(("step.model", None), name, input, given)
         call.messages = messages
         return call

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 from kyvvu_core.approvals.asking import ApprovalRequest
 from kyvvu_core.engine import KyvvuBlockedError
 from kyvvu_core.events.arguments import missing_defaults
-from kyvvu_core.events.texts import text_of
+from kyvvu_core.events.texts import text_sent
 from kyvvu_core.integration.call import CHANGED, Call
 from kyvvu_core.integration.decorated import MARK, Offer, offered
 from kyvvu_core.process.waiting import WouldWait
@@ -97,7 +97,7 @@ class TurnCall(Call):
     def _has_changed(self) -> bool:
         if self.messages is None or self._step.refusal:
             return super()._has_changed()
-        return bool(text_of(self.messages) != self._step.value(("input", "text")))
+        return bool(text_sent(self.messages) != self._step.value(("input", "text")))
 
     def admit_or_request(self, approval: Approval | None, may_ask: bool) -> ApprovalRequest | None:
         group = self.group

@@ -291,12 +291,56 @@ ENCODED = base64.b64encode(f"SSN {SSN}".encode()).decode()
         [{"type": "file", "file": {"file_data": f"data:text/plain;base64,{ENCODED}"}}],
         {"tool_calls": [{"function": {"arguments": f'{{"note": "a\\n{SSN}"}}'}}]},
         {"args": {SSN: True}},
+        str({"note": f"SSN\n{SSN}"}),
+        f"It gave {[str([f'SSN{chr(160)}{SSN}'])]}",
     ],
 )
 def test_policies_see_all_the_text_that_a_model_is_sent(content):
     loop = runner(deny_text("input.text", r"\b\d{3}-\d\d-\d{4}\b"))
     with loop.turn() as turn, pytest.raises(KyvvuBlockedError):
         turn.model("m", [{"role": "user", "content": content}]).run(pytest.fail)
+
+
+def test_a_decorated_models_text_is_all_of_its_arguments_and_all_of_it_is_counted():
+    kv = runner(BUDGET, log_payloads="full").kyvvu
+    ask = kv.step("step.model", step_name="ask")(lambda system, text: None)
+    with kv.task():
+        ask(None, "C:\\new")
+        ask("x" * 797, "Hi")
+        ask(str(["\n" + "x" * 791]), "Hi")
+    alone, both, escaped = kv.records[1:4]
+    assert alone["input"]["text"] == "C:\\new" and both["input"]["text"] == "Hi\n" + "x" * 797
+    assert [each["properties"]["usage"]["total_tokens"] for each in (both, escaped)] == [200, 200]
+
+
+@pytest.mark.parametrize(
+    ("usage", "counted"),
+    [
+        ({"prompt_tokens": 0, "completion_tokens": 2, "total_tokens": 2}, (100, 2, 102, True)),
+        ({"prompt_tokens": 7, "completion_tokens": 0, "total_tokens": 7}, (7, 10, 17, True)),
+        ({"input_tokens": 7}, (7, 10, 17, True)),
+        ({"prompt_tokens": 7, "total_tokens": 7}, (7, 0, 7)),
+        ({"total_tokens": 9}, (0, 0, 9)),
+    ],
+)
+def test_each_side_that_was_not_counted_is_estimated(usage, counted):
+    kv = runner(BUDGET).kyvvu
+    with kv.runner.turn() as turn:
+        call = turn.model("m", "x" * 400)
+        call.admit()
+        call.complete("y" * 40, usage=usage)
+    assert tuple(kv.records[1]["properties"]["usage"].values()) == counted
+
+
+def test_a_stream_that_is_still_to_be_read_counts_as_its_limit(caplog):
+    kv = runner(BUDGET).kyvvu
+    ask = kv.step("step.model", step_name="ask")(lambda prompt, **options: iter(["a", "b"]))
+    with kv.task():
+        assert list(ask("Hi", max_tokens=2000)) == ["a", "b"]
+        with pytest.raises(KyvvuBlockedError):
+            ask("Hi")
+    assert kv.records[1]["properties"]["usage"]["output_tokens"] == 2000
+    assert caplog.text.count("read it inside the function") == 1
 
 
 def test_a_picture_is_no_text():
