@@ -41,6 +41,10 @@ class Fails(Atom):
 
 
 class SearchProgram(Program):
+    def always_kept(self) -> Iterable[Meter]:
+        """A search follows only the memories that its own policies read."""
+        return ()
+
     def passing(self, policy: Policy) -> Condition:
         """A `when` that fails violates its policy, even where the policy's rule would pass."""
         form = policy.rule
@@ -75,8 +79,12 @@ def expression_examples(
     ]
     if math.prod(map(len, choices)) <= _MOST_EXAMPLES:
         return list(product(*choices)) if choices else []
-    pick = random.Random(0).choice
-    return [tuple(map(pick, choices)) for _ in range(_MOST_EXAMPLES)]
+    rng = random.Random(0)
+    # A path is sometimes left out, since an expression may ask whether it is there.
+    return [
+        tuple(rng.choice(each) for each in choices if rng.random() < 0.8)
+        for _ in range(_MOST_EXAMPLES)
+    ]
 
 
 def reads_the_clock(program: Program) -> bool:

@@ -49,8 +49,7 @@ class CompiledPolicies:
         self.unfinished = self.bit(UNFINISHED)
         self.approved = self.bit(Approved())
         self.formulas = [to_formula(self.passing(policy), self.bit) for policy in self.policies]
-        # What a manifest remembers is kept even while no policy reads it, for one that comes later.
-        for meter in dict.fromkeys(each for policy in self.policies for each in policy.memories):
+        for meter in self.always_kept():
             self.bit(meter)
         self.context = context
         self.width = len(self.atoms)
@@ -90,6 +89,10 @@ class CompiledPolicies:
         if not isinstance(rule, ShortForm):
             return False
         return to_formula(rule.spares(), self.bit).passes(true, false)
+
+    def always_kept(self) -> Iterable[Meter]:
+        """What a manifest remembers is kept even while no policy reads it, for a later one."""
+        return dict.fromkeys(each for policy in self.policies for each in policy.memories)
 
     def passing(self, policy: Policy) -> Condition:
         return policy.rule.passes()
