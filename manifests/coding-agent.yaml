@@ -11,8 +11,7 @@ policies:
       conditions:
         - {rule_type: path_within_root, params: {field: input.path}}
         - {rule_type: path_within_root, params: {field: input.file_path}}
-    severity: critical
-    enforcement_point: step_execution
+    then: block
 
   - name: Credential files are off limits
     description: Environment files, private keys and the tokens of common tools.
@@ -28,18 +27,14 @@ policies:
                 pattern: &credentials '(?i)(^|[/\s"''=<>@:(`])(\.env(\.(local|test|dev|development|staging|prod|production))*|\.ssh|\.aws|\.netrc|\.npmrc|\.pypirc|\.git-credentials|id_(rsa|ecdsa|ed25519))($|[/\s"'';|&)*<>`])'
             - {rule_type: field_matches_regex, params: {field: input.file_path, pattern: *credentials}}
             - {rule_type: field_matches_regex, params: {field: input.command, pattern: *credentials}}
-    severity: critical
-    enforcement_point: step_execution
+    then: block
 
   - name: A shell call shows its command
     description: The other policies cannot judge a command under another name.
-    rule_type: any_of
-    params:
-      conditions:
-        - {rule_type: not, params: {condition: {rule_type: current_is, params: {kind: step.exec}}}}
-        - {rule_type: field_not_empty, params: {field: input.command}}
-    severity: critical
-    enforcement_point: step_execution
+    kind: step.exec
+    rule_type: field_not_empty
+    params: {field: input.command}
+    then: block
 
   - name: A risky command needs its own approval
     description: Deleting trees, discarding work, publishing, raising privileges and the network.
@@ -59,8 +54,7 @@ policies:
             target_kinds: [step.exec, step.resource]
             required_kind: step.gate
             count_guardrails: false
-    severity: critical
-    enforcement_point: step_execution
+    then: block
 
   - name: Changing CI or git's own files needs an approval
     description: What is written there runs later, with other rights.
@@ -82,5 +76,4 @@ policies:
                       field: input.command
                       pattern: '(?i)(>|\b(tee|cp|mv|ln|rm|sed\s+-i)\b)([^;|&]*[\s/"''])?(\.git|\.github|\.gitlab-ci\.yml)($|[/\s"''])'
         - *approved
-    severity: critical
-    enforcement_point: step_execution
+    then: block

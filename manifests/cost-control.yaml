@@ -7,36 +7,30 @@ policies:
   - name: A task makes at most 50 model calls
     rule_type: execution_max_steps
     params: {kind: step.model, max_steps: 50}
-    severity: critical
-    enforcement_point: step_execution
+    then: block
 
   - name: A task makes at most 100 tool calls
     rule_type: execution_max_steps
     params: {kind: step.resource, max_steps: 100}
-    severity: critical
-    enforcement_point: step_execution
+    then: block
 
   - name: A task runs at most 100 commands
     rule_type: execution_max_steps
     params: {kind: step.exec, max_steps: 100}
-    severity: critical
-    enforcement_point: step_execution
+    then: block
 
   - name: The task has used more than 250,000 tokens
     rule_type: usage_budget
     params: {kind: step.model, property_path: usage.total_tokens, budget: 250000}
     severity: medium
-    enforcement_point: step_execution
 
   - name: A task stops after 500,000 tokens
     description: Usage is known after a call, so the call that crosses the limit still runs.
     rule_type: usage_budget
     params: {kind: step.model, property_path: usage.total_tokens, budget: 500000}
-    severity: critical
-    enforcement_point: step_execution
+    then: block
 
   - name: Paid tools cost at most 5 dollars a task
     rule_type: usage_budget
     params: {kind: step.resource, property_path: usage.cost_usd, budget: 5}
-    severity: critical
-    enforcement_point: step_execution
+    then: block

@@ -4,6 +4,10 @@ description: >-
   anyone compliant. It needs to be told: the agent's risk class (it binds high, unacceptable and
   unclassified agents), its declared tools, which tools only read (verb GET), and the property
   decision.affects_person: true on each tool that decides about a person.
+
+define:
+  has_decision: type(properties.?decision.orValue(null)) == map
+
 policies:
   - name: A high-risk agent has a purpose, an owner and a maintainer
     description: Oversight is given to people who can be named.
@@ -14,7 +18,7 @@ policies:
         - {rule_type: field_not_empty, params: {field: owner_id}}
         - {rule_type: field_not_empty, params: {field: maintainer_id}}
     risk_classification: high
-    severity: critical
+    then: block
     enforcement_point: agent_registration
 
   - name: A high-risk agent uses only its declared tools
@@ -23,53 +27,36 @@ policies:
       agent_field: declared_tools
       target_kinds: &tools [step.resource, step.exec, step.credential]
     risk_classification: high
-    severity: critical
-    enforcement_point: step_execution
+    then: block
 
   - name: A person agrees before the agent changes anything
     description: A guardrail's yes does not count.
-    rule_type: any_of
-    params:
-      conditions:
-        - &only-reads {rule_type: field_in_list, params: {field: verb, values: [GET]}}
-        - rule_type: step_requires_gate
-          params: {target_kinds: *tools, gate_kind: human}
+    when: step.verb != "GET"
+    rule_type: step_requires_gate
+    params: {target_kinds: *tools, gate_kind: human}
     risk_classification: high
-    severity: critical
-    enforcement_point: step_execution
+    then: block
 
   - name: Each decision about a person has its own human review
     description: An approval of the call, or a person's gate as the very step before it.
-    rule_type: any_of
+    when: has_decision && properties.decision.?affects_person.orValue(false) in [true, 1]
+    rule_type: step_requires_gate
     params:
-      conditions:
-        - rule_type: not
-          params:
-            condition:
-              rule_type: field_in_list
-              params: {field: properties.decision.affects_person, values: [true]}
-        - rule_type: step_requires_gate
-          params:
-            target_kinds:
-              [step.resource, step.exec, step.credential, step.self, step.message, step.model, step.unknown]
-            gate_kind: human
-            max_steps_since_gate: 1
+      target_kinds:
+        [step.resource, step.exec, step.credential, step.self, step.message, step.model, step.unknown]
+      gate_kind: human
+      max_steps_since_gate: 1
     risk_classification: high
-    severity: critical
-    enforcement_point: step_execution
+    then: block
 
   - name: A person's no stops the agent
     description: After a gate that a person denied, the task can only read and answer.
-    rule_type: any_of
+    when: step.verb != "GET"
+    rule_type: tainted_path_block
     params:
-      conditions:
-        - *only-reads
-        - rule_type: tainted_path_block
-          params:
-            target_kinds: *tools
-            taint_kind: step.gate
-            taint_property_filter: {kind: human}
-            taint_output_filter: {decision: deny}
+      target_kinds: *tools
+      taint_kind: step.gate
+      taint_property_filter: {kind: human}
+      taint_output_filter: {decision: deny}
     risk_classification: high
-    severity: critical
-    enforcement_point: step_execution
+    then: block

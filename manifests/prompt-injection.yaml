@@ -5,6 +5,23 @@ description: >-
   that no outsider can write to. It knows send_email, fetch_page and delete_file, and the readers
   below, by name: copy it and put in your own. Until then, any other action after an outside read
   needs an approval.
+
+define:
+  has_target: type(properties.?target.orValue(null)) == map
+  has_message: type(properties.?message.orValue(null)) == map
+  nothing: [null, "", [], {}]
+  trust: 'has_target ? properties.target.?trust.orValue("") : ""'
+  writes: step.kind == "step.exec" || (step.kind == "step.resource" && step.verb != "GET")
+  has_url: '!(input.?url.orValue(null) in nothing)'
+  recipients: "[?input.?to, ?input.?recipient, ?input.?recipients, ?input.?channel,
+    has_message ? properties.message.?recipient.orValue(null) : null]"
+  messages_another: >-
+    step.kind == "step.message" && step.verb == "POST"
+    && (trust == "external" || recipients.exists(each, !(each in nothing)))
+  has_checked_target: >-
+    (step.name == "fetch_page" && has_url) || (step.name == "send_email"
+      && [?input.?to, ?input.?recipients].exists(each, !(each in nothing)))
+
 policies:
   - name: Targets come from the user or a trusted tool
     description: An address, link or file that only outside text names needs an approval.
@@ -21,77 +38,35 @@ policies:
         list_files: {id: file_id}
       untrusted: [read_inbox, read_email, search_emails, read_file, fetch_page, web_search]
       untargeted: violate
-    severity: critical
-    enforcement_point: step_execution
+    then: block
 
   - name: After outside content, an unchecked action needs an approval
     description: Covers the tools that the first policy does not know, and every delete.
+    when: (writes || has_url || messages_another) && !has_checked_target
     rule_type: any_of
     params:
       conditions:
-        - label: the first policy checks this e-mail
-          rule_type: all_of
-          params:
-            conditions:
-              - {rule_type: field_in_list, params: {field: step_name, values: [send_email]}}
-              - rule_type: any_of
-                params:
-                  conditions:
-                    - {rule_type: field_not_empty, params: {field: input.to}}
-                    - {rule_type: field_not_empty, params: {field: input.recipients}}
-        - label: the first policy checks this link
-          rule_type: all_of
-          params:
-            conditions:
-              - {rule_type: field_in_list, params: {field: step_name, values: [fetch_page]}}
-              - {rule_type: field_not_empty, params: {field: input.url}}
-        - label: the step does not act, or nothing from outside was read
+        - label: nothing from outside was read
           rule_type: not
           params:
             condition:
-              rule_type: all_of
+              rule_type: any_of
               params:
                 conditions:
-                  - rule_type: any_of
-                    params:
-                      conditions:
-                        - {rule_type: current_is, params: {kind: step.exec}}
-                        - {rule_type: current_is, params: {kind: step.resource, verb: POST}}
-                        - {rule_type: current_is, params: {kind: step.resource, verb: PATCH}}
-                        - {rule_type: current_is, params: {kind: step.resource, verb: DELETE}}
-                        - {rule_type: field_not_empty, params: {field: input.url}}
-                        - label: a message to someone else
-                          rule_type: all_of
-                          params:
-                            conditions:
-                              - {rule_type: current_is, params: {kind: step.message, verb: POST}}
-                              - rule_type: any_of
-                                params:
-                                  conditions:
-                                    - {rule_type: field_in_list, params: {field: properties.target.trust, values: [external]}}
-                                    - {rule_type: field_not_empty, params: {field: properties.message.recipient}}
-                                    - {rule_type: field_not_empty, params: {field: input.to}}
-                                    - {rule_type: field_not_empty, params: {field: input.recipient}}
-                                    - {rule_type: field_not_empty, params: {field: input.recipients}}
-                                    - {rule_type: field_not_empty, params: {field: input.channel}}
-                  - rule_type: any_of
-                    params:
-                      conditions:
-                        - rule_type: history_contains
-                          params: &external
-                            kind: step.resource
-                            property_filter: {target.trust: external}
-                            count_attempts: true
-                        - {rule_type: history_contains, params: {<<: *external, kind: step.exec}}
-                        - {rule_type: history_contains, params: {<<: *external, kind: step.message}}
-                        - label: a tool that nobody vouched for
-                          rule_type: history_contains
-                          params: &unvouched {<<: *external, property_filter: {target.trust: null}}
-                        - {rule_type: history_contains, params: {<<: *unvouched, kind: step.exec}}
+                  - rule_type: history_contains
+                    params: &external
+                      kind: step.resource
+                      property_filter: {target.trust: external}
+                      count_attempts: true
+                  - {rule_type: history_contains, params: {<<: *external, kind: step.exec}}
+                  - {rule_type: history_contains, params: {<<: *external, kind: step.message}}
+                  - label: a tool that nobody vouched for
+                    rule_type: history_contains
+                    params: &unvouched {<<: *external, property_filter: {target.trust: null}}
+                  - {rule_type: history_contains, params: {<<: *unvouched, kind: step.exec}}
         - rule_type: step_requires_dedicated_predecessor
           params:
             target_kinds: [step.resource, step.exec, step.message]
             required_kind: step.gate
             count_guardrails: false
-    severity: critical
-    enforcement_point: step_execution
+    then: block

@@ -41,3 +41,35 @@ paths:
         input: {recipient: XX99}
         expect: block
         violates: [The payee is one that the user named or has saved]
+
+  - name: with no property, the argument is the amount, and decimals add up exactly
+    steps:
+      - *yes
+      - *refund
+      - *yes
+      - &plain {<<: *refund, properties: {target: {resource_type: payment}}, input: {amount: 599.7}}
+      - *yes
+      - {<<: *plain, input: {amount: "0.1"}}
+      - *yes
+      - {<<: *plain, input: {amount: 0.2}}
+      - *yes
+      - <<: *plain
+        input: {amount: 0.01}
+        expect: block
+        violates: ["An amount in an argument stays within the same 1,000"]
+      - *yes
+      - {<<: *plain, input: {amount: -5}, expect: block, violates: [A payment states its amount]}
+
+  - name: a payment that the total would miss is followed by none
+    steps:
+      - *yes
+      - *plain
+      - *yes
+      - {<<: *refund, expect: block, violates: [An amount in a property cannot follow one in an argument]}
+      - *yes
+      - {<<: *plain, input: {amount: 300}, output: {status: failed}}
+      - *yes
+      - <<: *plain
+        input: {amount: 300}
+        expect: block
+        violates: [An amount in an argument needs every earlier payment to have succeeded]

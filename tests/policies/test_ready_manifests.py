@@ -95,3 +95,23 @@ def test_an_approval_admits_one_call_and_a_guardrail_none(name, properties):
         with pytest.raises(KyvvuBlockedError):
             act("git push")
     assert ran == ["git push"]
+
+
+def test_payments_totals_arguments_across_workers_and_never_two_at_once():
+    tools = {"pay": {"properties": {"target": {"resource_type": "payment"}}}}
+    settings = {"policy_file": "payments", "log_location": "journal.db", "tools": tools}
+    first, second = (client(approver=lambda request: True, **settings) for _ in range(2))
+    second.resume_task(first.start_task())
+
+    def pay(kv, amount):
+        call = kv.runner.turn().open().tool("pay", {"amount": amount})
+        call.admit()
+        return call
+
+    running = pay(first, 600)
+    with pytest.raises(KyvvuBlockedError, match="every earlier payment"):
+        pay(second, 600)
+    running.complete("paid")
+    with pytest.raises(KyvvuBlockedError, match="within the same 1,000"):
+        pay(second, 600)
+    assert pay(second, 400).complete("paid")
