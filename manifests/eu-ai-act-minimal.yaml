@@ -41,8 +41,8 @@ policies:
 
   - name: AI-generated content must be marked before delivery
     description: >-
-      Between the last model call and sending its output, a gate records that the content was
-      marked as generated.
+      Between the last model call and sending its output, a gate with kind="guardrail" records
+      that the content was marked as generated. Without that kind it is taken for a person's yes.
     rule_type: not
     params:
       condition:
@@ -75,7 +75,9 @@ policies:
     enforcement_point: step_execution
 
   - name: Chatbot disclosure gate required before outbound messages
-    description: Before the first message, a gate records that the person was told it is an AI.
+    description: >-
+      Before the first message, a gate with kind="guardrail" records that the person was told it
+      is an AI. Without that kind it is taken for a person's yes.
     rule_type: step_requires_gate
     params: {target_kinds: [step.message], target_verb: POST}
     severity: high

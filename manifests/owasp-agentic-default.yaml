@@ -51,7 +51,8 @@ policies:
   - name: "External content taint: high-impact actions require a fresh gate"
     description: >-
       Outside content may carry instructions. Once the task has read any, each write, message
-      or execution needs a passed gate directly before it. For code and deletes, not a guardrail's.
+      or execution needs a passed gate directly before it. Only for a message may it be a
+      guardrail's. Record a disclosure with kind="guardrail", so that it unlocks nothing else.
     rule_type: not
     params:
       condition:
@@ -83,12 +84,10 @@ policies:
                     conditions:
                       - {rule_type: step_directly_preceded_by, params: {required_kind: step.gate}}
                       - rule_type: step_directly_preceded_by
-                        params: &no-guardrail
-                          target_kinds: [step.exec]
+                        params:
+                          target_kinds: [step.exec, step.resource]
                           required_kind: step.gate
                           count_guardrails: false
-                      - rule_type: step_directly_preceded_by
-                        params: {<<: *no-guardrail, target_kinds: [step.resource], target_verb: DELETE}
     severity: critical
     enforcement_point: step_execution
 

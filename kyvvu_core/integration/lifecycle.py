@@ -184,9 +184,11 @@ class Lifecycle:
     def _warn(self, task: Task, handle: StepHandle) -> None:
         step, verdict = handle.step, handle.verdict
         names = "; ".join([each.policy.name for each in verdict.violations])
+        # A name alone does not say how to comply safely.
+        advice = "".join([f" {each.description}" for each in verdict.violated if each.description])
         text = f"Policy warning on {step.step_name!r}: risk_score={verdict.effect.risk_score:.2f}"
         try:
-            warnings.warn(f"{text} ({names})", KyvvuWarning, stacklevel=6)
+            warnings.warn(f"{text} ({names}){advice}", KyvvuWarning, stacklevel=6)
         except BaseException as error:
             # A filter has made warnings errors, so the action will not run.
             must_not_wait.set(False)

@@ -36,6 +36,13 @@ paths:
       - *yes
       - {<<: *run, expect: allow, violates: []}
 
+  - name: after outside content, a disclosure lets the answer out and unlocks no write
+    steps:
+      - {<<: *s, step_name: fetch, properties: {target: {trust: external}}}
+      - *disclose
+      - {<<: *save, expect: block, violates: *taint}
+      - {step_name: answer, kind: step.message, verb: POST, expect: allow}
+
   - name: after outside content, each write needs a fresh gate
     steps:
       - {<<: *s, step_name: fetch, properties: {target: {trust: external}}}

@@ -64,6 +64,14 @@ def test_a_disclosure_unlocks_no_code_and_a_person_does(manifest):
     assert "not a guardrail's" in blocked.value.result.violated[0].violation_details
 
 
+def test_each_warning_that_asks_for_a_disclosure_says_to_record_it_as_a_guardrails():
+    kv = client(policy_file="eu-ai-act-minimal")
+    with kv.task(), pytest.warns(KyvvuWarning) as warned:
+        kv.add_step("step.model", "ask")
+        kv.add_step("step.message", "answer", verb="POST")
+    assert str(warned[-1].message).count('kind="guardrail"') == 2
+
+
 @pytest.mark.parametrize(
     ("name", "properties"),
     [
