@@ -25,7 +25,7 @@ def decision_entry(handle: StepHandle, full: bool) -> JsonObject:
     name, properties, withheld = step.step_name, step.properties, list(step.withheld)
     keeps_input = full and not is_private(step, "input")
     if not keeps_input:
-        properties = without_payloads(properties, step, withheld)
+        properties = without_payloads(properties, step, withheld, verdict.program)
         if isinstance(name, PrivateName):
             name = name.public
             withheld.append(("step_name",))
@@ -74,7 +74,8 @@ def _violation(result: PolicyResult, cause: StepRef | None) -> JsonObject:
     return violation
 
 
-def outcome_part(step: Step, full: bool) -> JsonObject:
+def outcome_part(handle: StepHandle, full: bool) -> JsonObject:
+    step, program = handle.step, handle.verdict.program
     output, late, size, _ = step.outcome or Outcome()
     if output is None:
         return {}
@@ -84,7 +85,9 @@ def outcome_part(step: Step, full: bool) -> JsonObject:
     kept = output if keeps_output else output_summary(step.kind, output)
     part: JsonObject = {"output": kept, "size": size, "withheld": withheld}
     if late:
-        part["properties"] = late if keeps_output else without_payloads(late, step, withheld)
+        part["properties"] = (
+            late if keeps_output else without_payloads(late, step, withheld, program)
+        )
     for slot in step.kept:
         if slot.startswith(NOT_REMEMBERED):
             name = slot.removeprefix(NOT_REMEMBERED)
@@ -112,7 +115,7 @@ def stored_entry(
         ):
             entry["checks"] = checks
     if event is not Event.ADMISSION:
-        part = entry["outcome"] = outcome_part(handle.step, full)
+        part = entry["outcome"] = outcome_part(handle, full)
         withheld += tuple(part.get("withheld", ()))
         kept = tuple(part.get("output", ())) if ("output",) in withheld else ()
         if answers := plan.answers(facts, withheld, kept):

@@ -49,7 +49,7 @@ class Journal:
     def record(self, agent_id: str, task_id: str, handle: StepHandle) -> JsonObject:
         decision = handle.entry or decision_entry(handle, self.full)
         if "outcome" not in decision:
-            decision["outcome"] = outcome_part(handle.step, self.full)
+            decision["outcome"] = outcome_part(handle, self.full)
         return log_record(agent_id, task_id, decision)
 
     def publish(self, record: JsonObject) -> None:

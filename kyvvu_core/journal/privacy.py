@@ -5,6 +5,8 @@ from __future__ import annotations
 import re
 from typing import Any
 
+from kyvvu_core.engine import Program
+from kyvvu_core.rules.counts import WithinBudget, amount
 from kyvvu_core.vocabulary.labels import is_label
 from kyvvu_core.vocabulary.step import Step
 from kyvvu_core.vocabulary.values import JsonObject, Path, lookup
@@ -46,11 +48,13 @@ def _is_word_or_number(value: Any) -> bool:
     return type(value) not in (dict, list)
 
 
-def without_payloads(properties: JsonObject, step: Step, withheld: list[Path]) -> JsonObject:
+def without_payloads(
+    properties: JsonObject, step: Step, withheld: list[Path], program: object = None
+) -> JsonObject:
     """A copy that may be stored. The paths that it lacks, or has in part, join `withheld`."""
     hidden = list(step.private)
     for path, value in step.copied.items() if step.copied else ():
-        if not _may_keep_copied(path[-1], value):
+        if not _may_keep_copied(path[-1], value) and not _is_summed(path, value, program):
             # The caller's own properties may have replaced it, or been merged into it.
             found = lookup(properties, path[1:])
             if found == value or type(found) is dict:
@@ -63,6 +67,14 @@ def _may_keep_copied(key: str, value: Any) -> bool:
         # Only its origin will stay. With no scheme, that could be any token.
         return "://" in value or is_label(_origin(value))
     return is_label(value)
+
+
+def _is_summed(path: Path, value: Any, program: object) -> bool:
+    """A budget needs its amounts after a restart, however long they are."""
+    if not isinstance(program, Program) or (type(value) is str and not value[:1].isdigit()):
+        return False
+    budgets = (atom for atom in program.atoms if type(atom) is WithinBudget)
+    return amount(value) is not None and any(each.path == path[1:] for each in budgets)
 
 
 def _without(

@@ -4,11 +4,16 @@ from __future__ import annotations
 
 import re
 from functools import lru_cache
+from itertools import groupby
 
 _LONGEST = 80
 _LARGEST = 1e12
-"""A longer number may be that of a card or an account."""
-_AMOUNT = re.compile(r"-?[0-9]{1,12}(\.[0-9]{1,20})?([eE][+-]?[0-9])?")
+_AMOUNT = re.compile(r"-?(0|[1-9][0-9]{0,11})(\.[0-9]{1,20})?([eE][+-]?[0-9])?")
+_LONG = 1e7
+"""From here on a number may be that of a phone or a person, unless it is a round one."""
+_MOST_DIGITS_IN_A_NAME = 8
+_DATE = re.compile(r"(?<![0-9])20[0-9]{2}(-?)(0[1-9]|1[0-2])\1[0-3][0-9](?![0-9])")
+_WORD = re.compile(r"[A-Za-z]{3,}[0-9]{0,2}")
 _NAME = re.compile(r"#?[A-Za-z][A-Za-z0-9]*(([-_.:/]{1,2}|@(?=[0-9]+$))[A-Za-z0-9]+)*")
 _KEY_OR_ADDRESS = re.compile(
     r"^(sk|pk|rk|gh[a-z]|glpat|xox[a-z]|whsec)[-_]|^[^/]*\.[^/]*/|:/|//", re.IGNORECASE
@@ -29,17 +34,33 @@ def is_label(value: object) -> bool:
     if isinstance(value, str):
         return len(value) <= _LONGEST and _is_label_text(value)
     if isinstance(value, (int, float)):
-        return abs(value) < _LARGEST
+        return _is_ordinary(value)
     return value is None
 
 
 @lru_cache(maxsize=256)
 def _is_label_text(text: str) -> bool:
     if not text or _AMOUNT.fullmatch(text):
-        return True
+        return not text or _is_ordinary(float(text))
     if not _NAME.fullmatch(text) or _KEY_OR_ADDRESS.search(text):
         return False
-    return all(map(_PART.fullmatch, re.findall("[A-Za-z0-9]+", text)))
+    parts = re.findall("[A-Za-z0-9]+", _DATE.sub("", text))
+    return all(map(_PART.fullmatch, parts)) and not _is_code(parts)
+
+
+def _is_ordinary(number: float) -> bool:
+    return abs(number) < _LONG or (abs(number) < _LARGEST and number % 100_000 == 0)
+
+
+def _is_code(parts: list[str]) -> bool:
+    """Keys and account numbers are written in short groups, each of which could be a word."""
+    lengths = [len(part) for part in parts]
+    in_a_row = (len(list(run)) for length, run in groupby(lengths) if length >= 4)
+    return (
+        max(in_a_row, default=0) >= 4
+        or sum(len(part) for part in parts if part.isdigit()) > _MOST_DIGITS_IN_A_NAME
+        or (len(parts) >= 3 and min(lengths) >= 3 and not any(map(_WORD.fullmatch, parts)))
+    )
 
 
 class PrivateName(str):

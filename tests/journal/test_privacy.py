@@ -52,6 +52,8 @@ def all_that_was_stored(kv):
         ],
         *["accounts/fireworks/models/llama-v3p1-405b-instruct", "text-embedding-3-small"],
         *["#general", "OPENAI_API_KEY", "EUR", "", "100.10", 0.7, -25, 2_500_000_000, True],
+        *["gpt-4o-mini-2024-07-18", "gemini-2.5-flash-lite-preview-09-2025", "o3-2025-04-16"],
+        *["Qwen/Qwen3-235B-A22B-Instruct-2507", "grok-code-fast-1", "#team-help-desk", 1234567.89],
     ],
 )
 def test_a_label(value):
@@ -65,6 +67,14 @@ def test_a_label(value):
         *["s3cr3t", "abcdefghijklmnop", "Bearer abc", "my address is here", "gpt-4o\n"],
         *["ann@a.test", "+31612345678", "555-123-4567", "4111111111111111", 4111111111111111],
         *["hooks.a.test/services/T0/B0", "redis://a", "/etc/passwd", "a-" * 50 + "a", ["a"], {}],
+        *[
+            "abcd-efgh-ijkl-mnop",
+            "AB12-CD34-EF56-GH78",
+            "AB12-CD34-EF56",
+            "key_abcde.fghij.klmno.pqrst",
+        ],
+        *["DE89-3704-0044-0532-0130-00", "NL91-ABNA-0417-1643-00", "tel:415-555-0123"],
+        *["14155550123", 14155550123, "078051120", 78051120, "ssn-078-05-1120"],
     ],
 )
 def test_no_label(value):
@@ -123,6 +133,20 @@ def test_every_placeholder_of_ones_own_template_is_covered_and_judged_whole():
     assert record["properties"] == {"in": {}, "named": "the pay step", "fixed": "a text of its own"}
     withheld = {"properties.whole", "properties.in.text", "properties.in.list"}
     assert withheld < set(record["meta"]["kyvvu.withheld"])
+
+
+@pytest.mark.parametrize("amount", [123_456_789, "123456789.25"])
+def test_a_long_amount_is_stored_only_where_a_budget_sums_it(amount):
+    budget = policy("usage_budget", kind="step.exec", property_path="sum", budget=3e8)
+    filled = template(properties=dict.fromkeys(("sum", "other"), "{{ kwargs.value }}"))
+    first, second = (client(budget, template=filled, log_location="j.db") for _ in range(2))
+    task = first.start_task()
+    first.step()(pay)(amount)
+    assert first.records[1]["properties"] == {"sum": amount}
+    second.resume_task(task)
+    second.step()(pay)(amount)
+    with pytest.raises(KyvvuBlockedError):
+        second.step()(pay)(amount)
 
 
 def test_a_property_that_the_caller_lays_over_a_copied_one_is_stored():
