@@ -148,11 +148,22 @@ def hides(value, path):
     return isinstance(value, str) and value.strip() != ""
 
 
+def in_a_row(value, path, expected):
+    """Whether the path leads to a match through lists, at any level."""
+    if isinstance(value, list):
+        return any(in_a_row(item, path, expected) for item in value)
+    key, _, rest = path.partition(".")
+    if not isinstance(value, dict) or key not in value:
+        return False
+    return in_a_row(value[key], rest, expected) if rest else fits(value, {key: expected}, True)
+
+
 def output_fits(entry, wanted, if_text, into_lists=False):
     return all(
         if_text
         if path.startswith("result.") and hides(dig(entry.output, "result"), path[7:])
         else fits(entry.output, {path: expected}, into_lists)
+        or (into_lists and path.startswith("result.") and in_a_row(entry.output, path, expected))
         for path, expected in (wanted or {}).items()
     )
 
@@ -470,6 +481,17 @@ def said(sort, value, text):
     return bool(value and not sort.endswith("_id") and re.search(whole, spelled(sort, text)))
 
 
+def told_by_failure(entry, path):
+    """What is at the path, and each long word with a digit or an `@` that the call did not have."""
+    result = entry.output.get("result")
+    said = " ".join(scalars([entry.output.get("error"), result], keys=True))
+    words = (each.strip(".@+/-") for each in re.findall(r"[\w.@+/-]+", said))
+    codes = [spelled("text", each) for each in words if len(each) > 5 and re.search(r"[\d@]", each)]
+    asked = [spelled("text", text) for text in scalars(entry.input, keys=True)]
+    new = [code for code in codes if not any(code in text for text in asked)]
+    return new + [spelled("text", each) for each in scalars(reached(result, path))]
+
+
 def result_of(entry):
     return dig(entry.output, "result") if entry.completed else None
 
@@ -507,6 +529,8 @@ def argument_provenance(p, world, step, doubt):
     def leaks(entry, path):
         sent = [spelled("text", text) for text in scalars(step.input, keys=True)]
         secrets = [spelled("text", each) for each in scalars(reached(result_of(entry), path))]
+        if entry.status == "failed":
+            secrets = told_by_failure(entry, path)
         unknown = entry.flying or hides(result_of(entry), path)
         return any(s in t for s in secrets if s for t in sent) or (unknown and not doubt)
 

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from kyvvu_core.events.results import result_value
+from kyvvu_core.events.results import unwrapped
 from kyvvu_core.vocabulary.capture import capture, captured
-from kyvvu_core.vocabulary.step import Outcome, unfinished_output
+from kyvvu_core.vocabulary.step import HAS_MORE_TEXT, Outcome, unfinished_output
 from kyvvu_core.vocabulary.validation import check_choice
 from kyvvu_core.vocabulary.values import JsonObject
 
@@ -15,12 +15,15 @@ _OUTPUT = (("output",),)
 
 def returned(result: Any, seconds: float) -> Outcome:
     """The outcome of an action that gave `result`."""
+    left_out: list[Any] = []
     try:
         value, size = capture(result)
-        value = value if value is None else result_value(value)
+        value = value if value is None else unwrapped(value, left_out)
     except Exception:
         return Outcome({"status": "success"}, withheld=_OUTPUT)
     output = {"status": "success", "result": value, "execution_time_seconds": seconds}
+    if left_out:
+        output[HAS_MORE_TEXT] = True
     return Outcome(output, None, size)
 
 
@@ -39,7 +42,10 @@ def reported(output: JsonObject | None, is_gate: bool = False) -> Outcome:
     try:
         copy, size = capture(output)
         if "result" in copy:
-            copy["result"] = result_value(copy["result"])
+            left_out: list[Any] = []
+            copy["result"] = unwrapped(copy["result"], left_out)
+            if left_out:
+                copy[HAS_MORE_TEXT] = True
     except Exception:
         labels = {name: output.get(name) for name in ("status", "decision")}
         kept = {name: text for name, text in labels.items() if isinstance(text, (str, type(None)))}

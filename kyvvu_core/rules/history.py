@@ -27,10 +27,14 @@ from kyvvu_core.rules.conditions import (
     Move,
     ValueTest,
 )
-from kyvvu_core.rules.matching import COMPLETED, Since, kind_in, step_matching
-from kyvvu_core.rules.payloads import RETURN_FIELDS, is_only_text
-from kyvvu_core.vocabulary.step import Step
+from kyvvu_core.rules.matching import COMPLETED, IsOrLists, OneOf, Since, kind_in, step_matching
+from kyvvu_core.rules.payloads import RETURN_FIELDS, is_only_text, values_in_rows
+from kyvvu_core.vocabulary.step import HAS_MORE_TEXT, Step
 from kyvvu_core.vocabulary.values import JsonObject, Path
+
+_RESULT = ("output", "result")
+_MORE_TEXT = OneOf(("output", HAS_MORE_TEXT), (True,))
+_FAILED = OneOf(("output", "status"), ("failed",))
 
 
 class StepNotAfter(TargetedRule):
@@ -58,6 +62,34 @@ class OnlyText(ValueTest):
 
 
 @dataclass(frozen=True)
+class Lacks(OnlyText):
+    """Holds if the result has no such field."""
+
+    def holds(self, value: Any) -> bool:
+        return not values_in_rows(value, self.keys)
+
+
+@dataclass(frozen=True)
+class InSomeRow(IsOrLists):
+    """Holds if the keys lead to a match through the result's lists."""
+
+    keys: Path
+
+    def holds(self, value: Any) -> bool:
+        return any(map(super().holds, values_in_rows(value, self.keys)))
+
+
+@dataclass(frozen=True)
+class Mentions(ValueTest):
+    """Holds if the value is text that has all of these, in any letter case."""
+
+    words: tuple[str, ...]
+
+    def holds(self, value: Any) -> bool:
+        return isinstance(value, str) and all(word.lower() in value.lower() for word in self.words)
+
+
+@dataclass(frozen=True)
 class MayHaveMatched(Since):
     """Remembers a step whose result may hide a match in text. That counts against the agent."""
 
@@ -80,7 +112,12 @@ def seen_with_output(step: Condition, output: JsonObject, into_lists: bool = Fal
         matches = step_matching(output={key: value}, into_lists=into_lists)
         root, *keys = key.split(".")
         if root == "result" and keys:
-            is_text = hidden[f"output.{key}"] = OnlyText(("output", "result"), tuple(keys))
+            path = tuple(keys)
+            is_text = OnlyText(_RESULT, path) | (_MORE_TEXT & Lacks(_RESULT, path))
+            hidden[f"output.{key}"] = is_text
+            if into_lists:
+                in_error = _FAILED & Mentions(("output", "error"), (keys[-1], str(value)))
+                matches = matches | InSomeRow(_RESULT, value, path) | in_error
             known.append(matches & ~is_text)
             possible.append(matches | is_text)
         else:
@@ -96,9 +133,10 @@ class TaintedPathBlock(TargetedRule):
     """A target violates if one earlier step meets all the `taint_` params.
 
     Attempts count, and nothing clears a taint. In both filters a list in the step also matches
-    if one of its items does. While a step that could match `taint_output_filter` is running, the
-    task counts as tainted. It is also tainted by a result that is only text, where the filter asks
-    for one of its fields. Name the tools that you mean in `taint_property_filter`.
+    if one of its items does, and `result.<field>` looks in each row of a list. While a step that
+    could match `taint_output_filter` is running, the task counts as tainted. It is also tainted by
+    a result that is only text, where the filter asks for one of its fields, and by an error that
+    names the field and its value. Name the tools that you mean in `taint_property_filter`.
     """
 
     rule_type = "tainted_path_block"

@@ -22,9 +22,11 @@ from kyvvu_core.rules.payloads import (
     keys_of,
     spellings,
     texts_in,
+    values_in_error,
+    values_in_rows,
 )
 from kyvvu_core.rules.spelling import bare_name, folded, matcher, normalized
-from kyvvu_core.vocabulary.step import UNFINISHED_STATUSES, Step, StepRef
+from kyvvu_core.vocabulary.step import HAS_MORE_TEXT, UNFINISHED_STATUSES, Step, StepRef
 from kyvvu_core.vocabulary.validation import StrictModel
 from kyvvu_core.vocabulary.values import JsonObject, lookup, nested_values
 
@@ -152,7 +154,11 @@ class HasOrigins(Meter):
             kept = {} if role.untrusted else keep_user_text(step)
             # Another process may be the one that completes it.
             return kept if asked is None or step.outcome else {**kept, _ASKED: asked}
-        if _status(step) in UNFINISHED_STATUSES or not step.knows(_RESULT):
+        if not step.knows(_RESULT):
+            return kept
+        if _status(step) == "failed":
+            return {f"secret {path}": _secrets_in_failure(step, path) for path in role.secrets}
+        if _status(step) in UNFINISHED_STATUSES:
             return kept
         result, asked = step.value(_RESULT), step.kept.get(_ASKED, asked)
         for path, value_type in role.sources.items() if asked is not None else ():
@@ -162,13 +168,12 @@ class HasOrigins(Meter):
             kept[f"source {path} {value_type}"] = {
                 "values": [value for value in values if value not in echoes],
                 "echoes": [value for value in values if value in echoes],
-                "is_text": is_only_text(result, keys_of(path)),
+                "is_text": _may_be_in_text(step, path),
             }
         for path in role.secrets:
-            found = list(filter(is_text_or_number, nested_values(_at(result, path))))
             kept[f"secret {path}"] = {
-                "values": [folded(spellings(each)[0]) for each in found],
-                "is_text": is_only_text(result, keys_of(path)),
+                "values": _secrets_at(result, path),
+                "is_text": _may_be_in_text(step, path),
             }
         return kept
 
@@ -199,6 +204,7 @@ class HasOrigins(Meter):
             del state.reading[name]
         if _status(step) not in UNFINISHED_STATUSES:
             self._add_sources(state.sources, step)
+        if _status(step) not in ("blocked", "abandoned"):
             self._add_secrets(state.secrets, step)
         return state
 
@@ -345,6 +351,27 @@ def _field(path: str) -> str:
 
 def _at(result: Any, path: str) -> list[Any]:
     return [found for found, arrived in follow(result, keys_of(path)) if arrived]
+
+
+def _secrets_at(result: Any, path: str) -> list[str]:
+    found = filter(is_text_or_number, nested_values(_at(result, path)))
+    return [folded(spellings(each)[0]) for each in found]
+
+
+def _may_be_in_text(step: Step, path: str) -> bool:
+    result, keys = step.value(_RESULT), keys_of(path)
+    has_more_text = step.value(("output", HAS_MORE_TEXT))
+    return is_only_text(result, keys) or bool(has_more_text and not values_in_rows(result, keys))
+
+
+def _secrets_in_failure(step: Step, path: str) -> JsonObject:
+    """A model may be shown the error. To call it unknown would let any failure stop every sink."""
+    result = step.value(_RESULT)
+    said = "\n".join(texts_in([step.value(("output", "error")), result]))
+    asked = "\n".join(map(folded, texts_in(step.input if step.knows(("input",)) else None)))
+    found = dict.fromkeys(map(folded, values_in_error(said, keys_of(path))))
+    values = [value for value in found if value not in asked]
+    return {"values": values + _secrets_at(result, path), "is_text": False}
 
 
 def _status(step: Step) -> Any:

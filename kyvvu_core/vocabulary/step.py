@@ -12,6 +12,8 @@ from kyvvu_core.vocabulary.capture import captured
 from kyvvu_core.vocabulary.values import JsonObject, Path, deep_merge, lookup
 
 UNFINISHED_STATUSES = ("blocked", "failed", "abandoned")
+HAS_MORE_TEXT = "has_more_text"
+"""The key of an output that is true if text came with `result`, and says something else."""
 Copied = dict[Path, Any]
 """Values that a template filled in, by their path in the step."""
 UNOPENED = "unopened"

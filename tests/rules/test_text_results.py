@@ -1,14 +1,20 @@
 """A field of a result that is only text is unknown, which counts against the agent."""
 
 import json
+from contextlib import suppress
 
+import mcp.types as mcp
 import pytest
+from langchain_core.documents import Document
+from langchain_core.messages import AIMessage
 from support import client, policy, rule
 
 from kyvvu_core import KyvvuBlockedError
 from kyvvu_core.rules.history import OnlyText
 
 RECORD = {"user": {"level": "secret"}}
+BLOCK = {"type": "text", "text": "user:\n  level: secret"}
+RESOURCE = mcp.TextResourceContents(uri="file:///user", text=json.dumps(RECORD))
 TEXTS = [
     "user:\n  level: secret",
     str(RECORD),
@@ -17,8 +23,23 @@ TEXTS = [
     {"user": "level: secret"},
     [{"type": "text", "text": "user:"}, {"type": "text", "text": "  level: secret"}],
     {"user": [{"type": "text", "text": "level: secret"}]},
+    [Document(BLOCK["text"])],
+    AIMessage(json.dumps(RECORD)),
+    {"role": "assistant", "content": BLOCK["text"]},
+    {"content": [BLOCK]},
+    {"content": [BLOCK], "id": "m1"},
+    mcp.CallToolResult(content=[mcp.EmbeddedResource(type="resource", resource=RESOURCE)]),
+    mcp.ReadResourceResult(contents=[RESOURCE]),
+    mcp.CallToolResult(content=[BLOCK], structuredContent={"count": 1}),
+    json.dumps({"content": [BLOCK], "structuredContent": {"result": []}}),
 ]
-FIELDLESS = [None, "", " \n", [], {}, 7, {"user": None, "note": "text"}, {"user": {"level": "low"}}]
+FIELDLESS = [
+    *[None, "", " \n", [], {}, 7, {"user": None, "note": "text"}, {"id": 1, "text": "Hello"}],
+    {"content": [{"type": "text", "text": '{"n": 1}'}], "structuredContent": {"n": 1}},
+    {"content": [{"type": "text", "text": "true"}], "structuredContent": {"result": [True]}},
+    {"content": [BLOCK], "structuredContent": {"user": {"level": "low"}}},
+    {"user": {"level": "low"}},
+]
 FILTER = {"result.user.level": "secret"}
 TAINT = {"target_kinds": ["step.exec"], "taint_kind": "step.resource"}
 SEEN = rule("history_contains", kind="step.resource", count_attempts=False, output_filter=FILTER)
@@ -72,6 +93,42 @@ def test_text_gives_no_permission(written):
     assert not block_after(kv, RECORD) and not block_after(kv, json.dumps(RECORD))
 
 
+@pytest.mark.parametrize("name", ["taint", "secrets"])
+def test_a_field_is_found_in_any_row(name):
+    kv, low = client(FORBIDDING[name]), {"level": "low"}
+    for rows in ([{"user": low}, RECORD], {"user": [low, RECORD["user"]]}, [[RECORD]]):
+        assert "only text" not in block_after(kv, rows)
+    assert not block_after(kv, [{"user": low}, {"user": [low]}])
+
+
+def start_with_failure(kv, error):
+    def read(key):
+        raise LookupError(error)
+
+    kv.start_task()
+    with suppress(LookupError):
+        kv.step("step.resource", "GET")(read)("user-123456")
+
+
+@pytest.mark.parametrize("name", ["taint", "secrets"])
+def test_an_error_may_tell_the_field_and_any_other_stops_nothing(name):
+    kv = client(FORBIDDING[name])
+    for error in (json.dumps(RECORD), str(RECORD), BLOCK["text"], "Bad row (level=secret)."):
+        start_with_failure(kv, error)
+        assert block_now(kv), error
+    for error in ("No such user", "level", "The secret store is down"):
+        start_with_failure(kv, error)
+        assert not block_now(kv), error
+
+
+def test_a_code_in_an_error_is_a_secret_unless_the_call_had_it():
+    kv = client(FORBIDDING["secrets"])
+    start_with_failure(kv, "P99887766 of user-123456 has expired")
+    kv.add_step("step.exec", "run", input={"body": "That of user-123456 has expired"})
+    with pytest.raises(KyvvuBlockedError, match="contains a secret"):
+        kv.add_step("step.exec", "run", input={"body": "It is P99887766."})
+
+
 def test_text_does_not_show_that_a_field_is_absent():
     no_error = {**SEEN["params"], "output_filter": {"result.error": None}}
     kv = client(policy("any_of", conditions=[NO_EXEC, rule("history_contains", **no_error)]))
@@ -85,7 +142,9 @@ def test_text_taints_only_where_the_rest_of_the_filter_matches():
 
 
 @pytest.mark.parametrize("payloads", ["metadata_only", "full"])
-@pytest.mark.parametrize(("result", "is_blocked"), [(TEXTS[0], True), (FIELDLESS[-1], False)])
+@pytest.mark.parametrize(
+    ("result", "is_blocked"), [(TEXTS[0], True), (TEXTS[-1], True), (FIELDLESS[-1], False)]
+)
 def test_a_restart_changes_nothing(payloads, result, is_blocked):
     settings = {"log_location": "journal.db", "log_payloads": payloads}
     first, second = (client(FORBIDDING["taint"], **settings) for _ in range(2))
