@@ -20,6 +20,8 @@ from kyvvu_core.policies.effects import Action
 from kyvvu_core.policies.source import PolicyStatus
 from kyvvu_core.policies.tools import Tool
 from kyvvu_core.process.context_variables import setting
+from kyvvu_core.process.jobs import carry_into_threads
+from kyvvu_core.process.started_threads import StartedThread
 from kyvvu_core.process.waiting import in_thread
 from kyvvu_core.tasks.task import Task
 from kyvvu_core.vocabulary.approval import Approval, AttemptedCall
@@ -85,6 +87,7 @@ __all__ = [
     "PolicyResult",
     "PolicyStatus",
     "RiskClassification",
+    "StartedThread",
     "Step",
     "StepRef",
     "Suspended",
@@ -98,6 +101,7 @@ __all__ = [
     "Verb",
     "ask_at_terminal",
     "captured",
+    "carry_into_threads",
     "converted_arguments",
     "deep_merge",
     "default_template",

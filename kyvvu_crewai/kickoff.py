@@ -7,13 +7,22 @@ from collections import OrderedDict
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
+from functools import partial
 from typing import Any
 
 from crewai.execution import get_execution_uuid
 
-from kyvvu_core import Call, KyvvuBlockedError, TaskClosedError, UserScope, setting
+from kyvvu_core import (
+    Call,
+    KyvvuBlockedError,
+    KyvvuConfigError,
+    StartedThread,
+    TaskClosedError,
+    UserScope,
+    setting,
+)
 from kyvvu_crewai import hooks
-from kyvvu_crewai.action import Action, written_role
+from kyvvu_crewai.action import Action, at_work, written_role
 from kyvvu_crewai.errors import Stop, as_stop
 from kyvvu_crewai.run import Listener, Run
 from kyvvu_crewai.saved_state import SavedState
@@ -22,6 +31,9 @@ from kyvvu_crewai.wrapping import off_loop
 listeners: list[Listener] = []
 """The open ones. They all govern a plain kickoff."""
 entered_kickoff: ContextVar[Kickoff | None] = ContextVar("kyvvu_kickoff", default=None)
+_thread_starter: ContextVar[tuple[Kickoff, StartedThread] | None] = ContextVar(
+    "kyvvu_thread_starter", default=None
+)
 _adopted: OrderedDict[str, Kickoff] = OrderedDict()
 _adopting = threading.Lock()
 _ADOPTED_REMEMBERED = 1000
@@ -181,6 +193,7 @@ class Kickoff:
         listener, turn = run.listener, run.turn
         if not turn.is_open:
             return
+        turn.withdraw_waiting()
         if self.is_paused and not error:
             self.state._replace(is_saved=True).tie_to(listener, turn.task)
         elif turn.key is None or self.state.is_saved:
@@ -238,10 +251,44 @@ class Calls:
 
 
 def current() -> Kickoff | None:
-    if (kickoff := entered_kickoff.get()) or not _adopted:
+    if kickoff := _certain_kickoff():
         return kickoff
-    kickoff = _adopted.get(get_execution_uuid() or "")
+    if (starter := _thread_starter.get()) and not starter[0].has_ended:
+        raise KyvvuConfigError(
+            "This call was made in a worker that a running kickoff started, so it may be that "
+            "kickoff's or another's, and it was not run. Join the thread, use a "
+            "ThreadPoolExecutor, or start the worker before any kickoff."
+        )
+    return None
+
+
+def _certain_kickoff() -> Kickoff | None:
+    if kickoff := entered_kickoff.get():
+        return kickoff
+    if (starter := _thread_starter.get()) and starter[1].works_for_starter():
+        return starter[0]
+    kickoff = _adopted.get(get_execution_uuid() or "") if _adopted else None
     return None if kickoff is None or kickoff.has_ended else kickoff
+
+
+def carry_kickoff(thread: StartedThread | None) -> Callable[[], Any] | None:
+    """What a pool's job or a new thread must run inside, to be part of the caller's kickoff."""
+    if not (kickoff := _certain_kickoff()):
+        starter = _thread_starter.get()
+        return partial(setting, _thread_starter, starter) if starter else None
+    if thread:
+        return partial(setting, _thread_starter, (kickoff, thread))
+    worker = at_work.get()
+    scopes = {run: run.listener.kyvvu.user_scope() or run.turn.scope for run in kickoff.runs}
+
+    @contextmanager
+    def inside() -> Iterator[None]:
+        with setting(at_work, worker), kickoff.entered(), ExitStack() as stack:
+            for run, scope in scopes.items():
+                stack.enter_context(run.listener.entering(scope))
+            yield
+
+    return inside
 
 
 def current_or_adopted(subject: Any) -> Kickoff | None:

@@ -20,13 +20,17 @@ from crewai.tools.structured_tool import CrewStructuredTool
 from crewai.utilities.internal_instructor import InternalInstructor
 from mcp import ClientSession
 
+from kyvvu_core import carry_into_threads
 from kyvvu_crewai import answers, entries, model_calls, other_steps, tool_calls
+from kyvvu_crewai.kickoff import carry_kickoff
 from kyvvu_crewai.wrapping import wrap
 
 _lock = threading.Lock()
 
 
 def apply_patches() -> None:
+    # Python gives another thread no context, so a call made there would shed the kickoff's history.
+    carry_into_threads(carry_kickoff)
     with _lock:
         _patch_answers()
         _patch_entries()

@@ -58,6 +58,7 @@ def _outside_graph(run: Run, serialized: Any, inputs: Any, caller: Caller) -> pa
     except KyvvuConfigError as error:
         turn.refusal = error
     turn.is_streamed = caller.is_streamed or turn.inputs is not inputs
+    turn.ends_in_parser = turn.is_streamed and caller.ends_in_parser
     turn.has_messages = not turn.is_late
     turn.resumes = is_resuming(inputs) and (caller.is_graph or inputs is not None)
     if turn.resumes and thread is not None and not is_redirected(inputs):

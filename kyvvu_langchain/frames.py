@@ -14,6 +14,7 @@ from types import FrameType
 from typing import Any
 
 from langchain_core.callbacks import BaseCallbackManager, manager
+from langchain_core.output_parsers import BaseCumulativeTransformOutputParser
 from langchain_core.runnables.config import var_child_runnable_config
 from langchain_core.tools import BaseTool
 
@@ -132,6 +133,12 @@ class Caller:
         if outer and outer.f_globals.get("__name__") == _GRAPHS:
             return outer.f_code.co_name not in _INVOKING
         return "stream" in self._method
+
+    @property
+    def ends_in_parser(self) -> bool:
+        """Whether it is a sequence whose last step streams the values in a model's JSON."""
+        last = getattr(self._locals.get("self"), "last", None)
+        return isinstance(last, BaseCumulativeTransformOutputParser)
 
     @property
     def lifetime(self) -> object | None:

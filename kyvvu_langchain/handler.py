@@ -23,7 +23,7 @@ from kyvvu_core import (
     default_template,
     setting,
 )
-from kyvvu_langchain import chains, models, patches, tools
+from kyvvu_langchain import chains, models, patches, pieces, tools
 from kyvvu_langchain.dispatch import Work, callback, end_callback
 from kyvvu_langchain.frames import Caller, ToolCaller, unreadable
 from kyvvu_langchain.langgraph_api import GraphCallbackHandler
@@ -220,15 +220,16 @@ class KyvvuLangChainHandler(KyvvuRunner, GraphCallbackHandler):
 
     @callback
     def on_llm_new_token(self, token: Any, **event: Any) -> Work:
-        text = models.token_text(token, event.get("chunk"))
-        return self._judge_piece(event["run_id"], "tokens", text)
+        texts = pieces.token_texts(token, event.get("chunk"))
+        return self._judge_piece(event["run_id"], "tokens", *texts)
 
     @callback
     def on_stream_event(self, event: Any, **details: Any) -> Work:
-        return self._judge_piece(details["run_id"], "events", models.event_text(event))
+        return self._judge_piece(details["run_id"], "events", *pieces.event_texts(event))
 
-    def _judge_piece(self, run_id: UUID, source: str, text: str) -> Work:
-        if text and (run := self.runs.live(run_id)) and (model := run.model):
+    def _judge_piece(self, run_id: UUID, source: str, text: str, arguments: str) -> Work:
+        model = run.model if (run := self.runs.live(run_id)) else None
+        if run and model and (text := text + arguments if model.is_parsed else text):
             is_first_to_hear = model.pieces_reported % run.handler_count == 0
             model.pieces_reported += 1
             if is_first_to_hear:

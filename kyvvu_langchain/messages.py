@@ -11,6 +11,7 @@ from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
 from langchain_core.prompt_values import PromptValue
 from pydantic import BaseModel
 
+from kyvvu_core import text_of
 from kyvvu_langchain.langgraph_api import Command
 
 _USER = ("human", "user", "HumanMessageChunk")
@@ -111,9 +112,15 @@ def answer_text(outputs: Any) -> str | None:
 
 
 def reply_in_update(update: Any) -> str:
-    """The text of the assistant's message, if a node's update ends in one."""
+    """The agent's structured response, or the assistant's message that a node's update ends in."""
+    if isinstance(update, list):
+        return "".join(map(reply_in_update, update))
     update = update.update if isinstance(update, Command) else update
-    messages = update.get("messages") if isinstance(update, Mapping) else None
+    if not isinstance(update, Mapping):
+        return ""
+    if (structured := update.get("structured_response")) is not None:
+        return str(text_of(structured))
+    messages = update.get("messages")
     said = _role_and_content(messages[-1] if isinstance(messages, list) and messages else messages)
     return content_text(said[1]) if said and said[0] in _AI else ""
 

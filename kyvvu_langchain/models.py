@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import re
 import warnings
 from collections.abc import Mapping
@@ -13,7 +14,7 @@ from langchain_core.outputs import Generation, LLMResult
 from langchain_core.runnables.config import var_child_runnable_config
 
 from kyvvu_core import Call, Draft, KyvvuWarning, Task, text_of
-from kyvvu_langchain.messages import content_text
+from kyvvu_langchain.pieces import Unescaper
 from kyvvu_langchain.turn import RunTurn
 
 UNSENT = "kyvvu:unsent"
@@ -72,7 +73,11 @@ class ModelCall:
         self._is_shown = UNSENT not in (event.get("tags") or ())
         self._batch = event.get("invocation_params") if event.get("batch_size", 1) > 1 else None
         self._pieces: list[str] = []
-        self._drafts: dict[str, Draft] = {}
+        self._drafts: dict[str, tuple[Draft, Unescaper]] = {}
+        is_structured = "ls_structured_output_format" in (event.get("options") or ())
+        is_in_graph = "langgraph_node" in (event.get("metadata") or ())
+        self.is_parsed = is_structured or (turn.ends_in_parser and not is_in_graph)
+        """Whether its reader gets the values in its JSON, be that text or a call's arguments."""
 
     def judge_piece(self, source: str, text: str) -> None:
         """Raises, with the block on record, if the text so far could never be sent as the answer.
@@ -83,8 +88,9 @@ class ModelCall:
         if not self._is_shown:
             return
         if source not in self._drafts:
-            self._drafts[source] = self._turn.draft(self._call)
-        self._drafts[source].add(text)
+            self._drafts[source] = self._turn.draft(self._call), Unescaper()
+        draft, unescaper = self._drafts[source]
+        draft.add(unescaper.add(text) if self.is_parsed else text)
 
     def is_free(self, response: LLMResult) -> bool:
         """Whether the reply came from the cache, or its task has counted its tokens already."""
@@ -109,8 +115,10 @@ class ModelCall:
             warnings.warn(_TOOLS_UNJUDGED, KyvvuWarning, stacklevel=1)
         if self._turn.is_streamed:
             self._turn.model_replies.add(text)
-        if text and is_passed_on and not self._pieces:
-            self.judge_piece("whole", text)
+        if is_passed_on and not self._pieces:
+            calls = [each["args"] for m in messages for each in getattr(m, "tool_calls", ())]
+            if shown := text + (json.dumps(calls, default=str) if calls and self.is_parsed else ""):
+                self.judge_piece("whole", shown)
         return text
 
     def fail(self, error: BaseException | str, response: LLMResult | None) -> None:
@@ -142,14 +150,3 @@ def is_relayed() -> bool:
     """Whether a handler passes on every model's text, as that of `stream_mode="messages"` does."""
     manager = (var_child_runnable_config.get() or {}).get("callbacks")
     return any(hasattr(each, "tap_output_iter") for each in getattr(manager, "handlers", ()))
-
-
-def token_text(token: Any, chunk: Any) -> str:
-    return content_text(token) or getattr(chunk, "text", "")
-
-
-def event_text(event: Any) -> str:
-    """The new text in an event of LangChain's content-block protocol."""
-    block = event.get("delta") or event.get("content") or {}
-    is_new = event.get("event") in ("content-block-start", "content-block-delta")
-    return block.get("text", "") if is_new and block.get("type") in ("text", "text-delta") else ""

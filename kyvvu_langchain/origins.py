@@ -12,7 +12,7 @@ from uuid import UUID
 
 from langchain_core.runnables.config import var_child_runnable_config
 
-from kyvvu_core import KyvvuRunner, Task, UserScope
+from kyvvu_core import KyvvuRunner, StartedThread, Task, UserScope
 from kyvvu_langchain.overlap import conversations
 from kyvvu_langchain.runs import Run, Runs, working_run
 
@@ -25,8 +25,8 @@ class Origin(NamedTuple):
     """None for a block."""
     task: Task | None = None
     """The task that the application had opened, if the work has since moved to another thread."""
-    via_thread: bool = False
-    """Whether all that is known is that it started this thread, which may serve others too."""
+    via_thread: StartedThread | None = None
+    """Set if all that is known is that it started this thread, which may serve others too."""
     alone: object | None = None
     """What `conversations.alone` was when it did."""
     scope: UserScope | None = None
@@ -40,10 +40,19 @@ class Origin(NamedTuple):
 
     @property
     def is_certain(self) -> bool:
-        if not self.via_thread:
-            return True
-        is_under_way = self.run_id is None or self.run is not None
-        return is_under_way and self.alone is not None and self.alone is conversations.alone
+        """Whether a call that names no conversation is this origin's."""
+        is_alone = self.alone is not None and self.alone is conversations.alone
+        return not self.via_thread or (is_alone and not self._has_ended) or self.owns_thread
+
+    @property
+    def owns_thread(self) -> bool:
+        """Whether it started this thread, which is doing its work and nobody else's."""
+        thread = self.via_thread
+        return thread is not None and not self._has_ended and thread.works_for_starter()
+
+    @property
+    def _has_ended(self) -> bool:
+        return self.run_id is not None and self.run is None
 
 
 outer_origins: ContextVar[Sequence[Origin]] = ContextVar("kyvvu_origins", default=())
@@ -110,7 +119,7 @@ def calling_scope(runs: Runs) -> UserScope | None:
     return handed or (_NOBODY if any(each.run_id or each.via_thread for each in own) else None)
 
 
-def handed_over(to_new_thread: bool) -> list[Origin]:
+def handed_over(new_thread: StartedThread | None) -> list[Origin]:
     """The origins that work takes with it, when the calling code has another thread do it."""
     handed = []
     for origin in nearest_origins():
@@ -118,8 +127,8 @@ def handed_over(to_new_thread: bool) -> list[Origin]:
             origin = origin._replace(task=origin.handler.current_task() or origin.task)
         elif run := origin.run:
             origin = origin._replace(task=run.turn.joined)
-        if to_new_thread and not origin.via_thread:
-            origin = origin._replace(via_thread=True, alone=conversations.alone)
+        if not origin.via_thread or origin.owns_thread:
+            origin = origin._replace(via_thread=new_thread, alone=conversations.alone)
         handed.append(origin._replace(scope=origin.handler.kyvvu.user_scope()))
     return handed
 

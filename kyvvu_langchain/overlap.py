@@ -1,7 +1,7 @@
 """Whether one conversation has had the process to itself.
 
-Nothing shows whether a plain thread does its own run's work, or takes jobs from a queue that other
-runs fill. So its calls count as its run's only while no other conversation has been under way.
+A plain thread may be taking jobs from a queue that other runs fill. Unless it shows that it is not,
+its calls count as its run's only while no other conversation has been under way.
 """
 
 from __future__ import annotations
@@ -19,6 +19,9 @@ class Conversations:
         self._of_work: dict[object, object] = {}
         self._work_count: Counter[object] = Counter()
         self._lock = threading.Lock()
+
+    def __contains__(self, conversation: object) -> bool:
+        return conversation in self._work_count
 
     def begin(self, work: object, conversation: object) -> None:
         with self._lock:

@@ -4,12 +4,14 @@ The first handler that is made calls `install`. Importing changes nothing.
 
 Patched here:
 
-- `ThreadPoolExecutor.submit`, `Future.add_done_callback` and `Thread.start` hand on the calling
-  run. Python gives another thread no context, so a tool called there would run unjudged.
+- Threads, thread pools and futures hand on the calling run (`kyvvu_core.carry_into_threads`).
+  Python gives another thread no context, so a tool called there would run unjudged.
 - LangChain's batch methods keep each item's block apart (`batches.py`). They fire the callbacks of
   all the items in one loop, where one error would fail them all.
 - A model's own `stream_events` gives its reader each event only after the callbacks have seen it.
   LangChain does it the other way round, so the piece that is blocked would be out.
+- A model's token counters give an estimate in a governed run (`token_counts.py`). Providers count
+  by sending the text, and no callback comes before that.
 
 Hooked here, through documented hooks that last as long as the process:
 
@@ -22,6 +24,7 @@ Read from LangChain's call frames (`frames.py`), as callbacks are not told of th
 
 - A tool's schema and injected arguments, and its result before that became a message's text.
 - A run's `thread_id`, a streamed chain's input, and whether a graph has checkpoints or is streamed.
+- Whether a streamed chain ends in a parser, which makes an answer of a model's JSON.
 - A graph's config, since LangGraph reports pauses only to handlers that are named there.
 - A node's update, to withhold it from a stream if it holds a blocked answer.
 - Whether a callback will be awaited. LangChain's own worker thread would hide all of the above,
@@ -36,10 +39,8 @@ import gc
 import logging
 import sys
 import threading
-from collections.abc import AsyncIterator, Callable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import AsyncIterator, Callable, Iterator
 from functools import cache, partial, wraps
-from types import MethodType
 from typing import Any, cast
 
 from langchain_core.callbacks import manager
@@ -47,11 +48,10 @@ from langchain_core.language_models import BaseChatModel
 from langchain_core.runnables import Runnable, RunnableSequence, RunnableWithFallbacks
 from langchain_core.tracers.context import register_configure_hook
 
-from kyvvu_core import KyvvuBlockedError, setting
-from kyvvu_langchain import batches, dispatch
+from kyvvu_core import KyvvuBlockedError, StartedThread, carry_into_threads, setting
+from kyvvu_langchain import batches, dispatch, token_counts
 from kyvvu_langchain.langgraph_api import GraphInterrupt
 from kyvvu_langchain.origins import (
-    Origin,
     handed_over,
     nearest_origins,
     only_handler,
@@ -62,7 +62,6 @@ Function = Callable[..., Any]
 
 _handler_names: set[str] = set()
 _installing = threading.Lock()
-_submitting = threading.local()
 
 
 def install(handler: object) -> None:
@@ -73,11 +72,8 @@ def install(handler: object) -> None:
 
 
 def _install_once() -> None:
-    # Tracing libraries wrap some of these too, before or after us, and must go on working.
+    carry_into_threads(_carry_origins)
     for owner, name, wrap in (
-        (ThreadPoolExecutor, "submit", wrap_submit),
-        (Future, "add_done_callback", wrap_add_done_callback),
-        (threading.Thread, "start", wrap_start),
         (RunnableSequence, "batch", batches.wrap),
         (RunnableSequence, "abatch", batches.wrap),
         (RunnableWithFallbacks, "batch", batches.wrap),
@@ -89,51 +85,15 @@ def _install_once() -> None:
     ):
         if method := vars(owner).get(name):
             setattr(owner, name, wraps(method)(wrap(method)))
+    token_counts.install()
     _add_configure_hook(0)
     logging.getLogger(manager.__name__).addFilter(_is_worth_logging)
     gc.callbacks.append(dispatch.note_collection)
 
 
-def _call_from(handed: Sequence[Origin], function: Function, /, *args: Any, **kwargs: Any) -> Any:
-    with setting(outer_origins, handed):
-        return function(*args, **kwargs)
-
-
-def wrap_submit(submit: Function) -> Function:
-    def governed(pool: Any, /, *args: Any, **kwargs: Any) -> Any:
-        if not (handed := handed_over(to_new_thread=False)):
-            return submit(pool, *args, **kwargs)
-        _submitting.now = True
-        try:
-            return submit(pool, partial(_call_from, handed), *args, **kwargs)
-        finally:
-            _submitting.now = False
-
-    return governed
-
-
-def wrap_add_done_callback(add: Function) -> Function:
-    def governed(future: Any, fn: Function) -> Any:
-        handed = handed_over(to_new_thread=False)
-        return add(future, partial(_call_from, handed, fn) if handed else fn)
-
-    return governed
-
-
-def wrap_start(start: Function) -> Function:
-    def governed(thread: Any, /) -> None:
-        # An executor's worker belongs to no run, as each of its jobs brings its own origins.
-        if not getattr(_submitting, "now", False) and (handed := handed_over(to_new_thread=True)):
-            own_run = thread.run
-
-            def run(thread: Any) -> Any:
-                vars(thread).pop("run", None)  # Or the thread would hold itself, and the client.
-                return _call_from(handed, own_run)
-
-            thread.run = MethodType(run, thread)  # Sentry passes the thread to whatever is here.
-        start(thread)
-
-    return governed
+def _carry_origins(thread: StartedThread | None) -> Function | None:
+    handed = handed_over(thread)
+    return partial(setting, outer_origins, handed) if handed else None
 
 
 class _Muted:

@@ -11,6 +11,7 @@ from kyvvu_core import KyvvuConfigError, KyvvuRunner, TaskClosedError, Turn
 from kyvvu_langchain.dispatch import outside_collector
 from kyvvu_langchain.frames import Caller
 from kyvvu_langchain.origins import Origin, begin_work, calling_run, origins
+from kyvvu_langchain.overlap import conversations
 from kyvvu_langchain.runs import Event, Run, Runs
 from kyvvu_langchain.turn import RunTurn, thread_key
 
@@ -84,13 +85,28 @@ def _is_another_conversation(runner: KyvvuRunner, key: str, around: Origin | Non
     that a run's own code names is a sub-agent's, and shares that run's history.
     """
     own_task = runner.conversation_task(key)
-    if around and (run := around.run):
-        return around.via_thread or run.has_ended or own_task not in (None, run.turn.task)
     block, current = turn_block.get(), runner.current_task()
-    if block and block.task is current:
+    if around and (run := around.run) and not around.via_thread:
+        return run.has_ended or own_task not in (None, run.turn.task)
+    if block and block.task is current and not around:
         return not block.is_open or own_task not in (None, current)
+    starter = around or next((each for each in origins() if _is_live_block(each, runner)), None)
+    if starter and starter.via_thread:
+        if own_task is None and not starter.owns_thread:
+            raise KyvvuConfigError(
+                "This call names a new thread_id in a worker that another run started, so it may "
+                "be that run's sub-agent or a new conversation, and it was not run. Pass it the "
+                "node's config, or put handler.turn(thread_id) around it."
+            )
+        return own_task is not None
     left_over = (each.task for each in origins() if each.via_thread or each.run_id)
     return current is None or current in left_over
+
+
+def _is_live_block(origin: Origin, runner: KyvvuRunner) -> bool:
+    """Whether it is a `governing` block of this client, whose task is still at work."""
+    is_block = origin.run_id is None and origin.handler.kyvvu is runner.kyvvu
+    return is_block and origin.task is not None and origin.task.id in conversations
 
 
 def _refuse_a_guess(around: Origin | None, added_for: Origin | None) -> None:

@@ -48,6 +48,8 @@ class RunTurn(Turn):
     is_streamed = resumes = is_paused = False
     resumed_thread: str | None = None
     """The thread whose last turn it goes on with, for the same user."""
+    ends_in_parser = False
+    """Whether it is a streamed chain whose last step parses a model's JSON."""
     refusal: BaseException | None = None
     """Why no run may start inside it."""
     _has_acted = _has_recorded_input = False

@@ -20,6 +20,8 @@ class Provider(ThreadingHTTPServer):
 
     def reset(self):
         self.requests, self.text, self.finish, self.breaks = [], "Fine.", "stop", False
+        self.arguments = []
+        """The pieces of a tool call to stream, in the place of `text`."""
         self.may_finish = threading.Event()
         self.may_finish.set()
 
@@ -33,7 +35,11 @@ class Provider(ThreadingHTTPServer):
 
     def chat_chunks(self, body):
         """There is usage only for a request that asks for it."""
-        for word in self.text.split(" "):
+        for at, piece in enumerate(self.arguments):
+            function = {"arguments": piece, **({} if at else {"name": "Reply"})}
+            call = {"index": 0, "function": function, **({} if at else {"id": "c"})}
+            yield _chunk([{"index": 0, "delta": {"role": "assistant", "tool_calls": [call]}}])
+        for word in [] if self.arguments else self.text.split(" "):
             delta = {"role": "assistant", "content": f"{word} "}
             yield _chunk([{"index": 0, "delta": delta}])
         self.may_finish.wait(30)
@@ -90,6 +96,7 @@ class _Handler(BaseHTTPRequestHandler):
             "/completions": provider.text_completion,
             "/responses": provider.response,
             "/v1/messages": provider.message,
+            "/v1/messages/count_tokens": lambda body: {"input_tokens": SENT},
         }[self.path.partition("?")[0]]
         self.wfile.write(json.dumps(answer(body)).encode())
 

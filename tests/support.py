@@ -1,6 +1,7 @@
 """Short ways to write policies, clients and commands in tests."""
 
 import json
+import threading
 from pathlib import Path
 
 import yaml
@@ -97,3 +98,24 @@ def try_json(*arguments, **options):
     result = kyvvu("try", "--json", *arguments, **options)
     assert result.exit_code == 0, result.stderr
     return json.loads(result.stdout)
+
+
+class LateApprover:
+    """A plugin that approves only at `say_yes`, which then waits for the call's record."""
+
+    def __init__(self):
+        self.was_asked, self._may_answer, self._is_recorded = (threading.Event() for _ in range(3))
+
+    def ask(self, request):
+        self._request = request
+        self.was_asked.set()
+        return self._may_answer.wait(30)
+
+    def on_record(self, record):
+        if self.was_asked.is_set() and record["step_name"] == self._request.step_name:
+            self._is_recorded.set()
+
+    def say_yes(self):
+        self.was_withdrawn = self._request.is_withdrawn
+        self._may_answer.set()
+        assert self._is_recorded.wait(10)

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 from uuid import uuid4
 
 from kyvvu_core.engine import KyvvuBlockedError, PolicyResult
+from kyvvu_core.process.waiting import Job, current_job
 from kyvvu_core.rules.conditions import Finding
 from kyvvu_core.vocabulary.approval import AttemptedCall, checked_groups
 from kyvvu_core.vocabulary.capture import captured
@@ -97,6 +98,10 @@ class ApprovalRequest:
         """Whether the caller has stopped waiting: it was cancelled, or its time ran out."""
         return self._answer.cancelled()
 
+    def withdraw(self) -> None:
+        """Stop waiting, unless it has been answered."""
+        self._answer.cancel()
+
     def on_withdrawal(self, callback: Callable[[], object]) -> None:
         """Call `callback` when the request is withdrawn, or now if it is. It must not block."""
         self._answer.add_done_callback(lambda answer: answer.cancelled() and callback())
@@ -161,13 +166,14 @@ class ApproverPlugin:
 
 def ask(approvers: Sequence[Callable[..., Any]], request: ApprovalRequest) -> Decision:
     """Wait for the first approver's answer. None, an error or a time-out is a no."""
-    from concurrent.futures import wait
+    from concurrent import futures
 
     asking = _Asking(approvers, request, loop=None)
     try:
-        wait([asking.start()], request.seconds_left)
+        with suppress(futures.CancelledError, futures.TimeoutError):
+            asking.start().result(request.seconds_left)
     finally:
-        asking.stop()
+        request.withdraw()
     return asking.decision()
 
 
@@ -179,7 +185,7 @@ async def ask_async(approvers: Sequence[Callable[..., Any]], request: ApprovalRe
     try:
         await asyncio.wait([asyncio.wrap_future(asking.start())], timeout=request.seconds_left)
     finally:
-        asking.stop()
+        request.withdraw()
     return asking.decision()
 
 
@@ -193,18 +199,19 @@ class _Asking:
     """Where an async approver runs. With None it gets a loop of its own."""
     name: str = "the approver"
     """That of the approver whose turn it is."""
+    job: Job | None = field(default_factory=current_job)
 
     def start(self) -> Future[Decision | Suspended]:
+        if self.job:
+            self.job.when_abandoned(self.request.withdraw)
         # A thread of its own, so that a slow person holds up no pool and no exit.
         context = contextvars.copy_context()
         threading.Thread(target=context.run, args=(self._fill_answer,), daemon=True).start()
         return self.request._answer
 
-    def stop(self) -> None:
-        """Withdraw the request, unless it has been answered."""
-        self.request._answer.cancel()
-
     def decision(self) -> Decision:
+        if self.job and self.job.is_abandoned:
+            return Decision(False, "nobody", "the request was withdrawn: its caller was cancelled")
         if self.request.is_withdrawn:
             return Decision(False, "nobody", f"{self.name} did not answer in time")
         answer = self.request._answer.result()

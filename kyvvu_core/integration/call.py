@@ -245,6 +245,7 @@ class Call:
             withdrawn = Decision(False, "nobody", f"the request was withdrawn: {cause}")
             with suppress(KyvvuError):
                 self.admit_with_answer(request.call, request.id, withdrawn)
+            request.withdraw()
         elif (handle := self.handle) and self.is_running:
             outcome = outcomes.raised(handle.step.kind, error, self._seconds())
             self.end(self._with_properties(outcome, captured(reply), usage, None))

@@ -81,7 +81,7 @@ class TurnBase(CallGroup):
         else:
             self.task = conversations.history_of(tasks, key, self._start_task)
             self.has_history = self.task.length > 1
-        self.is_open = True
+        self.is_open, self.has_ended = True, False
         return self
 
     def _start_task(self, task_id: str | None) -> Task:
@@ -121,6 +121,7 @@ class TurnBase(CallGroup):
         while self._drafts:
             self._drafts.pop()()
         was_open, self.is_open = self.is_open, False
+        self.withdraw_waiting()
         if not was_open or (paused and self.key is not None):
             return
         if self.key is None and not self.is_joined:

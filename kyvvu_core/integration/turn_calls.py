@@ -2,21 +2,23 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, TypeVar
 
-from kyvvu_core.approvals.asking import ApprovalRequest
+from kyvvu_core.approvals.asking import ApprovalRequest, Decision
 from kyvvu_core.engine import KyvvuBlockedError
 from kyvvu_core.events.arguments import missing_defaults
 from kyvvu_core.events.texts import text_sent
 from kyvvu_core.integration.call import CHANGED, Call
 from kyvvu_core.integration.decorated import MARK, Offer, offered
 from kyvvu_core.process.waiting import WouldWait
-from kyvvu_core.vocabulary.approval import Approval
-from kyvvu_core.vocabulary.errors import TaskStateError
+from kyvvu_core.vocabulary.approval import Approval, AttemptedCall
+from kyvvu_core.vocabulary.errors import TaskClosedError, TaskStateError
 
 ResultT = TypeVar("ResultT")
+_RUN_ENDED = "its run ended"
 
 
 class CallGroup:
@@ -24,10 +26,15 @@ class CallGroup:
 
     stopped: BaseException | None = None
     """Why nothing more may start. Each later call raises it again."""
+    has_ended = False
 
     def __init__(self, blocks_told: int | None) -> None:
         self._blocks_left = blocks_told
         self._admitted: dict[int, TurnCall] = {}
+        self.waiting: set[Call] = set()
+        """The calls that a person has been asked about."""
+        self.answering = threading.RLock()
+        """Held while one of those gets its answer, so that it is not withdrawn as well."""
 
     def stop(self, error: BaseException) -> None:
         """Let nothing more start. The first cause is the one that the caller gets."""
@@ -53,6 +60,13 @@ class CallGroup:
     def leave_running(self, call: Call) -> None:
         """Let a call outlive the turn, for a later one to end."""
         self._admitted.pop(call.step.seq, None)
+
+    def withdraw_waiting(self) -> None:
+        """The turn is ending, so no later yes may let a call run."""
+        with self.answering:
+            self.has_ended = True
+            for call in list(self.waiting):
+                call.fail(_RUN_ENDED)
 
     def fail_unfinished(self) -> None:
         for call in list(self._admitted.values()):
@@ -101,6 +115,8 @@ class TurnCall(Call):
 
     def admit_or_request(self, approval: Approval | None, may_ask: bool) -> ApprovalRequest | None:
         group = self.group
+        if group.has_ended and self.step.refusal:  # It only needs its record.
+            return Call.admit_or_request(self, approval, may_ask)
         if group.stopped:
             raise group.stopped
         if self.handle:
@@ -115,4 +131,15 @@ class TurnCall(Call):
             raise
         if handle := self.handle:
             group.watch(handle.step.seq, self)
+        elif request:
+            group.waiting.add(self)
+            if group.has_ended:
+                group.withdraw_waiting()
         return request
+
+    def admit_with_answer(self, asked: AttemptedCall, request_id: str, answer: Decision) -> None:
+        with self.group.answering:
+            if self not in self.group.waiting:
+                raise TaskClosedError("The run ended while this call waited for approval")
+            self.group.waiting.remove(self)
+            Call.admit_with_answer(self, asked, request_id, answer)

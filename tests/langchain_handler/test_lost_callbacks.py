@@ -14,7 +14,7 @@ from langchain_core.tools import tool
 from langgraph.graph import START, StateGraph
 
 from kyvvu_core import KyvvuBlockedError, TaskClosedError
-from kyvvu_langchain import patches
+from kyvvu_core.process import jobs
 
 
 def started(function):
@@ -135,7 +135,7 @@ def test_a_tracer_that_wrapped_start_first_still_runs_the_thread(govern, monkeyp
         thread.run = lambda: function(thread)
         start(thread)
 
-    monkeypatch.setattr(threading.Thread, "start", patches.wrap_start(as_sentry_does))
+    monkeypatch.setattr(threading.Thread, "start", jobs.wrap_start(as_sentry_does))
     work = RunnableLambda(lambda _: started(g.kv.get_current_task_id).result(10))
     assert work.invoke("", g.config()) == g.records[0]["task_id"]
 
@@ -143,7 +143,7 @@ def test_a_tracer_that_wrapped_start_first_still_runs_the_thread(govern, monkeyp
 def test_a_tracer_that_wrapped_submit_first_sees_the_callers_context(govern, monkeypatch):
     config, span = govern().config(), ContextVar("span", default=None)
     submit = ThreadPoolExecutor.submit.__wrapped__
-    traced = patches.wrap_submit(lambda pool, *_: submit(pool, str, span.get()))
+    traced = jobs.wrap_submit(lambda pool, *_: submit(pool, str, span.get()))
     monkeypatch.setattr(ThreadPoolExecutor, "submit", traced)
     work = RunnableLambda(lambda _: [span.set("open"), in_pool(str)][1])
     assert work.invoke("", config) == "open"

@@ -9,12 +9,22 @@ import openai
 import pytest
 from chain_provider import SENT, WRITTEN, Provider
 from chain_support import call, scripted
+from langchain.agents import create_agent
+from langchain.agents.middleware import ContextEditingMiddleware, SummarizationMiddleware
 from langchain_anthropic import ChatAnthropic
-from langchain_core.messages import AIMessage, HumanMessage, SystemMessage, ToolMessage
+from langchain_core.messages import (
+    AIMessage,
+    HumanMessage,
+    SystemMessage,
+    ToolMessage,
+    trim_messages,
+)
+from langchain_core.output_parsers import JsonOutputKeyToolsParser
+from langchain_core.runnables import RunnableLambda
 from langchain_core.tools import tool
 from langchain_openai import ChatOpenAI, OpenAI
 from pydantic import BaseModel
-from support import deny_text, policy
+from support import deny_text, forbid, policy, rule
 
 from kyvvu_core import KyvvuBlockedError
 
@@ -224,3 +234,80 @@ def test_an_estimate_includes_the_arguments_of_tool_calls(govern):
     g = govern()
     scripted(call("write", text=LONG), usage=None).invoke("hi", g.config())
     assert usages(g)[0]["output_tokens"] >= 500
+
+
+COUNTS_EARLY = ChatAnthropic.get_num_tokens_from_messages
+"""As an agent holds it that was built before any handler."""
+COUNTERS = {
+    "trimming": lambda model: (
+        (lambda state: state["messages"])
+        | trim_messages(max_tokens=5000, token_counter=model)
+        | model
+    ),
+    "editing": lambda model: create_agent(
+        model, [search], middleware=[ContextEditingMiddleware(token_count_method="model")]
+    ),
+    "summarising": lambda model: create_agent(
+        model,
+        middleware=[
+            SummarizationMiddleware(
+                model, trigger=("tokens", 9000), token_counter=COUNTS_EARLY.__get__(model)
+            )
+        ],
+    ),
+}
+
+
+@pytest.mark.parametrize("make", COUNTERS.values(), ids=COUNTERS)
+def test_counting_tokens_sends_nothing_from_a_run(govern, provider, run, make):
+    g, model = govern(forbid(rule("current_is", kind="step.model"))), claude(provider)
+    with pytest.raises(KyvvuBlockedError):
+        run(make(model), {"messages": [HumanMessage("secret")]}, g.config())
+    assert provider.requests == []
+    assert model.get_num_tokens_from_messages([HumanMessage("outside any run")]) == SENT
+
+
+def test_the_counter_of_a_class_that_is_defined_later_is_estimated_too(govern):
+    config = govern().config()
+
+    class Remote(type(scripted())):
+        def get_num_tokens(self, text, extra=1):
+            return len(super()._llm_type) + extra
+
+    count = RunnableLambda(Remote(replies=[]).get_num_tokens)
+    assert (count.invoke(LONG, config), count.invoke(LONG)) == (501, len("scripted") + 1)
+
+
+class Reply(BaseModel):
+    answer: str
+
+
+STRUCTURED = {
+    "structured": lambda model: model.with_structured_output(Reply, method="function_calling"),
+    "parser": lambda model: model.bind_tools([Reply]) | JsonOutputKeyToolsParser(key_name="Reply"),
+}
+
+
+@pytest.mark.parametrize("make", STRUCTURED.values(), ids=STRUCTURED)
+@pytest.mark.parametrize("size", [1, 100])
+@pytest.mark.parametrize("secret", ["078-05-1120", r"\u003078-05-1120", r"https:\/\/b.test\/x"])
+def test_streamed_arguments_are_judged_when_they_are_the_answer(
+    govern, provider, make, secret, size
+):
+    denied = rule("field_matches_regex", field="input.outputs", pattern=r"\b078-05-1120")
+    g = govern(
+        forbid(rule("current_is", kind="step.message", verb="POST"), denied),
+        policy("argument_provenance", sinks={"agent_response": {"links_in": ["text"]}}),
+    )
+
+    def read(answer):
+        text = rf'{{"answer": "\ud83d\ude00\n{answer} bye"}}'
+        provider.arguments = [text[at : at + size] for at in range(0, len(text), size)]
+        seen.extend(make(chat(provider)).stream("hi", g.config()))
+
+    seen = []
+    read("fine")
+    assert "fine bye" in str(seen[-1])
+    with pytest.raises(KyvvuBlockedError):
+        read(secret)
+    assert not re.search("078-05-1120|b.test", str(seen))

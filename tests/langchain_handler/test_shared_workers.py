@@ -6,6 +6,7 @@ import threading
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import copy_context
+from multiprocessing.pool import ThreadPool
 
 import pytest
 from chain_support import NO_WRITE_AFTER_PII, call, scripted
@@ -66,6 +67,11 @@ def alices_worker(g, start=STARTS["thread"], has_ended=False, around=in_a_run):
         worker.jobs.put(None)
 
 
+def in_bobs_turn(g, work):
+    with g.handler.turn("bob"):
+        work()
+
+
 def task_of(g, name):
     return {each["task_id"] for each in g.named(name)}
 
@@ -93,7 +99,10 @@ def test_a_whole_conversation_may_run_in_the_worker(govern, desk, has_ended, aro
     bot = create_agent(model, desk.tools, checkpointer=InMemorySaver())
     turn = lambda: bot.invoke({"messages": ["hi"]}, g.config("bob"))  # noqa: E731
     with alices_worker(g, has_ended=has_ended, around=around) as worker:
-        worker.do(turn)
+        if not has_ended:  # It could as well be a sub-agent of Alice's.
+            with pytest.raises(KyvvuConfigError, match=r"handler\.turn"):
+                worker.do(turn)
+        worker.do(turn if has_ended else lambda: in_bobs_turn(g, turn))
         assert desk.send_email.invoke({}, g.config("alice")) == "sent"
     with pytest.raises(KyvvuBlockedError):
         turn()
@@ -183,3 +192,90 @@ def test_a_runs_own_thread_id_keeps_a_call_in_that_run(govern, desk, thread):
     with g.kv.task(), pytest.raises(KyvvuBlockedError):
         (desk.read_crm | send).invoke({}, g.config(thread))
     worker.jobs.put(None)
+
+
+def settle(outcome, job):
+    try:
+        outcome.set_result(job())
+    except Exception as error:
+        outcome.set_exception(error)
+
+
+def in_one_thread(job):
+    threading.Thread(target=settle, args=[outcome := Future(), job]).start()
+    return outcome.result(30)
+
+
+def in_joined_loops(job):
+    outcomes, together = [Future(), Future()], threading.Barrier(2)
+
+    def work(own):
+        for outcome in own:
+            settle(outcome, job)
+        together.wait(30)
+
+    threads = [threading.Thread(target=work, args=[[each]]) for each in outcomes]
+    for act in (threading.Thread.start, threading.Thread.join):
+        for thread in threads:
+            act(thread)
+    return [each.result() for each in outcomes][-1]
+
+
+def in_own_pool(job):
+    with ThreadPool(2) as pool:
+        return pool.map(lambda _: job(), "ab")[0]
+
+
+OWN_THREADS = [
+    in_one_thread,
+    in_joined_loops,
+    in_own_pool,
+    lambda job: in_one_thread(lambda: in_one_thread(job)),
+]
+
+
+@pytest.mark.parametrize("in_thread", OWN_THREADS)
+def test_a_runs_own_threads_stay_with_it_however_many_are_under_way(govern, desk, in_thread):
+    g, together = govern(NO_WRITE_AFTER_PII), threading.Barrier(2)
+
+    def work(reads):
+        together.wait(30)
+        try:
+            if reads:
+                desk.read_crm.invoke({})
+            return in_thread(lambda: desk.send_email.invoke({}))
+        finally:
+            together.wait(30)
+
+    block, sent = RunnableLambda(work).batch([1, 0], g.config(), return_exceptions=True)
+    assert (type(block), sent, g.task_count()) == (KyvvuBlockedError, "sent", 2)
+
+
+@pytest.mark.parametrize("around", [in_a_run, in_blocks])
+@pytest.mark.parametrize("in_thread", OWN_THREADS)
+def test_a_sub_agent_in_a_thread_shares_its_callers_history(govern, desk, in_thread, around):
+    g = govern(NO_WRITE_AFTER_PII)
+    send = lambda: desk.send_email.invoke({}, g.config("helper"))  # noqa: E731
+    with pytest.raises(KyvvuBlockedError):
+        around(g, lambda: [desk.read_crm.invoke({}), in_thread(send)])
+    assert desk.ran == ["read_crm"]
+
+
+POOL_JOBS = {
+    "apply": lambda pool, job: pool.apply(func=job),
+    "starmap": lambda pool, job: pool.starmap(job, [()]),
+    "imap": lambda pool, job: list(pool.imap(lambda _: job(), "a")),
+    "its items": lambda pool, job: list(pool.imap_unordered(str, (job() for _ in "a"))),
+    "callback": lambda pool, job: [
+        pool.apply_async(Future, callback=lambda outcome: settle(outcome, job)).get().result()
+    ],
+}
+
+
+@pytest.mark.parametrize("hand_over", POOL_JOBS.values(), ids=POOL_JOBS)
+def test_a_thread_pool_that_was_made_earlier_judges_each_job(govern, desk, hand_over):
+    send = lambda: desk.send_email.invoke({})  # noqa: E731
+    with ThreadPool(1) as pool, pytest.raises(KyvvuBlockedError):
+        work = desk.read_crm | (lambda _: hand_over(pool, send))
+        work.invoke({}, govern(NO_WRITE_AFTER_PII).config())
+    assert desk.ran == ["read_crm"]

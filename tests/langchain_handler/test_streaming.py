@@ -10,7 +10,8 @@ import pytest
 from chain_support import call, scripted
 from langchain.agents import create_agent
 from langchain.agents.middleware import PIIMiddleware
-from langchain_core.output_parsers import StrOutputParser
+from langchain.agents.structured_output import ToolStrategy
+from langchain_core.output_parsers import JsonOutputParser, StrOutputParser
 from langchain_core.prompts import ChatPromptTemplate
 from langchain_core.tools import tool
 from langgraph.graph import START, MessagesState, StateGraph
@@ -181,6 +182,33 @@ def test_a_model_in_a_tool_is_judged_when_the_reader_gets_its_text(govern, whole
     with pytest.raises(KyvvuBlockedError):
         seen.extend(agent().stream(HI, govern(LINKS).config(), stream_mode="messages"))
     assert "b.test" not in str(seen)
+
+
+REPLY = {"title": "Reply", "description": "A reply.", "type": "object", "properties": {}}
+
+
+@pytest.mark.parametrize("whole", [False, True])
+def test_structured_output_is_judged_before_it_is_seen(govern, whole):
+    model, seen = scripted(call("Reply", answer=IMAGE), disable_streaming=whole), []
+    with pytest.raises(KyvvuBlockedError):
+        seen.extend(model.with_structured_output(REPLY).stream("hi", govern(LINKS).config()))
+    assert "b.test" not in str(seen)
+
+
+@pytest.mark.parametrize("mode", ["updates", "values"])
+def test_an_agents_structured_response_is_judged_before_it_is_seen(govern, mode):
+    agent = create_agent(scripted(call("Reply", answer=IMAGE)), response_format=ToolStrategy(REPLY))
+    seen = []
+    with pytest.raises(KyvvuBlockedError):
+        seen.extend(agent.stream(HI, govern(LINKS).config(), stream_mode=mode))
+    assert "b.test" not in str(seen)
+
+
+def test_an_escape_in_parsed_text_hides_nothing(govern):
+    parsing, seen = scripted(tuple(r'{"a": "se\u0063ret"}')) | JsonOutputParser(), []
+    with pytest.raises(KyvvuBlockedError):
+        seen.extend(parsing.stream("hi", govern(forbid(OUTGOING, matches("secret"))).config()))
+    assert seen[-1] == {"a": "secre"}
 
 
 def test_a_handler_given_twice_hears_each_token_once(govern):
