@@ -659,25 +659,35 @@ def was_kept(name, entry, step):
 
 
 def facts_from(entry, world, step):
-    """The keys and values that one entry of `remember` takes from one step."""
+    """The keys and values that one entry takes from one step, and whether that is all of them."""
     scope, facts = Scope(world, step), []
     try:
         if "when" in entry and not boolean(entry["when"].meaning(scope)):
-            return []
+            return [], True
         items = entry["each"].meaning(scope) if "each" in entry else [None]
         if not isinstance(items, list):
-            return []
-        for item in items:
-            scope = Scope(world, step, item)
-            key = checked_key(entry["key"].meaning(scope)) if "key" in entry else None
-            try:
-                value = entry["value"].meaning(scope) if "value" in entry else scope.result
-            except Fails:
-                value = Fails
-            facts.append((key, value))
+            raise Fails
     except Fails:
-        return []
-    return facts
+        return [], is_other_answer(entry, scope.result)
+    for item in items:
+        scope = Scope(world, step, item)
+        try:
+            key = checked_key(entry["key"].meaning(scope)) if "key" in entry else None
+        except Fails:
+            continue
+        try:
+            value = entry["value"].meaning(scope) if "value" in entry else scope.result
+        except Fails:
+            value = Fails
+        facts.append((key, value))
+    is_whole = len(facts) == len(items)
+    return facts, is_whole or ("each" not in entry and is_other_answer(entry, scope.result))
+
+
+def is_other_answer(entry, result):
+    """Whether a result has none of the fields that the entry's `when`, `each` and `key` read."""
+    read = re.findall(r"result\.(\w+)", str([entry.get(key) for key in ("when", "each", "key")]))
+    return not isinstance(result, dict) or all(result.get(key) is None for key in read)
 
 
 @dataclass
@@ -702,14 +712,19 @@ class Scope:
     def said(self, value):
         if type(value) not in (str, int, float):
             raise Fails
-        text = spelled("text", value if isinstance(value, str) else f"{value:g}")
         messages = [each for each in self.world.history if is_like(each, ["step.message"], "GET")]
-        return any(said("text", text, each.input["text"]) for each in messages if not each.refused)
+        texts = [each.input["text"] for each in messages if not each.refused]
+        if isinstance(value, str):
+            return any(said("text", spelled("text", value), text) for text in texts)
+        words = [word.rstrip(".,") for text in texts for word in text.split()]
+        numbers = [word for word in words if re.fullmatch(r"-?[0-9][0-9,.]*", word)]
+        return value in [float(each.replace(",", "")) for each in numbers]
 
     def look_up(self, name, *key):
         firsts, latest = self.facts(name)
         wanted = checked_key(key[0]) if key else None
-        if wanted not in latest and self.has_lost(name):
+        given_at = self.given_at(name, wanted) if wanted in latest else -1
+        if any(step.admitted > given_at for step in self.lost(name)):
             raise Fails
         if wanted not in latest | firsts and self.is_waiting(name):
             raise Fails
@@ -720,7 +735,7 @@ class Scope:
     def values(self, name):
         firsts, latest = self.facts(name)
         values = list((firsts | latest).values())
-        if Fails in values or self.has_lost(name) or self.is_waiting(name):
+        if Fails in values or self.lost(name) or self.is_waiting(name):
             raise Fails
         return values
 
@@ -732,7 +747,7 @@ class Scope:
             taken = set()
             for step in sorted(steps, key=lambda each: each.finished):
                 if is_selected(entry, step) and was_kept(name, entry, step):
-                    for key, value in facts_from(entry, self.world, step):
+                    for key, value in facts_from(entry, self.world, step)[0]:
                         if not entry.get("first"):
                             latest.append((step.admitted, key, value))
                         elif key not in taken:
@@ -749,8 +764,19 @@ class Scope:
     def is_waiting(self, name):
         return any(step.flying for _, step in self.selected_by(name))
 
-    def has_lost(self, name):
-        return any(
-            step.completed and not was_kept(name, entry, step)
+    def given_at(self, name, key):
+        """When the last step began that gave this key a value, other than as `first`."""
+        return max(
+            step.admitted
             for entry, step in self.selected_by(name)
+            if step.completed and was_kept(name, entry, step) and not entry.get("first")
+            if key in dict(facts_from(entry, self.world, step)[0])
         )
+
+    def lost(self, name):
+        return [
+            step
+            for entry, step in self.selected_by(name)
+            if step.completed
+            if not (was_kept(name, entry, step) and facts_from(entry, self.world, step)[1])
+        ]

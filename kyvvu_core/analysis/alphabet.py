@@ -141,8 +141,9 @@ class Alphabet:
         sort = (row.left, *meters, len(plan.meters), reads_kind and pair)
         if not meters or sort in self._tried:
             return []
-        self._tried.add(sort)
-        return expression_examples(meters.values(), self.program, HOURS)
+        is_first = tuple(meters) not in self._tried
+        self._tried |= {sort, tuple(meters)}
+        return expression_examples(meters.values(), self.program, HOURS, is_first)
 
     def _ran(self, pair: Pair, assignments: Assignments, facts: int, end: _Row) -> StepEnding:
         step = step_with(assignments + end.assignments, pair)

@@ -29,6 +29,17 @@ class Assessment(NamedTuple):
     doubts: Sequence[str] = ()
     """The remarks that could be neither made nor ruled out."""
 
+    @property
+    def failure(self) -> str | None:
+        """Why an expression failed, if its example violates the policy in no other way."""
+        results = self.fires.example.runs[0][-1].result.violated if self.fires.example else ()
+        name = (self.policy.manifest_name, self.policy.name)
+        found = [
+            f for each in results if (each.manifest_name, each.name) == name for f in each.findings
+        ]
+        failed = [f.reason for f in found if f.reason.startswith(f"{f.expression} failed")]
+        return failed[0] if failed and len(failed) == len(found) else None
+
 
 class Breach(NamedTuple):
     """A policy that says what must not happen, and whether the manifests let it happen."""

@@ -5,6 +5,7 @@ one only if it violates a policy that the other lacks, and none of the other's t
 So there is one question for each changed policy, and if none has a path, the two are the same.
 """
 
+import json
 from typing import NamedTuple
 
 from kyvvu_core.analysis.confirmed_path import ConfirmedPath
@@ -57,6 +58,18 @@ def compare(old: LoadedPolicies, new: LoadedPolicies, seconds: float) -> Compari
             return around if around.example else answer
         return answer
 
+    def by_itself(policy: Policy, way: str) -> str:
+        """An example that leaves the other policies out, and so proves no difference."""
+        others = (new if policy in removed else old).at_steps
+        if not (twins := [o for o in others if o.name == policy.name and is_as_strict(o, policy)]):
+            return ""
+        question = Question([policy, *twins], [policy], twins)
+        if not (example := search.ask(question, seconds * _FIRST_LOOK).example):
+            return ""
+        step = example.steps_file["steps"][-1]
+        call = f"{step['step_name']} with the input {json.dumps(step.get('input', {}))}"
+        return f". Apart from the other policies, it is {way} on a path that ends in {call}"
+
     answers = {policy: ask(policy, seconds * _FIRST_LOOK) for policy in changed}
     for policy, answer in answers.items():
         if answer.reason and not any(each.example for each in answers.values()):
@@ -72,7 +85,7 @@ def compare(old: LoadedPolicies, new: LoadedPolicies, seconds: float) -> Compari
                 repr(example.steps_file), Difference(example, policy, before, after, way)
             )
         elif answer.reason:
-            unknown.append((policy, way, answer.reason))
+            unknown.append((policy, way, answer.reason + by_itself(policy, way)))
     if old.policies.tools.by_name != new.policies.tools.by_name:
         reason = "the manifests classify tools differently, and the search does not follow that"
         unknown += [(policy, "looser or stricter", reason) for policy in new.at_steps]

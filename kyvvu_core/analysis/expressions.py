@@ -26,6 +26,8 @@ from kyvvu_core.vocabulary.values import Path, nested_values
 
 _MOST_EXAMPLES = 500
 """For one step. Past this, a fixed sample of the combinations is tried."""
+_FEW_EXAMPLES = 30
+"""The sample for each further sort of step that the same expressions judge."""
 _ANY_VALUES = [1, "a", 2, True, [1]]
 _ROOTS = {name: (name,) for name in ("input", "properties", "user")} | {
     "result": ("output", "result")
@@ -54,7 +56,7 @@ class SearchProgram(Program):
 
 
 def expression_examples(
-    meters: Iterable[Meter], program: Program, times: Sequence[float]
+    meters: Iterable[Meter], program: Program, times: Sequence[float], is_first: bool
 ) -> list[Assignments]:
     """Steps that may change what these checks say, or what these meters remember."""
     everywhere = [check for _, check in program.each(Breaks, program.every)]
@@ -83,7 +85,7 @@ def expression_examples(
     # A path is sometimes left out, since an expression may ask whether it is there.
     return [
         tuple(rng.choice(each) for each in choices if rng.random() < 0.8)
-        for _ in range(_MOST_EXAMPLES)
+        for _ in range(_MOST_EXAMPLES if is_first else _FEW_EXAMPLES)
     ]
 
 
@@ -132,10 +134,7 @@ def _constants(check: Breaks) -> list[Any]:
 
 
 def _written_in(source: Source, language: Language) -> Iterator[Any]:
-    for index, token in enumerate(source.tokens):
-        if token.literal_type:
-            is_negative = token.sort == "number" and source.at(index - 1).text == "-"
-            yield -_value(token, language) if is_negative else _value(token, language)
+    yield from (_value(token, language) for token in source.tokens if token.literal_type)
     for pattern in source.patterns():
         yield from samples(_value(pattern, language))[:3]
     for name in sorted(source.names & language.defines.keys()):

@@ -273,6 +273,7 @@ class Graph:
             key=lambda each: (
                 id(each) in failing,
                 bool(each.checks) and each.step.pair != UNCLASSIFIED,
+                -len(each.step.input or ()) if id(each) in failing else 0,
             )
         )
         return NextSteps(last, sorted(onward.values(), key=lambda each: each.is_blocked), can_end)

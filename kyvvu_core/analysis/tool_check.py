@@ -96,9 +96,6 @@ class _ManifestCheck:
                 for name in constants:
                     yield from self._name(name, place, within)
             elif root == "input":
-                opening, key, closing = (source.at(use.last + ahead) for ahead in (1, 2, 3))
-                if (opening.text, key.sort, closing.text) == ("[", "text", "]"):
-                    keys.append(self._constant(key.text))
                 is_exact = operator in ("==", "!=", "in")
                 for each in [[constant] for constant in constants] or [[]]:
                     if mistake := _mistake(input, tuple(keys), each, is_exact):

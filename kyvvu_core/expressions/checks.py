@@ -120,7 +120,7 @@ def _data_in(source: Source, language: Language) -> Iterator[str]:
         if name in language.lookups:
             yield source.call_text(use)
         elif name in ("input", "properties", "user", "agent") or name in language.defines:
-            yield ".".join(use.path)
+            yield source.path_text(use)
 
 
 @lru_cache(maxsize=1024)

@@ -11,15 +11,15 @@ from typing import Any, Protocol
 from kyvvu_core.expressions.language import Expression, Language, running
 from kyvvu_core.expressions.messages import run_failure
 from kyvvu_core.expressions.source import wanted_keys
-from kyvvu_core.expressions.values import Failure, for_cel, key_text
+from kyvvu_core.expressions.values import Failure, Incomplete, for_cel, key_text
 from kyvvu_core.rules.conditions import Surroundings
 from kyvvu_core.rules.memory import UserWords
-from kyvvu_core.rules.payloads import spellings
-from kyvvu_core.rules.spelling import normalized
 from kyvvu_core.vocabulary.step import Step, StepRef
 
 MAX_VALUES_READ = 20_000
 """Of one name, by a policy. Comparing each of them with each still takes under a few seconds."""
+MAX_LISTED_IN_ALL = 100_000
+"""By all the calls of `values()` in one expression, since CEL converts the list each time."""
 USER_WORDS = UserWords()
 Needs = Mapping[str, Collection[str] | None]
 """The names that expressions read, each with its keys that they read, or None for all."""
@@ -35,6 +35,8 @@ class Lookups(Protocol):
 
     def all_values(self, name: str, around: Surroundings, own_seq: int) -> list[Any]: ...
 
+    def last_skipped(self, name: str, around: Surroundings) -> str | None: ...
+
 
 def needs_of(expressions: Iterable[Expression]) -> Needs:
     sources = [source for each in expressions for source in each.sources]
@@ -47,6 +49,9 @@ class Evaluation:
 
     cause: StepRef | None = None
     """The step that gave the last remembered value that was read."""
+    unreadable: Failure | None = None
+    """Why one of the names that it needs has no value."""
+    _listed = 0
 
     def __init__(
         self,
@@ -59,7 +64,7 @@ class Evaluation:
     ) -> None:
         self._language, self._lookups, self._step, self._around = language, lookups, step, around
         self._defined: dict[str, Any] = {}
-        self._failures: dict[str, str] = {}
+        self._failures: dict[str, Failure] = {}
         """Why a name has no value, or a call failed, by the word that stands in CEL's error."""
         self._absent: str | None = None
         self.data = {}
@@ -67,7 +72,7 @@ class Evaluation:
             try:
                 self.data[name] = for_cel(self._value_of(name, keys), limit)
             except Failure as failure:
-                self._failures[f'name "{name}"'] = str(failure)
+                self._failures[f'name "{name}"'] = self.unreadable = failure
         self._activation = language.runtime.Activation(self.data)
 
     def _value_of(self, name: str, keys: Collection[str] | None) -> Any:
@@ -100,6 +105,7 @@ class Evaluation:
         self._activation = self._language.runtime.Activation({**self.data, "item": item})
 
     def is_true(self, expression: Expression) -> bool:
+        self._listed = 0
         if type(value := self.value(expression)) is not bool:
             raise Failure("its result is neither true nor false")
         return value
@@ -111,24 +117,31 @@ class Evaluation:
             result = expression.program.eval(self._activation)
             value = result.plain_value()
         except Exception as error:
-            raise Failure(self._explained(str(error), expression)) from None
+            raise self._explained(str(error), expression) from None
         finally:
             running.reset(token)
         if type(value) is str and result.type().name() == "ERROR":
-            raise Failure(self._explained(value, expression))
+            raise self._explained(value, expression)
         return value
 
-    def _explained(self, error: str, expression: Expression) -> str:
+    def _explained(self, error: str, expression: Expression) -> Failure:
         for word, cause in self._failures.items():
             if word in error:
                 return cause
+        if "Iteration budget" in error:
+            return Incomplete("it loops more than the limit of 10,000 times")
         if "SELECT to non-message" in error or "null_type" in error:
             if "user" in expression.names and self._step.user is None:
-                return "there is no user: name one with kv.acting_for"
+                return Failure("there is no user: name one with kv.acting_for")
             if self._absent:
-                return f"no {self._absent} is remembered: look it up first"
+                return Failure(self._why_absent(self._absent))
         written = {token.text.strip("'\"`") for each in expression.sources for token in each.tokens}
-        return run_failure(error, written)
+        return Failure(run_failure(error, written))
+
+    def _why_absent(self, name: str) -> str:
+        such = "such " if self._language.lookups[name] else ""
+        advice = self._lookups.last_skipped(name, self._around) or "look it up first"
+        return f"no {such}{name} is remembered: {advice}"
 
     def call(self, function: str, name: str, *arguments: Any) -> Any:
         """CEL calls this for each of our functions."""
@@ -136,7 +149,7 @@ class Evaluation:
             return getattr(self, f"_{function}")(name, *arguments)
         except Failure as failure:
             word = f"<failure {len(self._failures)}>"
-            self._failures[word] = str(failure)
+            self._failures[word] = failure
             raise ValueError(word) from None
 
     def _define(self, name: str) -> Any:
@@ -150,19 +163,30 @@ class Evaluation:
         if found := self._lookups.find(name, text, self._around, self._step.seq):
             value, self.cause = found
             return value
-        self._absent = f"such {name}" if key else name
+        self._absent = name
         return None
 
     def _all_values(self, name: str) -> list[Any]:
-        return self._lookups.all_values(name, self._around, self._step.seq)
+        if self._listed <= MAX_LISTED_IN_ALL:
+            values = self._lookups.all_values(name, self._around, self._step.seq)
+            self._listed += len(values)
+        if self._listed > MAX_LISTED_IN_ALL:
+            raise Incomplete(
+                f"its calls of values() list more than the limit of {MAX_LISTED_IN_ALL:,} in all: "
+                f"look up by key, or call {name}.values() once with cel.bind"
+            )
+        return values
 
     def _said(self, _: str, value: str | float) -> bool:
         words = self._around.value_of(USER_WORDS)
-        if words and any(words.has("text", normalized("text", each)) for each in spellings(value)):
+        if words and words.says(value):
             return True
         if words and words.lost:
-            raise Failure(f"the user's words are not known in full, as {words.lost}")
+            raise Incomplete(f"the user's words are not known in full, as {words.lost}")
         return False
+
+    def _fail(self, _: str, cause: str) -> None:
+        raise Failure(cause)
 
     def _sum(self, _: str, amounts: list[Any]) -> float:
         """Each is added as it was written, so that 0.1 is one tenth."""

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import Any, Protocol
 
-from kyvvu_core.expressions.messages import Mistake, compile_mistakes
+from kyvvu_core.expressions.messages import Mistake, compile_mistakes, run_failure
 from kyvvu_core.expressions.source import Source, Use, on_one_line
 from kyvvu_core.rules.patterns import checked_pattern
 
@@ -23,8 +24,13 @@ _CEL_WORDS = (
 RESERVED = frozenset((*STEP_NAMES, *FUNCTIONS, "result", "item", *_CEL_WORDS))
 
 # CEL's `==` is false across types, so `input.force == true` would be skipped for the text "true".
-# Each of these gives the value back, and fails on one of another type.
-_SAME_TYPE = {bool: "{0} ? true : false", str: '{0} + ""', float: "{0} < 0 ? {0} : {0}"}
+# So data must have the constant's type: its name in a message, and CEL's types, the usual first.
+_SAME_TYPE = {
+    bool: ("true or false", "bool", "null_type"),
+    str: ("text", "string", "null_type"),
+    float: ("a number", "double", "int, uint, null_type"),
+}
+_CONVERSIONS = ("timestamp", "duration", "int", "uint", "double", "bool")
 
 
 class Callbacks(Protocol):
@@ -106,8 +112,7 @@ class Language:
             is_data = use.path[0] in ("input", "properties", "user", "result", "item")
             is_plain = all(each.text != ".?" for each in source.tokens[use.first : use.last])
             if is_data and is_plain and operator in ("==", "!=", "in") and constant.literal_type:
-                same = _SAME_TYPE[constant.literal_type]
-                changes[use] = f"({{0}} == null ? dyn(null) : dyn({same}))".format
+                changes[use] = partial(_with_type, constant.literal_type)
         for use in source.uses:
             if (name := use.path[0]) in self.defines:
                 changes[use] = partial(_with_define, name, self.defines[name])
@@ -142,6 +147,13 @@ class Language:
                 checked_pattern(self.constant(pattern.text))
             except ValueError as error:
                 yield Mistake(f"{error}.", pattern.start)
+        for function, text in source.constant_calls():
+            takes_zone = function.startswith("get") and function not in self.lookups
+            if takes_zone or function in _CONVERSIONS:
+                call = f"{'timestamp(0).' * takes_zone}{function}({text.text})"
+                if (result := self.runtime.compile(call).eval()).type().name() == "ERROR":
+                    cause = run_failure(result.value(), ())
+                    yield Mistake(f"{function}({text.text}) cannot work: {cause}.", text.start)
 
     def constant(self, literal: str) -> Any:
         """The value of a literal, as CEL reads it."""
@@ -200,6 +212,7 @@ class Language:
         declarations = [
             declared("said", "said", "", keys[:-1]),
             declared("sum", "sum", "", keys[-1:]),
+            declared("_fail", "fail", "", keys[:1]),
         ]
         declarations += [declared(name, "define", name, [[]]) for name in functions]
         for name, takes_key in self.lookups.items():
@@ -219,6 +232,14 @@ class Language:
         )
 
 
+def _with_type(wanted: type, path: str) -> str:
+    """Code that gives the value at `path`, and fails on one of another type."""
+    name, usual, others = _SAME_TYPE[wanted]
+    cause = json.dumps(f"{' '.join(path.split())} must be {name}", ensure_ascii=False)
+    fits = f"type(dyn({path})) == {usual} || type(dyn({path})) in [{others}]"
+    return f"({fits} ? dyn({path}) : _fail({cause}))"
+
+
 def _with_define(name: str, defined: Any, written: str) -> str:
     """As a function, a define is evaluated only when it is used, and once for each step.
 
@@ -226,6 +247,8 @@ def _with_define(name: str, defined: Any, written: str) -> str:
     """
     result = defined.result_type if isinstance(defined, Expression) else ""
     is_plain = not any(sort in result for sort in ("TIMESTAMP", "DURATION", "optional"))
+    if "DYN" in result:  # It may be or hold a time, though its type does not say so.
+        is_plain &= Source(defined.code).names.isdisjoint(("now", "timestamp", "duration"))
     return (f"{name}()" if is_plain else f"({defined.code}\n)") + written[len(name) :]
 
 

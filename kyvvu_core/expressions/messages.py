@@ -23,6 +23,18 @@ _TYPE_NAMES = {
 _TYPE_NAMES |= {"null_type": "null", "list": "a list", "map": "a map", "int": "a whole number"}
 _COMPARISONS = ("_<_", "_<=_", "_>_", "_>=_", "_==_", "_!=_")
 _OPERATORS = {"@in": "in", "<iter_range>": "a loop", "<ternary_condition>": "a condition"}
+# By how CEL's own text begins.
+_CAUSES = {
+    "String to Duration": 'a duration is written in h, m, s or ms, as in "720h"',
+    "String to Timestamp": 'a timestamp is written in full, as in "2030-01-31T09:00:00Z"',
+    "Invalid timezone": "there is no such time zone",
+    "Type conversion error": "a value cannot be converted to that type",
+    "Index error": "a list has no item at that index",
+    "math.@": "math.greatest and math.least take only numbers, and at least one",
+    "sort": "only items of one type that has an order can be sorted",
+    "optional.none()": "value() was asked of an optional that has none",
+    "<string>.": "a position is outside the text",
+}
 _FUNCTIONS = (
     "has size all exists exists_one map filter contains startsWith endsWith matches lowerAscii "
     "upperAscii trim split join replace substring indexOf distinct flatten slice sort sortBy "
@@ -57,6 +69,8 @@ def compile_mistakes(code: str, error: str, known: Collection[str]) -> list[Mist
             if is_comparison or (misused[1] == "@in" and are_numbers):
                 continue
             text = _misuse(misused[1], types)
+        elif "unterminated string" in text:
+            text = "a quote is not closed. YAML ends a value at ' #', so quote one that holds it."
         mistakes.append(Mistake(text if text.endswith((".", "?")) else f"{text}.", index))
     return mistakes
 
@@ -69,8 +83,6 @@ def run_failure(error: str, written: Collection[str]) -> str:
         return _misuse(misused[1], misused[2].split(", ") if misused[2] else [])
     if "SELECT to non-message" in error:
         return "it reads a field of null, or of something that has no fields"
-    if "Iteration budget" in error:
-        return "it loops more than the limit of 10,000 times"
     return _first_words(error)
 
 
@@ -79,10 +91,13 @@ def _misuse(function: str, types: list[str]) -> str:
     given = " and ".join(_TYPE_NAMES.get(each, each) for each in types) or "a value of that type"
     is_mixed = len(types) == 2 and set(types) <= _NUMBERS
     hint = ". Numbers from data are doubles: write 2.0 for 2, or double(...)" if is_mixed else ""
+    if name == "%":
+        hint = ". It takes whole numbers, and numbers from data are doubles: write int(...) % 2"
     return f"{name if name[0].isalpha() else repr(name)} does not work on {given}{hint}"
 
 
 def _first_words(error: str) -> str:
     """CEL puts any value after a colon, a quote or a sign."""
-    words = re.match(r"(?:[A-Z_]+: )*([A-Za-z <>.,()-]*)", error)
-    return (words[1].strip() if words else "") or "it could not be evaluated"
+    text = re.sub(r"^(?:[A-Z_]+: )*", "", error)
+    known = next((cause for start, cause in _CAUSES.items() if text.startswith(start)), None)
+    return known or re.split(r"[^A-Za-z <>.,()-]", text)[0].strip() or "it could not be evaluated"

@@ -11,9 +11,10 @@ import orjson
 
 from kyvvu_core.expressions.evaluation import USER_WORDS, Evaluation, Needs, needs_of
 from kyvvu_core.expressions.language import Expression, Language
-from kyvvu_core.expressions.values import Failure, for_cel, key_text, storable
+from kyvvu_core.expressions.source import wanted_keys
+from kyvvu_core.expressions.values import Failure, Incomplete, for_cel, key_text, storable
 from kyvvu_core.rules.conditions import Meter, Surroundings
-from kyvvu_core.rules.memory import succeeded, why_lost
+from kyvvu_core.rules.memory import keep_input, succeeded, why_lost, with_kept_input
 from kyvvu_core.vocabulary.conversions import MAX_VALUES
 from kyvvu_core.vocabulary.step import NOT_REMEMBERED, Step, StepRef
 from kyvvu_core.vocabulary.user import USER_SLOT, with_kept_user
@@ -37,12 +38,20 @@ class Values:
     size = 0
     lost: str | None = None
     """Why a value may be missing."""
+    lost_seq = 0
+    """The last step of which something is lost. It may have replaced any older value."""
+    skipped: str | None = None
+    """Why the last step that it selected gave no value, if an expression failed."""
     is_full = False
 
     def __init__(self) -> None:
         self.by_key: dict[str, _Value] = {}
         self.running: dict[int, str] = {}
         """The names of the steps in flight that it selects, by their `seq`."""
+
+    def lose(self, step: Step, why: str) -> None:
+        if step.seq >= self.lost_seq:
+            self.lost, self.lost_seq = why, step.seq
 
 
 class Memories:
@@ -78,6 +87,9 @@ class Memories:
         if winner:
             if winner.is_first:
                 _check_complete(name, states, None)  # An earlier value would have won.
+            for state in states:
+                if state.lost_seq > winner.given_by.seq:
+                    raise Incomplete(f"{name} may be out of date, as {state.lost}")
             return _read(name, winner), winner.given_by
         _check_complete(name, states, own_seq)
         return None
@@ -86,12 +98,15 @@ class Memories:
         states = self._states(name, around)
         _check_complete(name, states, own_seq)
         if sum(len(state.by_key) for state in states) > MAX_VALUES_LISTED:
-            raise Failure(f"{name}.values() has more than the limit of {MAX_VALUES_LISTED:,}")
+            raise Incomplete(f"{name}.values() has more than the limit of {MAX_VALUES_LISTED:,}")
         by_key: dict[str, list[_Value]] = {}
         for state in states:
             for key, value in state.by_key.items():
                 by_key.setdefault(key, []).append(value)
         return [_read(name, _winner(found)) for found in by_key.values()]
+
+    def last_skipped(self, name: str, around: Surroundings) -> str | None:
+        return next((each.skipped for each in self._states(name, around) if each.skipped), None)
 
     def _states(self, name: str, around: Surroundings) -> list[Values]:
         states = []
@@ -99,7 +114,7 @@ class Memories:
             if state := around.value_of(entry):
                 if state.is_full:
                     limit = f"{MAX_REMEMBERED // 2**20} MiB"
-                    raise Failure(f"{name} is past its limit of {limit} in this task")
+                    raise Incomplete(f"{name} is past its limit of {limit} in this task")
                 states.append(state)
         return states
 
@@ -113,7 +128,7 @@ def _winner(found: list[_Value]) -> _Value:
 
 def _read(name: str, found: _Value) -> Any:
     if found.failure:
-        raise Failure(f"{name} could not be read from {found.given_by}: {found.failure}")
+        raise Incomplete(f"{name} could not be read from {found.given_by}: {found.failure}")
     return found.value
 
 
@@ -121,10 +136,12 @@ def _check_complete(name: str, states: list[Values], own_seq: int | None) -> Non
     """With no `own_seq`, steps that are still running do not matter."""
     for state in states:
         if state.lost:
-            raise Failure(f"{name} is not known in full, as {state.lost}")
+            raise Incomplete(f"{name} is not known in full, as {state.lost}")
         for seq, step_name in state.running.items() if own_seq is not None else ():
             if seq != own_seq:
-                raise Failure(f"{name} is not known yet, as {StepRef(seq, step_name)} is running")
+                raise Incomplete(
+                    f"{name} is not known yet, as {StepRef(seq, step_name)} is running"
+                )
 
 
 @dataclass(frozen=True)
@@ -158,24 +175,16 @@ class Entry(Meter):
         return True
 
     def keep(self, step: Step, admitting: bool, around: Surroundings) -> JsonObject:
-        input_slot = f"{self.digest} input"
         if admitting:
             # Another process may be the one that completes it.
             kept: JsonObject = {}
-            if step.outcome:
-                return kept
-            if "user" in self.needs and step.user is not None and not step.lacks_user:
+            has_user = step.user is not None and not step.lacks_user
+            if "user" in self.needs and has_user and not step.outcome:
                 kept[USER_SLOT] = step.user
-            if "input" in self.needs and step.knows(("input",)):
-                given, keys = step.input or {}, self.needs["input"]
-                kept[input_slot] = (
-                    given if keys is None else {k: given[k] for k in keys if k in given}
-                )
+            if "input" in self.needs:
+                kept |= keep_input(self.digest, step, self.needs["input"])
             return kept
-        step = with_kept_user(step)
-        if input_slot in step.kept and not step.knows(("input",)):
-            withheld = tuple(path for path in step.withheld if path != ("input",))
-            step = step._replace(input=step.kept[input_slot], withheld=withheld)
+        step = with_kept_input(self.digest, with_kept_user(step))
         state = around.value_of(self)
         if self.digest in step.kept or not succeeded(step):
             return {}
@@ -183,26 +192,43 @@ class Entry(Meter):
             return {self.digest: []}
         language = self.memories.language
         run = Evaluation(language, self.memories, self.needs, step, around, MAX_VALUES)
-        if len(run.data) < len(self.needs):
-            return {}
+        if run.unreadable:
+            is_partial = step.withheld or step.lacks_user  # Another process may have had it whole.
+            return {} if is_partial else self._failed([], run.unreadable, is_lost=True)
         try:
-            return {self.digest: self._rows(run)}
+            return self._facts(run)
         except Failure as failure:
-            return {self.digest: [], f"{NOT_REMEMBERED}{self.name}": str(failure)}
+            is_lost = isinstance(failure, Incomplete) or self._is_meant_for(run.data.get("result"))
+            return self._failed([], failure, is_lost)
 
-    def _rows(self, run: Evaluation) -> list[list[Any]]:
-        """A key, its value and why it has none, for each thing to remember."""
+    def _facts(self, run: Evaluation) -> JsonObject:
+        """What to keep: a key, its value and why it has none, for each thing to remember."""
         if self.when and not run.is_true(self.when):
-            return []
+            return {self.digest: []}
         if not self.each:
-            return [self._row(run)]
+            return {self.digest: [self._row(run)]}
         if not isinstance(items := run.value(self.each), list):
             raise Failure("each must give a list")
-        rows = []
+        rows, failed = [], None
         for item in items:
             run.with_item(item)
-            rows.append(self._row(run))
-        return rows
+            try:
+                rows.append(self._row(run))
+            except Failure as failure:
+                failed = failed or failure
+        return self._failed(rows, failed, is_lost=True) if failed else {self.digest: rows}
+
+    def _is_meant_for(self, result: Any) -> bool:
+        """False for an answer of another sort, such as "Error: not found", which holds no facts."""
+        deciding = filter(None, (self.when, self.each, self.key_of))
+        keys = wanted_keys([source for each in deciding for source in each.sources], "result")
+        if isinstance(result, dict):
+            return any(result.get(key) is not None for key in keys or ())
+        return isinstance(result, list) and bool(result) and keys is None
+
+    def _failed(self, rows: list[list[Any]], failure: Failure, is_lost: bool) -> JsonObject:
+        slot = f"{self.digest} {'lost' if is_lost else 'skipped'}"
+        return {self.digest: rows, slot: str(failure), f"{NOT_REMEMBERED}{self.name}": str(failure)}
 
     def _row(self, run: Evaluation) -> list[Any]:
         key = key_text(run.value(self.key_of)) if self.key_of else ""
@@ -222,13 +248,17 @@ class Entry(Meter):
         if not succeeded(step) or state.is_full:
             return state
         if (rows := step.kept.get(self.digest)) is None:
-            state.lost = state.lost or why_lost(step)
+            state.lose(step, why_lost(step))
             return state
         state.size += len(orjson.dumps(rows))
         if state.size > MAX_REMEMBERED:
             state.is_full, state.by_key = True, {}
             return state
         given_by, by_key = StepRef(step.seq, step.step_name), state.by_key
+        if cause := step.kept.get(f"{self.digest} lost"):
+            state.lose(step, f"{given_by} could not be remembered: {cause}")
+        cause = step.kept.get(f"{self.digest} skipped")
+        state.skipped = cause and f"{given_by} gave none, because {cause}"
         for key, value, failure in rows:
             # Of steps that overlap, the one that began last has the last word.
             if (old := by_key.get(key)) is None or not (self.first or old.given_by.seq > step.seq):

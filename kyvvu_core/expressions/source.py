@@ -13,11 +13,12 @@ _TOKEN = re.compile(
     r"""(?P<skipped>\s+|//[^\n]*)
     |(?P<text>[rR](?:"{3}.*?"{3}|'{3}.*?'{3}|"[^"\n]*"|'[^'\n]*')
         |"{3}(?:\\.|.)*?"{3}|'{3}(?:\\.|.)*?'{3}|"(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])*')
-    |(?P<number>0[xX][0-9a-fA-F]+[uU]?|\d*\.?\d+(?:[eE][+-]?\d+)?[uU]?)
+    |(?P<number>-?0[xX][0-9a-fA-F]+[uU]?|-?\d*\.?\d+(?:[eE][+-]?\d+)?[uU]?)
     |(?P<name>[A-Za-z_]\w*|`[^`]*`)
     |(?P<mark>\.\?|[=!<>]=|&&|\|\||.)""",
     re.VERBOSE | re.DOTALL | re.ASCII,
 )
+_PLAIN_TEXT = re.compile(r""""[^"\\]*"|'[^'\\]*'""")
 _BEFORE_AN_OPERAND = ("", "(", "[", ",", "?", ":", "&&", "||")
 _AFTER_AN_OPERAND = ("", ")", "]", "}", ",", "?", ":", "&&", "||")
 
@@ -81,12 +82,26 @@ class Source:
 
     def _use_from(self, first: int) -> Use:
         path, last = [self.tokens[first].text], first
-        while self.at(last + 1).text in (".", ".?") and self.at(last + 2).sort == "name":
-            if self.at(last + 3).text == "(":
-                break  # It is a method.
-            last += 2
-            path.append(self.tokens[last].text.strip("`"))
+        while True:
+            mark, key, after = self.at(last + 1).text, self.at(last + 2), self.at(last + 3).text
+            if mark in (".", ".?") and key.sort == "name" and after != "(":  # Not a method.
+                path.append(key.text.strip("`"))
+                last += 2
+            elif mark == "[" and after == "]" and _PLAIN_TEXT.fullmatch(key.text):
+                if path == ["in"]:
+                    break  # The brackets are a list.
+                path.append(key.text[1:-1])
+                last += 3
+            else:
+                break
         return Use(tuple(path), first, last)
+
+    def path_text(self, use: Use) -> str:
+        """As it was written, with `.` for `.?`."""
+        return "".join(
+            "." if each.text == ".?" else each.text
+            for each in self.tokens[use.first : use.last + 1]
+        )
 
     def repeated_calls(self, functions: Collection[str]) -> list[list[Use]]:
         """Calls that are written more than once, with no argument or one from `input`."""
@@ -126,6 +141,12 @@ class Source:
                 is_alone = end == 1 or (end > 1 and inside[end - 2].text == ",")
                 if is_alone and inside[end].text == ")" and inside[end - 1].sort == "text":
                     yield inside[end - 1]
+
+    def constant_calls(self) -> Iterator[tuple[str, Token]]:
+        """Each function whose one argument is written out as text: `duration("1h")`."""
+        for index, token in enumerate(self.tokens):
+            if token.sort == "text" and self.at(index - 1).text + self.at(index + 1).text == "()":
+                yield self.at(index - 2).text, token
 
     def comparisons(self) -> Iterator[Comparison]:
         for use in self.uses:

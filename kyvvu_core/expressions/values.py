@@ -16,13 +16,24 @@ class Failure(Exception):
     """An expression could not be evaluated. The text says why, and holds no value of a step."""
 
 
+class Incomplete(Failure):
+    """It failed for a limit or for lost memory, and not for what the data is like."""
+
+
 def for_cel(value: Any, limit: int) -> Any:
-    """A copy in which numbers are doubles, so that `5` and `5.0` behave alike."""
+    """A copy in which numbers are doubles, so that `5` and `5.0` behave alike.
+
+    Text with a NUL is refused, since CEL would see only what comes before it.
+    """
     left = limit
 
     def converted(value: Any) -> Any:
         nonlocal left
         sort = type(value)
+        if sort is str:
+            if "\0" in value:
+                raise Failure("it reads text that holds a NUL character")
+            return value
         if sort is int:
             return float(value) if -MAX_INTEGER <= value <= MAX_INTEGER else value
         if sort is NumberText:
@@ -33,7 +44,7 @@ def for_cel(value: Any, limit: int) -> Any:
             raise Failure(f"it reads more than the limit of {limit:,} values")
         if sort is list:
             return [converted(item) for item in value]
-        return {key: item if type(item) is str else converted(item) for key, item in value.items()}
+        return {converted(key): converted(item) for key, item in value.items()}
 
     return converted(value)
 

@@ -34,7 +34,9 @@ _NUMBER = re.compile(
 )
 _ESCAPED_PAIR = re.compile(rb"\\\\|\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2}")
 _FALSE_QUOTES = re.compile(r"[\u2018\u201c\u201e].*[\u2019\u201c\u201d]|r(['\"]).*\1")
-_TEXT_TAGS = ("!", "tag:yaml.org,2002:str")
+_EXPRESSION = re.compile(rb"\b(?:when|require|each):|&&|\|\||[:-] +!")
+# YAML's bare `!` is no such tag here: `! (a in b)` would lose its negation.
+_TEXT_TAG = "tag:yaml.org,2002:str"
 _PLAIN_TAGS = {None, *(f"tag:yaml.org,2002:{tag}" for tag in "map seq int float bool null".split())}
 
 
@@ -127,6 +129,8 @@ def _likely_cause(lines: list[bytes], line: int) -> str:
     # The parser often notices one a line late.
     if "\N{NO-BREAK SPACE}".encode() in b"".join(lines[max(line - 2, 0) : line]):
         return "; replace the no-break spaces here or on the line above with plain ones"
+    if _EXPRESSION.search(written):
+        return "; if this is an expression, quote the value"
     return ""
 
 
@@ -165,7 +169,7 @@ class _Builder:
         nodes, text, deepest = self.nodes, self.text, self.deepest
         self.deepest = depth
         self.grow(1, len(event.value) if kind is yaml.ScalarEvent else 0)
-        if event.tag not in _PLAIN_TAGS and event.tag not in _TEXT_TAGS:
+        if event.tag not in _PLAIN_TAGS and event.tag != _TEXT_TAG:
             raise _Refused(f"the YAML tag {shorten(event.tag)} is not supported; quote the value")
         if kind is yaml.ScalarEvent:
             value = _scalar(event)
@@ -234,7 +238,7 @@ class _Builder:
 
 def _scalar(event: Any) -> Any:
     text = event.value
-    if event.tag in _TEXT_TAGS or (event.style and event.tag is None):
+    if event.tag == _TEXT_TAG or (event.style and event.tag is None):
         return text
     if text in _WORDS:
         return _WORDS[text]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
 from hashlib import sha256
@@ -32,6 +32,7 @@ from kyvvu_core.vocabulary.validation import Problem, closest, problems
 BASELINE = ("owasp-agentic-default", "eu-ai-act-minimal")
 MAX_PROBLEMS = 200
 _SHARED_KEYS = ("define", "remember")
+_SECTIONS = ("tools", *_SHARED_KEYS)
 _SCOPES = ("development", "staging", "production")
 _RISK_ORDER = ("minimal", "limited", "high", "unacceptable", "unclassified")
 
@@ -170,6 +171,15 @@ def load_policies(
     return loader.policies
 
 
+def _ignored_by_mistake(manifest: Mapping[str, Any]) -> Iterator[Problem]:
+    """Other top-level keys are free for anchors and notes, but these were meant to act."""
+    for key, value in manifest.items():
+        if key == "mode" and str(value).lower() == "shadow":
+            yield Problem((key,), "there is no shadow mode. Give each policy 'then: warn'.")
+        elif key not in Header.model_fields and (meant := closest(key, _SECTIONS, 0.82)):
+            yield Problem((key,), f"unknown key {key!r}. Did you mean {meant!r}?")
+
+
 class _Loader:
     def __init__(self, rule_types: Mapping[str, type[Rule]]) -> None:
         self.rule_types = rule_types
@@ -192,6 +202,7 @@ class _Loader:
             problem = Problem((), "a manifest must be a mapping with 'name' and 'policies'.")
             self.errors.append(document.report(problem))
             return
+        self.errors += map(document.report, _ignored_by_mistake(document.data))
         header = None
         try:
             header = Header.model_validate(document.data)

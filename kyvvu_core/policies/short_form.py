@@ -11,7 +11,7 @@ from pydantic import ConfigDict
 from kyvvu_core.expressions.checks import Breaks
 from kyvvu_core.expressions.language import RESERVED, Expression, InvalidExpression, Language
 from kyvvu_core.expressions.remember import Entry, Memories
-from kyvvu_core.expressions.values import for_cel
+from kyvvu_core.expressions.values import Failure, for_cel
 from kyvvu_core.policies.entries import Header, PolicyEntry, RememberEntry
 from kyvvu_core.rules.base import Compared, Rule
 from kyvvu_core.rules.conditions import ALWAYS, NEVER, Approved, Condition
@@ -114,7 +114,9 @@ class Lowering:
             return for_cel(checked_json(written, f"define.{name}"), MAX_VALUES)
         except KyvvuValidationError as error:
             self.problems.append(Problem(("define", name), f"{error}."))
-            return None
+        except Failure as failure:
+            self.problems.append(Problem(("define", name), f"define.{name}: {failure}."))
+        return None
 
     def _add_entry(self, name: str, entry: RememberEntry, place: Place) -> None:
         if (entry.key is not None) != self._language.lookups[name]:

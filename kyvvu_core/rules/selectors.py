@@ -8,7 +8,7 @@ from fnmatch import fnmatchcase
 from functools import cached_property, lru_cache
 from typing import Annotated, Any
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from kyvvu_core.rules.base import Kind, VerbName
 from kyvvu_core.rules.conditions import AllOf, Condition, ValueTest
@@ -53,6 +53,14 @@ class Selectors(StrictModel):
     tool: Annotated[list[Annotated[str, NotEmpty]], NotEmpty, one_or_more] | None = None
     kind: Annotated[list[Kind], NotEmpty, one_or_more] | None = None
     verb: Annotated[list[VerbName], NotEmpty, one_or_more] | None = None
+
+    @field_validator("tool")
+    @classmethod
+    def _one_name_each(cls, tools: list[str] | None) -> list[str] | None:
+        for tool in tools or ():
+            if "," in tool:
+                raise ValueError(f"tool {tool!r} would be one name. Write a list: [{tool}]")
+        return tools
 
     @model_validator(mode="after")
     def _verb_can_match(self) -> Selectors:

@@ -3,6 +3,8 @@
 import json
 import random
 from contextlib import suppress
+from itertools import count
+from types import SimpleNamespace
 
 import pytest
 from support import client, kyvvu, rule, write_yaml
@@ -136,7 +138,27 @@ def random_path(rng):
     return StepsFile.model_validate({"steps": rng.choices(steps, k=6)})
 
 
-def test_no_proof_about_expressions_is_refuted_by_a_path():
+@pytest.fixture
+def counted_time(monkeypatch):
+    """A search's clock moves each time that it is read, so that any machine gets as far."""
+    clock = SimpleNamespace(thread_time=count(step=2e-5).__next__)
+    monkeypatch.setattr("kyvvu_core.analysis.limits.time", clock)
+
+
+def test_check_says_when_its_example_only_fails():
+    [found] = report("check", manifest(when="input.amount * 2 > 5"))["policies"]
+    assert "write 2.0 for 2" in found["failure"]
+    assert report("check", manifest(when="input.amount > 5"))["policies"][0]["failure"] is None
+
+
+def test_diff_shows_a_change_by_itself_where_other_policies_hide_it(counted_time):
+    more = [{"name": "Hard", "tool": "refund", "require": "input.code * input.code == 49.0"}]
+    found = diff(*({"when": "input.n > cap", "define": {"cap": n}, "more": more} for n in (30, 60)))
+    assert found["result"] == "unknown"
+    assert 'ends in refund with the input {"n": 31}' in found["unknown"][0]["reason"]
+
+
+def test_no_proof_about_expressions_is_refuted_by_a_path(counted_time):
     proofs = set()
     for seed in range(16):
         rng = random.Random(seed)

@@ -88,6 +88,9 @@ def test_selectors_and_when_narrow_a_rule_and_not_its_history():
             {"a": "ABC", "b-c": [1, 1]},
         ),
         ("now > timestamp('2020-01-01T00:00:00Z') && agent.agent_id == 'tester'", {}),
+        ("input.?a.orValue(null) == null || input.a <= 3", {"a": None}),
+        ("input.a -1.0 == 1 && input.b == -1 && input.c in ['x']", {"a": 2, "b": -1, "c": "x"}),
+        ("input.a == 1", {"a": 1, "unread": "\0"}),
         ("input.a == 1", {"a": 1, "unread": list(range(50_000))}),
     ],
 )
@@ -104,9 +107,19 @@ def test_an_expression_that_holds(expression, arguments):
         ("input.a", {"a": "hidden"}, "neither true nor false"),
         ("input.a[input.b] > 1", {"a": {}, "b": "hidden"}, "a key is missing"),
         ("input.a.matches(input.a)", {"a": "hidden("}, "invalid regular expression"),
-        ("input.force == true", {"force": "true"}, "does not work"),
-        ("!(input.id in ['7'])", {"id": 7}, "does not work"),
-        ("0 != input.id", {"id": "hidden"}, "does not work"),
+        ("input.force == true", {"force": "true"}, "input.force must be true or false"),
+        ("input['force'] == true", {"force": "true"}, "input['force'] must be true or false"),
+        ("input.n == -1", {"n": "-1"}, "input.n must be a number"),
+        ("input.c in ['EUR']", {"c": ["hidden"]}, "input.c must be text"),
+        ("input.a.contains('DROP')", {"a": "hidden\0; DROP"}, "NUL"),
+        ("input.a.all(key, key == 'a')", {"a": {"a\0hidden": 1}}, "NUL"),
+        ("'a' in input.a", {"a": ["a\0hidden"]}, "NUL"),
+        ("input.a % 2 == 0", {"a": 4}, "write int(...)"),
+        ("math.greatest([input.a]) > 1", {"a": "hidden"}, "take only numbers"),
+        ("[input.a, 1].sort()[0] == 1", {"a": "hidden"}, "can be sorted"),
+        ("bool(input.a)", {"a": "hidden"}, "cannot be converted"),
+        ("!(input.id in ['7'])", {"id": 7}, "input.id must be text"),
+        ("0 != input.id", {"id": "hidden"}, "input.id must be a number"),
         ("user.role == 'admin'", {}, "kv.acting_for"),
         ("sum(input.a) > 1", {"a": ["hidden"]}, "only numbers"),
         ("input.a.all(x, x >= 0)", {"a": list(range(15_000))}, "limit of 10,000 times"),
@@ -146,6 +159,16 @@ def test_a_define_is_evaluated_only_when_it_is_used():
     assert "there is no 'items'" in str(block(kv, "t", reason="x"))
 
 
+def test_a_define_may_hold_a_time_and_other_top_level_keys_are_free():
+    kv = shop("""
+        definitions: {}
+        mode: strict
+        define: {d: '{"t": now, "n": 1}', e: 'input.a ? d.t : input.b'}
+        policies: [{name: p, tool: t, require: d.t <= now && e <= now}]
+        """)
+    assert not block(kv, "t", a=True)
+
+
 def test_an_expression_can_judge_a_registration():
     policy = {
         "name": "p",
@@ -173,6 +196,22 @@ def test_an_expression_can_judge_a_registration():
         ("policies:\n- name: p\n  when: result.ok", "only in an entry of remember"),
         ("policies:\n- name: p\n  when: step.tool == 'a'", "no 'tool'"),
         (f"policies:\n- name: p\n  when: {'true && ' * 2000}true", "limit of 10,000 characters"),
+        ("policies:\n- name: p\n  require: ! (input.a in [1])", "quote the value"),
+        ("policies:\n- name: p\n  require: !has(input.a) && true", "quote the value"),
+        ("policies:\n- name: p\n  require: input.a ? true : false", "quote the value"),
+        ("policies:\n- name: p\n  require: input.a == 'x #y'", "YAML ends a value at ' #'"),
+        ("policies:\n- name: p\n  when: now - now < duration('30d')", "written in h, m, s"),
+        ("policies:\n- name: p\n  when: now > timestamp('2026-01-01')", "written in full"),
+        ("policies:\n- name: p\n  when: now.getHours('Europe/Amsterdm') > 1", "no such time zone"),
+        ("policies:\n- name: p\n  tool: refund, cancel", "Write a list: [refund, cancel]"),
+        ("policies:\n- {name: p, tool: t, mode: shadow}", "then: warn"),
+        ("policies:\n- {name: p, tool: t, limit: {max: 1}}", "execution_max_steps"),
+        ("policies:\n- {name: p, tool: t, then: stop}", "one of: ask, block, warn"),
+        ("policies: []\nmode: shadow", "no shadow mode"),
+        ("policies: []\ntool: {}", "Did you mean 'tools'? [shop.yaml:3]"),
+        ("policies: []\ndefines: {}", "Did you mean 'define'?"),
+        ("policies: []\nremembers: {}", "Did you mean 'remember'?"),
+        ('policies: []\ndefine: {a: ["x\\0"]}', "NUL"),
         ("policies:\n- {name: p}", "or else a tool"),
         ("policies:\n- {name: p, tool: t, params: {}}", "params belong to one"),
         ("policies:\n- {name: p, tool: t, then: warn, severity: high}", "not both"),

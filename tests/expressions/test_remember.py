@@ -86,11 +86,12 @@ def test_an_entry_that_came_after_its_step_knows_only_stored_payloads(payloads):
     source = kv.agent.source
     source.policies = shop(ORDERS.replace("value: item", "value: dyn(item)")).agent.source.policies
     kv.agent._compile()
-    assert not block(kv, "refund", id=7, amount=50)
     if payloads == "full":
+        assert not block(kv, "refund", id=7, amount=50)
         assert not block(kv, "refund", id=8, amount=50) and not block(kv, "create", id=9)
     else:
         assert "nothing is kept of step 3 'list_orders'" in str(block(kv, "create", id=8))
+        assert "may be out of date" in str(block(kv, "refund", id=7, amount=50))
 
 
 def test_past_its_limit_a_name_gives_no_permission(monkeypatch):
@@ -108,3 +109,67 @@ def test_said_is_about_the_users_own_whole_words():
     block(kv, "read", "other_user_1")
     found = [not block(kv, "open", id=id) for id in ("mia_li_3668", 17, "mia", "other_user_1")]
     assert found == [True, True, False, False]
+
+
+def test_said_compares_a_number_with_whole_numbers_by_value():
+    kv = shop("policies: [{name: p, tool: pay, require: said(input.x)}]")
+    text = "Pay 1,500.50 to NL01 0417, then 19.90, or 20.00, -30, 7,25 or 9007199254740993."
+    kv.runner.turn().open().incoming(text).record()
+    said = [1500.5, 19.9, 20, -30, 2**53 + 1]
+    others = [1, 500.5, 1500, 19, 90, 30, 417, 7, 25, 2**53, "NL01\0x"]
+    assert [x for x in said + others if not block(kv, "pay", x=x)] == said
+
+
+@pytest.mark.parametrize("lost", [order(7, "\0"), order({}, 0)])
+def test_a_value_older_than_a_lost_step_gives_no_permission(lost):
+    kv = shop(ORDERS)
+    block(kv, "get_order", order(7, 50))
+    block(kv, "cancel_order", lost)
+    assert "may be out of date, as step 3" in str(block(kv, "refund", id=7, amount=1))
+    block(kv, "get_order", order(7, 50))
+    assert not block(kv, "refund", id=7, amount=1)
+
+
+@pytest.mark.parametrize(
+    ("result", "paid"),
+    [
+        ({"hits": [{"id": "x", "bad": True}]}, ["y"]),
+        ({"hits": [{"id": "x", "bad": True}, {"bad": True}]}, []),
+        ({"hits": [{"id": "x", "bad": True}, {"id": "z"}]}, []),
+        ({"hits": [{"id": "x", "bad": True}] * 10_001}, []),
+        ("Error: not found", ["x", "y"]),
+        ({"error": "not found"}, ["x", "y"]),
+    ],
+)
+def test_what_an_entry_failed_to_read_is_not_known_to_be_absent(result, paid):
+    kv = shop("""
+        remember:
+          flag: {tool: screen, each: "result.hits.filter(h, h.bad)", key: item.id, value: true}
+        policies: [{name: p, tool: pay, require: flag(input.id) == null}]
+        """)
+    block(kv, "screen", result)
+    assert [id for id in "xy" if not block(kv, "pay", id=id)] == paid
+
+
+def test_the_items_that_have_a_key_are_kept():
+    kv = shop(ORDERS)
+    block(kv, "list_orders", {"orders": [{"total": 1}, order(7, 50)]})
+    assert not block(kv, "refund", id=7, amount=1) and block(kv, "create", id=8)
+
+
+def test_a_block_names_the_lookup_that_gave_no_key():
+    kv = shop(ORDERS)
+    block(kv, "get_order", {"id": 7})
+    error = str(block(kv, "refund", id=7, amount=1))
+    assert "step 2 'get_order' gave none, because there is no 'order_id'" in error
+
+
+def test_the_calls_of_values_share_one_limit(monkeypatch):
+    monkeypatch.setattr("kyvvu_core.expressions.evaluation.MAX_LISTED_IN_ALL", 10)
+    kv = shop("""
+        remember: {seen: {tool: list, each: result, key: item, value: item}}
+        policies: [{name: p, tool: use, require: "input.ids.all(i, i in seen.values())"}]
+        """)
+    block(kv, "list", [1, 2, 3, 4, 5])
+    assert not block(kv, "use", ids=[1, 2])
+    assert "limit of 10 in all" in str(block(kv, "use", ids=[1, 2, 3]))

@@ -105,7 +105,7 @@ def test_every_problem_is_listed_with_its_file_line_policy_and_a_guess():
             ),
             "never match",
         ),
-        ({**EXEC_NEEDS_GATE, "action": None}, "Severity alone decides"),
+        ({**EXEC_NEEDS_GATE, "action": None}, "then: warn"),
         ({**EXEC_NEEDS_GATE, "enabled": "no"}, "must be true or false"),
     ],
 )

@@ -86,6 +86,9 @@ class _CheckReport(PathReport):
         name = policy.name
         self._headline(_FIRING, name, fires)
         entry = {"name": name, "manifest": policy.manifest_name, **self._answer(fires, name)}
+        if failure := assessment.failure:
+            self.say(f"{failure}.", "  It fires here only by failing: ")
+        entry["failure"] = failure
         if stops_every:
             self._remark(f"it stops every {', '.join(stops_every)}, whatever came before.")
         if covered_by:
