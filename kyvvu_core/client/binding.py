@@ -54,8 +54,11 @@ def _binder(signature: inspect.Signature) -> Binder:
 
     def bind(args: tuple[Any, ...], kwargs: JsonObject) -> JsonObject:
         if len(args) <= len(positional) and names_after[len(args)].issuperset(kwargs):
-            arguments = dict(zip(positional, args))  # noqa: B905 (the rest come by name)
-            arguments = {**defaults, **arguments, **kwargs} if defaults or kwargs else arguments
+            arguments = defaults.copy()
+            for index, value in enumerate(args):
+                arguments[positional[index]] = value
+            if kwargs:
+                arguments |= kwargs
             if len(arguments) == len(names):
                 return arguments
         return bind_fully(args, kwargs)

@@ -161,6 +161,7 @@ class Plan:
         self._concerning = lru_cache(maxsize=256)(self._find_concerning)
         self.check_answers = Memo(self._check_answers)
         """For the journal, by a step's name and its verdict's facts."""
+        self._last_judged: tuple[int, dict[int, Violation]] = (-1, {})
         self.verdicts = Memo(self._verdict)
         self.admissions = Memo(lambda facts: self.moves(facts, admitting=True))
         self.completions = Memo(self.moves)
@@ -275,20 +276,30 @@ class Plan:
         return sum(tests.values()), tests
 
     def _verdict(self, facts: int) -> Verdict:
+        """Of many policies, only those on atoms that differ from the last time are judged again."""
         program = self.program
+        last_facts, violations = self._last_judged
+        changed = facts ^ last_facts
+        for_all = last_facts < 0 or changed >> program.width
         true, false, _ = program.truth(facts)
-        raised, violations = facts >> 2 * program.width, []
-        for policy, formula, atoms in self.policies:
+        raised, violations = facts >> 2 * program.width, violations.copy()
+        for number, (policy, formula, atoms) in enumerate(self.policies):
+            if not (for_all or raised or changed & atoms):
+                continue
             if raised & atoms and not program.spares(policy, true, false):
                 stateful = tuple(at for at in indexes(raised & atoms) if at in program.watches)
-                violations.append(Violation(policy, stateful, raised=True))
-            elif not formula.passes(true, false):
+                violations[number] = Violation(policy, stateful, raised=True)
+            elif formula.passes(true, false):
+                violations.pop(number, None)
+            else:
                 # What happened (a taint) explains a block better than what is missing (a gate).
                 culprits, negated = formula.culprits(true, false), program.negated
                 ranked = (*indexes(culprits & negated), *indexes(culprits & ~negated))
                 stateful = tuple(index for index in ranked if index in program.watches)
-                violations.append(Violation(policy, stateful))
-        return Verdict(violations, program, facts | self._unevaluated)
+                violations[number] = Violation(policy, stateful)
+        self._last_judged = (facts, violations)
+        in_order = [violations[number] for number in sorted(violations)]
+        return Verdict(in_order, program, facts | self._unevaluated)
 
     def still_blocking(
         self, verdict: Verdict, may_hold: int, may_fail: int, must_hold: int = 0, must_fail: int = 0

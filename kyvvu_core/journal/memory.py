@@ -51,19 +51,19 @@ class MemoryLog:
             self._rows.append((event, plan, facts, step))
             return
         # Flat rows, since an open task keeps two for each of its steps.
-        withheld = step.withheld if step.input is None else step.withheld + _INPUT
         output, late, _, _ = step.outcome or _NO_OUTCOME
-        if output is not None:
-            output = {"status": output.get("status"), "decision": output.get("decision")}
-        self._rows.append((
-            event, plan, facts, step.kind, step.verb, step.step_name, step.properties,
-            step.at, step.seq, step.approved, withheld, output, late, step.kept,
-            step.user, step.lacks_user,
-        ))  # fmt: skip
+        ending = None if output is None else (output.get("status"), output.get("decision"))
+        row = (event, plan, facts, step.seq, step.withheld, step.kept, ending, late)
+        if event is Event.OUTCOME:
+            self._rows.append(row)
+            return
+        had_input = step.input is not None
+        admission = (step[:4], step.at, had_input, step.approved, step.user, step.lacks_user)
+        self._rows.append(row + admission)
 
     def read(self, in_flight: Mapping[int, StepHandle], with_memory: bool) -> Events:
         for event, plan, facts, *row in self._rows:
-            step = row[0] if self._full else _without_payloads(row)
+            step = row[0] if self._full else _without_payloads(row, in_flight)
             kept = tuple(step.output or ()) if event.completes else None
             answers = plan.answers(facts, step.withheld, kept)
             yield event, StepHandle(step._replace(answers=answers))
@@ -79,22 +79,17 @@ class MemoryLog:
             ended.popitem(last=False)
 
 
-def _without_payloads(row: list[Any]) -> Step:
-    *row, user, lacks_user = row
-    kind, verb, name, properties, at, seq, approved, withheld, output, late, kept = row
-    step = Step(
-        kind,
-        verb,
-        name,
-        properties,
-        None,
-        at,
-        user=user,
-        lacks_user=lacks_user,
-        withheld=withheld,
-        kept=kept,
-    )
-    step = step.placed(seq, approved)
-    if output is None:
+def _without_payloads(row: list[Any], in_flight: Mapping[int, StepHandle]) -> Step:
+    seq, withheld, kept, ending, late, *admission = row
+    if admission:
+        described, at, had_input, approved, user, lacks_user = admission
+        kind, verb, name, properties = described
+        step = Step(kind, verb, name, properties, None, at, user=user, lacks_user=lacks_user)
+        step = step._replace(withheld=_INPUT if had_input else ()).placed(seq, approved)
+    else:
+        step = in_flight[seq].step
+    step = step._replace(withheld=step.withheld + withheld, kept=kept)
+    if ending is None:
         return step
-    return step.ended(Outcome(output_summary(kind, output), late, 0, (("output",),)))
+    output = output_summary(step.kind, dict(zip(("status", "decision"), ending, strict=False)))
+    return step.ended(Outcome(output, late, 0, (("output",),)))

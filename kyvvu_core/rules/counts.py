@@ -117,8 +117,8 @@ class WithinBudget(Meter):
     reads_results = False
 
     @cached_property
-    def limit(self) -> Decimal:
-        return Decimal(str(self.budget))
+    def limit(self) -> Decimal | int:
+        return int(self.budget) if float(self.budget).is_integer() else Decimal(str(self.budget))
 
     def holds(self, state: Spending, step: Step) -> bool:
         return self.admit(state, step)[0] <= self.limit
@@ -130,8 +130,9 @@ class WithinBudget(Meter):
     def admit(self, state: Spending, step: Step) -> Spending:
         if not step.withheld:
             # Every budget asks twice a step, and most amounts are absent or whole.
-            if (value := lookup(step.properties, self.path)) is None:
+            if self.path[0] not in step.properties:
                 return state
+            value = lookup(step.properties, self.path)
             if type(value) is int and value >= 0 and type(total := state[0]) is int:
                 return total + value, state[1]
         return _EXACT.add(state[0], self._amount(step, step.properties)), state[1]

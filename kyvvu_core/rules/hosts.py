@@ -69,16 +69,18 @@ class HostAllowed(BatchedTest):
                     allowing[entry] = allowing.get(entry, 0) | bit
         longest = max(map(len, allowing), default=0)
 
-        def answer(value: Any) -> int:
-            host = _host_in(value)
-            if host is None:
-                return 0
+        @lru_cache(maxsize=1024)
+        def allowed_by(host: str) -> int:
             bits = allowing.get(host, 0)
             dot = host.find(".", -longest)
             while dot >= 0:
                 bits |= allowing.get(host[dot:], 0)
                 dot = host.find(".", dot + 1)
             return bits
+
+        def answer(value: Any) -> int:
+            host = host_of(value.strip()) if isinstance(value, str) else None
+            return 0 if host is None else allowed_by(host[-longest - 1 :])
 
         return answer
 

@@ -29,6 +29,8 @@ class InsideRoot(ContextTest):
     path: Path
 
     def holds(self, step: Step, context: Context) -> bool:
+        if self.path[0] == "input" and self.path[1] not in (step.input or ()):
+            return True  # Every such rule asks at every step, and most steps name no path.
         value = step.value(self.path)
         if value is None or value == "":
             return True

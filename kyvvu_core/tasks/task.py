@@ -126,8 +126,9 @@ class Task:
             with self._lock:
                 if self._journal.sinks:
                     self._journal.flush()
-                arguments = (step, context, finished, approval, force, may_ask)
-                return self._up_to_date(self._begin, *arguments)
+                return self._up_to_date(
+                    self._begin, step, context, finished, approval, force, may_ask
+                )
         finally:
             if finished:
                 self._write_sinks()
