@@ -321,7 +321,7 @@ class Call:
     ) -> ResultT:
         """Do `work`, which stores at most one event: at once if it can, or else in a thread."""
         try:
-            return self._lifecycle.without_waiting(self.task, work)
+            return self._lifecycle.without_waiting(work)
         except WouldWait:
             self._has_waited = True
         return await in_thread(work, undo)

@@ -142,12 +142,12 @@ class Lifecycle:
             logger.error("kyvvu: the end of task %s was not stored. %s", task.id, failure)
             task.close("task.error")
 
-    def without_waiting(self, task: Task, work: Callable[[], ResultT]) -> ResultT:
+    def without_waiting(self, work: Callable[[], ResultT]) -> ResultT:
         """Do `work`, which stores one event, or raise `WouldWait` if that would take time."""
         store = self.journal.store
         if not store.is_durable:
             return work()
-        if store.is_remote or task.is_busy:
+        if store.is_remote:
             raise WouldWait
         token = must_not_wait.set(True)
         try:

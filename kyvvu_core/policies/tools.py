@@ -80,11 +80,14 @@ class ManifestTools:
         forms = folded_names(name) & self.by_name.keys()
         return self.by_name[min(forms)] if forms else None
 
+    def mention(self, name: str) -> bool:
+        """Whether the manifests describe this tool, or select it."""
+        return bool(self.find(name)) or IsNamed(("step_name",), tuple(self.selected)).holds(name)
+
     def check_names(self, names: Iterable[str]) -> None:
         """Refuse an agent's tools if the manifests name one, and so would mean another too."""
         for pair in folding_alike(names):
-            selector = IsNamed(("step_name",), tuple(self.selected))
-            if any(self.find(name) or selector.holds(name) for name in pair):
+            if any(map(self.mention, pair)):
                 raise KyvvuConfigError(f"Among the agent's tools, {alike_text(*pair)}")
 
     def classified(self, step: Step) -> Step:

@@ -29,16 +29,11 @@ class Lock:
         self._replace()
         _all_locks.add(self)
 
-    def locked(self) -> bool:
-        """Only for a lock that is not reentrant."""
-        return bool(self._real.locked())
-
     def _replace(self) -> None:
         real: Any = threading.RLock() if self._reentrant else threading.Lock()
         self.__enter__, self.__exit__ = real.__enter__, real.__exit__
         self.acquire: Callable[..., bool] = real.acquire
         self.release: Callable[[], None] = real.release
-        self._real = real
 
 
 def free_abandoned() -> None:

@@ -11,6 +11,7 @@ from functools import cache
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from kyvvu_core.process import greenlets
+from kyvvu_core.process.locks import Lock
 
 if TYPE_CHECKING:
     from concurrent.futures import ThreadPoolExecutor
@@ -26,6 +27,17 @@ _this_thread = threading.local()
 
 class WouldWait(Exception):
     """The store is busy, and nothing was stored. Try again in a thread."""
+
+
+@contextmanager
+def at_once(lock: Lock) -> Iterator[None]:
+    """Hold `lock`, or raise `WouldWait` if another thread does."""
+    if not lock.acquire(blocking=False):
+        raise WouldWait
+    try:
+        yield
+    finally:
+        lock.release()
 
 
 class Job:

@@ -15,7 +15,7 @@ from typing import Any, Protocol, TypeVar
 from kyvvu_core.engine import EvalResult, KyvvuBlockedError, Plan, Program, State, Verdict
 from kyvvu_core.journal import CLOSING_KINDS, Behind, Event, Journal, StepHandle, TaskLog
 from kyvvu_core.process import Lock
-from kyvvu_core.process.waiting import WouldWait
+from kyvvu_core.process.waiting import WouldWait, at_once, must_not_wait
 from kyvvu_core.vocabulary.approval import Approval, AttemptedCall
 from kyvvu_core.vocabulary.behavior import TASK_BOUNDARY_KINDS
 from kyvvu_core.vocabulary.errors import (
@@ -98,11 +98,6 @@ class Task:
         return self.closed_by is None
 
     @property
-    def is_busy(self) -> bool:
-        """Whether another thread is recording something in it."""
-        return self._lock.locked()
-
-    @property
     def length(self) -> int:
         """How many steps it has, `task.start` included."""
         return self._state.length
@@ -123,7 +118,7 @@ class Task:
         whatever its verdict. With `may_ask`, this may raise `NeedsApproval`.
         """
         try:
-            with self._lock:
+            with self._locked():
                 if self._journal.sinks:
                     self._journal.flush()
                 return self._up_to_date(
@@ -140,7 +135,7 @@ class Task:
         stays in flight, and its output counts as unknown.
         """
         try:
-            with self._lock:
+            with self._locked():
                 is_stored = self._up_to_date(self._complete, handle, outcome)
         except JournalError as error:
             name = handle.step.step_name
@@ -152,14 +147,14 @@ class Task:
 
     def check(self, step: Step, context: Context) -> EvalResult:
         """How `begin` would judge the step now. Records and reserves nothing."""
-        with self._lock:
+        with self._locked():
             self._up_to_date(self._catch_up)
             handle, _, _, approvable = self._up_to_date(self._judge, step, context, None)
         return EvalResult(handle.verdict, step, handle.causes, approvable=approvable)
 
     def read_state(self, read: Callable[[State], ResultT]) -> ResultT:
         """Let `read` look at the rules' state, while no step can change it."""
-        with self._lock:
+        with self._locked():
             return read(self._state)
 
     def note(self, step: Step) -> StepHandle:
@@ -171,7 +166,7 @@ class Task:
             self._take_note(step)
 
         handle = StepHandle(step)
-        with self._lock:
+        with self._locked():
             self._journal.flush()
             self._up_to_date(store)
         self._write_sinks()
@@ -198,7 +193,7 @@ class Task:
 
     def catch_up(self) -> None:
         """Learn what other processes have recorded."""
-        with self._lock:
+        with self._locked():
             self._up_to_date(self._catch_up)
 
     def check_open(self) -> None:
@@ -215,6 +210,10 @@ class Task:
     def after_fork(self) -> None:
         if self._lock.was_abandoned:
             self._was_interrupted = True
+
+    def _locked(self) -> Any:
+        """An event loop never waits for the lock, whose holder may be waiting for the store."""
+        return at_once(self._lock) if must_not_wait.get() else self._lock
 
     def _up_to_date(self, act: Callable[..., ResultT], *arguments: Any) -> ResultT:
         """Do `act`, which stores one event, again for as long as another process stores first."""

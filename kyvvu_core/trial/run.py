@@ -90,7 +90,11 @@ class Trial:
 
     def _completed(self, written: TrialStep) -> TrialStep:
         """With the path's user, and what the manifests' `tools` say of it."""
-        step = self.policies.tools.classified(engine_step(written))
+        tools = self.policies.tools
+        if "kind" not in written.model_fields_set and not tools.mention(written.step_name):
+            # A default would let a test pass that no policy has looked at.
+            raise TaskStateError("kind is required, since no manifest names this tool")
+        step = tools.classified(engine_step(written))
         user = self.path.user if written.user is None else written.user
         said = {"kind": step.kind, "verb": step.verb, "properties": step.properties, "user": user}
         return written.model_copy(update=said)

@@ -81,7 +81,7 @@ def test_two_tools_that_fold_alike_are_refused_if_a_manifest_names_them(tools, s
 def test_a_test_file_takes_kinds_from_it_and_a_diff_does_not_overlook_it():
     file = manifest({"shell": {"kind": "step.exec"}}, NO_EXEC)
     steps = [
-        {"step_name": "other", "expect": "allow"},
+        {"step_name": "other", "kind": "step.self", "verb": "GET", "expect": "allow"},
         {"step_name": "shell", "expect": "block"},
         {"step_name": "shell", "kind": "step.resource", "verb": "GET", "expect": "block"},
         {"step_name": "shell", "kind": "step.model", "expect": "allow"},
