@@ -12,7 +12,8 @@ from kyvvu_core.analysis.limits import Deadline, SearchStopped
 from kyvvu_core.analysis.variables import DECLARED, HOURS, Choice, Variables, step_with
 from kyvvu_core.engine import Program, State
 from kyvvu_core.engine.formula import Formula, indexes
-from kyvvu_core.engine.plan import Named, Plan, Transitions
+from kyvvu_core.engine.moves import Transitions
+from kyvvu_core.engine.plan import Named, Plan
 from kyvvu_core.policies.tools import UNCLASSIFIED
 from kyvvu_core.rules.conditions import Check, Meter, ValueTest
 from kyvvu_core.vocabulary.behavior import TASK_BOUNDARY_KINDS, VERBS_BY_KIND, Pair
@@ -32,7 +33,7 @@ class StepEnding(NamedTuple):
     step: Step
     moves_key: bytes | None
     """Equal for endings that move the machines alike. None if it is on no path."""
-    moves: list[tuple[int, Transitions]]
+    moves: list[Transitions]
 
 
 class Letter(NamedTuple):
@@ -71,7 +72,7 @@ class Alphabet:
         self.outputs = program.by_root["output"]
         self.watched = [f for index in indexes(program.machines) for f in program.watches[index]]
         self._watched_bits = program.all_bands(Formula(True, 0, 0, tuple(self.watched)).atoms())
-        self._endings: dict[Hashable, tuple[bytes, list[tuple[int, Transitions]]]] = {}
+        self._endings: dict[Hashable, tuple[bytes, list[Transitions]]] = {}
         self.stateless = program.every - sum(1 << index for index in program.watches)
         tests = program.each(ValueTest, self.outputs)
         self._reads_block_text = any(test.path == ("output", "error") for _, test in tests)

@@ -55,7 +55,7 @@ class Distances:
         self, index: int, machine: Machine, endings: Iterable[StepEnding]
     ) -> Mapping[Any, float]:
         """For each state of one machine, the fewest steps that change its answer."""
-        steps = [[moved for at, moved in each.moves if at == index] for each in endings]
+        steps = [[moved for moved in each.moves if moved.index == index] for each in endings]
         sources: dict[Any, list[Any]] = {machine.start: []}
         distance: dict[Any, float] = {}
         level = [machine.start]
@@ -66,7 +66,7 @@ class Distances:
                 for moves in steps:
                     new = old
                     for moved in moves:
-                        new = change[0] if (change := moved[new]) else new
+                        new = change[0] if (change := moved.alone(new)) else new
                     if new not in sources:
                         following.append(new)
                     sources.setdefault(new, []).append(old)

@@ -214,11 +214,11 @@ class Graph:
         values, slot_of = list(node), self._slot
         holding = node[0] & ~self._unstarted
         try:
-            for index, moved in ending.moves:
-                slot = slot_of[index]
-                if change := moved[values[slot]]:
+            for moved in ending.moves:
+                slot = slot_of[moved.index]
+                if change := moved.alone(values[slot]):
                     values[slot] = change[0]
-                    holding ^= change[1] << index
+                    holding ^= change[1]
             for index, meter in meters if ending.moves_key is not None else ():
                 values[slot_of[index]] = _measured(meter, values[slot_of[index]], ending.step)
         except Exception as error:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from types import CoroutineType
 from typing import Any
@@ -50,20 +50,23 @@ class StepDecorator:
     def _step(self, function: Function, name: str, is_async: bool) -> Function:
         kyvvu, bind = self.kyvvu, binder(function)
         lifecycle, describer = kyvvu.runner.lifecycle, kyvvu.runner.describer
-        (kind, verb), meta, private = self.pair, self.meta, self.private
-        details = partial(
-            Details, properties=self.properties, is_tool=True, meta=meta, private=private
+        (kind, verb), properties, meta, private = (
+            self.pair,
+            self.properties,
+            self.meta,
+            self.private,
         )
-        usual, find_tool = details(), describer.toolbox.find
+        usual = Details(properties=properties, is_tool=True, meta=meta, private=private)
+        unlisted, find_tool = replace(usual, is_unlisted=True), describer.toolbox.find
         if tool := kyvvu.tools.get(name):
             checked_pair(*tool.over(self.pair))
-        unlisted = details(is_unlisted=True)
 
         def describe(arguments: Mapping[str, Any]) -> Step:
             event, tool = {"kind": kind, "verb": verb, "name": name}, find_tool(name)
             is_model = ((tool and tool.kind) or kind) == "step.model"
             if is_model and (text := text_of_arguments(arguments)):
-                return describer.step(event, arguments, details(extra_input=text))
+                with_text = Details(None, text, properties, True, meta=meta, private=private)
+                return describer.step(event, arguments, with_text)
             return describer.step(event, arguments, usual if tool else unlisted)
 
         decoration = Decoration(kyvvu, self.step_name, describe, meta, private)

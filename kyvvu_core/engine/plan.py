@@ -8,17 +8,15 @@ from typing import Any, NamedTuple, TypeVar
 
 from kyvvu_core.engine.compiled import CompiledPolicies
 from kyvvu_core.engine.formula import FALSE, TRUE, Formula, indexes
+from kyvvu_core.engine.moves import Moves, Transitions
 from kyvvu_core.engine.reader import Reader
 from kyvvu_core.engine.verdict import Verdict, Violation
 from kyvvu_core.rules.conditions import (
-    ALONE,
     Check,
     Condition,
     ContextTest,
     Machine,
     Meter,
-    Move,
-    Overlap,
     Screen,
     ValueTest,
 )
@@ -28,7 +26,6 @@ from kyvvu_core.vocabulary.values import Path
 
 _NO_OUTCOME = Outcome()
 _MEMO_SIZE = 4096
-_STATES_REMEMBERED = 64
 ValueT = TypeVar("ValueT")
 
 
@@ -43,33 +40,6 @@ class Memo(dict[Any, ValueT]):
             self.clear()
         value = self[key] = self.compute(key)
         return value
-
-
-class Transitions(dict[Any, tuple[Any, bool] | None]):
-    """One move of one machine, remembered by state for a step that overlaps no other."""
-
-    def __init__(self, machine: Machine, move: Move) -> None:
-        self.holds, self.move = machine.holds, move
-
-    def after(self, old: Any, overlap: Overlap) -> tuple[Any, bool] | None:
-        """The new state, and whether the machine changed its answer. None if nothing changed."""
-        new = self.move(old, overlap)
-        return None if new == old else (new, self.holds(new) != self.holds(old))
-
-    def __missing__(self, old: Any) -> tuple[Any, bool] | None:
-        change = self.after(old, ALONE)
-        if len(self) < _STATES_REMEMBERED:
-            self[old] = change
-        return change
-
-
-class Moves(NamedTuple):
-    """What one sort of event does to each machine that it touches, by index."""
-
-    each: list[tuple[int, Transitions]]
-    doubts: int
-    """The machines and meters that wait for the outcome of an admitted step."""
-    raised: int
 
 
 class Named(NamedTuple):
@@ -330,7 +300,7 @@ class Plan:
                 move = machine.on_admit(answers) if admitting else machine.on_complete(answers)
                 doubts |= (admitting and machine.in_doubt(answers)) << index
                 if move:
-                    each.append((index, Transitions(machine, move)))
+                    each.append(Transitions(index, machine, move))
             except Exception:
                 raised |= program.raised(1 << index)
         return Moves(each, doubts, raised)

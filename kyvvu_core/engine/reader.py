@@ -72,5 +72,8 @@ class Reader:
             children = self.children
             for key in value:
                 if key in children:
-                    flips ^= children[key].flips(value[key])
+                    child, item = children[key], value[key]
+                    # Most values are short texts that have come before, and need no call.
+                    known = child.remembered.get(item) if type(item) is str else None
+                    flips ^= child.flips(item) if known is None else known
         return flips

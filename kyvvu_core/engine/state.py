@@ -7,7 +7,8 @@ from copy import copy
 from itertools import islice, zip_longest
 from typing import Any
 
-from kyvvu_core.engine.plan import Moves, Named, Plan
+from kyvvu_core.engine.moves import Moves
+from kyvvu_core.engine.plan import Named, Plan
 from kyvvu_core.engine.program import Program
 from kyvvu_core.engine.verdict import Verdict, Violation
 from kyvvu_core.engine.withheld import guarded
@@ -17,6 +18,7 @@ from kyvvu_core.vocabulary.step import Step, StepRef
 from kyvvu_core.vocabulary.values import JsonObject
 
 MAX_FINDINGS = 20
+_NEW: Any = object()
 
 
 class State:
@@ -27,6 +29,8 @@ class State:
         self.values = program.start_values.copy()
         self.holding = program.holding_at_start
         """The bits of the machines that hold."""
+        self.at_start = program.machines
+        """The bits of the machines that are in their first state."""
         self.causes: dict[int, tuple[int, str]] = {}
         """For each machine or meter, the `seq` and name of the step that last changed it."""
         self.in_flight: dict[int, tuple[int, int, int, str]] = {}
@@ -178,6 +182,8 @@ class State:
         for index, atom in self.program.each(Stateful, self.program.every):
             if (was := old.program.index.get(atom.key)) is not None:
                 self.values[index] = old.values[was]
+                self.at_start &= ~(1 << index)
+                self.at_start |= (old.at_start >> was & 1) << index
                 self.holding &= ~self.program.all_bands(1 << index)
                 self.holding |= (old.holding >> was & 1) << index
                 if old.holding & old.program.unknown(1 << was):
@@ -213,12 +219,18 @@ class State:
         if moves.raised:
             self.holding |= moves.raised
         alone = overlap is ALONE
-        for index, moved in moves.each:
+        for each in moves.without(self.at_start & moves.idle) if alone else moves.each:
+            index = each.index
             try:
-                if change := moved[values[index]] if alone else moved.after(values[index], overlap):
-                    values[index], answer_changed = change
-                    if answer_changed:
-                        self.holding ^= 1 << index
+                change = each.known.get(values[index], _NEW) if alone else _NEW
+                if change is _NEW:
+                    change = each.after(values[index], overlap)
+                if change:
+                    values[index], answer, start = change
+                    if start:
+                        self.at_start ^= start
+                    if answer:
+                        self.holding ^= answer
                         self.causes[index] = (step.seq, step.step_name)
             except Exception:
                 self.holding |= self.program.raised(1 << index)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache, partial
 from typing import Any
 
 from kyvvu_core.events.describe import refused_as_too_large
@@ -28,6 +29,7 @@ from kyvvu_core.vocabulary.step import Copied, Step
 from kyvvu_core.vocabulary.values import JsonObject, Path, deep_merge
 
 _NAME = ("step_name",)
+_valid_name = lru_cache(maxsize=1024)(partial(repaired_text, "step_name"))
 
 
 @dataclass(slots=True)
@@ -87,10 +89,10 @@ class Describer:
             pair, name, properties = self._classified(event, details, copied)
         except TooLarge as error:
             too_large = error
-        name = repaired_text("step_name", name)
+        name = _valid_name(name)
         if _NAME in copied and not is_label(copied.pop(_NAME)):
             name = PrivateName(name)
-            name.public = repaired_text("step_name", event["name"])
+            name.public = _valid_name(event["name"])
         kind, verb = pair
         meta, private, now = details.meta or None, details.private, time.time()
         step = Step(

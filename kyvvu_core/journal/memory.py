@@ -53,13 +53,16 @@ class MemoryLog:
         # Flat rows, since an open task keeps two for each of its steps.
         output, late, _, _ = step.outcome or _NO_OUTCOME
         ending = None if output is None else (output.get("status"), output.get("decision"))
-        row = (event, plan, facts, step.seq, step.withheld, step.kept, ending, late)
-        if event is Event.OUTCOME:
-            self._rows.append(row)
+        if not event.admits and event.completes:
+            self._rows.append(
+                (event, plan, facts, step.seq, step.withheld, step.kept, ending, late)
+            )
             return
-        had_input = step.input is not None
-        admission = (step[:4], step.at, had_input, step.approved, step.user, step.lacks_user)
-        self._rows.append(row + admission)
+        self._rows.append((
+            event, plan, facts, step.seq, step.withheld, step.kept, ending, late,
+            step.kind, step.verb, step.step_name, step.properties, step.at,
+            step.input is not None, step.approved, step.user, step.lacks_user,
+        ))  # fmt: skip
 
     def read(self, in_flight: Mapping[int, StepHandle], with_memory: bool) -> Events:
         for event, plan, facts, *row in self._rows:
@@ -82,8 +85,7 @@ class MemoryLog:
 def _without_payloads(row: list[Any], in_flight: Mapping[int, StepHandle]) -> Step:
     seq, withheld, kept, ending, late, *admission = row
     if admission:
-        described, at, had_input, approved, user, lacks_user = admission
-        kind, verb, name, properties = described
+        kind, verb, name, properties, at, had_input, approved, user, lacks_user = admission
         step = Step(kind, verb, name, properties, None, at, user=user, lacks_user=lacks_user)
         step = step._replace(withheld=_INPUT if had_input else ()).placed(seq, approved)
     else:

@@ -42,6 +42,7 @@ ACTION_IDS_REMEMBERED = 10_000
 NOT_APPROVED = Refusal("not_approved", "a person was asked, and did not approve it")
 """A step with this refusal is judged all the same, so that its block names the policies."""
 _USER_OF = "kyvvu.user_of"
+_ADMISSION, _OUTCOME = Event.ADMISSION, Event.OUTCOME  # An enum is slow to look into.
 ResultT = TypeVar("ResultT")
 
 
@@ -302,7 +303,7 @@ class Task:
         if outcome is None:
             if plan.named is not None:
                 step = handle.step = state.with_kept(plan, step, admitting=True)
-            self._log.append(Event.ADMISSION, handle, plan, facts)
+            self._log.append(_ADMISSION, handle, plan, facts)
             state.admit(plan, step, facts)
             self.in_flight[step.seq] = handle
             if step.action_id:
@@ -394,7 +395,7 @@ class Task:
             step = handle.step = state.with_kept(plan, step, admitting=False)
         facts = state.outcome_facts(plan, step)
         try:
-            self._store(Event.OUTCOME, handle, plan, facts)
+            self._store(_OUTCOME, handle, plan, facts)
         except BaseException:
             handle.step = running
             raise

@@ -1,0 +1,59 @@
+"""What one sort of event does to the machines, remembered so that a step seldom works it out."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from typing import Any
+
+from kyvvu_core.rules.conditions import ALONE, Machine, Move, Overlap
+
+_REMEMBERED = 64
+Change = tuple[Any, int, int] | None
+"""The new state; the machine's bit if it changed its answer; its bit if it left or reached its
+start. None if nothing changed."""
+
+
+class Transitions:
+    """One move of the machine at `index`."""
+
+    def __init__(self, index: int, machine: Machine, move: Move) -> None:
+        self.index, self._machine, self._move = index, machine, move
+        self.known: dict[Any, Change] = {}
+        """By state, for a step that overlaps no other."""
+
+    def after(self, old: Any, overlap: Overlap) -> Change:
+        new, holds, start = self._move(old, overlap), self._machine.holds, self._machine.start
+        change = None
+        if new != old:
+            answer_changed, start_changed = holds(new) != holds(old), start in (old, new)
+            change = new, answer_changed << self.index, start_changed << self.index
+        if overlap is ALONE and len(self.known) < _REMEMBERED:
+            self.known[old] = change
+        return change
+
+    def alone(self, old: Any) -> Change:
+        return self.known[old] if old in self.known else self.after(old, ALONE)
+
+    def leaves_start(self) -> bool:
+        with suppress(Exception):  # The step that meets the error will record it.
+            return self.alone(self._machine.start) is not None
+        return True
+
+
+class Moves:
+    """`doubts` are the machines and meters that wait for the outcome of an admitted step."""
+
+    def __init__(self, each: list[Transitions], doubts: int, raised: int) -> None:
+        self.each, self.doubts, self.raised = each, doubts, raised
+        self.idle = sum(1 << one.index for one in each if not one.leaves_start())
+        """The machines that this does not move from their start. Most never leave it."""
+        self._without: dict[int, list[Transitions]] = {0: each}
+
+    def without(self, resting: int) -> list[Transitions]:
+        """`each`, less the machines with these bits."""
+        if (found := self._without.get(resting)) is None:
+            if len(self._without) >= _REMEMBERED:
+                self._without.clear()
+            found = [one for one in self.each if not resting >> one.index & 1]
+            self._without[resting] = found
+        return found
