@@ -5,14 +5,13 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from types import CoroutineType
 from typing import Any
 
 from kyvvu_core.client.binding import binder
 from kyvvu_core.client.task_calls import TaskCalls
-from kyvvu_core.events.texts import text_of_arguments
 from kyvvu_core.integration.call import Call
 from kyvvu_core.integration.decorated import MARK, Decoration, offered
 from kyvvu_core.integration.describer import Details
@@ -50,24 +49,15 @@ class StepDecorator:
     def _step(self, function: Function, name: str, is_async: bool) -> Function:
         kyvvu, bind = self.kyvvu, binder(function)
         lifecycle, describer = kyvvu.runner.lifecycle, kyvvu.runner.describer
-        (kind, verb), properties, meta, private = (
-            self.pair,
-            self.properties,
-            self.meta,
-            self.private,
+        (kind, verb), meta, private = self.pair, self.meta, self.private
+        details = Details(
+            properties=self.properties, is_tool=True, is_function=True, meta=meta, private=private
         )
-        usual = Details(properties=properties, is_tool=True, meta=meta, private=private)
-        unlisted, find_tool = replace(usual, is_unlisted=True), describer.toolbox.find
         if tool := kyvvu.tools.get(name):
             checked_pair(*tool.over(self.pair))
 
         def describe(arguments: Mapping[str, Any]) -> Step:
-            event, tool = {"kind": kind, "verb": verb, "name": name}, find_tool(name)
-            is_model = ((tool and tool.kind) or kind) == "step.model"
-            if is_model and (text := text_of_arguments(arguments)):
-                with_text = Details(None, text, properties, True, meta=meta, private=private)
-                return describer.step(event, arguments, with_text)
-            return describer.step(event, arguments, usual if tool else unlisted)
+            return describer.step({"kind": kind, "verb": verb, "name": name}, arguments, details)
 
         decoration = Decoration(kyvvu, self.step_name, describe, meta, private)
 

@@ -144,7 +144,8 @@ class State:
         self.in_flight[step.seq] = (facts, self.length, moves.doubts, step.step_name)
         if moves.doubts:
             self.doubts[moves.doubts] = self.doubts.get(moves.doubts, 0) + 1
-        self._apply(moves, step, ALONE)
+        if moves.each or moves.raised:
+            self._apply(moves, step, ALONE)
         if plan.plain_meters:
             self._update_meters(plan.plain_meters, step, admitting=True)
         if plan.named is not None:
@@ -162,7 +163,7 @@ class State:
         alone = position == self.length and not self.in_flight
         overlap = ALONE if alone else Overlap(self.length - position, bool(self.in_flight))
         self._apply(plan.completions[facts & plan.completion_key], step, overlap)
-        if plan.reads_results or step.late_properties:
+        if plan.reads_results or (step.outcome and step.outcome.properties):
             self._update_meters(plan.plain_meters, step, admitting=False)
         if plan.named is not None:
             self._update_meters(plan.named[step.step_name].keepers, step, admitting=False)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import base64
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -25,26 +25,27 @@ def text_sent(value: Any) -> Any:
     A model reads `\n123` in a printed dictionary as a new line, so a pattern must do so too.
     """
     text = text_of(value)
-    return text + unescaped_lines(text) if isinstance(text, str) and "\\" in text else text
+    return _as_read(text) if isinstance(text, str) else text
 
 
-def text_of_arguments(arguments: Mapping[str, Any]) -> JsonObject | None:
-    """What a model function's `input` gains. None if its `text` argument is all the text."""
+def _as_read(text: str) -> str:
+    return text + unescaped_lines(text) if "\\" in text else text
+
+
+def text_of_arguments(arguments: JsonObject) -> str | None:
+    """`input.text` of a model function, from its captured arguments. None if `text` is all."""
     if "text" in arguments:
-        arguments = {"text": arguments["text"], **arguments}
-    if len(arguments) > 1 and _are_plain(arguments):
-        return {"text": "\n".join(arguments.values())}
-    if "text" in arguments and not text_of({**arguments, "text": None}):
+        arguments = {"text": None, **arguments}
+    if len(arguments) > 1 and _SPECIAL_KEYS.isdisjoint(arguments):
+        # Most calls have a few texts with nothing to decode, and those need no walk.
+        for value in arguments.values():
+            if type(value) is not str or not value or "\\" in value or value[:5] == "data:":
+                break
+        else:
+            return "\n".join(arguments.values())
+    if "text" in arguments and not whole_text({**arguments, "text": None}):
         return None
-    return {"text": text_sent(arguments)}
-
-
-def _are_plain(arguments: Mapping[str, Any]) -> bool:
-    """Most calls have a few texts with nothing to decode, and those need no walk."""
-    for value in arguments.values():
-        if type(value) is not str or not value or "\\" in value or value[:5] == "data:":
-            return False
-    return _SPECIAL_KEYS.isdisjoint(arguments)
+    return _as_read(whole_text(arguments))
 
 
 def unescaped_lines(text: str) -> str:

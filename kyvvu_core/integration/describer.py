@@ -10,6 +10,7 @@ from typing import Any
 
 from kyvvu_core.events.describe import refused_as_too_large
 from kyvvu_core.events.template import BehaviorTemplate
+from kyvvu_core.events.texts import text_of_arguments
 from kyvvu_core.events.tools import Toolbox
 from kyvvu_core.integration.user_scope import UserScope
 from kyvvu_core.plugins.hooks import Hooks
@@ -29,6 +30,7 @@ from kyvvu_core.vocabulary.step import Copied, Step
 from kyvvu_core.vocabulary.values import JsonObject, Path, deep_merge
 
 _NAME = ("step_name",)
+_MODEL = "step.model"
 _valid_name = lru_cache(maxsize=1024)(partial(repaired_text, "step_name"))
 
 
@@ -43,8 +45,8 @@ class Details:
     is_tool: bool = False
     tool: Tool | None = None
     """How a tool classifies itself, if it does."""
-    is_unlisted: bool = False
-    """Whether the caller has just looked in the toolbox, which does not have the tool."""
+    is_function: bool = False
+    """Whether the input is a function's arguments. If it is a model's, they are also its text."""
     pair: Pair = UNCLASSIFIED
     """The kind and verb of a tool that nothing else classifies."""
     meta: JsonObject | None = None
@@ -74,11 +76,16 @@ class Describer:
     def step(self, event: JsonObject, input: Mapping[str, Any] | None, details: Details) -> Step:
         """`event` has the default `kind`, `verb` and `name`, and is changed in place."""
         pair, name, properties = (event["kind"], event["verb"]), event["name"], details.properties
+        listed = self.toolbox.find(name) if details.is_tool else None
         copy, arguments, size, too_large = None, None, 0, None
         copied = dict(details.copied) if details.copied else {}
         try:
             if input is not None:
                 copy, size = capture(input)
+                is_model = details.is_function and ((listed and listed.kind) or pair[0]) == _MODEL
+                if is_model and (text := text_of_arguments(copy)) is not None:
+                    arguments, (text, text_size) = copy, capture(text)
+                    copy, size = {**copy, "text": text}, size + text_size
                 event[self.arguments_key] = copy
             if details.extra_input is not None:
                 arguments, (extra, extra_size) = copy, capture(details.extra_input)
@@ -86,7 +93,7 @@ class Describer:
                 event[self.arguments_key] = copy
                 if details.is_tool and self.arguments_alias:
                     event[self.arguments_alias] = copy[self.arguments_alias] = arguments
-            pair, name, properties = self._classified(event, details, copied)
+            pair, name, properties = self._classified(event, details, listed, copied)
         except TooLarge as error:
             too_large = error
         name = _valid_name(name)
@@ -107,15 +114,14 @@ class Describer:
         return step
 
     def _classified(
-        self, event: JsonObject, details: Details, copied: Copied
+        self, event: JsonObject, details: Details, listed: Tool | None, copied: Copied
     ) -> tuple[Pair, str, JsonObject]:
         """The kind, verb, name and properties. A tool's classification wins over the template."""
         default, name, tools = (event["kind"], event["verb"]), event["name"], self.toolbox
         given, is_tool, own = details.properties, details.is_tool, details.tool
-        found = tools.find(name) if is_tool and not details.is_unlisted else None
-        is_classified = is_tool and (own or found or name in tools.read_only)
+        is_classified = is_tool and (own or listed or name in tools.read_only)
         if is_classified:
-            said = [tool for tool in (own, found) if tool]
+            said = [tool for tool in (own, listed) if tool]
             event["kind"], event["verb"] = tools.pair(name, default, said)
         if matched := self.template.match(event, copied):
             pair = matched["kind"], matched.get("verb") or None

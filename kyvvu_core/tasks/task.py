@@ -119,7 +119,7 @@ class Task:
         whatever its verdict. With `may_ask`, this may raise `NeedsApproval`.
         """
         try:
-            with self._locked():
+            with at_once(self._lock) if must_not_wait.get() else self._lock:
                 if self._journal.sinks:
                     self._journal.flush()
                 return self._up_to_date(
@@ -136,7 +136,7 @@ class Task:
         stays in flight, and its output counts as unknown.
         """
         try:
-            with self._locked():
+            with at_once(self._lock) if must_not_wait.get() else self._lock:
                 is_stored = self._up_to_date(self._complete, handle, outcome)
         except JournalError as error:
             name = handle.step.step_name
