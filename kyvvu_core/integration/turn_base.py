@@ -91,13 +91,14 @@ class TurnBase(CallGroup):
         """Note whose work this is, in case it pauses. `key` names the work, for `restore_user`."""
         scope = scope or self.scope
         step = scope.fill(plain_step(("task.idle", None), "acting_for", {}))
-        if note := self.task.user_note(key, step):
+        reads_user = self._runner.kyvvu.agent.program.reads_user
+        if note := self.task.user_notes.news(key, step, reads_user):
             self._lifecycle.note(self.task, note)
 
     def restore_user(self, key: str, scope: UserScope | None = None) -> None:
         """Go on for the user whose work had paused, and not for whoever resumes it."""
         scope = scope or self.scope
-        scope.user, scope.lacks_user = self.task.noted_user(key)
+        scope.user, scope.lacks_user = self.task.user_notes.user_of(key)
 
     def _scope_of_call(self) -> UserScope:
         current = self._runner.kyvvu.user_scope()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import OrderedDict
 from collections.abc import Mapping
+from operator import attrgetter
 from typing import Any
 
 from kyvvu_core.engine import Plan
@@ -16,6 +17,10 @@ from kyvvu_core.vocabulary.step import Outcome, Step
 _ENDED_IDS_REMEMBERED = 1000
 _INPUT = (("input",),)
 _NO_OUTCOME = Outcome()
+_OUTCOME = Event.OUTCOME
+_CHANGING = ("seq", "withheld", "kept")
+_FIXED = ("kind", "verb", "step_name", "properties", "at", "approved", "user", "lacks_user")
+_OF_EVERY_EVENT, _OF_ADMISSION = attrgetter(*_CHANGING), attrgetter(*_CHANGING, *_FIXED)
 
 
 class MemoryStore:
@@ -53,16 +58,11 @@ class MemoryLog:
         # Flat rows, since an open task keeps two for each of its steps.
         output, late, _, _ = step.outcome or _NO_OUTCOME
         ending = None if output is None else (output.get("status"), output.get("decision"))
-        if not event.admits and event.completes:
-            self._rows.append(
-                (event, plan, facts, step.seq, step.withheld, step.kept, ending, late)
-            )
-            return
-        self._rows.append((
-            event, plan, facts, step.seq, step.withheld, step.kept, ending, late,
-            step.kind, step.verb, step.step_name, step.properties, step.at,
-            step.input is not None, step.approved, step.user, step.lacks_user,
-        ))  # fmt: skip
+        if event is _OUTCOME:
+            self._rows.append((event, plan, facts, ending, late, *_OF_EVERY_EVENT(step)))
+        else:
+            had_input = step.input is not None
+            self._rows.append((event, plan, facts, ending, late, *_OF_ADMISSION(step), had_input))
 
     def read(self, in_flight: Mapping[int, StepHandle], with_memory: bool) -> Events:
         for event, plan, facts, *row in self._rows:
@@ -83,11 +83,11 @@ class MemoryLog:
 
 
 def _without_payloads(row: list[Any], in_flight: Mapping[int, StepHandle]) -> Step:
-    seq, withheld, kept, ending, late, *admission = row
+    ending, late, seq, withheld, kept, *admission = row
     if admission:
-        kind, verb, name, properties, at, had_input, approved, user, lacks_user = admission
-        step = Step(kind, verb, name, properties, None, at, user=user, lacks_user=lacks_user)
-        step = step._replace(withheld=_INPUT if had_input else ()).placed(seq, approved)
+        *fixed, had_input = admission
+        fields = dict(zip(_FIXED, fixed, strict=True))
+        step = Step(**fields, input=None, seq=seq, withheld=_INPUT if had_input else ())
     else:
         step = in_flight[seq].step
     step = step._replace(withheld=step.withheld + withheld, kept=kept)

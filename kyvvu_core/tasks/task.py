@@ -9,13 +9,13 @@ from __future__ import annotations
 import logging
 from collections import OrderedDict
 from collections.abc import Callable
-from hashlib import sha256
 from typing import Any, Protocol, TypeVar
 
 from kyvvu_core.engine import EvalResult, KyvvuBlockedError, Plan, Program, State, Verdict
 from kyvvu_core.journal import CLOSING_KINDS, Behind, Event, Journal, StepHandle, TaskLog
 from kyvvu_core.process import Lock
 from kyvvu_core.process.waiting import WouldWait, at_once, must_not_wait
+from kyvvu_core.tasks.user_notes import UserNotes
 from kyvvu_core.vocabulary.approval import Approval, AttemptedCall
 from kyvvu_core.vocabulary.behavior import TASK_BOUNDARY_KINDS
 from kyvvu_core.vocabulary.errors import (
@@ -33,22 +33,14 @@ from kyvvu_core.vocabulary.step import (
     blocked_output,
     unfinished_output,
 )
-from kyvvu_core.vocabulary.user import USER_SLOT, with_kept_user
-from kyvvu_core.vocabulary.values import JsonObject
 
 logger = logging.getLogger("kyvvu")
 
 ACTION_IDS_REMEMBERED = 10_000
 NOT_APPROVED = Refusal("not_approved", "a person was asked, and did not approve it")
 """A step with this refusal is judged all the same, so that its block names the policies."""
-_USER_OF = "kyvvu.user_of"
 _ADMISSION, _OUTCOME = Event.ADMISSION, Event.OUTCOME  # An enum is slow to look into.
 ResultT = TypeVar("ResultT")
-
-
-def _digest(key: str) -> str:
-    """A key may hold personal data, such as an address that serves as a thread's id."""
-    return sha256(key.encode(errors="surrogatepass")).hexdigest()
 
 
 class NeedsApproval(Exception):
@@ -84,6 +76,7 @@ class Task:
         self.agent_id = owner.id
         self.closed_by: str | None = None
         self.in_flight: dict[int, StepHandle] = {}
+        self.user_notes = UserNotes()
         self._context_on_record: Context | None = None
         self._owner = owner
         self._journal = owner.journal
@@ -92,7 +85,6 @@ class Task:
         self._lock = Lock()
         self._action_ids: OrderedDict[str | None, None] = OrderedDict()
         self._was_interrupted = False
-        self._user_notes: dict[str, Step] = {}
 
     @property
     def is_open(self) -> bool:
@@ -119,7 +111,7 @@ class Task:
         whatever its verdict. With `may_ask`, this may raise `NeedsApproval`.
         """
         try:
-            with at_once(self._lock) if must_not_wait.get() else self._lock:
+            with self._locked():
                 if self._journal.sinks:
                     self._journal.flush()
                 return self._up_to_date(
@@ -136,7 +128,7 @@ class Task:
         stays in flight, and its output counts as unknown.
         """
         try:
-            with at_once(self._lock) if must_not_wait.get() else self._lock:
+            with self._locked():
                 is_stored = self._up_to_date(self._complete, handle, outcome)
         except JournalError as error:
             name = handle.step.step_name
@@ -164,7 +156,7 @@ class Task:
         def store() -> None:
             self.check_open()
             self._store(Event.NOTE, handle, self._state.program.plans[step.pair], 0)
-            self._take_note(step)
+            self.user_notes.take(step)
 
         handle = StepHandle(step)
         with self._locked():
@@ -172,25 +164,6 @@ class Task:
             self._up_to_date(store)
         self._write_sinks()
         return handle
-
-    def user_note(self, key: str, note: Step) -> Step | None:
-        """`note`, made to say that the work `key` is now its user's. None if that is no news."""
-        is_needed = note.user is not None and not note.lacks_user and self._owner.program.reads_user
-        kept = {USER_SLOT: note.user} if is_needed else {}
-        earlier = self._user_notes.get(_digest(key))
-        is_same = (note.user, note.lacks_user) == self.noted_user(key)
-        if is_same and (not kept or (earlier and earlier.kept)):
-            return None
-        return note._replace(meta={_USER_OF: _digest(key)}, kept=kept)
-
-    def noted_user(self, key: str) -> tuple[JsonObject | None, bool]:
-        """The user of the work `key`, and whether no more is known of them than the id."""
-        note = self._user_notes.get(_digest(key))
-        return (note.user, note.lacks_user) if note else (None, False)
-
-    def _take_note(self, note: Step) -> None:
-        if note.meta and _USER_OF in note.meta:
-            self._user_notes[note.meta[_USER_OF]] = with_kept_user(note)
 
     def catch_up(self) -> None:
         """Learn what other processes have recorded."""
@@ -431,7 +404,7 @@ class Task:
             if event.admits:
                 self._admitted(step)
             elif event is Event.NOTE:
-                self._take_note(step)
+                self.user_notes.take(step)
         return found
 
     def _rebuilt(self, flying: dict[int, StepHandle]) -> State:
