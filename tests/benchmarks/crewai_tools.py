@@ -6,7 +6,7 @@ from statistics import median
 import yaml
 from side_by_side import setting, workers, write_manifest
 
-CALLS, KICKOFFS, TARGET = 25, 4, 20
+CALLS, KICKOFFS, TARGET = 25, 4, 25
 PEER_PACKAGES = ("kyvvu-crewai==0.1.0", f"crewai=={version('crewai')}")
 
 

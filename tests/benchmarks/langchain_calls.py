@@ -9,7 +9,7 @@ from steps import compare
 
 PEER_PACKAGES = ("kyvvu-langchain==0.1.0", "langchain-core")
 # policies, steps of history, calls timed in each task, tasks in each round, target ratio
-ROWS = [(100, 50, 60, 8, "25x"), (100, 1000, 200, 1, "")]
+ROWS = [(100, 50, 60, 8, "30x"), (100, 1000, 200, 1, "")]
 
 
 def main():

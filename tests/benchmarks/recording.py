@@ -31,7 +31,7 @@ def beside_the_peer(options, folder, manifest):
         median(each["microseconds"] for each in side) for side in zip(*rounds, strict=True)
     )
     print(f"A step at 100 policies and 50 of history. Kyvvu 0.23 with its file log: {peer:,.0f} µs")
-    for name, cost, target in zip(("JSONL sink", "SQLite store"), ours, (60, 30), strict=True):
+    for name, cost, target in zip(("JSONL sink", "SQLite store"), ours, (60, 45), strict=True):
         print(f"  our {name}: {cost:.1f} µs, {peer / cost:.0f}x (target {target}x)")
 
 

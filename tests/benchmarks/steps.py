@@ -6,10 +6,10 @@ from side_by_side import setting, workers, write_manifest
 
 # policies, steps of history, steps timed in each task, tasks in each round, target ratio
 ROWS = [
-    (15, 10, 20, 40, 12),
-    (100, 50, 60, 8, 50),
-    (100, 1000, 200, 1, 200),
-    (1000, 50, 60, 2, 100),
+    (15, 10, 20, 40, 15),
+    (100, 50, 60, 8, 55),
+    (100, 1000, 200, 1, 220),
+    (1000, 50, 60, 2, 270),
 ]
 
 

@@ -13,18 +13,18 @@ ROWS = [
     (
         "a step with 10 KB in and out",
         "µs",
-        20,
+        45,
         False,
         {"what": "payload", "size": 10_000, "calls": 60},
     ),
     (
         "a step with 1 MB in and out",
         "µs",
-        5,
+        40,
         False,
         {"what": "payload", "size": 10**6, "calls": 10},
     ),
-    ("memory for 1,000 steps of open tasks", "KB", 10, True, {"what": "memory"}),
+    ("memory for 1,000 steps of open tasks", "KB", 15, True, {"what": "memory"}),
     ("manifest on disk to first step, in a new process", "ms", 4, True, {"what": "loading"}),
     ("the same, for a second client", "ms", 4, False, {"what": "loading"}),
 ]

@@ -140,7 +140,8 @@ def test_whether_a_gate_may_clear_the_short_form(keys, expected):
 
 def test_try_shows_the_values_and_the_description():
     large = {"name": "Large", "when": "input.amount > input.paid", "description": "Offer less."}
-    steps = {"steps": [{"step_name": "refund", "input": {"amount": 1500, "paid": 20}}]}
+    refund = {"step_name": "refund", "kind": "step.exec", "input": {"amount": 1500, "paid": 20}}
+    steps = {"steps": [refund]}
     shown = kyvvu("try", "-m", write_manifest(large), "--steps", write_yaml("s.yaml", steps)).stdout
     for line in ("Offer less.", "Compared: input.amount = 1500", "Compared: input.paid = 20"):
         assert line in shown
