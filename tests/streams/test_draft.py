@@ -29,7 +29,7 @@ def denying(pattern):
 def released(kv, pieces, can_hold=True):
     """The text that the reader got, and whether the answer was blocked."""
     seen = []
-    with kv.runner.turn(text=REQUEST) as turn:
+    with kv.runner.turn(text=REQUEST, join=True) as turn:
         turn.tool("profile", {}).run(lambda: {"passport": "HGK 137"})
         turn.tool("search", {}).run(lambda: [{"url": "https://found.test/Mars_(planet)"}])
         draft = Draft(lambda text: kv.runner.turn().open().outgoing(text), can_hold=can_hold)
