@@ -46,7 +46,7 @@ def record(manifest, store, tasks):
         agent_id="bench", policy_file=manifest, declared_tools=workload.TOOLS, log_location=store
     )
     tools = {
-        name: kv.step(kind, verb, step_name=name, properties=properties)(lambda text, url: None)
+        name: kv.step(kind, verb, step_name=name, properties=properties)(lambda text, url: "pass")
         for name, (kind, verb, properties, _) in workload.TOOLS.items()
     }
     for task_id, steps in tasks.items():

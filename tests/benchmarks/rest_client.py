@@ -26,7 +26,7 @@ SECONDS_A_TURN = 0.7
 def step_times(kv, seed):
     """Microseconds of each step, at about 1,000 steps a second."""
     tools = {
-        name: kv.step(kind, verb, step_name=name, properties=properties)(lambda text, url: None)
+        name: kv.step(kind, verb, step_name=name, properties=properties)(lambda text, url: "pass")
         for name, (kind, verb, properties, _) in workload.TOOLS.items()
     }
     times, deadline = [], time.monotonic() + SECONDS_A_TURN
