@@ -269,6 +269,7 @@ class TestWithdrawal:
     def test_at_ctrl_c(self, kv, person):
         def interrupt():
             person.asked.wait(10)
+            time.sleep(0.3)  # Python sleeps through a signal that comes just as it starts to wait.
             signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
 
         threading.Thread(target=interrupt).start()
