@@ -10,6 +10,7 @@ import sys
 import threading
 import time
 import weakref
+from bisect import bisect
 from collections.abc import Callable
 from functools import lru_cache
 from types import CodeType, FrameType
@@ -19,6 +20,7 @@ _SECONDS_TO_JOIN = 0.25
 """A thread may make its first call before its starter has got as far as `join`."""
 _FRAMEWORKS = ("kyvvu_", "langchain_core.", "langchain.", "langgraph.", "crewai.")
 _JUMPS = {*dis.hasjrel, *dis.hasjabs}
+_NEVER_GO_ON = ("JUMP_BACKWARD", "JUMP_FORWARD", "JUMP_ABS", "RETURN_V", "RETURN_C", "RERAISE")
 _joins: weakref.WeakValueDictionary[object, threading.Event] = weakref.WeakValueDictionary()
 
 
@@ -60,14 +62,29 @@ def _is_called_in_a_loop() -> bool:
     frame: FrameType | None = sys._getframe()
     while frame:
         is_applications = not frame.f_globals.get("__name__", "").startswith(_FRAMEWORKS)
-        if is_applications and any(frame.f_lasti in loop for loop in _loops(frame.f_code)):
+        if is_applications and _may_run_again(frame.f_code, frame.f_lasti):
             return True
         frame = frame.f_back
     return False
 
 
 @lru_cache(maxsize=1024)
-def _loops(code: CodeType) -> list[range]:
-    """The offsets that each backward jump spans."""
-    jumps = (each for each in dis.get_instructions(code) if each.opcode in _JUMPS)
-    return [range(each.argval, each.offset) for each in jumps if each.argval < each.offset]
+def _may_run_again(code: CodeType, offset: int) -> bool:
+    """Whether control can come back to `offset`. A jump backward alone is no loop: since
+    Python 3.12, handlers stand at the end of a function and jump back into it."""
+    instructions = list(dis.get_instructions(code))
+    offsets = [each.offset for each in instructions]
+    handlers = getattr(dis.Bytecode(code), "exception_entries", ())
+    start = bisect(offsets, offset) - 1
+    pending, seen = [start], set()
+    while pending:
+        each = instructions[at := pending.pop()]
+        targets = [one.target for one in handlers if one.start <= each.offset < one.end]
+        if each.opcode in _JUMPS:
+            targets.append(each.argval)
+        if not each.opname.startswith(_NEVER_GO_ON):
+            targets += offsets[at + 1 : at + 2]
+        reached = {bisect(offsets, target) - 1 for target in targets} - seen
+        seen |= reached
+        pending += reached
+    return start in seen
