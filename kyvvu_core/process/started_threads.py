@@ -76,7 +76,7 @@ def _may_run_again(code: CodeType, offset: int) -> bool:
     offsets = [each.offset for each in instructions]
     handlers = getattr(dis.Bytecode(code), "exception_entries", ())
     start = bisect(offsets, offset) - 1
-    pending, seen = [start], set()
+    pending, seen = [start], set[int]()
     while pending:
         each = instructions[at := pending.pop()]
         targets = [one.target for one in handlers if one.start <= each.offset < one.end]
