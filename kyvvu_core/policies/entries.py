@@ -32,7 +32,7 @@ class PolicyEntry(RuleUse, Selectors):
     rule_type: str | None = None  # type: ignore[assignment]
     when: Code | None = None
     require: Annotated[list[Code], NotEmpty, one_or_more] | None = None
-    then: Literal["block", "ask", "warn"] | None = None
+    then: Literal["block", "ask", "warn", "stop"] | None = None
     approvers: Annotated[list[_Group], NotEmpty, one_or_more] | None = None
     severity: Annotated[Literal["low", "medium", "high", "critical"], any_case] | None = None
     enforcement_point: Literal["step_execution", "agent_registration"] = "step_execution"
@@ -63,8 +63,8 @@ class PolicyEntry(RuleUse, Selectors):
             "give require or rule_type, not both.": self.require and self.rule_type,
             "give then or severity, not both.": self.then and self.severity,
             "approvers need then: ask.": self.approvers and self.then != "ask",
-            "tool, kind, verb and then: ask are for steps, not for agent_registration.": (
-                at_registration and (self.has_selectors or self.then == "ask")
+            "tool, kind, verb and then: ask or stop are for steps, not for agent_registration.": (
+                at_registration and (self.has_selectors or self.then in ("ask", "stop"))
             ),
         }
         if mistake := next((text for text, is_made in mistakes.items() if is_made), None):

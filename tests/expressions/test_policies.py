@@ -206,7 +206,7 @@ def test_an_expression_can_judge_a_registration():
         ("policies:\n- name: p\n  tool: refund, cancel", "Write a list: [refund, cancel]"),
         ("policies:\n- {name: p, tool: t, mode: shadow}", "then: warn"),
         ("policies:\n- {name: p, tool: t, limit: {max: 1}}", "execution_max_steps"),
-        ("policies:\n- {name: p, tool: t, then: stop}", "one of: ask, block, warn"),
+        ("policies:\n- {name: p, tool: t, then: halt}", "one of: ask, block, stop, warn"),
         ("policies: []\nmode: shadow", "no shadow mode"),
         ("policies: []\ntool: {}", "Did you mean 'tools'? [shop.yaml:3]"),
         ("policies: []\ndefines: {}", "Did you mean 'define'?"),
