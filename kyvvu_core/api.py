@@ -52,7 +52,7 @@ from kyvvu_core.vocabulary.errors import (
     missing_extra,
 )
 from kyvvu_core.vocabulary.step import Step, StepRef
-from kyvvu_core.vocabulary.values import deep_merge
+from kyvvu_core.vocabulary.values import deep_merge, printable
 
 __all__ = [
     "AAG_VERSION",
@@ -110,6 +110,7 @@ __all__ = [
     "load_template",
     "missing_extra",
     "not_a_hook",
+    "printable",
     "repaired_text",
     "result_value",
     "setting",

@@ -12,25 +12,38 @@ from kyvvu_core.cli.terminal import errors_as_exit
 from kyvvu_core.version import __version__
 
 
+def _added_commands() -> dict[str, Any]:
+    """The entry points `kyvvu.commands`. Each names a function or a `typer.Typer`.
+
+    Reading them takes time, so the core's own commands never do.
+    """
+    from importlib.metadata import entry_points
+
+    return {each.name: each for each in entry_points(group="kyvvu.commands")}
+
+
 class _Commands(TyperGroup):
-    """Finds the subcommands in the `commands` folder."""
+    """Finds the subcommands in the `commands` folder, and then those that packages add."""
 
     modules = {each.name.rstrip("_"): each.name for each in iter_modules(commands.__path__)}
 
     def list_commands(self, ctx: Any) -> list[str]:
-        return sorted(self.modules, key=lambda name: name != "try")
+        return sorted(self.modules | _added_commands(), key=lambda name: (name != "try", name))
 
     def invoke(self, ctx: Any) -> Any:
         with errors_as_exit():
             return super().invoke(ctx)
 
     def get_command(self, ctx: Any, cmd_name: str) -> Any:
-        if cmd_name not in self.modules:
+        if name := self.modules.get(cmd_name):
+            command = getattr(import_module(f"{commands.__name__}.{name}"), name)
+        elif added := _added_commands().get(cmd_name):
+            command = added.load()
+        else:
             from kyvvu_core.vocabulary.validation import did_you_mean
 
-            ctx.fail(f"No such command {cmd_name!r}.{did_you_mean(cmd_name, self.modules)}")
-        name = self.modules[cmd_name]
-        command = getattr(import_module(f"{commands.__name__}.{name}"), name)
+            hint = did_you_mean(cmd_name, self.list_commands(ctx))
+            ctx.fail(f"No such command {cmd_name!r}.{hint}")
         parent = typer.Typer()
         if isinstance(command, typer.Typer):
             parent.add_typer(command, name=cmd_name, no_args_is_help=True)
