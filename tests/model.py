@@ -426,6 +426,10 @@ def domain_allowlist(p, world, step, doubt):
 
 def path_within_root(p, world, step, doubt):
     value = dig(vars(step), p.get("field", "properties.target.host"))
+    return all(is_in_root(each, world) for each in (value if isinstance(value, list) else [value]))
+
+
+def is_in_root(value, world):
     if value is None or value == "":
         return True
     if not (world.root or "").startswith("/") or not isinstance(value, str):

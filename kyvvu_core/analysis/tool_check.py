@@ -7,6 +7,7 @@ from kyvvu_core.analysis.tool_list import Shape
 from kyvvu_core.expressions.language import Language
 from kyvvu_core.expressions.source import Source
 from kyvvu_core.loading.document import parse
+from kyvvu_core.parsers.functions import Parsers
 from kyvvu_core.policies.manifest import manifest_path, read_manifest
 from kyvvu_core.rules.selectors import IsNamed
 from kyvvu_core.vocabulary.validation import Place, Problem, did_you_mean
@@ -37,7 +38,7 @@ class _ManifestCheck:
     def __init__(self, manifest: JsonObject, tools: dict[str, Shape]) -> None:
         self._manifest, self._tools = manifest, tools
         self._defines = manifest.get("define") or {}
-        self._constant = Language({}, ()).constant
+        self._constant = Language({}, (), Parsers()).constant
 
     def problems(self) -> Iterator[Problem]:
         for name in self._manifest.get("tools") or ():

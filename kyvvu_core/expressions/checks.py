@@ -31,7 +31,9 @@ class Breaks(Check):
 
     @cached_property
     def key(self) -> str:
-        return f"{self!r} with {[meter.digest for meter in self.uses()]}"
+        names = (name for each in self.expressions for name in each.names)
+        tables = self.memories.language.parsers.digest(names)
+        return f"{self!r} with {[meter.digest for meter in self.uses()]}{tables}"
 
     @cached_property
     def expressions(self) -> tuple[Expression, ...]:
@@ -115,9 +117,10 @@ class Breaks(Check):
 
 
 def _data_in(source: Source, language: Language) -> Iterator[str]:
+    parsed = set(source.calls_of(language.parser_names))
     for use in source.uses:
         name = use.path[0]
-        if name in language.lookups:
+        if name in language.lookups or use in parsed:
             yield source.call_text(use)
         elif name in ("input", "properties", "user", "agent") or name in language.defines:
             yield source.path_text(use)

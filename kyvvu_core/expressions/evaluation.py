@@ -12,6 +12,7 @@ from kyvvu_core.expressions.language import Expression, Language, running
 from kyvvu_core.expressions.messages import run_failure
 from kyvvu_core.expressions.source import wanted_keys
 from kyvvu_core.expressions.values import Failure, Incomplete, for_cel, key_text
+from kyvvu_core.parsers.functions import parser_type
 from kyvvu_core.rules.conditions import Surroundings
 from kyvvu_core.rules.memory import UserWords
 from kyvvu_core.vocabulary.step import Step, StepRef
@@ -184,6 +185,15 @@ class Evaluation:
         if words and words.lost:
             raise Incomplete(f"the user's words are not known in full, as {words.lost}")
         return False
+
+    def _parse(self, name: str, *arguments: Any) -> Any:
+        choices = parser_type(name).choices if arguments[1:] else ()
+        if choices and arguments[1] not in choices:
+            raise Failure(f"the second argument of {name}() is not one that it knows")
+        try:
+            return self._language.parsers.answer(name, arguments, self._step, self._around.context)
+        except Exception as error:  # Its text could hold a value of the step.
+            raise Failure(f"{name}() could not read it ({type(error).__name__})") from None
 
     def _fail(self, _: str, cause: str) -> None:
         raise Failure(cause)

@@ -11,7 +11,9 @@ from typing import Any, Protocol
 
 from kyvvu_core.expressions.messages import Mistake, compile_mistakes, run_failure
 from kyvvu_core.expressions.source import Source, Use, on_one_line
+from kyvvu_core.parsers.functions import PARSER_FUNCTIONS, Parsers, parser_type
 from kyvvu_core.rules.patterns import checked_pattern
+from kyvvu_core.vocabulary.validation import not_one_of
 
 MAX_LENGTH = 10_000
 STEP_NAMES = ("input", "properties", "step", "user", "agent", "now")
@@ -87,8 +89,12 @@ class Expression:
 class Language:
     """`lookups` are the names under `remember`, each with whether it takes a key."""
 
-    def __init__(self, lookups: Mapping[str, bool], define_names: Collection[str]) -> None:
-        self.lookups, self._define_names = lookups, define_names
+    def __init__(
+        self, lookups: Mapping[str, bool], define_names: Collection[str], parsers: Parsers
+    ) -> None:
+        self.lookups, self._define_names, self.parsers = lookups, define_names, parsers
+        self.parser_names = PARSER_FUNCTIONS.keys() - {*lookups, *define_names}
+        """A manifest may take such a name, as `url`, for something of its own."""
         self.defines: dict[str, Any] = {}
         """Those that are compiled so far, which later expressions may use."""
 
@@ -142,6 +148,7 @@ class Language:
                 )
             elif name == "step" and use.path[1:2] not in ((), ("name",), ("kind",), ("verb",)):
                 yield Mistake(f"step has a name, a kind and a verb, and no {use.path[1]!r}.", start)
+        yield from self._parser_mistakes(source)
         for pattern in source.patterns():
             try:
                 checked_pattern(self.constant(pattern.text))
@@ -155,6 +162,17 @@ class Language:
                     cause = run_failure(result.value(), ())
                     yield Mistake(f"{function}({text.text}) cannot work: {cause}.", text.start)
 
+    def _parser_mistakes(self, source: Source) -> Iterator[Mistake]:
+        for use in source.calls_of(self.parser_names):
+            name, start = use.path[0], source.tokens[use.first].start
+            parser, keys = parser_type(name), source.keys_after_call(use)
+            if keys and keys[0] not in parser.fields:
+                yield Mistake(not_one_of(f"field of {name}()", keys[0], parser.fields), start)
+            written = source.last_text_argument(use)
+            if written and (choice := self.constant(written.text)) not in parser.choices:
+                mistake = not_one_of(f"second argument of {name}()", choice, parser.choices)
+                yield Mistake(mistake, written.start)
+
     def constant(self, literal: str) -> Any:
         """The value of a literal, as CEL reads it."""
         return self.runtime.compile(literal).eval().value()
@@ -163,7 +181,7 @@ class Language:
         """A call into Python costs as much as ten comparisons, so a repeated one is made once."""
         source = Source(code)
         if "input" not in _bound_names(source):
-            repeated = source.repeated_calls({*self.lookups, *self._define_names})
+            repeated = source.repeated_calls(self._called_names)
             names = {f"_shared_call_{number}": calls for number, calls in enumerate(repeated)}
             code = source.rewritten({each: name.format for name in names for each in names[name]})
             for name, [call, *_] in names.items():
@@ -175,10 +193,14 @@ class Language:
         try:
             return environment.compile(code)
         except (RuntimeError, TypeError, UnicodeError) as error:
-            known = (*STEP_NAMES, *FUNCTIONS, *self.lookups, *self._define_names)
+            known = (*STEP_NAMES, *FUNCTIONS, *self._called_names)
             if mistakes := compile_mistakes(code, str(error), known):
                 raise InvalidExpression(mistakes) from None
         return environment.compile(code, disable_check=True)
+
+    @cached_property
+    def _called_names(self) -> set[str]:
+        return {*self.lookups, *self._define_names, *self.parser_names}
 
     @cached_property
     def runtime(self) -> Any:
@@ -215,6 +237,10 @@ class Language:
             declared("_fail", "fail", "", keys[:1]),
         ]
         declarations += [declared(name, "define", name, [[]]) for name in functions]
+        sorts = {"text": types.STRING, "list": types.LIST, "any": types.DYN}
+        for name in self.parser_names:
+            ways = [[sorts[each] for each in way] for way in PARSER_FUNCTIONS[name].signatures]
+            declarations.append(declared(name, "parse", name, ways))
         for name, takes_key in self.lookups.items():
             declarations.append(declared(name, "look_up", name, keys if takes_key else [[]]))
             declarations.append(declared(f"{name}.values", "all_values", name, [[]]))

@@ -116,6 +116,17 @@ class Source:
                     by_text.setdefault(text, []).append(use._replace(last=last))
         return [calls for calls in by_text.values() if len(calls) > 1]
 
+    def calls_of(self, functions: Collection[str]) -> Iterator[Use]:
+        for use in self.uses:
+            if use.path[0] in functions and self.at(use.first + 1).text == "(":
+                yield use
+
+    def last_text_argument(self, use: Use) -> Token | None:
+        """The last of a call's several arguments, if it is written out as text."""
+        end = self._after_call(use).first
+        is_text = self.at(end - 1).sort == "text" and self.at(end - 2).text == ","
+        return self.at(end - 1) if is_text else None
+
     def call_text(self, use: Use) -> str:
         """A call that begins at `use`, with the keys that are read from its result."""
         return self.text[self.tokens[use.first].start : self.tokens[self._after_call(use).last].end]

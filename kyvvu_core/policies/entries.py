@@ -89,5 +89,6 @@ class Header(StrictModel):
     name: str
     policies: list[Any]
     tools: dict[Annotated[str, NotEmpty], Tool] = {}
+    parsers: dict[str, JsonObject] = {}
     define: JsonObject = {}
     remember: dict[str, Annotated[list[RememberEntry], NotEmpty, one_or_more]] = {}

@@ -16,6 +16,7 @@ from pydantic import ValidationError
 
 from kyvvu_core.loading.document import Document, parse, read_bytes
 from kyvvu_core.loading.settings import expand_home
+from kyvvu_core.parsers.functions import PARSER_FUNCTIONS, Parsers
 from kyvvu_core.policies.effects import effect_of, severity_of
 from kyvvu_core.policies.entries import Header, PolicyEntry
 from kyvvu_core.policies.short_form import Lowering
@@ -31,7 +32,7 @@ from kyvvu_core.vocabulary.validation import Problem, closest, problems
 
 BASELINE = ("owasp-agentic-default", "eu-ai-act-minimal")
 MAX_PROBLEMS = 200
-_SHARED_KEYS = ("define", "remember")
+_SHARED_KEYS = ("define", "remember", "parsers")
 _SECTIONS = ("tools", *_SHARED_KEYS)
 _SCOPES = ("development", "staging", "production")
 _RISK_ORDER = ("minimal", "limited", "high", "unacceptable", "unclassified")
@@ -97,11 +98,14 @@ class PolicySet(list[Policy]):
         self.tools: ManifestTools = (
             policies.tools if isinstance(policies, PolicySet) else ManifestTools()
         )
+        self.tables: str = policies.tables if isinstance(policies, PolicySet) else ""
+        """A digest of what their manifests add to the parsers' tables, if that is anything."""
 
 
 def policies_digest(policies: Iterable[Policy]) -> str:
     loaded = PolicySet(policies)
     texts = [policy.fingerprint for policy in loaded]
+    texts += [loaded.tables.encode()] if loaded.tables else []
     texts += [
         ascii((name, tool.model_dump())).encode() for name, tool in loaded.tools.by_name.items()
     ]
@@ -168,6 +172,7 @@ def load_policies(
         raise PolicyLoadError(
             summary if broken else "Policies are invalid and were not loaded", loader.errors
         )
+    loader.policies.tables = loader.parsers.digest(PARSER_FUNCTIONS)
     return loader.policies
 
 
@@ -184,6 +189,7 @@ class _Loader:
     def __init__(self, rule_types: Mapping[str, type[Rule]]) -> None:
         self.rule_types = rule_types
         self.policies = PolicySet()
+        self.parsers = Parsers()
         self.errors: list[str] = []
         self.names: set[tuple[str | None, str]] = set()
         self.classified_in: dict[str, str | None] = {}
@@ -213,6 +219,8 @@ class _Loader:
                 return  # Its policies' expressions would only fail for want of those names.
         if header:
             self.add_tools(document, header)
+            for name, addition in header.parsers.items():
+                self.errors += map(document.report, self.parsers.extend(name, addition))
         if isinstance(document.data.get("policies"), list):
             self.add_policies(document, str(document.data.get("name")), header)
 
@@ -235,7 +243,7 @@ class _Loader:
     def add_policies(
         self, document: Document, manifest_name: str | None, header: Header | None
     ) -> None:
-        lowering = Lowering(header, manifest_name)
+        lowering = Lowering(header, manifest_name, self.parsers)
         self.errors += [document.report(problem) for problem in lowering.problems]
         memories = tuple(chain.from_iterable(lowering.memories.entries.values()))
         said = {key: document.data[key] for key in _SHARED_KEYS if document.data.get(key)}

@@ -12,6 +12,7 @@ from kyvvu_core.expressions.checks import Breaks
 from kyvvu_core.expressions.language import RESERVED, Expression, InvalidExpression, Language
 from kyvvu_core.expressions.remember import Entry, Memories
 from kyvvu_core.expressions.values import Failure, for_cel
+from kyvvu_core.parsers.functions import Parsers
 from kyvvu_core.policies.entries import Header, PolicyEntry, RememberEntry
 from kyvvu_core.rules.base import Compared, Rule
 from kyvvu_core.rules.conditions import ALWAYS, NEVER, Approved, Condition
@@ -61,7 +62,7 @@ class ShortForm(Rule):
 class Lowering:
     """Compiles one manifest's expressions. Each mistake joins `problems`."""
 
-    def __init__(self, header: Header | None, manifest: str | None) -> None:
+    def __init__(self, header: Header | None, manifest: str | None, parsers: Parsers) -> None:
         define, remember = (header.define, header.remember) if header else ({}, {})
         self.problems: list[Problem] = []
         self._manifest = manifest
@@ -69,7 +70,7 @@ class Lowering:
         remember = {n: each for n, each in remember.items() if self._is_free(n, "remember", taken)}
         define = {n: each for n, each in define.items() if self._is_free(n, "define", taken)}
         has_keys = {name: entries[0].key is not None for name, entries in remember.items()}
-        self._language = Language(has_keys, define.keys())
+        self._language = Language(has_keys, define.keys(), parsers)
         self.memories = Memories(self._language)
         for name, written in define.items():
             self._language.defines[name] = self._defined(name, written)

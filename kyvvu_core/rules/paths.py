@@ -2,26 +2,17 @@
 
 from __future__ import annotations
 
-import posixpath
-import re
 from dataclasses import dataclass
 
 from pydantic import model_validator
 
+from kyvvu_core.parsers.paths import locate
 from kyvvu_core.rules.base import FieldName, Kind, TargetedRule, VerbName, field_path
 from kyvvu_core.rules.conditions import Condition, ContextTest
 from kyvvu_core.rules.fields import FieldRule
 from kyvvu_core.rules.matching import OneOf
 from kyvvu_core.vocabulary.step import Context, Step
 from kyvvu_core.vocabulary.values import Path
-
-MAX_PATH_LENGTH = 32_768
-# Forms that a shell, Windows or a URL opener would take elsewhere than the text says.
-_ELSEWHERE = re.compile(r"\A(?:[~$]|file:|[a-z]:/)|[\\\x00]", re.IGNORECASE | re.ASCII)
-
-
-def _inside(path: str, root: str) -> bool:
-    return root == "/" or path == root or path.startswith(root + "/")
 
 
 @dataclass(frozen=True)
@@ -32,27 +23,22 @@ class InsideRoot(ContextTest):
         if self.path[0] == "input" and self.path[1] not in (step.input or ()):
             return True  # Every such rule asks at every step, and most steps name no path.
         value = step.value(self.path)
-        if value is None or value == "":
-            return True
-        root = context.project_root
-        if not root or not root.startswith("/") or not isinstance(value, str):
-            return False
-        if len(value) > MAX_PATH_LENGTH or _ELSEWHERE.search(value):
-            return False
-        joined = posixpath.join(root, value)
-        if not _inside(posixpath.normpath(joined), posixpath.normpath(root)):
-            return False
-        resolve = context.resolve_links
-        return resolve is None or _inside(resolve(joined), resolve(root))
+        paths = value if isinstance(value, list) else [value]
+        return all(each in (None, "") or _is_inside(each, context) for each in paths)
+
+
+def _is_inside(path: object, context: Context) -> bool:
+    found = locate(path, context) if isinstance(path, str) else None
+    return found is not None and found.inside
 
 
 class PathWithinRoot(FieldRule, TargetedRule):
-    r"""A target passes if the path in `field` is inside the agent's `project_root`.
+    """A target passes if the path in `field`, or each of a list, is inside the `project_root`.
 
-    A step that names no path passes. A relative path is joined to the root. It violates if there
-    is no absolute root, or if the value is not text, has a `\` or NUL, or begins with `~`, `$`,
-    `file:` or a drive letter. A live run also follows links on disk. `target_verbs` leaves out
-    steps with another verb, and keeps steps that have none.
+    A step that names no path passes. A relative path is joined to the root, and a live run follows
+    links on disk. It violates if there is no absolute root, if a path is not text, or if
+    [where it leads is unknown](parsers.md#path). `target_verbs` leaves out steps with another
+    verb, and keeps steps that have none.
     """
 
     rule_type = "path_within_root"
