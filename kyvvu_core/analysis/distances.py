@@ -66,7 +66,7 @@ class Distances:
                 for moves in steps:
                     new = old
                     for moved in moves:
-                        new = change[0] if (change := moved.alone(new)) else new
+                        new = change[0] if (change := moved[new]) else new
                     if new not in sources:
                         following.append(new)
                     sources.setdefault(new, []).append(old)

@@ -216,7 +216,7 @@ class Graph:
         try:
             for moved in ending.moves:
                 slot = slot_of[moved.index]
-                if change := moved.alone(values[slot]):
+                if change := moved[values[slot]]:
                     values[slot] = change[0]
                     holding ^= change[1]
             for index, meter in meters if ending.moves_key is not None else ():

@@ -55,6 +55,7 @@ class StepDecorator:
         )
         if tool := kyvvu.tools.get(name):
             checked_pair(*tool.over(self.pair))
+        details.usual = describer.usual({"kind": kind, "verb": verb, "name": name}, details)
 
         def describe(arguments: Mapping[str, Any]) -> Step:
             return describer.step({"kind": kind, "verb": verb, "name": name}, arguments, details)

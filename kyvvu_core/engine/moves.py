@@ -13,30 +13,30 @@ Change = tuple[Any, int, int] | None
 start. None if nothing changed."""
 
 
-class Transitions:
-    """One move of the machine at `index`."""
+class Transitions(dict[Any, Change]):
+    """One move of the machine at `index`: by its state, for a step that overlaps no other."""
+
+    __slots__ = ("_machine", "_move", "index")
 
     def __init__(self, index: int, machine: Machine, move: Move) -> None:
         self.index, self._machine, self._move = index, machine, move
-        self.known: dict[Any, Change] = {}
-        """By state, for a step that overlaps no other."""
+
+    def __missing__(self, old: Any) -> Change:
+        change = self.after(old, ALONE)
+        if len(self) < _REMEMBERED:
+            self[old] = change
+        return change
 
     def after(self, old: Any, overlap: Overlap) -> Change:
         new, holds, start = self._move(old, overlap), self._machine.holds, self._machine.start
-        change = None
-        if new != old:
-            answer_changed, start_changed = holds(new) != holds(old), start in (old, new)
-            change = new, answer_changed << self.index, start_changed << self.index
-        if overlap is ALONE and len(self.known) < _REMEMBERED:
-            self.known[old] = change
-        return change
-
-    def alone(self, old: Any) -> Change:
-        return self.known[old] if old in self.known else self.after(old, ALONE)
+        if new == old:
+            return None
+        answer_changed, start_changed = holds(new) != holds(old), start in (old, new)
+        return new, answer_changed << self.index, start_changed << self.index
 
     def leaves_start(self) -> bool:
         with suppress(Exception):  # The step that meets the error will record it.
-            return self.alone(self._machine.start) is not None
+            return self[self._machine.start] is not None
         return True
 
 

@@ -18,7 +18,6 @@ from kyvvu_core.vocabulary.step import Step, StepRef
 from kyvvu_core.vocabulary.values import JsonObject
 
 MAX_FINDINGS = 20
-_NEW: Any = object()
 
 
 class State:
@@ -223,10 +222,7 @@ class State:
         for each in moves.without(self.at_start & moves.idle) if alone else moves.each:
             index = each.index
             try:
-                change = each.known.get(values[index], _NEW) if alone else _NEW
-                if change is _NEW:
-                    change = each.after(values[index], overlap)
-                if change:
+                if change := each[values[index]] if alone else each.after(values[index], overlap):
                     values[index], answer, start = change
                     if start:
                         self.at_start ^= start

@@ -6,7 +6,7 @@ from typing import Any
 
 from kyvvu_core.events.results import unwrapped
 from kyvvu_core.vocabulary.capture import capture, captured
-from kyvvu_core.vocabulary.step import HAS_MORE_TEXT, Outcome, unfinished_output
+from kyvvu_core.vocabulary.step import HAS_MORE_TEXT, Outcome, new_outcome, unfinished_output
 from kyvvu_core.vocabulary.validation import check_choice
 from kyvvu_core.vocabulary.values import JsonObject
 
@@ -24,7 +24,7 @@ def returned(result: Any, seconds: float) -> Outcome:
     output = {"status": "success", "result": value, "execution_time_seconds": seconds}
     if left_out:
         output[HAS_MORE_TEXT] = True
-    return Outcome(output, None, size)
+    return new_outcome(output, None, size)
 
 
 def raised(kind: str, error: BaseException | str, seconds: float) -> Outcome:

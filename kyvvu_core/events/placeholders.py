@@ -46,10 +46,11 @@ def has_placeholder(value: Any) -> bool:
     return isinstance(value, str) and "{{" in value
 
 
-def _copies_arguments(value: Any) -> bool:
+def paths_read(value: Any) -> set[str]:
+    """Those of all the placeholders in `value`, less the `NAMING_KEYS`."""
     texts = filter(has_placeholder, nested_values(value))
     paths = (found.partition("|")[0] for text in texts for found in _PLACEHOLDER.findall(text))
-    return any(path.strip() not in NAMING_KEYS for path in paths)
+    return {path.strip() for path in paths}.difference(NAMING_KEYS)
 
 
 @dataclass
@@ -85,7 +86,7 @@ class Compiler:
             if isinstance(item, (dict, list)) or has_placeholder(item):
                 inner = None if path is None else (*path, key)
                 fill = self.compile(item, (*place, key), inner)
-                is_copy = not isinstance(item, dict) and _copies_arguments(item)
+                is_copy = not isinstance(item, dict) and paths_read(item)
                 varying.append((key, fill, inner if is_copy else None))
 
         def fill_object(context: JsonObject, copied: Copied) -> JsonObject:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence, Set
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from typing import Any
@@ -24,14 +24,27 @@ from kyvvu_core.vocabulary.behavior import (
     repaired_text,
 )
 from kyvvu_core.vocabulary.capture import TooLarge, capture, checked_object
-from kyvvu_core.vocabulary.errors import KyvvuConfigError
+from kyvvu_core.vocabulary.errors import KyvvuConfigError, KyvvuError
 from kyvvu_core.vocabulary.labels import PrivateName, is_label
-from kyvvu_core.vocabulary.step import Copied, Step
+from kyvvu_core.vocabulary.step import Copied, Step, new_step
 from kyvvu_core.vocabulary.values import JsonObject, Path, deep_merge
 
 _NAME = ("step_name",)
 _MODEL = "step.model"
 _valid_name = lru_cache(maxsize=1024)(partial(repaired_text, "step_name"))
+
+
+Classified = tuple[str, "str | None", str, JsonObject, Copied]
+"""A step's kind, verb, name and properties, and what these have from its arguments."""
+
+
+@dataclass(slots=True)
+class Usual:
+    """How a function's calls are classified while they have none of the `arguments_read`."""
+
+    listed: Tool | None
+    arguments_read: Set[str]
+    classified: Classified
 
 
 @dataclass(slots=True)
@@ -58,6 +71,8 @@ class Details:
     run_id: object = ""
     id: str | None = None
     continues: int | None = None
+    usual: Usual | None = None
+    """The describer's own note, for a function whose calls all share these details."""
 
 
 @dataclass(frozen=True)
@@ -75,14 +90,12 @@ class Describer:
 
     def step(self, event: JsonObject, input: Mapping[str, Any] | None, details: Details) -> Step:
         """`event` has the default `kind`, `verb` and `name`, and is changed in place."""
-        pair, name, properties = (event["kind"], event["verb"]), event["name"], details.properties
-        listed = self.toolbox.find(name) if details.is_tool else None
+        listed = self.toolbox.find(event["name"]) if details.is_tool else None
         copy, arguments, size, too_large = None, None, 0, None
-        copied = dict(details.copied) if details.copied else {}
         try:
             if input is not None:
                 copy, size = capture(input)
-                is_model = details.is_function and ((listed and listed.kind) or pair[0]) == _MODEL
+                is_model = details.is_function and ((listed and listed.kind) or event["kind"]) == _MODEL
                 if is_model and (text := text_of_arguments(copy)) is not None:
                     arguments, (text, text_size) = copy, capture(text)
                     copy, size = {**copy, "text": text}, size + text_size
@@ -93,18 +106,17 @@ class Describer:
                 event[self.arguments_key] = copy
                 if details.is_tool and self.arguments_alias:
                     event[self.arguments_alias] = copy[self.arguments_alias] = arguments
-            pair, name, properties = self._classified(event, details, listed, copied)
+            usual = details.usual
+            if usual and usual.listed == listed and usual.arguments_read.isdisjoint(copy or ()):
+                kind, verb, name, properties, copied = usual.classified
+            else:
+                kind, verb, name, properties, copied = self._classified(event, details, listed)
         except TooLarge as error:
             too_large = error
-        name = _valid_name(name)
-        if _NAME in copied and not is_label(copied.pop(_NAME)):
-            name = PrivateName(name)
-            name.public = _valid_name(event["name"])
-        kind, verb = pair
+            kind, verb, name = event["kind"], event["verb"], _valid_name(event["name"])
+            properties, copied = details.properties or {}, details.copied or {}
         meta, private, now = details.meta or None, details.private, time.time()
-        step = Step(
-            kind, verb, name, properties or {}, copy, now, size, arguments, meta, private, copied
-        )
+        step = new_step(kind, verb, name, properties, copy, now, size, arguments, meta, private, copied)
         if (scope := details.scope or self.callers_scope()) and scope.user is not None:
             step = scope.fill(step)
         if too_large:
@@ -113,12 +125,23 @@ class Describer:
             return self.hooks.with_properties(step, event, details.run_id)
         return step
 
-    def _classified(
-        self, event: JsonObject, details: Details, listed: Tool | None, copied: Copied
-    ) -> tuple[Pair, str, JsonObject]:
-        """The kind, verb, name and properties. A tool's classification wins over the template."""
+    def usual(self, event: JsonObject, details: Details) -> Usual | None:
+        """That of a function with this event. None if its template or a hook reads any argument."""
+        event, listed = {**event, self.arguments_key: {}}, self.toolbox.find(event["name"])
+        try:
+            classified = self._classified(event, details, listed)
+        except KyvvuError:
+            return None  # With its arguments, a call may still be described.
+        paths = [path.split(".") for path in self.template.paths_read(event)]
+        if self.hooks.describes or [self.arguments_key] in paths:
+            return None
+        return Usual(listed, {path[1] for path in paths if path[0] == self.arguments_key}, classified)
+
+    def _classified(self, event: JsonObject, details: Details, listed: Tool | None) -> Classified:
+        """A tool's classification wins over the template."""
         default, name, tools = (event["kind"], event["verb"]), event["name"], self.toolbox
         given, is_tool, own = details.properties, details.is_tool, details.tool
+        copied = dict(details.copied) if details.copied else {}
         is_classified = is_tool and (own or listed or name in tools.read_only)
         if is_classified:
             said = [tool for tool in (own, listed) if tool]
@@ -142,7 +165,11 @@ class Describer:
             default = checked_pair(*pair)
         if default[0] == "step.gate":
             properties = {"kind": "human", **properties}
-        return default, str(step_name or name), properties
+        step_name = _valid_name(str(step_name or name))
+        if _NAME in copied and not is_label(copied.pop(_NAME)):
+            step_name = PrivateName(step_name)
+            step_name.public = _valid_name(name)
+        return (*default, step_name, properties, copied)
 
     def boundary(
         self,

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import OrderedDict
 from collections.abc import Mapping
-from operator import attrgetter
+from operator import itemgetter
 from typing import Any
 
 from kyvvu_core.engine import Plan
@@ -16,11 +16,11 @@ from kyvvu_core.vocabulary.step import Outcome, Step
 
 _ENDED_IDS_REMEMBERED = 1000
 _INPUT = (("input",),)
-_NO_OUTCOME = Outcome()
 _OUTCOME = Event.OUTCOME
 _CHANGING = ("seq", "withheld", "kept")
 _FIXED = ("kind", "verb", "step_name", "properties", "at", "approved", "user", "lacks_user")
-_OF_EVERY_EVENT, _OF_ADMISSION = attrgetter(*_CHANGING), attrgetter(*_CHANGING, *_FIXED)
+_OF_EVERY_EVENT = itemgetter(*map(Step._fields.index, _CHANGING))
+_OF_ADMISSION = itemgetter(*map(Step._fields.index, _CHANGING + _FIXED))
 
 
 class MemoryStore:
@@ -55,14 +55,12 @@ class MemoryLog:
         if self._full:
             self._rows.append((event, plan, facts, step))
             return
-        # Flat rows, since an open task keeps two for each of its steps.
-        output, late, _, _ = step.outcome or _NO_OUTCOME
-        ending = None if output is None else (output.get("status"), output.get("decision"))
-        if event is _OUTCOME:
-            self._rows.append((event, plan, facts, ending, late, *_OF_EVERY_EVENT(step)))
+        fields = _OF_EVERY_EVENT(step) if event is _OUTCOME else _OF_ADMISSION(step)
+        if (outcome := step.outcome) is None or (output := outcome.output) is None:
+            self._rows.append((event, plan, facts, fields, step.input is not None))
         else:
-            had_input = step.input is not None
-            self._rows.append((event, plan, facts, ending, late, *_OF_ADMISSION(step), had_input))
+            ending = (output.get("status"), output.get("decision"), outcome.properties)
+            self._rows.append((event, plan, facts, fields, step.input is not None, ending))
 
     def read(self, in_flight: Mapping[int, StepHandle], with_memory: bool) -> Events:
         for event, plan, facts, *row in self._rows:
@@ -83,15 +81,15 @@ class MemoryLog:
 
 
 def _without_payloads(row: list[Any], in_flight: Mapping[int, StepHandle]) -> Step:
-    ending, late, seq, withheld, kept, *admission = row
-    if admission:
-        *fixed, had_input = admission
+    (seq, withheld, kept, *fixed), had_input, *ending = row
+    if fixed:
         fields = dict(zip(_FIXED, fixed, strict=True))
         step = Step(**fields, input=None, seq=seq, withheld=_INPUT if had_input else ())
     else:
         step = in_flight[seq].step
     step = step._replace(withheld=step.withheld + withheld, kept=kept)
-    if ending is None:
+    if not ending:
         return step
-    output = output_summary(step.kind, dict(zip(("status", "decision"), ending, strict=False)))
+    [(status, decision, late)] = ending
+    output = output_summary(step.kind, {"status": status, "decision": decision})
     return step.ended(Outcome(output, late, 0, (("output",),)))

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Container, Iterable, Mapping
 from dataclasses import dataclass, field
-from types import MappingProxyType
-from typing import Any, NamedTuple
+from types import MappingProxyType, MethodType
+from typing import Any, NamedTuple, cast
 
 from kyvvu_core.vocabulary.behavior import Pair, RiskClassification
 from kyvvu_core.vocabulary.capture import captured
@@ -127,6 +127,11 @@ class Step(NamedTuple):
     def knows(self, path: Path) -> bool:
         """False if the value at `path`, or a part of it, is withheld."""
         return is_known(path, self.withheld, self.output or ())
+
+
+# The same as calling the classes, which starts the interpreter anew and costs a step 1% each.
+new_step = cast(type[Step], MethodType(Step.__new__, Step))
+new_outcome = cast(type[Outcome], MethodType(Outcome.__new__, Outcome))
 
 
 def is_known(path: Path, withheld: Iterable[Path], kept_output: Container[str]) -> bool:
