@@ -12,7 +12,13 @@ from typing import Any, Final
 from pydantic import ValidationError
 
 from kyvvu_core.events.built_in import CORE_TEMPLATES, template_packages, template_path
-from kyvvu_core.events.placeholders import NAMING_KEYS, Compiler, has_placeholder, misspelling, paths_read
+from kyvvu_core.events.placeholders import (
+    NAMING_KEYS,
+    Compiler,
+    has_placeholder,
+    misspelling,
+    paths_read,
+)
 from kyvvu_core.loading.document import Document, parse, read_bytes
 from kyvvu_core.vocabulary.behavior import (
     VERBS_BY_KIND,
@@ -210,7 +216,9 @@ class BehaviorTemplate:
     def paths_read(self, context: JsonObject) -> set[str]:
         """All that `match` may read of a context with these names, besides the names."""
         rules = [rule for rule in self._rules if rule.fits_names(context)]
-        return {path for rule in rules for path in (*rule.values, *paths_read(rule.written["behavior"]))}
+        return {
+            path for rule in rules for path in (*rule.values, *paths_read(rule.written["behavior"]))
+        }
 
 
 load_template = BehaviorTemplate.from_path

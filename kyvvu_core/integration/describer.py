@@ -95,7 +95,9 @@ class Describer:
         try:
             if input is not None:
                 copy, size = capture(input)
-                is_model = details.is_function and ((listed and listed.kind) or event["kind"]) == _MODEL
+                is_model = (
+                    details.is_function and ((listed and listed.kind) or event["kind"]) == _MODEL
+                )
                 if is_model and (text := text_of_arguments(copy)) is not None:
                     arguments, (text, text_size) = copy, capture(text)
                     copy, size = {**copy, "text": text}, size + text_size
@@ -116,7 +118,9 @@ class Describer:
             kind, verb, name = event["kind"], event["verb"], _valid_name(event["name"])
             properties, copied = details.properties or {}, details.copied or {}
         meta, private, now = details.meta or None, details.private, time.time()
-        step = new_step(kind, verb, name, properties, copy, now, size, arguments, meta, private, copied)
+        step = new_step(
+            kind, verb, name, properties, copy, now, size, arguments, meta, private, copied
+        )
         if (scope := details.scope or self.callers_scope()) and scope.user is not None:
             step = scope.fill(step)
         if too_large:
@@ -126,7 +130,7 @@ class Describer:
         return step
 
     def usual(self, event: JsonObject, details: Details) -> Usual | None:
-        """That of a function with this event. None if its template or a hook reads any argument."""
+        """That of a function with this event. None if a hook or the template sees all arguments."""
         event, listed = {**event, self.arguments_key: {}}, self.toolbox.find(event["name"])
         try:
             classified = self._classified(event, details, listed)
@@ -135,7 +139,9 @@ class Describer:
         paths = [path.split(".") for path in self.template.paths_read(event)]
         if self.hooks.describes or [self.arguments_key] in paths:
             return None
-        return Usual(listed, {path[1] for path in paths if path[0] == self.arguments_key}, classified)
+        return Usual(
+            listed, {path[1] for path in paths if path[0] == self.arguments_key}, classified
+        )
 
     def _classified(self, event: JsonObject, details: Details, listed: Tool | None) -> Classified:
         """A tool's classification wins over the template."""

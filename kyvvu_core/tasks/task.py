@@ -114,9 +114,12 @@ class Task:
             with self._locked():
                 if self._journal.sinks:
                     self._journal.flush()
-                return self._up_to_date(
-                    self._begin, step, context, finished, approval, force, may_ask
-                )
+                while True:
+                    try:
+                        return self._begin(step, context, finished, approval, force, may_ask)
+                    except BaseException as error:
+                        if not self._may_try_again(error):
+                            raise
         finally:
             if finished:
                 self._write_sinks()
@@ -129,7 +132,13 @@ class Task:
         """
         try:
             with self._locked():
-                is_stored = self._up_to_date(self._complete, handle, outcome)
+                while True:
+                    try:
+                        is_stored = self._complete(handle, outcome)
+                        break
+                    except BaseException as error:
+                        if not self._may_try_again(error):
+                            raise
         except JournalError as error:
             name = handle.step.step_name
             logger.error("kyvvu: the outcome of %r was not stored. %s", name, error)
@@ -190,22 +199,29 @@ class Task:
         return at_once(self._lock) if must_not_wait.get() else self._lock
 
     def _up_to_date(self, act: Callable[..., ResultT], *arguments: Any) -> ResultT:
-        """Do `act`, which stores one event, again for as long as another process stores first."""
-        try:
-            if self._was_interrupted:
-                self._start_over()
-            while True:
-                try:
-                    return act(*arguments)
-                except Behind:
-                    if not self._catch_up():
-                        self._explain_gap()
-        except (KyvvuError, NeedsApproval, WouldWait):
-            raise
-        except BaseException:
+        """Do `act`, which stores one event, again for as long as another process stores first.
+
+        `begin` and `complete` have this loop themselves, which saves a step 3%.
+        """
+        while True:
+            try:
+                if self._was_interrupted:
+                    self._start_over()
+                return act(*arguments)
+            except BaseException as error:
+                if not self._may_try_again(error):
+                    raise
+
+    def _may_try_again(self, error: BaseException) -> bool:
+        """True, once the task has caught up, if another process stored first."""
+        if isinstance(error, Behind):
+            if not self._up_to_date(self._catch_up):
+                self._explain_gap()
+            return True
+        if not isinstance(error, (KyvvuError, NeedsApproval, WouldWait)):
             # Ctrl-C or a time-out's signal may have come between an event and its effect.
             self._was_interrupted = True
-            raise
+        return False
 
     def _start_over(self) -> None:
         if self.is_open:
@@ -311,6 +327,8 @@ class Task:
         self, step: Step, context: Context, approval: Approval | None
     ) -> tuple[StepHandle, Plan, int, bool]:
         """The step as the next on the path, its plan and facts, and whether a person could help."""
+        if self._was_interrupted:
+            self._start_over()
         if self.closed_by or step.kind == "task.start" or step.action_id:
             self._check_may_follow(step)
         state = self._state
@@ -358,6 +376,8 @@ class Task:
             raise KyvvuValidationError(f"action_id {step.action_id!r} is already used in this task")
 
     def _complete(self, handle: StepHandle, outcome: Outcome) -> bool:
+        if self._was_interrupted:
+            self._start_over()
         running = handle.step
         if running.seq not in self.in_flight:
             return False

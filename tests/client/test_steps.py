@@ -329,3 +329,16 @@ def test_a_classification_that_no_policy_could_read_is_refused():
     ):
         with pytest.raises(KyvvuError, match=r"Write \{'data': \{'classification': "):
             declare()
+
+
+def test_a_keyword_that_only_some_calls_have_still_reaches_the_template():
+    kv = client(
+        policy("domain_allowlist", target_kinds=["step.resource"], allowed_domains=["a.test"])
+    )
+    fetch = kv.step("step.resource", "GET", step_name="fetch")(lambda **options: "ran")
+    with kv.task():
+        with pytest.raises(KyvvuBlockedError):
+            fetch(page=1)
+        assert fetch(url="https://a.test/") == "ran"
+        with pytest.raises(KyvvuBlockedError):
+            fetch(page=1)
