@@ -39,6 +39,7 @@ class OpenTelemetry:
         verdict, output = record["meta"]["kyvvu.eval"], record.get("output", {})
         name, operation = _operation(record)
         error_type = _error_type(record)
+        in_shadow = [each["name"] for each in verdict["policies"] if "mode" in each]
         attributes = {
             **operation,
             "gen_ai.agent.id": record["agent_id"],
@@ -52,7 +53,9 @@ class OpenTelemetry:
             "kyvvu.seq": record.get("seq"),
             "kyvvu.action": verdict["action"],
             "kyvvu.risk_score": verdict["risk_score"],
-            "kyvvu.violated": [policy["name"] for policy in verdict["policies"]],
+            "kyvvu.violated": [each["name"] for each in verdict["policies"] if "mode" not in each],
+            "kyvvu.would": verdict.get("would"),
+            "kyvvu.shadow_violated": in_shadow or None,
             "kyvvu.status": _label(output.get("status")),
         }
         began = round(datetime.fromisoformat(record["timestamp"][:-1] + "+00:00").timestamp() * 1e9)

@@ -15,7 +15,7 @@ def blocking(policies: Iterable[Policy]) -> list[Policy]:
 
 def action_of(*violated: Policy) -> Action:
     """What happens to a step that violates these policies."""
-    return strongest(effect_of(policy.severity) for policy in violated).action
+    return strongest(effect_of(policy.severity, policy.mode) for policy in violated).action
 
 
 def treatment_of(*violated: Policy) -> str:

@@ -25,9 +25,10 @@ def summary(trial: Trial, decisions: list[JudgedStep], manifests: list[str] | No
         "policy_source_detail": ", ".join(manifests or [baseline]),
         "agent_id": trial.context.agent_id,
         "policies_offered": status.policies_offered,
-        "policies_enforcing": status.policy_count,
+        "policies_enforcing": status.policy_count - len(status.shadow_policies),
+        **({"policies_in_shadow": len(status.shadow_policies)} if status.shadow_policies else {}),
         "load_state": status.load_state,
-        "warnings": list(placeholder_hosts(trial.policies)),
+        "warnings": [*placeholder_hosts(trial.policies), *filter(None, [status.shadow_notice])],
         "environment": trial.context.environment,
         "registration": _verdict_json(trial.registration),
         "decisions": [
@@ -41,9 +42,11 @@ def summary(trial: Trial, decisions: list[JudgedStep], manifests: list[str] | No
 
 def _verdict_json(result: EvalResult) -> JsonObject:
     violated = []
-    for policy in result.violated:
+    for policy in result.all_violated:
         entry: JsonObject = {"name": policy.name, "severity": policy.severity}
-        if policy.blocks:
+        if policy.mode == "shadow":
+            entry |= {"mode": policy.mode, "then": policy.then}
+        if policy.then != "warn":
             if policy.compared:
                 entry["compared"] = policy.compared._asdict()
             if policy.findings:
@@ -55,7 +58,8 @@ def _verdict_json(result: EvalResult) -> JsonObject:
             if policy.caused_by:
                 entry["caused_by"] = policy.caused_by.step_name
         violated.append(entry)
-    return {"action": result.action, "risk_score": result.risk_score, "violated": violated}
+    would = {"would": result.would} if result.would else {}
+    return {"action": result.action, "risk_score": result.risk_score, **would, "violated": violated}
 
 
 def print_report(trial: Trial, decisions: list[JudgedStep], fields: JsonObject, path: str) -> None:
@@ -79,16 +83,19 @@ def print_report(trial: Trial, decisions: list[JudgedStep], fields: JsonObject, 
 def _print_setup(trial: Trial, fields: JsonObject, path: str) -> None:
     context, enforcing = trial.context, fields["policies_enforcing"]
     counts = f"{fields['policies_offered']} offered, {enforcing} enforcing"
+    if in_shadow := fields.get("policies_in_shadow", 0):
+        counts += f", {in_shadow} in shadow mode"
     per_step = len(trial.agent.program.policies)
+    at_registration = enforcing + in_shadow - per_step
     tools = shorten(", ".join(trial.path.tools), 200) or "none"
     hint = "   (set KV_ENVIRONMENT=development to change)"
     for label, text in [
         ("Policy source", fields["policy_source_detail"]),
         ("Policies", f"{counts} (state={fields['load_state']})"),
-        ("", f"{per_step} evaluated per step, {enforcing - per_step} at agent registration"),
+        ("", f"{per_step} evaluated per step, {at_registration} at agent registration"),
         ("Agent", f"{context.agent_id}   risk={context.risk_classification}   tools: {tools}"),
         ("Registration", _verdict_text(trial.registration)),
-        *(("", _policy_text(policy)) for policy in trial.registration.violated),
+        *(("", _policy_text(policy)) for policy in trial.registration.all_violated),
         ("Environment", context.environment + hint * (context.environment != "development")),
         ("Path", path),
     ]:
@@ -109,7 +116,7 @@ def _print_table(decisions: list[JudgedStep]) -> None:
         result = decisions[index].result
         word = result.action.upper()
         lead = f"{index + 1:<{digits}}  {word:<8}  {result.risk_score:.2f}  "
-        policies = list(map(_policy_text, result.violated))
+        policies = list(map(_policy_text, result.all_violated))
         if beside and len(behaviour) <= column:
             say("; ".join(policies) or "—", f"{lead}{behaviour:<{column}}  ", verdict=word)
             continue
@@ -123,6 +130,8 @@ def _verdict_text(result: EvalResult) -> str:
 
 
 def _policy_text(policy: PolicyResult) -> str:
+    if policy.mode == "shadow":
+        return f"{policy.name} (shadow, would {policy.then})"
     return f"{policy.name} ({policy.severity}, {effect_of(policy.severity).action})"
 
 

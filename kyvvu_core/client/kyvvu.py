@@ -20,6 +20,7 @@ from kyvvu_core.integration.user_text import RecentAnswers
 from kyvvu_core.journal import Journal, Locations
 from kyvvu_core.loading.settings import Settings, absolute_path, read_environment
 from kyvvu_core.plugins.manager import installed_plugins, plugin_manager, rule_types
+from kyvvu_core.policies.effects import MODES
 from kyvvu_core.policies.manifest import BASELINE
 from kyvvu_core.policies.source import PolicyList, PolicySource, PolicyStatus
 from kyvvu_core.policies.tools import UNCLASSIFIED, Tool
@@ -69,6 +70,7 @@ class Kyvvu(TaskCalls):
         *,
         policy_file: Location | Sequence[Location] | None = None,
         policies: PolicyList | Callable[[], PolicyList] | None = None,
+        mode: str | None = None,
         policy_ttl_seconds: float | None = None,
         declared_tools: Iterable[str] | None = None,
         tools: Mapping[str, Mapping[str, Any]] | None = None,
@@ -140,7 +142,9 @@ class Kyvvu(TaskCalls):
             link.fetch_first(self.agent_key, self._given_id)
             self.agent_key = self.agent_key or link.feed.agent_key
         served = link.latest_policies if link else None
-        source = PolicySource(files, () if policies is None else policies, known_rules, served)
+        mode = settings.choice("mode", mode, MODES, "enforce")
+        listed = () if policies is None else policies
+        source = PolicySource(files, listed, known_rules, served, mode)
         source.use_tool_names([*self.tools, *(self._declared or ())])
 
         settings.choice("log_format", log_format, ("kv", "json"), "json")
@@ -174,6 +178,7 @@ class Kyvvu(TaskCalls):
         settings.refuse_misspelt()
         self._check_memory_key()
         self.runner = ClientRunner(self, template)
+        self.agent.announce_shadow_mode()
         if link:
             link.start(self.agent, ttl)
 
@@ -216,6 +221,7 @@ class Kyvvu(TaskCalls):
             self._link.stores_metadata = store_metadata
         registration = self.agent.register(context, captured(record))
         self._check_memory_key()  # Some policies apply only to the agent of this id.
+        self.agent.announce_shadow_mode()
         self._report(registration)
         return {field: value for field, value in record.items() if value is not None}
 
@@ -227,7 +233,7 @@ class Kyvvu(TaskCalls):
 
     def _check_memory_key(self) -> None:
         if self.agent.program.has_memory:
-            self.agent.journal.check_memory_key()
+            self.agent.journal.check_memory_key(self.agent.program.needs_memory)
 
     def _declare(self, tool_names: Iterable[str]) -> list[str]:
         declared = names("declared_tools", tool_names)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 import time
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -16,8 +17,11 @@ from kyvvu_core.events.outcomes import reported
 from kyvvu_core.integration.call import Call
 from kyvvu_core.integration.lifecycle import Lifecycle
 from kyvvu_core.journal import Journal, Locations
+from kyvvu_core.loading.settings import Settings, read_environment
 from kyvvu_core.plugins.manager import plugin_manager, rule_types
+from kyvvu_core.policies.effects import MODES
 from kyvvu_core.policies.manifest import PolicySet, load_manifests, load_policies
+from kyvvu_core.policies.source import PolicyStatus
 from kyvvu_core.process import Lock
 from kyvvu_core.tasks.open_tasks import OpenTasks
 from kyvvu_core.tasks.task import Task
@@ -25,7 +29,7 @@ from kyvvu_core.vocabulary.behavior import Behavior
 from kyvvu_core.vocabulary.capture import captured
 from kyvvu_core.vocabulary.step import Context, Step, blocked_output, risk_class
 from kyvvu_core.vocabulary.user import User
-from kyvvu_core.vocabulary.values import JsonObject
+from kyvvu_core.vocabulary.values import JsonObject, printable
 
 
 class EvalContext(BaseModel):
@@ -90,7 +94,8 @@ class PolicyEngine:
     `evaluate` reserves nothing. For calls that overlap, use `evaluate_and_record`, or `Kyvvu`.
     """
 
-    def __init__(self, *, plugins: Iterable[object] = ()) -> None:
+    def __init__(self, *, plugins: Iterable[object] = (), mode: str | None = None) -> None:
+        self._mode = Settings(read_environment()).choice("mode", mode, MODES, "enforce")
         self._rule_types = rule_types(plugin_manager(plugins))
         self._lock = Lock(reentrant=True)
         self._agents = agents = _Agents()
@@ -107,7 +112,10 @@ class PolicyEngine:
 
     def _use(self, policies: PolicySet) -> None:
         with self._lock:
-            self._agents.use(policies)
+            self._agents.use(policies := policies.in_mode(self._mode))
+        enabled = [policy for policy in policies if policy.entry.enabled]
+        if notice := PolicyStatus.of(policies, enabled, "policies").shadow_notice:
+            print(f"kyvvu: {printable(notice)}", file=sys.stderr)
 
     def policy_count(self) -> int:
         return sum(policy.entry.enabled for policy in self._agents.policies)

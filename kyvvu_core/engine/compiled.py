@@ -75,6 +75,14 @@ class CompiledPolicies:
         return self.reads_user or any(meter.keeps for _, meter in self.each(Meter, self.every))
 
     @cached_property
+    def needs_memory(self) -> bool:
+        """Whether that is for a policy that enforces, so that no step may run without it."""
+        enforcing = [policy for policy in self.policies if policy.mode == "enforce"]
+        if len(enforcing) == len(self.policies):
+            return self.has_memory
+        return CompiledPolicies(enforcing, self.context).has_memory
+
+    @cached_property
     def reads_user(self) -> bool:
         return any(check.reads_user for _, check in self.each(Check, self.every))
 

@@ -10,6 +10,7 @@ from typing import Any
 from kyvvu_core.engine.explanation import reasons_of_rules
 from kyvvu_core.engine.program import Program
 from kyvvu_core.engine.verdict import PolicyResult, Verdict
+from kyvvu_core.policies.effects import Then
 from kyvvu_core.vocabulary.approval import AttemptedCall, members_text
 from kyvvu_core.vocabulary.errors import KyvvuError
 from kyvvu_core.vocabulary.step import Step, StepRef
@@ -21,7 +22,11 @@ _LONGEST_DESCRIPTION = 300
 
 
 class EvalResult:
-    """`action`, `risk_score`, and in `policies` one result for each policy that was evaluated."""
+    """`action`, `risk_score`, and in `policies` one result for each policy that was evaluated.
+
+    Policies in shadow mode have no part in `action`, `risk_score` or `violated`. Their violations
+    are in `shadow_violated`, and `would` is what they would have done.
+    """
 
     def __init__(
         self,
@@ -41,7 +46,19 @@ class EvalResult:
         self.recorded_seq = recorded_seq
 
     @cached_property
+    def would(self) -> Then | None:
+        return self.verdict.would
+
+    @cached_property
     def violated(self) -> list[PolicyResult]:
+        return [result for result in self.all_violated if result.mode == "enforce"]
+
+    @property
+    def shadow_violated(self) -> list[PolicyResult]:
+        return [result for result in self.all_violated if result.mode == "shadow"]
+
+    @cached_property
+    def all_violated(self) -> list[PolicyResult]:
         verdict = self.verdict
         return [
             replace(
@@ -65,7 +82,7 @@ class EvalResult:
         program = self.verdict.program
         if not isinstance(program, Program):
             return False
-        entries = [each.policy.entry for each in self.verdict.violations]
+        entries = [each.policy.entry for each in self.verdict.violations if each.policy.blocks]
         if any(entry.then == "ask" and not entry.rule_type for entry in entries):
             return False
         either = program.watching_gates
@@ -73,7 +90,7 @@ class EvalResult:
 
     @cached_property
     def policies(self) -> list[PolicyResult]:
-        return sorted([*self.violated, *self.verdict.passed()], key=lambda result: result.name)
+        return sorted([*self.all_violated, *self.verdict.passed()], key=lambda result: result.name)
 
     def block_text(self, step_name: str) -> str:
         return f"Step {step_name!r} blocked (risk_score={self.risk_score:.2f}): {self._reason}"
@@ -84,7 +101,9 @@ class EvalResult:
         for result, cause in zip_longest(self.verdict.violated, self._causes):
             if result.blocks:
                 told.append(_told(result, cause, in_full=len(told) < _POLICIES_EXPLAINED))
-        members = members_text(result.approvers for result in self.verdict.violated)
+        members = members_text(
+            result.approvers for result in self.verdict.violated if result.blocks
+        )
         approval = f"An approval by {members}" if members and self.approvable else "An approval"
         return (
             f"{' Also: '.join(told)} {approval} would {'' if self.approvable else 'not '}clear it."
@@ -93,11 +112,15 @@ class EvalResult:
     def __getstate__(self) -> dict[str, Any]:
         # The compiled policies cannot be pickled, so all that they would explain is built now.
         kept = "action risk_score approvable action_id recorded_seq violated policies _reason"
-        return {name: getattr(self, name) for name in [*kept.split(), "gate_may_clear"]}
+        return {
+            name: getattr(self, name)
+            for name in [*kept.split(), "gate_may_clear", "would", "all_violated"]
+        }
 
     def __repr__(self) -> str:
         names = [result.name for result in self.violated]
-        return f"EvalResult({self.action}, risk_score={self.risk_score}, violated={names})"
+        would = f", would={self.would}" if self.would else ""
+        return f"EvalResult({self.action}, risk_score={self.risk_score}, violated={names}{would})"
 
 
 def _told(result: PolicyResult, cause: StepRef | None, in_full: bool) -> str:

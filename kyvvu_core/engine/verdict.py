@@ -6,12 +6,22 @@ from collections.abc import Sequence
 from copy import copy
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import zip_longest
 from typing import Any, NamedTuple
 
 from kyvvu_core.engine.compiled import CompiledPolicies
 from kyvvu_core.engine.explanation import Unmet, details, unmet_by
 from kyvvu_core.engine.formula import to_formula
-from kyvvu_core.policies.effects import REFUSAL_SEVERITY, Effect, effect_of, strongest
+from kyvvu_core.policies.effects import (
+    REFUSAL_SEVERITY,
+    Effect,
+    Mode,
+    Then,
+    effect_of,
+    strictest,
+    strongest,
+    then_of,
+)
 from kyvvu_core.policies.manifest import Policy
 from kyvvu_core.rules.base import Compared, Finding
 from kyvvu_core.rules.conditions import Condition
@@ -39,11 +49,14 @@ class PolicyResult:
     description: str | None = None
     approvers: tuple[str, ...] = ()
     """If there are any, only a yes from a member of one of these groups clears it."""
+    mode: Mode = "enforce"
+    then: Then = "block"
+    """What it does about a violation, or in shadow mode would do."""
 
     @property
     def blocks(self) -> bool:
         """Whether violating it does more than warn."""
-        return effect_of(self.severity).blocks
+        return effect_of(self.severity, self.mode).blocks
 
 
 class Violation(NamedTuple):
@@ -54,7 +67,10 @@ class Violation(NamedTuple):
 
 
 def _result(
-    policy: Policy, details: str | None = None, findings: tuple[Finding, ...] = ()
+    policy: Policy,
+    details: str | None = None,
+    findings: tuple[Finding, ...] = (),
+    raised: bool = False,
 ) -> PolicyResult:
     entry = policy.entry
     return PolicyResult(
@@ -70,13 +86,16 @@ def _result(
         findings=findings,
         description=entry.description,
         approvers=tuple(entry.approvers or ()),
+        mode=policy.mode,
+        then=then_of(policy.severity, entry.then, raised),
     )
 
 
 class Verdict:
     """Shared by all steps with the same facts, so it holds nothing of any one step.
 
-    Only the copy that `with_findings` makes belongs to one step.
+    Only the copy that `with_findings` makes belongs to one step. Its violations include those of
+    policies in shadow mode, which add nothing to its `effect`.
     """
 
     findings: Sequence[tuple[Finding, ...]] = ()
@@ -90,18 +109,39 @@ class Verdict:
         self.facts = facts
 
     @classmethod
-    def refusing(cls, refusal: Refusal) -> Verdict:
+    def refusing(cls, refusal: Refusal, mode: Mode = "enforce") -> Verdict:
         """A block that no policy made."""
         verdict = cls((), None, 0)
         verdict.violated = [
-            PolicyResult(refusal.name, "refusal", REFUSAL_SEVERITY, True, refusal.details)
+            PolicyResult(
+                refusal.name, "refusal", REFUSAL_SEVERITY, True, refusal.details, mode=mode
+            )
         ]
         return verdict
 
     @cached_property
     def effect(self) -> Effect:
         judged = [each.policy for each in self.violations] or self.violated
-        return strongest(effect_of(each.severity) for each in judged)
+        return strongest(effect_of(each.severity, each.mode) for each in judged)
+
+    @cached_property
+    def would(self) -> Then | None:
+        """What the violated policies that are in shadow mode would have done."""
+        return strictest(each.then for each in self.violated if each.mode == "shadow")
+
+    def after_approval(self, approved: Verdict) -> Verdict:
+        """`approved`, with this one's violations in shadow mode: nobody was asked about those."""
+        kept = [
+            (violation, findings or ())
+            for verdict, mode in ((approved, "enforce"), (self, "shadow"))
+            for violation, findings in zip_longest(verdict.violations, verdict.findings)
+            if violation.policy.mode == mode
+        ]
+        merged = Verdict([violation for violation, _ in kept], self.program, approved.facts)
+        merged.findings = [findings for _, findings in kept]
+        merged.violated = [each for each in approved.violated if each.mode == "enforce"]
+        merged.violated += [each for each in self.violated if each.mode == "shadow"]
+        return merged
 
     def with_findings(self, findings: Sequence[tuple[Finding, ...]]) -> Verdict:
         violated = self._results(findings)
@@ -124,7 +164,7 @@ class Verdict:
 
     def _results(self, findings: Sequence[tuple[Finding, ...]]) -> list[PolicyResult]:
         return [
-            _result(each.policy, details(each.policy, unmet, found), found)
+            _result(each.policy, details(each.policy, unmet, found), found, each.raised)
             for each, unmet, found in zip(self.violations, self._unmet, findings, strict=True)
         ]
 

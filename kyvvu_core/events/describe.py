@@ -54,7 +54,7 @@ def behavior_step(behavior: Behavior, at: float | None = None) -> Step:
 
 def refused_as_too_large(step: Step, error: TooLarge) -> Step:
     """A step whose input is past the limits. It will be blocked, and recorded."""
-    refusal = Refusal("input_too_large", f"the input is {error}")
+    refusal = Refusal("input_too_large", f"the input is {error}", yields_to_shadow=True)
     return step._replace(refusal=refusal, withheld=(("input",),))
 
 

@@ -34,7 +34,7 @@ from kyvvu_core.vocabulary.step import Outcome, Refusal, Step
 from kyvvu_core.vocabulary.values import JsonObject, deep_merge
 
 ResultT = TypeVar("ResultT")
-CHANGED = Refusal("arguments_changed", "they changed while it waited")
+CHANGED = Refusal("arguments_changed", "they changed while it waited", yields_to_shadow=True)
 
 
 class Call:
@@ -167,7 +167,8 @@ class Call:
                 partial(self.admit_with_answer, request.call, request.id, answer), self.fail
             )
         # Other coroutines ran while it was stored.
-        if self._has_waited and self.is_running and self._has_changed():
+        may_refuse = self._has_waited and self.is_running and self.task.mode == "enforce"
+        if may_refuse and self._has_changed():
             await in_thread_if_stored(self._refuse_changed_arguments)
 
     def admit_or_request(self, approval: Approval | None, may_ask: bool) -> ApprovalRequest | None:

@@ -80,7 +80,7 @@ class Draft:
         self._held_length += len(piece)
         if not isinstance(program := self._verdict.program, Program):
             self._stream = None
-            return True
+            return self._verdict.effect.blocks
         if not (stream := self._stream) or stream.program is not program:
             stream = self._stream = TextStream(program, self._empty.step, self._fields)
             self._awaited, piece = self._permitted_by_writer(program), self.text

@@ -71,7 +71,7 @@ class Lifecycle:
             raise
         if finished:
             self._announce(task, finished)
-        if handle.verdict.violations and self._warns and not force:
+        if handle.verdict.effect.risk_score and self._warns and not force:
             self._warn(task, handle)
         return handle
 
@@ -183,9 +183,10 @@ class Lifecycle:
 
     def _warn(self, task: Task, handle: StepHandle) -> None:
         step, verdict = handle.step, handle.verdict
-        names = "; ".join([each.policy.name for each in verdict.violations])
+        violated = [each for each in verdict.violated if each.mode == "enforce"]
+        names = "; ".join([each.name for each in violated])
         # A name alone does not say how to comply safely.
-        advice = "".join([f" {each.description}" for each in verdict.violated if each.description])
+        advice = "".join([f" {each.description}" for each in violated if each.description])
         text = f"Policy warning on {step.step_name!r}: risk_score={verdict.effect.risk_score:.2f}"
         try:
             warnings.warn(f"{text} ({names}){advice}", KyvvuWarning, stacklevel=6)

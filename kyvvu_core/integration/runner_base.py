@@ -98,7 +98,10 @@ class RunnerBase:
         meta = start.meta
         if registration := self._agent.registration:
             violated = [policy.name for policy in registration.violated]
-            verdict = {"action": registration.action.value, "violated": violated}
+            verdict: JsonObject = {"action": registration.action.value, "violated": violated}
+            if registration.would:
+                in_shadow = [policy.name for policy in registration.shadow_violated]
+                verdict |= {"would": registration.would, "shadow_violated": in_shadow}
             meta = {**(meta or {}), "kyvvu.registration": verdict}
         start = start._replace(properties=properties, meta=meta)
         task = self.lifecycle.start_task(start, task_id, key)

@@ -48,9 +48,16 @@ def decision_entry(handle: StepHandle, full: bool) -> JsonObject:
             withheld.append(("input",))
     if withheld:
         entry["withheld"] = withheld
-    if (effect := verdict.effect).risk_score:
-        entry["action"], entry["risk_score"] = effect.action.value, effect.risk_score
+    if verdict.violated:
+        entry["action"], entry["risk_score"] = (
+            verdict.effect.action.value,
+            verdict.effect.risk_score,
+        )
+        if verdict.would:
+            entry["would"] = verdict.would
         entry["violated"] = list(starmap(_violation, zip_longest(verdict.violated, handle.causes)))
+    if step.kind == "task.start" and verdict.program and verdict.program.offered.mode == "shadow":
+        entry["mode"] = "shadow"
     if step.meta:
         entry["meta"] = step.meta
     if step.action_id:
@@ -69,6 +76,10 @@ def _violation(result: PolicyResult, cause: StepRef | None) -> JsonObject:
         "violated": True,
         "violation_details": result.violation_details,
     }
+    if result.mode == "shadow":
+        violation["mode"] = result.mode
+    if result.mode == "shadow" or result.then in ("ask", "stop"):
+        violation["then"] = result.then
     if cause:
         violation["caused_by"] = {"seq": cause.seq, "step_name": public_name(cause.step_name)}
     return violation

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from contextlib import suppress
 
 from kyvvu_core.journal.entry import decision_entry, outcome_part
@@ -14,6 +15,8 @@ from kyvvu_core.journal.sql import SqlStore
 from kyvvu_core.journal.store import Store
 from kyvvu_core.vocabulary.errors import JournalError, KyvvuConfigError
 from kyvvu_core.vocabulary.values import JsonObject
+
+logger = logging.getLogger("kyvvu")
 
 
 class Journal:
@@ -39,12 +42,18 @@ class Journal:
             StdoutSink(sink) if sink == "stdout" else FileSink(sink) for sink in locations.sinks
         ]
 
-    def check_memory_key(self) -> None:
-        """Raises `KyvvuConfigError` unless this process has the key of the store's task memory."""
-        if isinstance(self.store, SqlStore):
+    def check_memory_key(self, is_needed: bool) -> None:
+        """Raises `KyvvuConfigError` if this process needs the key of task memory, and lacks it."""
+        if not isinstance(self.store, SqlStore):
+            return
+        try:
             # A database that is down may be back later. No step runs until the key is checked.
             with suppress(JournalError):
                 self.store.memory.key()
+        except KyvvuConfigError as error:
+            if is_needed:
+                raise
+            logger.warning("kyvvu: policies in shadow mode go without stored memory. %s", error)
 
     def record(self, agent_id: str, task_id: str, handle: StepHandle) -> JsonObject:
         decision = handle.entry or decision_entry(handle, self.full)

@@ -18,6 +18,7 @@ from kyvvu_core.vocabulary.errors import KyvvuConfigError
 from kyvvu_core.vocabulary.values import JsonObject
 
 _FINDINGS = "FROM kyvvu_records WHERE task = t.number AND action IS NOT NULL"
+"""The records with a violation. Their `action` is `allow` if all are in shadow mode."""
 _TASKS = f"""SELECT t.number, t.agent_id, t.task_id, t.open_key, t.started, t.ended_by,
         coalesce(r.at, t.started), coalesce(r.steps, 0),
         (SELECT count(*) {_FINDINGS} AND action = 'warn'),
@@ -30,7 +31,7 @@ _BEGINS_WITH = "substr(body, 1, CAST(? AS INTEGER)) = ?"
 _HAS_USER = f"""EXISTS (SELECT 1 FROM kyvvu_records
     WHERE task = t.number AND ({_BEGINS_WITH} OR {_BEGINS_WITH}))"""
 _VERDICTS = {
-    "allow": f"NOT EXISTS (SELECT 1 {_FINDINGS})",
+    "allow": f"NOT EXISTS (SELECT 1 {_FINDINGS} AND action <> 'allow')",
     "warn": f"EXISTS (SELECT 1 {_FINDINGS} AND action = 'warn')",
     "block": f"EXISTS (SELECT 1 {_FINDINGS} AND action = 'block')",
 }

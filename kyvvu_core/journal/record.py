@@ -27,6 +27,10 @@ def log_record(agent_id: str, task_id: str, decision: JsonObject) -> JsonObject:
             "policy_set": decision["policy_set"],
         }
     }
+    if "would" in decision:
+        meta["kyvvu.eval"]["would"] = decision["would"]
+    if "mode" in decision:
+        meta["kyvvu.mode"] = decision["mode"]
     record: JsonObject = {
         "agent_id": agent_id,
         "task_id": task_id,

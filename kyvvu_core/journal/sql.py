@@ -22,7 +22,7 @@ from kyvvu_core.journal.sealed_memory import (
     insert_row,
 )
 from kyvvu_core.journal.store import Behind, Event, Events
-from kyvvu_core.vocabulary.errors import TaskClosedError, TaskStateError
+from kyvvu_core.vocabulary.errors import JournalError, TaskClosedError, TaskStateError
 from kyvvu_core.vocabulary.values import JsonObject
 
 
@@ -98,8 +98,15 @@ class SqlLog:
         kept = handle.step.kept
         added = {slot: kept[slot] for slot in kept if slot not in handle.stored_slots}
         # Also for a step that keeps nothing yet: its outcome may, and then it has already run.
-        if added or (event.admits and plan.program.has_memory):
-            self._store.memory.require_key()
+        if added or (event.admits and plan.program.needs_memory):
+            try:
+                self._store.memory.require_key()
+            except JournalError:
+                if plan.program.needs_memory:
+                    raise
+                # It is only for policies in shadow mode. A reader will find the row missing.
+                entry["memory"] = self._memory_size + 1
+                return None
         if not added:
             return None
         position = self._head.length + 1

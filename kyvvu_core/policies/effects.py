@@ -1,15 +1,22 @@
 """What a violation leads to. The engine only says which policies a step violates.
 
-This is the one place that turns a policy's severity into an effect, for a live step and for
-the violations on record alike.
+This is the one place that turns a policy's severity and mode into an effect, for a live step and
+for the violations on record alike.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import Literal, NamedTuple, get_args
 
 from kyvvu_core.vocabulary.behavior import TextEnum
+
+Mode = Literal["enforce", "shadow"]
+"""A policy in shadow mode has no effect. The record says what it would have done."""
+MODES: tuple[Mode, ...] = get_args(Mode)
+Then = Literal["warn", "ask", "block", "stop"]
+THENS: tuple[Then, ...] = get_args(Then)
+"""What a policy can do about a step, the mildest first."""
 
 
 class Action(TextEnum):
@@ -40,9 +47,20 @@ def severity_of(then: str | None) -> str:
     return "high" if then == "warn" else "critical"
 
 
-def effect_of(severity: str) -> Effect:
+def then_of(severity: str, then: Then | None = None, raised: bool = False) -> Then:
+    """What a policy does when it is enforced. Nobody is asked about one that `raised` an error."""
+    if then is None or (then == "ask" and raised):
+        return "block" if _EFFECTS[severity].blocks else "warn"
+    return then
+
+
+def strictest(thens: Iterable[Then]) -> Then | None:
+    return max(thens, key=THENS.index, default=None)
+
+
+def effect_of(severity: str, mode: str = "enforce") -> Effect:
     """The effect of violating one policy."""
-    return _EFFECTS[severity]
+    return RUN if mode == "shadow" else _EFFECTS[severity]
 
 
 def strongest(effects: Iterable[Effect]) -> Effect:

@@ -6,11 +6,12 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, ConfigDict, Field, model_validator
 
+from kyvvu_core.policies.effects import Mode
 from kyvvu_core.policies.tools import Tool
 from kyvvu_core.rules.agent import any_case
 from kyvvu_core.rules.compounds import RuleUse
 from kyvvu_core.rules.selectors import NotEmpty, Selectors, one_or_more
-from kyvvu_core.vocabulary.validation import StrictModel
+from kyvvu_core.vocabulary.validation import StrictModel, closest
 from kyvvu_core.vocabulary.values import JsonObject
 
 _Text = Annotated[str, BeforeValidator(lambda v: str(v) if type(v) in (int, float) else v)]
@@ -33,6 +34,7 @@ class PolicyEntry(RuleUse, Selectors):
     when: Code | None = None
     require: Annotated[list[Code], NotEmpty, one_or_more] | None = None
     then: Literal["block", "ask", "warn", "stop"] | None = None
+    mode: Mode | None = None
     approvers: Annotated[list[_Group], NotEmpty, one_or_more] | None = None
     severity: Annotated[Literal["low", "medium", "high", "critical"], any_case] | None = None
     enforcement_point: Literal["step_execution", "agent_registration"] = "step_execution"
@@ -82,12 +84,19 @@ class RememberEntry(Selectors):
     first: bool = False
 
 
+def _manifest_mode(written: Any) -> Any:
+    """The key is free for notes, as other top-level keys are, unless it is nearly `shadow`."""
+    text = str(written).lower()
+    return text if text.startswith("shadow") or closest(text, ["shadow"], 0.7) else "enforce"
+
+
 class Header(StrictModel):
     """A manifest, apart from what each of its policies says."""
 
     model_config = ConfigDict(extra="ignore")
     name: str
     policies: list[Any]
+    mode: Annotated[Mode, BeforeValidator(_manifest_mode)] = "enforce"
     tools: dict[Annotated[str, NotEmpty], Tool] = {}
     parsers: dict[str, JsonObject] = {}
     define: JsonObject = {}

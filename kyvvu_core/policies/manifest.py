@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from hashlib import sha256
 from importlib import import_module
@@ -17,7 +17,7 @@ from pydantic import ValidationError
 from kyvvu_core.loading.document import Document, parse, read_bytes
 from kyvvu_core.loading.settings import expand_home
 from kyvvu_core.parsers.functions import PARSER_FUNCTIONS, Parsers
-from kyvvu_core.policies.effects import effect_of, severity_of
+from kyvvu_core.policies.effects import MODES, Mode, effect_of, severity_of
 from kyvvu_core.policies.entries import Header, PolicyEntry
 from kyvvu_core.policies.short_form import Lowering
 from kyvvu_core.policies.tools import ManifestTools, alike_text, folding_alike
@@ -50,6 +50,8 @@ class Policy:
     """The entries of its manifest's `remember`."""
     shared: str = ""
     """A digest of what its manifest says for all its policies, if that is anything."""
+    mode: Mode = "enforce"
+    """Its own, or else its manifest's. In a client that is in shadow mode, always `shadow`."""
 
     @property
     def name(self) -> str:
@@ -65,12 +67,13 @@ class Policy:
 
     @property
     def blocks(self) -> bool:
-        return effect_of(self.severity).blocks
+        return effect_of(self.severity, self.mode).blocks
 
     @cached_property
     def fingerprint(self) -> bytes:
-        """Changes whenever the policy's text does."""
+        """Changes whenever the policy's text or mode does."""
         text = repr((self.manifest_name, self.written)) + self.shared
+        text += "shadow" if self.mode == "shadow" else ""
         return text.encode(errors="backslashreplace")
 
     def applies_to(self, context: Context) -> bool:
@@ -100,6 +103,17 @@ class PolicySet(list[Policy]):
         )
         self.tables: str = policies.tables if isinstance(policies, PolicySet) else ""
         """A digest of what their manifests add to the parsers' tables, if that is anything."""
+        self.mode: Mode = policies.mode if isinstance(policies, PolicySet) else "enforce"
+        """That of the whole client."""
+
+    def in_mode(self, mode: str) -> PolicySet:
+        """The set as a client in that mode has it. `enforce` leaves each policy its own mode."""
+        if mode != "shadow":
+            return self
+        shadowed = PolicySet(self)
+        shadowed[:] = [replace(policy, mode="shadow") for policy in self]
+        shadowed.mode = "shadow"
+        return shadowed
 
 
 def policies_digest(policies: Iterable[Policy]) -> str:
@@ -172,16 +186,15 @@ def load_policies(
         raise PolicyLoadError(
             summary if broken else "Policies are invalid and were not loaded", loader.errors
         )
-    loader.policies.tables = loader.parsers.digest(PARSER_FUNCTIONS)
+    loader.policies.tables = loader.parsers["shadow"].digest(PARSER_FUNCTIONS)
+    loader.hold_back_shadow_tools()
     return loader.policies
 
 
 def _ignored_by_mistake(manifest: Mapping[str, Any]) -> Iterator[Problem]:
     """Other top-level keys are free for anchors and notes, but these were meant to act."""
-    for key, value in manifest.items():
-        if key == "mode" and str(value).lower() == "shadow":
-            yield Problem((key,), "there is no shadow mode. Give each policy 'then: warn'.")
-        elif key not in Header.model_fields and (meant := closest(key, _SECTIONS, 0.82)):
+    for key in manifest:
+        if key not in Header.model_fields and (meant := closest(key, _SECTIONS, 0.82)):
             yield Problem((key,), f"unknown key {key!r}. Did you mean {meant!r}?")
 
 
@@ -189,11 +202,13 @@ class _Loader:
     def __init__(self, rule_types: Mapping[str, type[Rule]]) -> None:
         self.rule_types = rule_types
         self.policies = PolicySet()
-        self.parsers = Parsers()
+        self.parsers = {mode: Parsers() for mode in MODES}
+        """By a manifest's mode. What one in shadow mode adds to a table is not for the others."""
         self.errors: list[str] = []
         self.names: set[tuple[str | None, str]] = set()
         self.classified_in: dict[str, str | None] = {}
         """The file that classified each tool, by its folded name."""
+        self.headers: list[Header] = []
 
     def add_manifest(self, manifest: ManifestText) -> None:
         if manifest.unreadable:
@@ -218,9 +233,12 @@ class _Loader:
             if any(problem.place[0] in _SHARED_KEYS for problem in found):
                 return  # Its policies' expressions would only fail for want of those names.
         if header:
+            self.headers.append(header)
             self.add_tools(document, header)
             for name, addition in header.parsers.items():
-                self.errors += map(document.report, self.parsers.extend(name, addition))
+                self.errors += map(document.report, self.parsers["shadow"].extend(name, addition))
+                if header.mode == "enforce":
+                    self.parsers["enforce"].extend(name, addition)
         if isinstance(document.data.get("policies"), list):
             self.add_policies(document, str(document.data.get("name")), header)
 
@@ -240,10 +258,28 @@ class _Loader:
         for entry in chain.from_iterable(header.remember.values()):
             tools.selected.update(entry.tool or ())
 
+    def hold_back_shadow_tools(self) -> None:
+        """All policies see a step as one kind and verb, and those that enforce come first."""
+        enforcing = {
+            policy.manifest_name
+            for policy in self.policies
+            if policy.mode == "enforce"
+            and policy.entry.enabled
+            and policy.entry.enforcement_point == "step_execution"
+        }
+        in_shadow = [h for h in self.headers if h.mode == "shadow" and h.name not in enforcing]
+        others = (header for header in self.headers if header not in in_shadow)
+        settled = {form for each in others for name in each.tools for form in folded_names(name)}
+        for header in in_shadow if enforcing else ():
+            for name in header.tools:
+                if settled.isdisjoint(folded_names(name)):
+                    self.policies.tools.hold_back(name)
+
     def add_policies(
         self, document: Document, manifest_name: str | None, header: Header | None
     ) -> None:
-        lowering = Lowering(header, manifest_name, self.parsers)
+        default_mode = header.mode if header else "enforce"
+        lowering = Lowering(header, manifest_name, self.parsers[default_mode])
         self.errors += [document.report(problem) for problem in lowering.problems]
         memories = tuple(chain.from_iterable(lowering.memories.entries.values()))
         said = {key: document.data[key] for key in _SHARED_KEYS if document.data.get(key)}
@@ -257,7 +293,10 @@ class _Loader:
             if entry := self.checked_entry(written, index, found):
                 self.policies.tools.selected.update(entry.tool or ())
                 rule = lowering.rule(entry, ("policies", index))
-                self.policies.append(Policy(entry, manifest_name, written, rule, memories, shared))
+                mode = entry.mode or default_mode
+                self.policies.append(
+                    Policy(entry, manifest_name, written, rule, memories, shared, mode)
+                )
             if name is not None and (manifest_name, str(name)) in self.names:
                 found.append(Problem(("policies", index, "name"), "duplicate policy name."))
             self.names.add((manifest_name, str(name)))

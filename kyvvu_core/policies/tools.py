@@ -72,9 +72,18 @@ class ManifestTools:
         self.by_name: dict[str, Tool] = {}
         self.selected: set[str] = set()
         """What the `tool` of their policies and `remember` entries say."""
+        self.held_back: list[str] = []
+        """Those that only a manifest in shadow mode classifies, while other policies enforce."""
 
     def add(self, name: str, tool: Tool) -> None:
         self.by_name.update(dict.fromkeys(folded_names(name), tool))
+
+    def hold_back(self, name: str) -> None:
+        """Leave a tool as it is without the manifests."""
+        for form in folded_names(name):
+            self.by_name.pop(form, None)
+        self.selected.add(name)
+        self.held_back.append(name)
 
     def find(self, name: str) -> Tool | None:
         forms = folded_names(name) & self.by_name.keys()

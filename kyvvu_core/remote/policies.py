@@ -58,7 +58,8 @@ class PolicyFeed:
             cause = str(error) if is_explained else f"{url} did not answer with policies: {error!r}"
             if isinstance(error, Refused) and error.status in (401, 403):
                 # Not an outage: the agent has lost its right to run, after a restart too.
-                self.latest, self._version, self.key_refused = Fetched(url, None, cause), "", True
+                self.latest = Fetched(url, None, cause, is_key_refused=True)
+                self._version, self.key_refused = "", True
                 with suppress(KyvvuError, OSError):
                     self._cache.unlink()
             self.latest = self.latest._replace(failure=cause)

@@ -96,7 +96,7 @@ class ServedAgent:
         context, programs = _request_context.get(), self.programs
         scope = (context.environment, context.risk_classification)
         if scope not in programs:
-            programs.setdefault(scope, Program(self.registered.source.policies or [], context))
+            programs.setdefault(scope, Program(self.registered.program.offered, context))
         return programs[scope]
 
     @contextmanager

@@ -213,14 +213,15 @@ def _complete(call: Call, properties: JsonObject, output: JsonObject) -> None:
 def verdict_json(result: EvalResult) -> JsonObject:
     verdict = result.verdict
     policies: object
-    if result.risk_score:
-        listed = [*map(_policy_json, result.violated), *_passed(verdict)[0]]
+    if verdict.violated:
+        listed = [*map(_policy_json, result.all_violated), *_passed(verdict)[0]]
         policies = sorted(listed, key=lambda policy: policy["name"])
     else:
         policies = _passed(verdict)[1]
     return {
         "action": result.action.value,
         "risk_score": result.risk_score,
+        "would": result.would,
         "policies": policies,
         "action_id": result.action_id,
         "blocked": verdict.effect.blocks,

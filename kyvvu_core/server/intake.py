@@ -10,6 +10,7 @@ from pydantic import BaseModel, ConfigDict, FailFast, Field, ValidationError
 
 from kyvvu_core.journal.chain import LENGTH, BrokenChain, Chain, Head, closing_kind
 from kyvvu_core.journal.database import Database, Execute
+from kyvvu_core.policies.effects import Then
 from kyvvu_core.server.models import (
     Cause,
     Receipt,
@@ -55,6 +56,8 @@ class _Violated(_Part):
     severity: str
     violation_details: str | None
     caused_by: Cause | None = None
+    mode: Literal["shadow"] = "shadow"
+    then: Then = "block"
 
 
 class _Context(_Part):
@@ -86,7 +89,9 @@ class _Decision(_Entry):
     input: JsonObject = {}
     size: _Count = 0
     withheld: _Paths = []
-    action: Literal["warn", "block"] = "warn"
+    action: Literal["allow", "warn", "block"] = "warn"
+    would: Then = "warn"
+    mode: Literal["shadow"] = "shadow"
     risk_score: float = Field(0, ge=0, le=1)
     violated: list[_Violated] = Field([], fail_fast=True)
     meta: _Meta = _Meta()

@@ -11,6 +11,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 
 from kyvvu_core.client.policy_engine import EvalContext
 from kyvvu_core.journal.record import timestamp
+from kyvvu_core.policies.effects import Mode, Then
 from kyvvu_core.vocabulary.approval import may_approve, members_text
 from kyvvu_core.vocabulary.behavior import Behavior, checked_text
 from kyvvu_core.vocabulary.capture import checked_json
@@ -96,11 +97,13 @@ class PolicyVerdict(BaseModel):
     manifest_name: str | None
     approvers: list[str] = Field(description="The groups whose yes clears it. With none, anyone's.")
     caused_by: Cause | None
+    mode: Mode = Field(description="In `shadow`, a violation has no effect.")
 
 
 class Verdict(BaseModel):
     action: Literal["allow", "warn", "block"]
     risk_score: float
+    would: Then | None = Field(description="What the policies in shadow mode would have done.")
     policies: list[PolicyVerdict]
     action_id: str | None
     blocked: bool
@@ -128,6 +131,8 @@ class Health(BaseModel):
     policies_offered: int
     stale: bool
     governed: bool
+    mode: str = Field(description="`shadow` if no policy is enforced.")
+    shadow_count: int = Field(description="How many of the policies are in shadow mode.")
     registration_blocked: bool = Field(description="Of the agent whose key was sent, if one was.")
 
 

@@ -32,7 +32,8 @@ ROUTERS = (people, approvers, anyone)
 
 
 def _page(request: Request, name: str, **values: Any) -> Response:
-    return page(request, name, waiting=service_of(request).inbox.count(), **values)
+    service = service_of(request)
+    return page(request, name, waiting=service.inbox.count(), status_now=service.status(), **values)
 
 
 @people.get("/")
@@ -103,7 +104,7 @@ def policies_page(request: Request) -> Response:
     service = service_of(request)
     policies = service.source.policies or ()
     manifests = [(name, list(each)) for name, each in groupby(policies, lambda p: p.manifest_name)]
-    return _page(request, "policies", status_now=service.status(), manifests=manifests)
+    return _page(request, "policies", manifests=manifests)
 
 
 @people.get("/agents")

@@ -195,6 +195,8 @@ def health(request: Request) -> models.Health:
         policy_count=status.policy_count,
         policies_offered=status.policies_offered,
         stale=status.stale,
-        governed=status.policy_count > 0,
+        governed=status.policy_count > len(status.shadow_policies),
+        mode=status.mode,
+        shadow_count=len(status.shadow_policies),
         registration_blocked=bool(agent and agent.refusal),
     )

@@ -27,10 +27,10 @@ from kyvvu_core.vocabulary.step import Context
 logger = logging.getLogger("kyvvu")
 
 
-def _any_agent_needs_memory(policies: list[Policy]) -> bool:
+def _programs(policies: list[Policy]) -> list[Program]:
     """In `qa`, an agent of no risk class has every policy that is not another agent's."""
     agents = {repaired_text("agent_id", policy.entry.agent_id or "any") for policy in policies}
-    return any(Program(policies, Context(agent, "qa")).has_memory for agent in agents)
+    return [Program(policies, Context(agent, "qa")) for agent in agents]
 
 
 class Service:
@@ -49,8 +49,8 @@ class Service:
         self.reader = JournalReader(open_database(locations))
         self.tally = Tally(open_database(locations))
         journal = Journal(locations, full, sync, memory_key)
-        if _any_agent_needs_memory(source.policies or []):
-            journal.check_memory_key()
+        if with_memory := [each for each in _programs(source.policies or []) if each.has_memory]:
+            journal.check_memory_key(any(each.needs_memory for each in with_memory))
         assert isinstance(journal.store, SqlStore)
         self.database = journal.store.database
         self.inbox = Inbox(self.database, open_database(locations))
@@ -60,11 +60,7 @@ class Service:
         self.stopping = threading.Event()
 
     def status(self) -> PolicyStatus:
-        offered = self.source.policies or ()
-        count = sum(policy.entry.enabled for policy in offered)
-        state = "stale_cache" if self.source.failure else "enforcing"
-        state = state if count else "none_configured"
-        return PolicyStatus(state, count, len(offered), self.source.describe(), self.source.failure)
+        return self.source.status(lambda policy: policy.entry.enabled)
 
     def start_background_jobs(self) -> None:
         for job in (self._reload, self._tidy, self._follow, self._count):
@@ -85,6 +81,8 @@ class Service:
         if self.source.reload():
             status = self.status()
             logger.warning("kyvvu: the manifests changed: %d policies", status.policy_count)
+            if status.shadow_notice:
+                logger.warning("kyvvu: %s", status.shadow_notice)
         return 0.1 if self.source.is_settling else 0.5
 
     def _tidy(self) -> float:

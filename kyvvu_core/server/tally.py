@@ -102,11 +102,12 @@ class Tally:
 
 
 def _violated(body: bytes) -> set[tuple[str, str]]:
+    """Each policy's name, and its action or else `shadow`."""
     try:
         return {
             (
                 shorten(printable(each["name"]), 300) or "?",
-                effect_of(each["severity"]).action.value,
+                each.get("mode") or effect_of(each["severity"]).action.value,
             )
             for each in orjson.loads(body)["violated"]
         }

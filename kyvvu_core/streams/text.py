@@ -31,20 +31,22 @@ class TextStream:
         self._still_blocking = lru_cache(maxsize=16)(plan.still_blocking)
         tests = program.each(ValueTest, plan.evaluated)
         self._on_input = sum(1 << index for index, test in tests if test.path[0] == "input")
+        # Nothing is held back for a policy that only warns, or is in shadow mode.
+        may_block = reduce(or_, (atoms for each, _, atoms in plan.policies if each.blocks), 0)
+        followed = plan.evaluated & may_block
         paths = {("input", field) for field in fields}
-        denying = program.each(Matches, plan.evaluated & program.negated)
+        denying = program.each(Matches, followed & program.negated)
         regexes = {1 << index: test.regex for index, test in denying if test.path in paths}
         self._pattern_bits, self._patterns = list(regexes), PatternStream(tuple(regexes.values()))
         # These deny a text for what it lacks, so holding text back would hide nothing.
         self._matching_no_text = self._patterns.matching_now()
         self._origins = [
             (index, OriginStream(origins, sink, fields))
-            for index, origins in program.each(HasOrigins, plan.evaluated & ~program.negated)
+            for index, origins in program.each(HasOrigins, followed & ~program.negated)
             for sink in origins.role(step.step_name).sinks
         ]
         self._unfit_to_show = 0
         """The provenance rules that must not see the unfinished end of the text go out."""
-        may_block = reduce(or_, (atoms for each, _, atoms in plan.policies if each.blocks), 0)
         checks = plan.named[step.step_name].checks if plan.named is not None else ()
         self._expressions = {
             1 << index: ExpressionStream(check, step, fields)

@@ -20,7 +20,7 @@ from kyvvu_core.tasks.open_tasks import OpenTasks
 from kyvvu_core.tasks.task import Task
 from kyvvu_core.vocabulary.errors import KyvvuConfigError
 from kyvvu_core.vocabulary.step import Context, Refusal
-from kyvvu_core.vocabulary.values import JsonObject
+from kyvvu_core.vocabulary.values import JsonObject, printable
 
 logger = logging.getLogger("kyvvu")
 
@@ -48,6 +48,7 @@ class Agent:
         self._judged_by = ""
         self._compiled_from: object = None
         self._said_ungoverned = False
+        self._said_of_shadow: str | None = None
         self._compile()
         forks.watch(self)
 
@@ -89,6 +90,7 @@ class Agent:
             if self.source.reload():
                 self._compile()
                 self.announce_if_ungoverned()
+                self.announce_shadow_mode()
         finally:
             soon = _SETTLING_CHECK_SECONDS if self.source.is_settling else math.inf
             self.next_refresh = time.monotonic() + min(self._ttl_seconds, soon)
@@ -102,7 +104,9 @@ class Agent:
             self.source.forget_seen()
 
     def _compile(self) -> None:
-        policies = PolicySet() if self.source.policies is None else self.source.policies
+        policies = self.source.policies
+        if policies is None:
+            policies = PolicySet().in_mode(self.source.mode)
         # A new program makes every open task read its history again.
         compiled_from = (policies, policies.tools, self.context.agent_id)
         if compiled_from == self._compiled_from:
@@ -115,7 +119,11 @@ class Agent:
             self._judged_by = digest
         refusal = None
         if self.source.policies is None:
-            refusal = Refusal("no_policies_available", "no policy set could be loaded")
+            refusal = Refusal(
+                "no_policies_available",
+                "no policy set could be loaded",
+                yields_to_shadow=not self.source.is_key_refused,
+            )
         elif blocked_by := self._registration_blocked_by():
             refusal = Refusal("registration_blocked", f"by {'; '.join(blocked_by)}")
         # A step between these two lines meets the stricter of the old and the new.
@@ -127,19 +135,16 @@ class Agent:
         return tuple(each.name for each in self.registration.blocking) if self.registration else ()
 
     def status(self) -> PolicyStatus:
-        context, source = self.current_context(), self.source
-        offered = source.policies or PolicySet()
-        count = sum(policy.applies_to(context) for policy in offered)
-        if source.policies is None:
-            state = "unavailable"
-        elif not count:
-            state = "none_configured"
-        else:
-            state = "stale_cache" if source.failure else "enforcing"
-        blocked_by = self._registration_blocked_by()
-        return PolicyStatus(
-            state, count, len(offered), source.describe(), source.failure, blocked_by
-        )
+        context = self.current_context()
+        status = self.source.status(lambda policy: policy.applies_to(context))
+        return replace(status, registration_blocked_by=self._registration_blocked_by())
+
+    def announce_shadow_mode(self) -> None:
+        """Say that it is on, once, and again if that changes."""
+        notice = self.source.status(lambda policy: policy.applies_to(self.context)).shadow_notice
+        if notice and notice != self._said_of_shadow:
+            print(f"kyvvu: {printable(notice)}", file=sys.stderr)
+        self._said_of_shadow = notice
 
     def announce_if_ungoverned(self) -> None:
         if self.program.policies:

@@ -95,6 +95,11 @@ class Task:
         """How many steps it has, `task.start` included."""
         return self._state.length
 
+    @property
+    def mode(self) -> str:
+        """That of its whole client."""
+        return self._state.program.offered.mode
+
     def begin(
         self,
         step: Step,
@@ -344,7 +349,7 @@ class Task:
         refusal = step.refusal or (None if is_boundary else self._owner.refusal)
         verdict = state.judge(plan, step, facts)
         if refusal and not (refusal is NOT_APPROVED and verdict.effect.blocks):
-            return StepHandle(step, Verdict.refusing(refusal)), plan, facts, False
+            return StepHandle(step, self._refusing(refusal, is_boundary)), plan, facts, False
         if not verdict.violations:
             return StepHandle(step, verdict), plan, facts, False
 
@@ -358,9 +363,19 @@ class Task:
                 and approval
                 and all(approval.clears(p.name, p.approvers) for p in blocking)
             ):
-                verdict, approvable, approved_by = if_approved, False, approval.by
+                verdict = verdict.after_approval(if_approved)
+                approvable, approved_by = False, approval.by
                 step = step.placed(step.seq, True)
         return StepHandle(step, verdict, state.blame(verdict), approved_by), plan, facts, approvable
+
+    def _refusing(self, refusal: Refusal, is_boundary: bool) -> Verdict:
+        """In shadow mode it is only recorded, unless it or the agent's own refusal must hold."""
+        if self.mode == "enforce":
+            return Verdict.refusing(refusal)
+        for each in (refusal, None if is_boundary else self._owner.refusal):
+            if each and not each.yields_to_shadow:
+                return Verdict.refusing(each)
+        return Verdict.refusing(refusal, "shadow")
 
     def _block(self, handle: StepHandle, approvable: bool) -> KyvvuBlockedError:
         step, verdict = handle.step, handle.verdict

@@ -17,10 +17,17 @@ class RecordedStep(NamedTuple):
     violated: tuple[str, ...]
     record: JsonObject
 
+    @property
+    def would(self) -> str | None:
+        """What the policies in shadow mode would have done."""
+        would: str | None = self.record["meta"]["kyvvu.eval"].get("would")
+        return would
+
     def __str__(self) -> str:
         pair = " ".join(filter(None, (self.record["kind"], self.record.get("verb"))))
         because = f": {'; '.join(self.violated)}" if self.violated else ""
-        return f"{self.action:<5}  {pair} {self.step_name}{because}"
+        would = f" (would {self.would})" if self.would else ""
+        return f"{self.action:<5}  {pair} {self.step_name}{would}{because}"
 
 
 class RecordedPath:

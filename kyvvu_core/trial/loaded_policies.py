@@ -19,9 +19,9 @@ class LoadedPolicies:
         self._programs: dict[tuple[bool, ...], Program] = {}
 
     @classmethod
-    def from_files(cls, manifests: Sequence[str]) -> LoadedPolicies:
+    def from_files(cls, manifests: Sequence[str], mode: str = "enforce") -> LoadedPolicies:
         def load(plugins: list[object]) -> list[Policy]:
-            return load_manifests(manifests, rule_types(plugin_manager(plugins)))
+            return load_manifests(manifests, rule_types(plugin_manager(plugins))).in_mode(mode)
 
         return cls(with_needed_rules(load))
 

@@ -10,6 +10,7 @@ from typing import Any, Literal, TypeVar
 from pydantic import AwareDatetime, Field, ValidationError, field_validator, model_validator
 
 from kyvvu_core.loading.document import Document, parse, read_bytes
+from kyvvu_core.policies.effects import Then
 from kyvvu_core.policies.tools import UNCLASSIFIED
 from kyvvu_core.rules.base import JsonValue, Kind
 from kyvvu_core.vocabulary.behavior import check_no_payload, checked_pair, checked_text
@@ -62,6 +63,7 @@ class TrialStep(StrictModel):
     user: User = None
     timestamp: AwareDatetime | None = Field(default=None, strict=False)
     expect: Literal["allow", "warn", "block"] | None = None
+    would: Literal[Then, "allow"] | None = None
     violates: list[str] | None = None
     approvable: bool | None = None
 

@@ -70,7 +70,8 @@ class Suite:
             if (text := "; ".join(self._mismatches(each)))
         ]
         if all(
-            (step.expect, step.violates, step.approvable) == (None,) * 3 for step in case.path.steps
+            (step.expect, step.would, step.violates, step.approvable) == (None,) * 4
+            for step in case.path.steps
         ):
             failures = [self._failure(case, (), "no step has `expect` or `violates` to check")]
         return CaseResult(failures, frozenset().union(*(each.violated for each in judged)))
@@ -81,10 +82,14 @@ class Suite:
 
     def _mismatches(self, judged: JudgedStep) -> Iterator[str]:
         step, result = judged.step, judged.result
-        violated = [policy.name for policy in result.violated]
+        violated = [policy.name for policy in result.all_violated]
         if step.expect not in (None, result.action):
             because = f" from {', '.join(map(repr, violated))}" if violated else ""
-            yield f"expected {step.expect}, got {result.action}{because}"
+            yield f"expected {step.expect}, got {result.action}{because}" + (
+                f", which in shadow mode only would {result.would}" if result.would else ""
+            )
+        if step.would not in (None, would := result.would or "allow"):
+            yield f"expected that policies in shadow mode would {step.would}, got {would}"
         if step.approvable is not None and result.action != "block":
             yield f"`approvable` expects a block, got {result.action}"
         elif step.approvable not in (None, result.approvable):

@@ -37,6 +37,8 @@ class Refusal(NamedTuple):
 
     name: str
     details: str
+    yields_to_shadow: bool = False
+    """Whether a client in shadow mode only records it."""
 
 
 class Outcome(NamedTuple):

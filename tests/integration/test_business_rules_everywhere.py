@@ -104,6 +104,49 @@ def test_in_python(act):
         assert ran == [name for name, _, blocked in calls if not blocked]
 
 
+@pytest.mark.parametrize("act", [decorator, crewai, langchain])
+def test_in_shadow_mode_every_call_runs_and_nobody_is_asked(act):
+    asked = []
+    kv = client(policy_file=write_yaml("m.yaml", MANIFEST), approver=asked.append, mode="shadow")
+    user, calls = TURNS[0]
+    with kv.acting_for(user):
+        act(kv, shop(ran := []), calls)
+    assert (ran, asked) == ([name for name, _, _ in calls], [])
+    steps = [each["meta"]["kyvvu.eval"] for each in kv.records if each["kind"] == "step.resource"]
+    assert [each.get("would") for each in steps] == ["block", None, "ask", "ask", "block"]
+
+
+def test_shadow_mode_on_a_server_and_for_its_clients(tmp_path):
+    manifest = tmp_path / write_yaml("m.yaml", f"{MANIFEST}mode: shadow")
+    with serving(tmp_path / "j.db", "-m", manifest) as server:
+        assert "shadow mode is on" in server.said
+        bot, viewer = server.caller("bot"), server.caller("vera", "viewer")
+        assert bot.get("/health").json()["mode"] == "shadow"
+        closing = bot.step(bot.start("rest"), "step.resource", "close_account", verb="POST")
+        verdict = bot.evaluate(closing, ask=True)
+        assert (verdict["action"], verdict["blocked"], verdict["would"]) == (
+            "allow",
+            False,
+            "block",
+        )
+        assert {each["mode"] for each in verdict["policies"] if each["violated"]} == {"shadow"}
+
+        link = {"api_url": server.url, "api_key": server.key("tester")}
+        kv = client(mode="shadow", log_location=tmp_path / "own.db", **link)
+        with kv.task("linked"):
+            assert kv.step()(shop([])["close_account"])() == "closed"
+        assert kv.flush(30)
+
+        viewer.post("/signin", data={"key": viewer.key})
+        for path, words in [
+            ("/", "In shadow"),
+            ("/in-force", "On this server, shadow mode is on"),
+            ("/task?agent=bot&id=rest", "would block"),
+            ("/task?agent=tester&id=linked", "client in shadow mode"),
+        ]:
+            assert words in viewer.get(path).text
+
+
 def test_over_rest(tmp_path):
     with serving(tmp_path / "j.db", "-m", tmp_path / write_yaml("m.yaml", MANIFEST)) as server:
         bot, tools = server.caller("bot"), shop([])

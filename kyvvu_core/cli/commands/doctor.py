@@ -3,8 +3,9 @@
 import platform
 import re
 from collections.abc import Callable, Iterable
-from contextlib import suppress
+from contextlib import redirect_stderr, suppress
 from importlib import metadata
+from io import StringIO
 from typing import NamedTuple
 
 from typer import Exit
@@ -111,9 +112,16 @@ def _server() -> Diagnosis:
     )
 
 
+def _client() -> Kyvvu:
+    with redirect_stderr(StringIO()):  # What it says at start is in the diagnoses.
+        return Kyvvu(log_location="none")
+
+
 def _policies() -> Diagnosis:
-    status = Kyvvu(log_location="none").policy_status()
-    counts = f"{status.policies_offered} offered, {status.policy_count} enforcing"
+    status = _client().policy_status()
+    in_shadow = len(status.shadow_policies)
+    counts = f"{status.policies_offered} offered, {status.policy_count - in_shadow} enforcing"
+    counts += f", {in_shadow} in shadow mode" if in_shadow else ""
     detail = f"{status.source}: {counts} (state={status.load_state})"
     if status.stale_cause:
         effect = "A cached set enforces." if status.loaded else "Every step would be blocked."
@@ -122,12 +130,14 @@ def _policies() -> Diagnosis:
         )
     if not status.policy_count:
         return Diagnosis("fail", detail, "Nothing is enforced. Point KV_POLICY_FILE at a manifest.")
+    if status.shadow_notice:
+        return Diagnosis("warn", detail, f"Note that {status.shadow_notice}")
     return Diagnosis("ok", detail)
 
 
 def _memory() -> Diagnosis:
     try:
-        needs_memory = Kyvvu(log_location="none").agent.program.has_memory
+        needs_memory = _client().agent.program.has_memory
     except KyvvuError:
         return Diagnosis("info", "not checked, since the policies did not load")
     if not needs_memory:

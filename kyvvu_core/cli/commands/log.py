@@ -104,6 +104,8 @@ def _print_step(record: JsonObject, digits: int) -> None:
 
 def _notes(record: JsonObject) -> Iterator[str]:
     """What there is to say of a step: approvals, failures to remember, and violated policies."""
+    if "kyvvu.mode" in record["meta"]:
+        yield "the client was in shadow mode"
     if "kyvvu.approved_by" in record["meta"]:
         yield f"approved by {record['meta']['kyvvu.approved_by']}"
     for name, cause in record["meta"].get("kyvvu.not_remembered", {}).items():
@@ -120,7 +122,8 @@ def _notes(record: JsonObject) -> Iterator[str]:
     for policy in record["meta"]["kyvvu.eval"]["policies"]:
         cause = policy.get("caused_by")
         because = f" Caused by step {cause['seq']} {cause['step_name']}." if cause else ""
-        yield f"{policy['name']} ({policy['severity']}): {policy['violation_details']}.{because}"
+        effect = f"shadow, would {policy['then']}" if "mode" in policy else policy["severity"]
+        yield f"{policy['name']} ({effect}): {policy['violation_details']}.{because}"
 
 
 @log.command()

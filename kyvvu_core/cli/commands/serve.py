@@ -9,6 +9,7 @@ from kyvvu_core.cli.options import LogLocation, locations, manifest_option
 from kyvvu_core.cli.terminal import fail, warn
 from kyvvu_core.loading.settings import Settings, read_environment
 from kyvvu_core.plugins.manager import installed_plugins, plugin_manager, rule_types
+from kyvvu_core.policies.effects import MODES
 from kyvvu_core.policies.manifest import BASELINE
 from kyvvu_core.policies.source import PolicySource
 from kyvvu_core.vocabulary.errors import missing_extra
@@ -47,7 +48,8 @@ def serve(
     settings = Settings(read_environment())
     files = settings.several("policy_file", manifest) or list(BASELINE)
     files = list(dict.fromkeys([*files, *(BASELINE if baseline else ())]))
-    source = PolicySource(files, (), rule_types(plugin_manager(installed_plugins())))
+    mode = settings.choice("mode", None, MODES, "enforce")
+    source = PolicySource(files, (), rule_types(plugin_manager(installed_plugins())), mode=mode)
     fully = settings.log_fully()
     settings.get("log_location", None)
     memory_key = settings.get("memory_key", None)
@@ -72,6 +74,8 @@ def serve(
         f"  Policies: {status.policy_count}, from {status.source}",
         f"  Journal:  {service.database.shown}",
     ]
+    if status.shadow_notice:
+        lines.append(f"  Notice:   {status.shadow_notice}")
     if not any(key.role != "agent" and key.revoked is None for key in service.keys.all()):
         lines += _FIRST_KEYS.format(url=url).splitlines()
         if log_location:

@@ -10,6 +10,7 @@ from kyvvu_core.cli.options import AsJson, manifest_option
 from kyvvu_core.cli.terminal import fail, print_json, say, warn
 from kyvvu_core.cli.trial_report import print_report, summary
 from kyvvu_core.loading.settings import Settings, read_environment
+from kyvvu_core.policies.effects import MODES
 from kyvvu_core.policies.manifest import BASELINE
 from kyvvu_core.trial.hints import unknown_class, unresolved_paths
 from kyvvu_core.trial.loaded_policies import LoadedPolicies
@@ -47,7 +48,8 @@ def try_(
     settings = Settings(read_environment())
     environment = settings.choice("environment", None, Environment, "production")
     path = load_steps(DEMO if steps is None else steps)
-    trial = Trial(LoadedPolicies.from_files(manifest or BASELINE), path, environment)
+    mode = settings.choice("mode", None, MODES, "enforce")
+    trial = Trial(LoadedPolicies.from_files(manifest or BASELINE, mode), path, environment)
     try:
         decisions = trial.run()
     except TaskStateError as error:
@@ -64,7 +66,7 @@ def try_(
         warnings += unresolved_paths(trial.agent.program.policies, taken)
     for warning in warnings:
         warn(warning)
-    if not fields["policies_enforcing"]:
+    if fields["load_state"] == "none_configured":
         source = f"source: {fields['policy_source_detail']}; state={fields['load_state']}"
         fail(f"no policy is in effect ({source}), so nothing is enforced.")
     if record_trial:
