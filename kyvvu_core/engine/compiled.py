@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Any, TypeVar
 
 from kyvvu_core.engine.formula import Formula, indexes, to_formula
+from kyvvu_core.expressions.limits import OverLimit
 from kyvvu_core.policies.manifest import Policy, PolicySet, policies_digest
 from kyvvu_core.policies.short_form import ShortForm
 from kyvvu_core.rules.conditions import (
@@ -81,6 +82,10 @@ class CompiledPolicies:
         if len(enforcing) == len(self.policies):
             return self.has_memory
         return CompiledPolicies(enforcing, self.context).has_memory
+
+    @cached_property
+    def has_task_limits(self) -> bool:
+        return any(limit.terms.scope == "task" for _, limit in self.each(OverLimit, self.every))
 
     @cached_property
     def reads_user(self) -> bool:

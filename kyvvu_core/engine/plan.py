@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import cached_property, lru_cache
 from typing import Any, NamedTuple, TypeVar
 
@@ -11,6 +11,7 @@ from kyvvu_core.engine.formula import FALSE, TRUE, Formula, indexes
 from kyvvu_core.engine.moves import Moves, Transitions
 from kyvvu_core.engine.reader import Reader
 from kyvvu_core.engine.verdict import Verdict, Violation
+from kyvvu_core.expressions.limits import OverLimit
 from kyvvu_core.rules.conditions import (
     Check,
     Condition,
@@ -48,6 +49,8 @@ class Named(NamedTuple):
     keepers: list[tuple[int, Meter]]
     checks: list[tuple[int, Check]]
     screen: Screen | None
+    """For all the checks but the limits, which come last."""
+    limits: Mapping[str, OverLimit] = {}
 
 
 class _FactAnswers:
@@ -106,6 +109,9 @@ class Plan:
         self.reads_results = any(meter.reads_results for _, meter in self.plain_meters)
         self.named = Memo(self._named) if self._by_their_name else None
         """The meters that keep something, and the checks, by the name of the step."""
+        limits = [limit for _, limit in program.each(OverLimit, judged)]
+        self.has_limits = bool(limits)
+        self.counts_after = any(limit.terms.counts_after for limit in limits)
         self.fixed = fixed
         meters = program.each(Meter, judged)
         self.judged_meters = [(at, each) for at, each in meters if not isinstance(each, Check)]
@@ -151,11 +157,18 @@ class Plan:
         return self._reader(self.program.by_root.get("step_name", 0))
 
     def _find_concerning(self, bits: int) -> Named:
-        checks = list(self.program.each(Check, bits & self.evaluated))
+        limits = dict(self.program.each(OverLimit, bits & self.evaluated))
+        every = self.program.each(Check, bits & self.evaluated)
+        checks = [(index, check) for index, check in every if index not in limits]
         keepers = [(index, meter) for index, meter in self.program.each(Meter, bits) if meter.keeps]
         sorts = {type(check) for _, check in checks}
         screen = sorts.pop().screen([check for _, check in checks]) if len(sorts) == 1 else None
-        return Named(keepers, checks, screen)
+        by_name = {limit.terms.name: limit for limit in limits.values()}
+        return Named(keepers, [*checks, *limits.items()], screen, by_name)
+
+    def limits_on(self, step: Step) -> Mapping[str, OverLimit]:
+        """The limits that select the step, by name."""
+        return self.named[step.step_name].limits if self.named is not None else {}
 
     def read(self, step: Step, context: Context | None) -> int:
         """The facts of a step before it runs. Without a context, only those that history needs."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from contextlib import suppress
 from copy import copy
 from itertools import islice, zip_longest
@@ -14,6 +15,7 @@ from kyvvu_core.engine.verdict import Verdict, Violation
 from kyvvu_core.engine.withheld import guarded
 from kyvvu_core.rules.base import Finding
 from kyvvu_core.rules.conditions import ALONE, Atom, Check, Meter, Overlap, Stateful, Unknown
+from kyvvu_core.vocabulary.claims import Claim
 from kyvvu_core.vocabulary.step import Step, StepRef
 from kyvvu_core.vocabulary.values import JsonObject
 
@@ -40,6 +42,8 @@ class State:
         """For each meter that has raised `Unknown`, why."""
         self.context = program.context
         """What is known of the agent now. Its task keeps this up to date."""
+        self.claims: Mapping[str, Claim] | None = None
+        """The ledger's answers for the step that is judged next. Its task sets this too."""
         self.length = 0
         self.last_completed = 0
 
@@ -79,6 +83,8 @@ class State:
         facts, checks = 0, named.checks
         try:
             suspects = named.screen(step, self) if named.screen else range(len(checks))
+            if named.limits and named.screen:
+                suspects = [*suspects, *range(len(checks) - len(named.limits), len(checks))]
         except Exception:
             suspects = range(len(checks))
         for at in suspects:
@@ -88,6 +94,11 @@ class State:
             except Exception:
                 facts |= self.program.raised(1 << index)
         return facts
+
+    def claims_of(self, plan: Plan, step: Step) -> dict[str, Claim]:
+        """What the step would claim, by the limit's name. Changes nothing."""
+        limits = plan.limits_on(step).items()
+        return {name: claim for name, limit in limits if (claim := limit.claim(self, step))}
 
     def with_kept(self, plan: Plan, step: Step, admitting: bool) -> Step:
         """The step with what the meters keep of its admission or its outcome. Changes nothing."""

@@ -12,6 +12,7 @@ from kyvvu_core.journal.database import Execute
 from kyvvu_core.journal.reading import JournalReader, StoredTask, TaskFilter
 from kyvvu_core.journal.record import timestamp
 from kyvvu_core.journal.sealed_memory import erase_task
+from kyvvu_core.journal.sql_ledger import forget_task
 from kyvvu_core.vocabulary.errors import JournalError, LoadError
 from kyvvu_core.vocabulary.validation import StrictModel
 from kyvvu_core.vocabulary.values import JsonObject
@@ -145,6 +146,7 @@ def prune(reader: JournalReader, task: StoredTask) -> bool:
         if is_marked:
             execute("DELETE FROM kyvvu_records WHERE task = ?", (task.number,))
             erase_task(reader.database, execute, task.number)
+            forget_task(reader.database, execute, task.agent_id, task.task_id)
         return bool(is_marked)
 
     return reader.database.run(remove, atomic=True)

@@ -14,6 +14,7 @@ from kyvvu_core.engine import Plan, PolicyResult
 from kyvvu_core.journal.handle import StepHandle
 from kyvvu_core.journal.privacy import is_private, output_summary, without_payloads
 from kyvvu_core.journal.store import Event
+from kyvvu_core.vocabulary.claims import Claim
 from kyvvu_core.vocabulary.labels import PrivateName, public_name
 from kyvvu_core.vocabulary.step import NOT_REMEMBERED, Outcome, Step, StepRef
 from kyvvu_core.vocabulary.user import public_part
@@ -58,6 +59,8 @@ def decision_entry(handle: StepHandle, full: bool) -> JsonObject:
         entry["violated"] = list(starmap(_violation, zip_longest(verdict.violated, handle.causes)))
     if step.kind == "task.start" and verdict.program and verdict.program.offered.mode == "shadow":
         entry["mode"] = "shadow"
+    if handle.claims:
+        entry["limits"] = [_claim(each) for each in handle.claims]
     if step.meta:
         entry["meta"] = step.meta
     if step.action_id:
@@ -66,6 +69,15 @@ def decision_entry(handle: StepHandle, full: bool) -> JsonObject:
         entry["approved_by"] = handle.approved_by
     # The user comes first, where a query finds it without parsing the entry.
     return entry if step.user is None else {"user": public_part(step.user), **entry}
+
+
+def _claim(claim: Claim) -> JsonObject:
+    """`used` is the total that the step was judged on. The value of `per` is not stored."""
+    part: JsonObject = {"policy": claim.terms.policy, "limit": claim.terms.name}
+    if claim.failure:
+        return {**part, "failure": claim.failure}
+    part |= {"count": claim.count, "amount": f"{claim.amount:f}"}
+    return part if claim.fits is None else {**part, "used": f"{claim.used:f}"}
 
 
 def _violation(result: PolicyResult, cause: StepRef | None) -> JsonObject:
@@ -99,6 +111,8 @@ def outcome_part(handle: StepHandle, full: bool) -> JsonObject:
         part["properties"] = (
             late if keeps_output else without_payloads(late, step, withheld, program)
         )
+    if handle.claims_after:
+        part["limits"] = [_claim(each) for each in handle.claims_after]
     for slot in step.kept:
         if slot.startswith(NOT_REMEMBERED):
             name = slot.removeprefix(NOT_REMEMBERED)

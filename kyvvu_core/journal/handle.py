@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from kyvvu_core.engine import Verdict
+from kyvvu_core.journal.ledger import Claimant
+from kyvvu_core.vocabulary.claims import Claim
 from kyvvu_core.vocabulary.step import Step, StepRef
 from kyvvu_core.vocabulary.values import JsonObject
 
@@ -25,3 +27,9 @@ class StepHandle:
     """Its decision, as a durable store has it."""
     stored_slots: Collection[str] = ()
     """The slots of `step.kept` that a durable store has dealt with."""
+    claims: Sequence[Claim] = ()
+    """What it asked of each `limit`, with the totals that it was judged on."""
+    claims_after: Sequence[Claim] = ()
+    """What its outcome added, for `sum_after`."""
+    to_claim: tuple[Sequence[Claim], Claimant] | None = None
+    """What a durable store must add to its ledger along with the next event."""

@@ -7,6 +7,7 @@ from contextlib import suppress
 
 from kyvvu_core.journal.entry import decision_entry, outcome_part
 from kyvvu_core.journal.handle import StepHandle
+from kyvvu_core.journal.ledger import Ledger
 from kyvvu_core.journal.locations import Locations
 from kyvvu_core.journal.memory import MemoryStore
 from kyvvu_core.journal.record import log_record
@@ -20,6 +21,9 @@ logger = logging.getLogger("kyvvu")
 
 
 class Journal:
+    fleet_ledger: Ledger | None = None
+    """If there is one, it holds the limits that reach beyond a task, in place of the store's."""
+
     def __init__(
         self,
         locations: Locations,

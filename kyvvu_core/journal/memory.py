@@ -9,6 +9,7 @@ from typing import Any
 
 from kyvvu_core.engine import Plan
 from kyvvu_core.journal.handle import StepHandle
+from kyvvu_core.journal.memory_ledger import MemoryLedger
 from kyvvu_core.journal.privacy import output_summary
 from kyvvu_core.journal.store import Event, Events
 from kyvvu_core.vocabulary.errors import TaskClosedError
@@ -28,11 +29,12 @@ class MemoryStore:
 
     def __init__(self, full: bool) -> None:
         self.full = full
+        self.ledger = MemoryLedger()
         self.ended: OrderedDict[str, None] = OrderedDict()
 
     def create(self, agent_id: str, task_id: str, key: str | None) -> MemoryLog:
         self.find(agent_id, task_id)
-        return MemoryLog(self, task_id, key)
+        return MemoryLog(self, agent_id, task_id, key)
 
     def find(self, agent_id: str, task_id: str) -> None:
         if task_id in self.ended:
@@ -45,8 +47,8 @@ class MemoryStore:
 class MemoryLog:
     """It keeps no input and no result, only what tests answered and rules kept of them."""
 
-    def __init__(self, store: MemoryStore, task_id: str, key: str | None) -> None:
-        self.task_id, self.key = task_id, key
+    def __init__(self, store: MemoryStore, agent_id: str, task_id: str, key: str | None) -> None:
+        self._agent_id, self.task_id, self.key = agent_id, task_id, key
         self._store, self._full = store, store.full
         self._rows: list[tuple[Any, ...]] = []
 
@@ -74,6 +76,7 @@ class MemoryLog:
 
     def release(self) -> None:
         self._rows = []
+        self._store.ledger.forget_task(self._agent_id, self.task_id)
         ended = self._store.ended
         ended[self.task_id] = None
         if len(ended) > _ENDED_IDS_REMEMBERED:

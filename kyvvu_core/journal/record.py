@@ -66,6 +66,11 @@ def log_record(agent_id: str, task_id: str, decision: JsonObject) -> JsonObject:
         meta["kyvvu.withheld"] = list(dict.fromkeys(map(".".join, withheld)))
     if "not_remembered" in outcome:
         meta["kyvvu.not_remembered"] = outcome["not_remembered"]
+    if "limits" in decision:
+        meta["kyvvu.limits"] = [
+            {key: each[key] for key in ("policy", "used", "failure") if key in each}
+            for each in decision["limits"]
+        ]
     if "user" in decision:
         meta["kyvvu.user"] = decision["user"]
     if "approved_by" in decision:

@@ -21,6 +21,7 @@ from kyvvu_core.journal.sealed_memory import (
     erase_task,
     insert_row,
 )
+from kyvvu_core.journal.sql_ledger import SqlLedger, forget_task
 from kyvvu_core.journal.store import Behind, Event, Events
 from kyvvu_core.vocabulary.errors import JournalError, TaskClosedError, TaskStateError
 from kyvvu_core.vocabulary.values import JsonObject
@@ -32,6 +33,7 @@ class SqlStore:
     def __init__(self, database: Database, full: bool, memory_key: object) -> None:
         self.database, self.full = database, full
         self.memory = SealedMemory(database, memory_key)
+        self.ledger = SqlLedger(database)
         self.is_remote = database.is_remote
 
     def create(self, agent_id: str, task_id: str, key: str | None) -> SqlLog:
@@ -77,6 +79,8 @@ class SqlLog:
             entry["key"] = _key_digest(self.key)
         has_memory = plan.program.has_memory or self._memory_size or handle.step.kept
         also = self._memory_change(event, handle, entry, plan) if has_memory else None
+        if handle.to_claim or (plan.program.has_task_limits and closing_kind(entry)):
+            also = partial(self._with_ledger_change, handle, closing_kind(entry), also)
         if not (head := self.chain.append(self._head, entry, orjson.dumps(entry), also=also)):
             if is_first:
                 self._store.find(self.chain.agent_id, self.task_id)
@@ -88,6 +92,22 @@ class SqlLog:
             handle.entry = entry
         elif handle.entry:
             handle.entry["outcome"] = entry["outcome"]
+
+    def _with_ledger_change(
+        self,
+        handle: StepHandle,
+        ended_by: str | None,
+        other: Callable[[Execute, int], None] | None,
+        execute: Execute,
+        number: int,
+    ) -> None:
+        if other:
+            other(execute, number)
+        # Last, since other tasks wait for these counts until the commit.
+        if handle.to_claim:
+            self._store.ledger.add_inside(execute, *handle.to_claim)
+        if ended_by:
+            forget_task(self._store.database, execute, self.chain.agent_id, self.task_id)
 
     def _memory_change(
         self, event: Event, handle: StepHandle, entry: JsonObject, plan: Plan

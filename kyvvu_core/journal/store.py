@@ -8,6 +8,7 @@ from typing import Protocol
 
 from kyvvu_core.engine import Plan
 from kyvvu_core.journal.handle import StepHandle
+from kyvvu_core.journal.ledger import Ledger
 
 CLOSING_KINDS = ("task.end", "task.error")
 
@@ -50,7 +51,7 @@ class TaskLog(Protocol):
     key: str | None
 
     def append(self, event: Event, handle: StepHandle, plan: Plan, facts: int) -> None:
-        """Raises `Behind`, or `JournalError` if the event may not have been stored."""
+        """Raises `Behind` or `JudgeAgain`, or `JournalError` if it may not have been stored."""
 
     def read(self, in_flight: Mapping[int, StepHandle], with_memory: bool) -> Events:
         """All that this log has appended or read so far."""
@@ -67,6 +68,9 @@ class Store(Protocol):
     """Whether a task that leaves memory can come back."""
     is_remote: bool
     """Whether an append waits for the network."""
+
+    @property
+    def ledger(self) -> Ledger: ...
 
     def create(self, agent_id: str, task_id: str, key: str | None) -> TaskLog:
         """The log of a new task. Its first append raises if the id or key is taken by then."""

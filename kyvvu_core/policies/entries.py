@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, ConfigDict, Field, model_validator
@@ -23,7 +24,34 @@ def as_code(value: Any) -> Any:
 
 
 Code = Annotated[str, BeforeValidator(as_code)]
+_WINDOW = "^[1-9][0-9]{0,5}[smhdw]$"
 _Group = Annotated[str, NotEmpty]
+
+
+def _checked_window(text: Any) -> Any:
+    if not (isinstance(text, str) and re.fullmatch(_WINDOW, text)):
+        raise ValueError(
+            f"window {text!r} must be a whole number of up to 6 digits and a unit, "
+            "as in 90s, 15m, 12h, 1d or 4w"
+        )
+    return text
+
+
+class LimitEntry(StrictModel):
+    """A policy's `limit` as it is written."""
+
+    max: int | float = Field(ge=0, lt=10**30)
+    sum: Code | None = None
+    sum_after: Code | None = None
+    per: Code | list[Code] | None = None
+    window: Annotated[str, Field(pattern=_WINDOW), BeforeValidator(_checked_window)] | None = None
+    scope: Literal["agent", "task", "all"] = "agent"
+
+    @model_validator(mode="after")
+    def _has_one_amount(self) -> LimitEntry:
+        if self.sum is not None and self.sum_after is not None:
+            raise ValueError("give sum or sum_after, not both.")
+        return self
 
 
 class PolicyEntry(RuleUse, Selectors):
@@ -33,6 +61,7 @@ class PolicyEntry(RuleUse, Selectors):
     rule_type: str | None = None  # type: ignore[assignment]
     when: Code | None = None
     require: Annotated[list[Code], NotEmpty, one_or_more] | None = None
+    limit: LimitEntry | None = None
     then: Literal["block", "ask", "warn", "stop"] | None = None
     mode: Mode | None = None
     approvers: Annotated[list[_Group], NotEmpty, one_or_more] | None = None
@@ -51,18 +80,21 @@ class PolicyEntry(RuleUse, Selectors):
     @model_validator(mode="after")
     def _says_one_thing(self) -> PolicyEntry:
         at_registration = self.enforcement_point == "agent_registration"
-        says_nothing = not (self.rule_type or self.require or self.when or self.has_selectors)
+        judges_by = [each for each in (self.rule_type, self.require, self.limit) if each]
+        says_nothing = not (judges_by or self.when or self.has_selectors)
         mistakes = {
             "missing required key 'rule_type': params belong to one.": (
                 "params" in self.model_fields_set and not self.rule_type
             ),
-            "missing required key 'rule_type', or else a tool, kind, verb, when or require.": (
+            "missing required key 'rule_type', or else a tool, kind, verb, when, require or limit.": (
                 says_nothing
             ),
             "missing required key 'severity' or 'then', which a rule_type needs.": (
                 self.rule_type and not (self.severity or self.then)
             ),
             "give require or rule_type, not both.": self.require and self.rule_type,
+            "give only one of limit, require and rule_type.": len(judges_by) > 1,
+            "a limit is for steps, not for agent_registration.": at_registration and self.limit,
             "give then or severity, not both.": self.then and self.severity,
             "approvers need then: ask.": self.approvers and self.then != "ask",
             "tool, kind, verb and then: ask or stop are for steps, not for agent_registration.": (

@@ -59,6 +59,8 @@ class Policy:
 
     @property
     def rule_type(self) -> str:
+        if self.entry.limit:
+            return "limit"
         return self.entry.rule_type or ("require" if self.entry.require else "forbid")
 
     @property
@@ -206,6 +208,7 @@ class _Loader:
         """By a manifest's mode. What one in shadow mode adds to a table is not for the others."""
         self.errors: list[str] = []
         self.names: set[tuple[str | None, str]] = set()
+        self.limit_ids: set[str] = set()
         self.classified_in: dict[str, str | None] = {}
         """The file that classified each tool, by its folded name."""
         self.headers: list[Header] = []
@@ -297,6 +300,11 @@ class _Loader:
                 self.policies.append(
                     Policy(entry, manifest_name, written, rule, memories, shared, mode)
                 )
+                if entry.limit and entry.id is not None:
+                    if str(entry.id) in self.limit_ids:
+                        mistake = "another limit has this id, and they would share their counts."
+                        found.append(Problem(("policies", index, "id"), mistake))
+                    self.limit_ids.add(str(entry.id))
             if name is not None and (manifest_name, str(name)) in self.names:
                 found.append(Problem(("policies", index, "name"), "duplicate policy name."))
             self.names.add((manifest_name, str(name)))

@@ -1,22 +1,26 @@
-"""Lowers a policy's selectors, `when`, `require` and `then: ask` to a rule like any other."""
+"""Lowers a policy's selectors, `when`, `require`, `limit` and `then: ask` to a rule like any other."""
 
 from __future__ import annotations
 
+import json
 import re
 from collections.abc import Collection, Iterator, Sequence
+from decimal import Decimal
 from typing import Any
 
 from pydantic import ConfigDict
 
 from kyvvu_core.expressions.checks import Breaks
 from kyvvu_core.expressions.language import RESERVED, Expression, InvalidExpression, Language
+from kyvvu_core.expressions.limits import SECONDS_IN, OverLimit
 from kyvvu_core.expressions.remember import Entry, Memories
 from kyvvu_core.expressions.values import Failure, for_cel
 from kyvvu_core.parsers.functions import Parsers
-from kyvvu_core.policies.entries import Header, PolicyEntry, RememberEntry
+from kyvvu_core.policies.entries import Header, LimitEntry, PolicyEntry, RememberEntry
 from kyvvu_core.rules.base import Compared, Rule
 from kyvvu_core.rules.conditions import ALWAYS, NEVER, Approved, Condition
 from kyvvu_core.vocabulary.capture import checked_json
+from kyvvu_core.vocabulary.claims import Terms
 from kyvvu_core.vocabulary.conversions import MAX_VALUES
 from kyvvu_core.vocabulary.errors import KyvvuValidationError
 from kyvvu_core.vocabulary.step import Step
@@ -27,17 +31,25 @@ _NAME = re.compile(r"[A-Za-z][A-Za-z0-9_]*")
 
 
 class ShortForm(Rule):
-    """A step passes unless it is `selected`, `breaks` the expressions and fails any `rule`."""
+    """A step passes unless it is `selected`, `breaks` the expressions and fails any `rule`.
+
+    With a `limit`, that holds the policy's `when`, and stands in the place of `breaks`.
+    """
 
     model_config = ConfigDict(arbitrary_types_allowed=True, defer_build=True)
     selected: Condition
     breaks: Breaks | None
     rule: Rule | None
     asks: bool
+    limit: OverLimit | None = None
+
+    @property
+    def check(self) -> Breaks | OverLimit | None:
+        return self.breaks if self.limit is None else self.limit
 
     def spares(self) -> Condition:
         """The steps that pass without `rule` being asked."""
-        return ~self.selected | (~self.breaks if self.breaks is not None else NEVER)
+        return ~self.selected | (~self.check if self.check is not None else NEVER)
 
     def passes(self) -> Condition:
         passing = self.spares() | (self.rule.passes() if self.rule else NEVER)
@@ -54,7 +66,7 @@ class ShortForm(Rule):
 
     def paths(self) -> Iterator[str]:
         yield from super().paths()
-        for expression in self.breaks.expressions if self.breaks is not None else ():
+        for expression in self.check.expressions if self.check is not None else ():
             uses = (use.path for source in expression.sources for use in source.uses)
             yield from (".".join(p) for p in uses if p[0] in ("input", "properties") and p[1:])
 
@@ -93,9 +105,29 @@ class Lowering:
             for index, text in enumerate(entry.require or ())
         ]
         requires = tuple(filter(None, required))
-        breaks = Breaks(selected, when, requires, self.memories) if when or requires else None
         asks = entry.then == "ask"
+        if entry.limit:
+            terms = self._terms(entry, entry.limit)
+            limit = OverLimit(selected, terms, when, *self._parts(entry.limit, place), self.memories)
+            return ShortForm.model_construct(
+                selected=selected, breaks=None, rule=None, asks=asks, limit=limit
+            )
+        breaks = Breaks(selected, when, requires, self.memories) if when or requires else None
         return ShortForm.model_construct(selected=selected, breaks=breaks, rule=rule, asks=asks)
+
+    def _terms(self, entry: PolicyEntry, limit: LimitEntry) -> Terms:
+        name = json.dumps([self._manifest, entry.name] if entry.id is None else str(entry.id))
+        window = int(limit.window[:-1]) * SECONDS_IN[limit.window[-1]] if limit.window else None
+        most, counts_after = Decimal(repr(limit.max)), limit.sum_after is not None
+        return Terms(name, entry.name, self._manifest, limit.scope, most, window, counts_after)
+
+    def _parts(self, limit: LimitEntry, place: Place) -> tuple[Expression | None, Expression | None]:
+        """Its `per`, and its amount."""
+        place = (*place, "limit")
+        per = self._compiled(_as_one(limit.per), (*place, "per"), is_condition=False)
+        before = self._compiled(limit.sum, (*place, "sum"), is_condition=False)
+        after = self._compiled(limit.sum_after, (*place, "sum_after"), ("result",), False)
+        return per, before or after
 
     def _is_free(self, name: str, section: str, taken: set[str]) -> bool:
         if not _NAME.fullmatch(name):
@@ -124,7 +156,7 @@ class Lowering:
             text = f"remember.{name}: either all its entries have a key, or none has."
             self.problems.append(Problem(place, text))
         inside = ("result", "item") if entry.each is not None else ("result",)
-        key = f"[{', '.join(entry.key)}]" if isinstance(entry.key, list) else entry.key
+        key = _as_one(entry.key)
         value = entry.value if entry.value is not None else "result"
         when = self._compiled(entry.when, (*place, "when"), ("result",))
         each = self._compiled(entry.each, (*place, "each"), ("result",), is_condition=False)
@@ -146,3 +178,8 @@ class Lowering:
                 for each in invalid.mistakes
             ]
             return None
+
+
+def _as_one(code: str | list[str] | None) -> str | None:
+    """A list of expressions is the expression of that list."""
+    return f"[{', '.join(code)}]" if isinstance(code, list) else code

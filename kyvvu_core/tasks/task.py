@@ -13,8 +13,10 @@ from typing import Any, Protocol, TypeVar
 
 from kyvvu_core.engine import EvalResult, KyvvuBlockedError, Plan, Program, State, Verdict
 from kyvvu_core.journal import CLOSING_KINDS, Behind, Event, Journal, StepHandle, TaskLog
+from kyvvu_core.journal.ledger import JudgeAgain
 from kyvvu_core.process import Lock
 from kyvvu_core.process.waiting import WouldWait, at_once, must_not_wait
+from kyvvu_core.tasks.claims import TaskClaims
 from kyvvu_core.tasks.user_notes import UserNotes
 from kyvvu_core.vocabulary.approval import Approval, AttemptedCall
 from kyvvu_core.vocabulary.behavior import TASK_BOUNDARY_KINDS
@@ -82,6 +84,7 @@ class Task:
         self._journal = owner.journal
         self._log = log
         self._state = State(owner.program)
+        self._claims = TaskClaims(owner.journal, owner.id, log.task_id)
         self._lock = Lock()
         self._action_ids: OrderedDict[str | None, None] = OrderedDict()
         self._was_interrupted = False
@@ -259,11 +262,15 @@ class Task:
             handle, plan, facts, approvable = self._judge(step, context, approval)
         if may_ask and approvable:
             raise NeedsApproval(self._block(handle, approvable))
+        if plan.has_limits and self._state.claims:
+            handle.claims = list(self._state.claims.values())
         if context is not self._context_on_record and context != self._context_on_record:
             meta = {**(step.meta or {}), "kyvvu.context": context.as_json()}
             handle.step = handle.step._replace(meta=meta)
         if force or not handle.verdict.effect.blocks:
             outcome = Outcome() if step.kind in TASK_BOUNDARY_KINDS else step.outcome
+            if handle.claims:
+                self._claims.make(self._state, plan, handle, outcome)
             self._place(handle, outcome, plan, facts, finished)
             self._context_on_record = context
             return handle
@@ -345,6 +352,8 @@ class Task:
         plan, state.context = state.program.plans[step.kind, step.verb], context
         facts = plan.read(step, context)
         step = step.placed(state.length + 1, False)
+        if plan.has_limits:
+            state.claims = self._claims.read(state, plan, step)
         is_boundary = step.kind in TASK_BOUNDARY_KINDS
         refusal = step.refusal or (None if is_boundary else self._owner.refusal)
         verdict = state.judge(plan, step, facts)
@@ -403,6 +412,9 @@ class Task:
             step = handle.step = state.with_kept(plan, step, admitting=False)
         facts = state.outcome_facts(plan, step)
         try:
+            handle.to_claim = None
+            if plan.counts_after:
+                self._claims.make_after(state, plan, handle)
             self._store(_OUTCOME, handle, plan, facts)
         except BaseException:
             handle.step = running

@@ -21,8 +21,9 @@ def _has(*keys: str) -> JsonObject:
 
 # What `PolicyEntry` checks in code.
 _ONE_THING = {
-    "anyOf": [_has(key) for key in ("rule_type", "require", "when", "tool", "kind", "verb")],
-    "not": {"anyOf": [_has("require", "rule_type"), _has("then", "severity")]},
+    "anyOf": [_has(key) for key in ("rule_type", "require", "limit", "when", "tool", "kind", "verb")],
+    "not": {"anyOf": [
+_has("require", "rule_type"), _has("require", "limit"), _has("limit", "rule_type"), _has("then", "severity")]},
     "allOf": [
         {"if": _has("rule_type"), "then": {"anyOf": [_has("severity"), _has("then")]}},
         {"if": _has("params"), "then": _has("rule_type")},
@@ -72,6 +73,8 @@ class _Generator(GenerateJsonSchema):
             words = ("".join(f"[{c}{c.upper()}]" for c in word) for word in found["enum"])
             return {"anyOf": [found, {"type": "string", "pattern": f"^({'|'.join(words)})$"}]}
         is_code = schema["function"]["function"] is as_code
+        if "pattern" in found:
+            return found
         types = ["string", "number", *["boolean"] * is_code]
         return {**found, "type": types} if found.get("type") == "string" else found
 
@@ -92,6 +95,7 @@ def _manifest_schema() -> JsonObject:
         definitions[use]["properties"]["rule_type"] = {"enum": [rule.rule_type for rule in rules]}
         definitions[use]["allOf"] = [{"$ref": "#/$defs/Params"}]
     definitions["PolicyEntry"]["allOf"].append(_ONE_THING)
+    definitions["LimitEntry"]["not"] = _has("sum", "sum_after")
     header = definitions.pop("Header")
     policies = {"type": "array", "items": references[PolicyEntry, "validation"]}
     header["properties"] |= {"description": {}, "policies": policies}
