@@ -125,7 +125,7 @@ class Alphabet:
                     stopped = step.ended(Outcome(blocked_output(step.kind, "blocked")))
                     blocked = [self._ending(stopped, facts)]
                     blocked += ran * (self.abstract and self._reads_block_text)
-                keepers, checks, _ = self._named(plan, step)
+                keepers, checks, *_ = self._named(plan, step)
                 moved = [] if self.abstract else [*plan.plain_meters, *keepers]
                 yield Letter(step, is_declared, left, moved, checks, ran, blocked)
 
@@ -136,7 +136,7 @@ class Alphabet:
 
     def _expression_examples(self, plan: Plan, pair: Pair, row: _Row) -> list[Assignments]:
         """There may be many, so kinds of step that these policies treat alike get them once."""
-        keepers, checks, _ = self._named(plan, step_with(row.assignments))
+        keepers, checks, *_ = self._named(plan, step_with(row.assignments))
         meters = dict([*keepers, *checks])
         reads_kind = any("step" in getattr(each, "needs", ()) for each in meters.values())
         sort = (row.left, *meters, len(plan.meters), reads_kind and pair)

@@ -31,9 +31,7 @@ class Breaks(Check):
 
     @cached_property
     def key(self) -> str:
-        names = (name for each in self.expressions for name in each.names)
-        tables = self.memories.language.parsers.digest(names)
-        return f"{self!r} with {[meter.digest for meter in self.uses()]}{tables}"
+        return f"{self!r} with {self.memories.digest_behind(self.expressions)}"
 
     @cached_property
     def expressions(self) -> tuple[Expression, ...]:
@@ -45,8 +43,7 @@ class Breaks(Check):
 
     @property
     def reads_user(self) -> bool:
-        entries = (getattr(meter, "needs", ()) for meter in self.uses())
-        return any("user" in needs for needs in (self.needs, *entries))
+        return self.memories.reads_user(self.expressions)
 
     def uses(self) -> tuple[Meter, ...]:
         return self.memories.behind(self.expressions)

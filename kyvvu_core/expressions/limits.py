@@ -50,7 +50,7 @@ class OverLimit(Check):
 
     @cached_property
     def key(self) -> str:
-        return f"{self!r} with {[meter.digest for meter in self.uses()]}"
+        return f"{self!r} with {self.memories.digest_behind(self.expressions)}"
 
     @cached_property
     def expressions(self) -> list[Expression]:
@@ -68,8 +68,7 @@ class OverLimit(Check):
 
     @property
     def reads_user(self) -> bool:
-        entries = (getattr(meter, "needs", ()) for meter in self.uses())
-        return any("user" in needs for needs in (self.needs, self.needs_after, *entries))
+        return self.memories.reads_user(self.expressions)
 
     @property
     def keeps(self) -> bool:  # type: ignore[override]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -74,6 +74,15 @@ class Memories:
                     found[entry.key] = entry
                     pending += entry.expressions
         return tuple(found.values())
+
+    def digest_behind(self, expressions: Sequence[Expression]) -> str:
+        """Changes with any entry or parser's table that these expressions read."""
+        tables = self.language.parsers.digest(name for each in expressions for name in each.names)
+        return f"{[meter.digest for meter in self.behind(expressions)]}{tables}"
+
+    def reads_user(self, expressions: Sequence[Expression]) -> bool:
+        entries = (getattr(meter, "needs", ()) for meter in self.behind(expressions))
+        return any("user" in needs for needs in (needs_of(expressions), *entries))
 
     def find(
         self, name: str, key: str, around: Surroundings, own_seq: int

@@ -89,7 +89,7 @@ class Database(ABC):
         """Run one statement, and say how many rows it changed."""
         return int(self.run(lambda execute: execute(sql, values).rowcount))
 
-    def stream(self, sql: str, *values: Any, after: int) -> Iterator[tuple[Any, ...]]:
+    def stream(self, sql: str, *values: Any, after: Any) -> Iterator[tuple[Any, ...]]:
         """Read in batches, so that no transaction stays open. `sql` is ordered by its first
         column, and its last `?` is the value of that column after which to go on."""
         while True:

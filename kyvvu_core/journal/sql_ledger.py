@@ -127,7 +127,9 @@ class SqlLedger:
         if abs(by.at - self._swept_at) >= 1 and not self._remove_expired(execute, by.at):
             self._swept_at = by.at
 
-    def counts(self, at: float, policy: str | None = None, key: str | None = None) -> Iterator[Count]:
+    def counts(
+        self, at: float, policy: str | None = None, key: str | None = None
+    ) -> Iterator[Count]:
         """Those with something used: all, or a policy's, or those for one `per_text` of `per`."""
         if not self._database.rows(self._database.has_table, "kyvvu_counts"):
             return

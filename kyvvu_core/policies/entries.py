@@ -86,7 +86,7 @@ class PolicyEntry(RuleUse, Selectors):
             "missing required key 'rule_type': params belong to one.": (
                 "params" in self.model_fields_set and not self.rule_type
             ),
-            "missing required key 'rule_type', or else a tool, kind, verb, when, require or limit.": (
+            "missing required key 'rule_type', or a tool, kind, verb, when, require or limit.": (
                 says_nothing
             ),
             "missing required key 'severity' or 'then', which a rule_type needs.": (

@@ -1,4 +1,4 @@
-"""Lowers a policy's selectors, `when`, `require`, `limit` and `then: ask` to a rule like any other."""
+"""Lowers a policy's selectors, `when`, `require`, `limit` and `then: ask` to one rule."""
 
 from __future__ import annotations
 
@@ -108,7 +108,9 @@ class Lowering:
         asks = entry.then == "ask"
         if entry.limit:
             terms = self._terms(entry, entry.limit)
-            limit = OverLimit(selected, terms, when, *self._parts(entry.limit, place), self.memories)
+            limit = OverLimit(
+                selected, terms, when, *self._parts(entry.limit, place), self.memories
+            )
             return ShortForm.model_construct(
                 selected=selected, breaks=None, rule=None, asks=asks, limit=limit
             )
@@ -121,7 +123,9 @@ class Lowering:
         most, counts_after = Decimal(repr(limit.max)), limit.sum_after is not None
         return Terms(name, entry.name, self._manifest, limit.scope, most, window, counts_after)
 
-    def _parts(self, limit: LimitEntry, place: Place) -> tuple[Expression | None, Expression | None]:
+    def _parts(
+        self, limit: LimitEntry, place: Place
+    ) -> tuple[Expression | None, Expression | None]:
         """Its `per`, and its amount."""
         place = (*place, "limit")
         per = self._compiled(_as_one(limit.per), (*place, "per"), is_condition=False)

@@ -56,7 +56,9 @@ class TaskClaims:
         if not (claims := self.last_try):
             counts = {each.terms.name: each.count for each in handle.claims if not each.failure}
             if handle.entry:  # Another process may have admitted it.
-                counts = {each["limit"]: each.get("count") for each in handle.entry.get("limits", ())}
+                counts = {
+                    each["limit"]: each.get("count") for each in handle.entry.get("limits", ())
+                }
             claims = [
                 Claim(limit.terms, count=counts[name])
                 for name, limit in plan.limits_on(handle.step).items()
@@ -96,7 +98,7 @@ class TaskClaims:
 def _read_outcome(state: State, plan: Plan, step: Step, claims: Iterable[Claim]) -> None:
     for claim in claims:
         limit = plan.limits_on(step).get(claim.terms.name)
-        if limit and limit.terms.counts_after and not claim.is_settled:
+        if limit is not None and limit.terms.counts_after and not claim.is_settled:
             claim.amount, cause = limit.amount_after(state, step)
             if cause:
                 logger.error("kyvvu: %r counts as used up: %s", claim.terms.policy, cause)

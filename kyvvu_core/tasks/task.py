@@ -122,6 +122,7 @@ class Task:
             with self._locked():
                 if self._journal.sinks:
                     self._journal.flush()
+                self._claims.last_try = ()
                 while True:
                     try:
                         return self._begin(step, context, finished, approval, force, may_ask)
@@ -140,6 +141,7 @@ class Task:
         """
         try:
             with self._locked():
+                self._claims.last_try = ()
                 while True:
                     try:
                         is_stored = self._complete(handle, outcome)
@@ -158,6 +160,7 @@ class Task:
     def check(self, step: Step, context: Context) -> EvalResult:
         """How `begin` would judge the step now. Records and reserves nothing."""
         with self._locked():
+            self._claims.last_try = ()
             self._up_to_date(self._catch_up)
             handle, _, _, approvable = self._up_to_date(self._judge, step, context, None)
         return EvalResult(handle.verdict, step, handle.causes, approvable=approvable)
@@ -221,10 +224,12 @@ class Task:
                     raise
 
     def _may_try_again(self, error: BaseException) -> bool:
-        """True, once the task has caught up, if another process stored first."""
+        """True, once the task has caught up, if another writer stored or claimed first."""
         if isinstance(error, Behind):
             if not self._up_to_date(self._catch_up):
                 self._explain_gap()
+            return True
+        if isinstance(error, JudgeAgain):
             return True
         if not isinstance(error, (KyvvuError, NeedsApproval, WouldWait)):
             # Ctrl-C or a time-out's signal may have come between an event and its effect.

@@ -212,7 +212,7 @@ def test_an_expression_can_judge_a_registration():
         ("policies: []\ndefines: {}", "Did you mean 'define'?"),
         ("policies: []\nremembers: {}", "Did you mean 'remember'?"),
         ('policies: []\ndefine: {a: ["x\\0"]}', "NUL"),
-        ("policies:\n- {name: p}", "or else a tool"),
+        ("policies:\n- {name: p}", "or a tool"),
         ("policies:\n- {name: p, tool: t, params: {}}", "params belong to one"),
         ("policies:\n- {name: p, tool: t, then: warn, severity: high}", "not both"),
         ("policies:\n- {name: p, tool: t, approvers: managers}", "need then: ask"),

@@ -21,9 +21,17 @@ def _has(*keys: str) -> JsonObject:
 
 # What `PolicyEntry` checks in code.
 _ONE_THING = {
-    "anyOf": [_has(key) for key in ("rule_type", "require", "limit", "when", "tool", "kind", "verb")],
-    "not": {"anyOf": [
-_has("require", "rule_type"), _has("require", "limit"), _has("limit", "rule_type"), _has("then", "severity")]},
+    "anyOf": [
+        _has(key) for key in ("rule_type", "require", "limit", "when", "tool", "kind", "verb")
+    ],
+    "not": {
+        "anyOf": [
+            _has("require", "rule_type"),
+            _has("require", "limit"),
+            _has("limit", "rule_type"),
+            _has("then", "severity"),
+        ]
+    },
     "allOf": [
         {"if": _has("rule_type"), "then": {"anyOf": [_has("severity"), _has("then")]}},
         {"if": _has("params"), "then": _has("rule_type")},
