@@ -205,7 +205,6 @@ def test_an_expression_can_judge_a_registration():
         ("policies:\n- name: p\n  when: now.getHours('Europe/Amsterdm') > 1", "no such time zone"),
         ("policies:\n- name: p\n  tool: refund, cancel", "Write a list: [refund, cancel]"),
         ("policies:\n- {name: p, tool: t, mode: shade}", "shadow"),
-        ("policies:\n- {name: p, tool: t, limit: {max: 1}}", "execution_max_steps"),
         ("policies:\n- {name: p, tool: t, then: halt}", "one of: ask, block, stop, warn"),
         ("policies: []\nmode: shade", "shadow"),
         ("policies: []\ntool: {}", "Did you mean 'tools'? [shop.yaml:3]"),

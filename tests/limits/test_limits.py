@@ -14,6 +14,7 @@ from journal_support import database, exported, log
 from support import client
 
 from kyvvu_core import Call, Decision, KyvvuBlockedError, PolicyLoadError, Step
+from kyvvu_core.vocabulary.capture import captured
 
 NOON = datetime(2030, 1, 1, 12, tzinfo=timezone.utc).timestamp()
 
@@ -33,7 +34,7 @@ def refund(kv, at=None, task=None, **arguments):
     """The block that a refund meets, or None. It has a task of its own, unless one is given."""
     lifecycle = kv.runner.lifecycle
     start = Step("task.start", None, "task.start", {}, None, time.time())
-    step = Step("step.resource", "POST", "refund", {}, arguments, at or time.time())
+    step = Step("step.resource", "POST", "refund", {}, captured(arguments), at or time.time())
     try:
         Call(lifecycle, task or lifecycle.start_task(start), step).run(lambda: None)
     except KyvvuBlockedError as error:
@@ -122,7 +123,7 @@ def test_a_call_that_fails_or_is_warned_counts():
 
 def test_an_approved_call_counts_and_is_judged_again(anywhere):
     def approver(request):
-        if request.arguments["amount"] == 60:  # Another task takes the room meanwhile.
+        if request.call.input["amount"] == 60:  # Another task takes the room meanwhile.
             assert not refund(kv, amount=20)
         return Decision(True, "manager")
 
