@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from contextlib import suppress
-from copy import copy
 from itertools import islice, zip_longest
 from typing import Any
 
@@ -141,9 +140,12 @@ class State:
         Only the completion of a passed gate is applied, and only to a copy, so an approval adds
         to no count, breaks no run and permits no other call.
         """
-        scratch = copy(self)
-        scratch.values, scratch.causes = self.values.copy(), {}
-        scratch.last_completed = self.length
+        scratch = State(self.program)  # After a `copy`, this state's attributes would read slowly.
+        scratch.values, scratch.context = self.values.copy(), self.context
+        scratch.holding, scratch.at_start = self.holding, self.at_start
+        scratch.in_flight, scratch.doubts = self.in_flight, self.doubts
+        scratch.unknowns = self.unknowns
+        scratch.length = scratch.last_completed = self.length
         scratch._apply(self.program.approval_moves, step, ALONE)
         return scratch.judge(plan, step, facts | self.program.approved)
 

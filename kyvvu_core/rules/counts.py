@@ -130,9 +130,8 @@ class WithinBudget(Meter):
     def admit(self, state: Spending, step: Step) -> Spending:
         if not step.withheld:
             # Every budget asks twice a step, and most amounts are absent or whole.
-            if self.path[0] not in step.properties:
+            if (value := lookup(step.properties, self.path)) is None:
                 return state
-            value = lookup(step.properties, self.path)
             if type(value) is int and value >= 0 and type(total := state[0]) is int:
                 return total + value, state[1]
         return _EXACT.add(state[0], self._amount(step, step.properties)), state[1]

@@ -85,9 +85,9 @@ class _Search:
         watch(self)
 
     def found_in(self, text: str) -> list[int]:
-        if self.compiled is None:
-            self.compiled = _as_one_set(self.patterns)
-        return self.compiled(text.encode("utf-8", "surrogatepass"))
+        if (search := self.compiled) is None:
+            search = self.compiled = _as_one_set(self.patterns)
+        return search(text.encode("utf-8", "surrogatepass"))
 
     def after_fork(self) -> None:
         # RE2 searches without the GIL, under a lock that no thread of the child would release.

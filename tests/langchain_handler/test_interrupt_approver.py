@@ -256,9 +256,11 @@ def test_parallel_calls_in_one_node_never_run_twice(run, other):
     builder = StateGraph(MessagesState).add_node("act", ToolNode(desk.tools))
     builder.add_node("think", lambda _: {"messages": [asking]})
     graph = builder.add_edge(START, "think").add_edge("think", "act")
+    # One call's block ends the run, perhaps before the other has taken its yes.
     with suppress(KyvvuBlockedError):
         say_yes_to_all(run, graph.compile(checkpointer=InMemorySaver()), only_payments_ask())
-    assert len(desk.ran) == len(set(desk.ran)) > 0
+        assert len(desk.ran) == 2
+    assert len(desk.ran) == len(set(desk.ran))
 
 
 def test_an_agent_used_as_a_tool_asks_about_each_of_its_calls(run):
