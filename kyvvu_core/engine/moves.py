@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
+from kyvvu_core.engine.memo import Memo
 from kyvvu_core.rules.conditions import ALONE, Machine, Move, Overlap
 
 _REMEMBERED = 64
@@ -47,13 +49,9 @@ class Moves:
         self.each, self.doubts, self.raised = each, doubts, raised
         self.idle = sum(1 << one.index for one in each if not one.leaves_start())
         """The machines that this does not move from their start. Most never leave it."""
-        self._without: dict[int, list[Transitions]] = {0: each}
+        self.without = Memo(partial(_without, each), _REMEMBERED)
+        """`each`, by the bits of the machines to leave out."""
 
-    def without(self, resting: int) -> list[Transitions]:
-        """`each`, less the machines with these bits."""
-        if (found := self._without.get(resting)) is None:
-            if len(self._without) >= _REMEMBERED:
-                self._without.clear()
-            found = [one for one in self.each if not resting >> one.index & 1]
-            self._without[resting] = found
-        return found
+
+def _without(each: list[Transitions], resting: int) -> list[Transitions]:
+    return [one for one in each if not resting >> one.index & 1]

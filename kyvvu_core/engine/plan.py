@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from functools import cached_property, lru_cache
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple
 
 from kyvvu_core.engine.compiled import CompiledPolicies
 from kyvvu_core.engine.formula import FALSE, TRUE, Formula, indexes
+from kyvvu_core.engine.memo import Memo
 from kyvvu_core.engine.moves import Moves, Transitions
 from kyvvu_core.engine.reader import Reader
 from kyvvu_core.engine.verdict import Verdict, Violation
@@ -26,21 +27,6 @@ from kyvvu_core.vocabulary.step import Context, Outcome, Step, is_known
 from kyvvu_core.vocabulary.values import Path
 
 _NO_OUTCOME = Outcome()
-_MEMO_SIZE = 4096
-ValueT = TypeVar("ValueT")
-
-
-class Memo(dict[Any, ValueT]):
-    """A bounded cache. It is safe between threads because the answers are pure."""
-
-    def __init__(self, compute: Callable[[Any], ValueT]) -> None:
-        self.compute = compute
-
-    def __missing__(self, key: Any) -> ValueT:
-        if len(self) >= _MEMO_SIZE:
-            self.clear()
-        value = self[key] = self.compute(key)
-        return value
 
 
 class Named(NamedTuple):
@@ -117,6 +103,9 @@ class Plan:
         self.judged_meters = [(at, each) for at, each in meters if not isinstance(each, Check)]
         asked = list(program.each(ContextTest, judged))
         self.context_tests = [(test, 1 << index) for index, test in asked if test.reads_values]
+        arguments = {test.argument() for test, _ in self.context_tests}
+        self._arguments_tested = None if None in arguments else arguments
+        self._context_bits = sum(bit for _, bit in self.context_tests)
         self.name_tests = [(test, 1 << index) for index, test in asked if not test.reads_values]
         self._by_name: tuple[Context | None, float, dict[str, int]] = (None, 0, {})
         reader = self._reader(judged | watched)
@@ -176,7 +165,10 @@ class Plan:
         for root, reader in self.step_readers:
             facts ^= reader.flips(getattr(step, root))
         if context is not None:
-            if self.context_tests:
+            tested = self._arguments_tested
+            if tested is not None and (not tested or tested.isdisjoint(step.input or ())):
+                facts |= self._context_bits
+            else:
                 facts |= self._context_facts(self.context_tests, step, context)
             # These read only the name, the agent and the clock, so answers keep for a second.
             last_context, second, by_name = self._by_name

@@ -5,8 +5,9 @@ from __future__ import annotations
 from functools import cached_property
 
 from kyvvu_core.engine.compiled import CompiledPolicies
+from kyvvu_core.engine.memo import Memo
 from kyvvu_core.engine.moves import Moves
-from kyvvu_core.engine.plan import Memo, Plan
+from kyvvu_core.engine.plan import Plan
 from kyvvu_core.rules.conditions import Check
 from kyvvu_core.rules.matching import GATE
 from kyvvu_core.vocabulary.step import Outcome, Step

@@ -232,7 +232,7 @@ class State:
         if moves.raised:
             self.holding |= moves.raised
         alone = overlap is ALONE
-        for each in moves.without(self.at_start & moves.idle) if alone else moves.each:
+        for each in moves.without[self.at_start & moves.idle] if alone else moves.each:
             index = each.index
             try:
                 if change := each[values[index]] if alone else each.after(values[index], overlap):

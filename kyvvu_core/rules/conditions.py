@@ -149,6 +149,10 @@ class ContextTest(Atom):
     reads_values: ClassVar[bool] = True
     """False if it reads no more of a step than its kind, verb, name and second."""
 
+    def argument(self) -> str | None:
+        """One without which it holds, so that it need not be asked."""
+        return None
+
     @abstractmethod
     def holds(self, step: Step, context: Context) -> bool: ...
 

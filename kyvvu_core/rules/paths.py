@@ -19,9 +19,10 @@ from kyvvu_core.vocabulary.values import Path
 class InsideRoot(ContextTest):
     path: Path
 
+    def argument(self) -> str | None:
+        return self.path[1] if self.path[0] == "input" else None
+
     def holds(self, step: Step, context: Context) -> bool:
-        if self.path[0] == "input" and self.path[1] not in (step.input or ()):
-            return True  # Every such rule asks at every step, and most steps name no path.
         value = step.value(self.path)
         paths = value if isinstance(value, list) else [value]
         return all(each in (None, "") or _is_inside(each, context) for each in paths)

@@ -20,6 +20,7 @@ UNOPENED = "unopened"
 """The slot of `Step.kept` that says why the step's memory could not be opened."""
 NOT_REMEMBERED = "not remembered: "
 """Begins a slot that says why nothing was remembered under the name that follows."""
+_new_tuple = tuple.__new__
 
 
 class StepRef(NamedTuple):
@@ -89,12 +90,12 @@ class Step(NamedTuple):
     def placed(self, seq: int, approved: bool) -> Step:
         """The step at its position on the path."""
         placing = (seq, approved, None)
-        return tuple.__new__(Step, self[:-3] + placing)
+        return _new_tuple(Step, self[:-3] + placing)
 
     def ended(self, outcome: Outcome) -> Step:
         """The step with its outcome."""
         ending = (self.withheld + outcome.withheld, self.seq, self.approved, outcome)
-        return tuple.__new__(Step, self[:-4] + ending)
+        return _new_tuple(Step, self[:-4] + ending)
 
     @property
     def pair(self) -> Pair:
