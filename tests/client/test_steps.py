@@ -262,7 +262,7 @@ def test_a_link_out_of_the_project_root_is_followed(tmp_path):
     write = kv.step("step.resource", "POST", step_name="write")(lambda path: None)
     with kv.task():
         write("new/notes.md")
-        for path in ("out/x", "out/../x", "../x", ["x"]):
+        for path in ("out/x", "out/../x", "../x", ["x", "out/x"]):
             with pytest.raises(KyvvuBlockedError):
                 write(path)
 
