@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 from kyvvu_core.approvals.asking import Approver, ApproverPlugin
 from kyvvu_core.client.decorator import StepDecorator
+from kyvvu_core.client.switch import StopSwitch
 from kyvvu_core.client.task_calls import ClientRunner, TaskCalls
 from kyvvu_core.engine import REGISTRATION, EvalResult, KyvvuBlockedError
 from kyvvu_core.events.describe import plain_step
@@ -53,7 +54,7 @@ FunctionT = TypeVar("FunctionT", bound=Callable[..., Any])
 Location = str | os.PathLike[str]
 
 
-class Kyvvu(TaskCalls):
+class Kyvvu(TaskCalls, StopSwitch):
     """One governed agent. A bad setting or manifest fails here, not in mid-run.
 
     With `isolated=True`, the environment, `.env` and installed plugins are all ignored.

@@ -80,7 +80,7 @@ class EvalResult:
     def gate_may_clear(self) -> bool:
         """Whether some gate, recorded first, might lift the block."""
         program = self.verdict.program
-        if not isinstance(program, Program):
+        if not isinstance(program, Program) or self.verdict.stopped_by:
             return False
         entries = [each.policy.entry for each in self.verdict.violations if each.policy.blocks]
         if any(entry.then == "ask" and not entry.rule_type for entry in entries):
@@ -105,6 +105,8 @@ class EvalResult:
             result.approvers for result in self.verdict.violated if result.blocks
         )
         approval = f"An approval by {members}" if members and self.approvable else "An approval"
+        if self.verdict.stopped_by:
+            told[-1] += " The task is now stopped."
         return (
             f"{' Also: '.join(told)} {approval} would {'' if self.approvable else 'not '}clear it."
         )

@@ -157,6 +157,12 @@ class Verdict:
     def blocking(self) -> frozenset[str]:
         return frozenset(each.name for each in self.violated if each.blocks)
 
+    @cached_property
+    def stopped_by(self) -> str | None:
+        """The name of a violated policy that also stops the task."""
+        stopping = (each.policy for each in self.violations if each.policy.entry.then == "stop")
+        return next((policy.name for policy in stopping if policy.blocks), None)
+
     def passed(self) -> list[PolicyResult]:
         violated = {violation.policy for violation in self.violations}
         policies = self.program.policies if self.program else ()

@@ -9,11 +9,11 @@ from __future__ import annotations
 from collections.abc import Callable
 from uuid import uuid4
 
+from kyvvu_core.journal.conversations import LINK, holder_id
 from kyvvu_core.tasks.open_tasks import OpenTasks
 from kyvvu_core.tasks.task import Task
 from kyvvu_core.vocabulary.errors import KyvvuConfigError, TaskStateError
 
-_LINK = "thread-link:"
 Start = Callable[[str | None], Task]
 """Starts a task that has the key, with the given id or a new one."""
 
@@ -42,24 +42,20 @@ def history_of(tasks: OpenTasks, key: str, start: Start) -> Task:
     """The task in which the conversation goes on. A new conversation gets a new one."""
     keyed = _find_or_start(tasks, key, lambda: start(None))
     try:
-        return tasks.find(_holder_id(keyed)) if is_link(keyed) else keyed
+        return tasks.find(holder_id(keyed.id)) if is_link(keyed) else keyed
     except TaskStateError:
-        raise HistoryOutOfReach(key, _holder_id(keyed)) from None
+        raise HistoryOutOfReach(key, holder_id(keyed.id)) from None
 
 
 def bind(tasks: OpenTasks, key: str, task: Task, start: Start) -> None:
     """A turn is about to run in `task`, which must have seen all the earlier ones."""
-    keyed = _find_or_start(tasks, key, lambda: start(f"{_LINK}{uuid4().hex[:16]}:{task.id}"))
-    if _holder_id(keyed) != task.id:
-        raise HistoryOutOfReach(key, _holder_id(keyed))
+    keyed = _find_or_start(tasks, key, lambda: start(f"{LINK}{uuid4().hex[:16]}:{task.id}"))
+    if holder_id(keyed.id) != task.id:
+        raise HistoryOutOfReach(key, holder_id(keyed.id))
 
 
 def is_link(keyed: Task) -> bool:
-    return keyed.id.startswith(_LINK)
-
-
-def _holder_id(keyed: Task) -> str:
-    return keyed.id.split(":", 2)[2] if is_link(keyed) else keyed.id
+    return keyed.id.startswith(LINK)
 
 
 def _find_or_start(tasks: OpenTasks, key: str, start: Callable[[], Task]) -> Task:

@@ -13,6 +13,7 @@ from kyvvu_core.journal.memory import MemoryStore
 from kyvvu_core.journal.record import log_record
 from kyvvu_core.journal.sinks import FileSink, Sink, StdoutSink
 from kyvvu_core.journal.sql import SqlStore
+from kyvvu_core.journal.stops import Stops, StoredStops
 from kyvvu_core.journal.store import Store
 from kyvvu_core.vocabulary.errors import JournalError, KyvvuConfigError
 from kyvvu_core.vocabulary.values import JsonObject
@@ -45,6 +46,7 @@ class Journal:
         self.sinks: list[Sink] = [
             StdoutSink(sink) if sink == "stdout" else FileSink(sink) for sink in locations.sinks
         ]
+        self.stops = StoredStops(database, self.sinks) if locations.store else Stops(self.sinks)
 
     def check_memory_key(self, is_needed: bool) -> None:
         """Raises `KyvvuConfigError` if this process needs the key of task memory, and lacks it."""

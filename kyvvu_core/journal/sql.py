@@ -5,12 +5,12 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Mapping
 from functools import cached_property, partial
-from hashlib import sha256
 
 import orjson
 
 from kyvvu_core.engine import Plan
 from kyvvu_core.journal.chain import Chain, closing_kind
+from kyvvu_core.journal.conversations import key_digest, own_id
 from kyvvu_core.journal.database import Database, Execute
 from kyvvu_core.journal.entry import restored, stored_entry
 from kyvvu_core.journal.handle import StepHandle
@@ -49,13 +49,9 @@ class SqlStore:
 
     def find_keyed(self, agent_id: str, key: str) -> SqlLog | None:
         found = "SELECT number, task_id FROM kyvvu_tasks WHERE agent_id = ? AND open_key = ?"
-        for number, task_id in self.database.rows(found, agent_id, _key_digest(key)):
+        for number, task_id in self.database.rows(found, agent_id, key_digest(key)):
             return SqlLog(self, Chain(self.database, agent_id, task_id, number), key)
         return None
-
-
-def _key_digest(key: str) -> str:
-    return sha256(key.encode(errors="surrogatepass")).hexdigest()
 
 
 class SqlLog:
@@ -76,7 +72,7 @@ class SqlLog:
         entry["nonce"] = f"{self._nonce}{os.getpid():x}"
         is_first = not self._head.length
         if is_first and self.key is not None:
-            entry["key"] = _key_digest(self.key)
+            entry["key"], entry["own_id"] = key_digest(self.key), key_digest(own_id(self.key))
         has_memory = plan.program.has_memory or self._memory_size or handle.step.kept
         also = self._memory_change(event, handle, entry, plan) if has_memory else None
         if handle.to_claim or (plan.program.has_task_limits and closing_kind(entry)):

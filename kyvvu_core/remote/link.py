@@ -10,12 +10,13 @@ import threading
 import time
 import weakref
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import closing, suppress
 from queue import Empty, SimpleQueue
 from typing import Any
 
 from kyvvu_core.approvals.asking import ApprovalRequest, Decision
 from kyvvu_core.journal import Journal, Locations
+from kyvvu_core.journal.stops import Target
 from kyvvu_core.policies.source import Fetched
 from kyvvu_core.process import forks, greenlets
 from kyvvu_core.remote.approver import ask_in_inbox
@@ -23,6 +24,7 @@ from kyvvu_core.remote.connection import Connection
 from kyvvu_core.remote.outbox import Outbox
 from kyvvu_core.remote.policies import PolicyFeed
 from kyvvu_core.remote.shipping import RecordsLost, Shipper
+from kyvvu_core.remote.stops import StopSender
 from kyvvu_core.tasks.agent import Agent
 from kyvvu_core.vocabulary.behavior import repaired_text
 from kyvvu_core.vocabulary.errors import KyvvuConfigError, KyvvuError
@@ -80,6 +82,9 @@ class Link:
         """From now on, the tasks that begin in `journal` are sent to the server."""
         journal.store = self._outbox = Outbox(journal, locations, self._connection.url)
         self._shipper = Shipper(self._connection, self._outbox)
+        stops, feed = journal.stops, self.feed
+        stops.may_apply, stops.server, stops.served = True, self._connection.url, lambda: feed.stops
+        self._stop_sender = StopSender(self._connection, stops)
 
     def start(self, agent: Agent, refresh_seconds: float) -> None:
         """Start the threads. They end when the agent is dropped."""
@@ -99,6 +104,15 @@ class Link:
         # So that the task is on the server's pages, even if this process dies while it waits.
         self.flush(1.0)
         return ask_in_inbox(self._connection, request)
+
+    def resume(self, target: Target, reason: str | None, approvers_key: str) -> bool:
+        """Have the server lift a stop, and learn of that at once. False if there was none."""
+        self.flush(None)  # So that the server has any stop that was made here.
+        order = {"agent_id": target.agent_id, "task_id": target.task_id, "reason": reason}
+        with closing(Connection(self._connection.url, approvers_key)) as connection:
+            lifted = connection.call("/resume", order)["lifted"]
+        self.feed.fetch()
+        return bool(lifted)
 
     def flush(self, timeout: float | None) -> bool:
         """Whether the server has all that the agent has recorded. With no timeout, one try."""
@@ -191,6 +205,8 @@ class Link:
         except RecordsLost:
             self._registered = None
             return self._send(True)
+        if self._agent_id:
+            self._stop_sender.send(self._agent_id)
         if registration:
             self._connection.call("/register_agent", registration)
             self._registered = registration

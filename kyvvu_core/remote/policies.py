@@ -1,4 +1,4 @@
-"""The server's manifests: fetched, and cached for the next outage."""
+"""The server's manifests and stops: fetched, and cached for the next outage."""
 
 from __future__ import annotations
 
@@ -13,9 +13,11 @@ from typing import Any
 
 import orjson
 
+from kyvvu_core.journal.stops import InForce, Stop
 from kyvvu_core.loading.settings import home_folder
 from kyvvu_core.policies.manifest import ManifestText
 from kyvvu_core.policies.source import Fetched
+from kyvvu_core.process import Lock
 from kyvvu_core.remote.connection import Connection, Refused
 from kyvvu_core.vocabulary.errors import KyvvuError
 
@@ -23,7 +25,7 @@ logger = logging.getLogger("kyvvu")
 
 
 class PolicyFeed:
-    """Holds the `latest` manifests. Only `fetch` waits for the network."""
+    """Holds the `latest` manifests, and the agent's `stops`. Only `fetch` waits for the network."""
 
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
@@ -33,6 +35,8 @@ class PolicyFeed:
         self.agent_key: str | None = None
         """Whose key it is."""
         self.key_refused = False
+        self.stops = InForce()
+        self._fetching = Lock()
         self.latest = Fetched(connection.url, None)
         with suppress(KyvvuError, OSError, ValueError, TypeError, KeyError):
             self._take(orjson.loads(self._cache.read_bytes()))
@@ -44,6 +48,10 @@ class PolicyFeed:
         return home_folder() / "policies" / self._cache_name
 
     def fetch(self) -> None:
+        with self._fetching:  # Or a slow reply could replace a later one.
+            self._fetch()
+
+    def _fetch(self) -> None:
         url = self._connection.url
         try:
             answer = self._connection.call(f"/policies?have={self._version}", seconds=10)
@@ -69,6 +77,8 @@ class PolicyFeed:
             ManifestText(str(each["source"]), b64decode(each["base64"], validate=True))
             for each in answer["manifests"]
         )
+        # A cache or a server from before the stop switch has none.
+        self.stops = InForce(map(Stop.from_json, answer.get("stops") or ()), answer["version"])
         self._version, self.agent_key = bytes.fromhex(answer["version"]).hex(), answer["agent_key"]
         self.latest = Fetched(self._connection.url, manifests)
 

@@ -101,6 +101,7 @@ class _Decision(_Entry):
     answers: dict[str, bool] = {}
     checks: dict[Literal["true", "false", "failed"], str] = {}
     key: str = Field("", pattern="^[0-9a-f]{64}$")
+    own_id: str = Field("", pattern="^[0-9a-f]{64}$")
 
 
 class _BadRecords(Exception):

@@ -86,6 +86,9 @@ class Keys:
     def all(self) -> list[Key]:
         return list(map(Key._make, self._database.rows(f"{_SELECT} ORDER BY k.created")))
 
+    def agent_ids(self) -> list[str]:
+        return sorted({key.agent_id for key in self.all() if key.agent_id})
+
     def revoke(self, which: str) -> list[Key]:
         """Revoke the key with that id, or every key of that name."""
         active = [key for key in self.all() if key.revoked is None]

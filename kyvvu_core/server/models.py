@@ -13,7 +13,7 @@ from kyvvu_core.client.policy_engine import EvalContext
 from kyvvu_core.journal.record import timestamp
 from kyvvu_core.policies.effects import Mode, Then
 from kyvvu_core.vocabulary.approval import may_approve, members_text
-from kyvvu_core.vocabulary.behavior import Behavior, checked_text
+from kyvvu_core.vocabulary.behavior import Behavior, checked_text, repaired_text
 from kyvvu_core.vocabulary.capture import checked_json
 from kyvvu_core.vocabulary.errors import KyvvuValidationError
 from kyvvu_core.vocabulary.values import JsonObject
@@ -46,6 +46,8 @@ def check_clock(context: EvalContext | None) -> None:
 
 _IsJson = BeforeValidator(partial(checked_json, name="it"))
 TaskId = Annotated[str, AfterValidator(partial(checked_text, "task_id"))]
+AgentId = Annotated[str, Field(min_length=1), AfterValidator(partial(repaired_text, "agent_id"))]
+TaskName = Annotated[str, AfterValidator(partial(checked_text, "task"))]
 ApprovalId = Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]{8,100}$")]
 Timeout = Annotated[
     float, Field(ge=0, allow_inf_nan=False, description="Anything over a week counts as a week.")
@@ -136,12 +138,45 @@ class Health(BaseModel):
     registration_blocked: bool = Field(description="Of the agent whose key was sent, if one was.")
 
 
+class StopOrder(Body):
+    agent_id: AgentId
+    task_id: TaskName | None = Field(None, description="Its id, or its conversation's.")
+    reason: Reason | None = None
+
+
+class Stop(BaseModel):
+    id: ApprovalId
+    agent_id: str
+    task_id: TaskName | None = Field(description="None if the whole agent is stopped.")
+    conversation: str | None = Field(pattern="^[0-9a-f]{64}$", description="Its key's digest.")
+    at: float
+    by: str
+    reason: str
+
+
+class Stopped(Stop):
+    is_known: bool = Field(description="False if nothing of that agent or task is on record yet.")
+
+
+class Stops(BaseModel):
+    stops: list[Stop] = Field(description="Those in force.")
+
+
+class Resumed(Stops):
+    lifted: list[Stop]
+
+
+class StopTaken(BaseModel):
+    in_force: bool
+
+
 class ServedPolicies(BaseModel):
     agent_key: str
     version: str
     manifests: list[dict[str, str]] | None = Field(
         description="Each one's `source` and `base64`. None if you `have` this version."
     )
+    stops: list[Stop] | None = Field(description="The agent's. They are part of the version.")
 
 
 class TaskRecords(Body):

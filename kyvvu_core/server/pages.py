@@ -8,12 +8,13 @@ from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Depends, HTTPException, Query, Request, Response
 from fastapi.responses import RedirectResponse
+from pydantic import ValidationError
 
 from kyvvu_core.journal.reading import TaskFilter
-from kyvvu_core.server.access import key_of, router_for, service_of
+from kyvvu_core.server.access import key_of, problems, router_for, service_of
 from kyvvu_core.server.browser import COOKIE, checked_form, local_path, page, session_key
 from kyvvu_core.server.keys import SESSION_SECONDS, Role
-from kyvvu_core.server.models import ApprovalId
+from kyvvu_core.server.models import ApprovalId, StopOrder
 from kyvvu_core.server.overview import PERIODS, overview
 from kyvvu_core.server.timeline import STEPS_A_PAGE, timeline
 
@@ -78,7 +79,7 @@ def tasks_page(
         tasks=tasks[:TASKS_A_PAGE],
         has_more=len(tasks) > TASKS_A_PAGE,
         filters={"agent": agent, "verdict": verdict, "since": since, "id": id},
-        agents=sorted({key.agent_id for key in service.keys.all() if key.agent_id}),
+        agents=service.keys.agent_ids(),
     )
 
 
@@ -96,7 +97,10 @@ def task_page(
         start = chain.head_at(after)
     earlier = start.length and max(start.steps + 1 - STEPS_A_PAGE, 1)
     steps, settled = timeline(chain, start), service.inbox.settled(REQUESTS_A_PAGE, (agent, id))
-    return _page(request, "task", task=task, timeline=steps, earlier=earlier, settled=settled)
+    stops = service.switch.of_task(agent, id)
+    return _page(
+        request, "task", task=task, timeline=steps, earlier=earlier, settled=settled, stops=stops
+    )
 
 
 @people.get("/in-force")
@@ -110,7 +114,15 @@ def policies_page(request: Request) -> Response:
 @people.get("/agents")
 def agents_page(request: Request) -> Response:
     service = service_of(request)
-    return _page(request, "agents", agents=list(service.agents.listed(service.reader.database)))
+    stops = service.switch.stops.listed(None)
+    return _page(
+        request,
+        "agents",
+        agents=list(service.agents.listed(service.reader.database)),
+        # Those of whole agents first, and then the newest.
+        stops=sorted(stops, key=lambda stop: (bool(stop.target.task_id), -stop.act.at)),
+        agent_ids=service.keys.agent_ids(),
+    )
 
 
 @people.get("/inbox")
@@ -135,9 +147,28 @@ def inbox_page(request: Request, shown: Shown, skip: Position = 0) -> Response:
 def answer(id: ApprovalId, form: Form, request: Request) -> Response:
     if form.get("answer") not in ("approve", "deny"):
         raise HTTPException(422, "The answer must be approve or deny")
-    reason = form.get("reason", "").replace("\0", "").strip()[:500]
+    reason = _reason(form)
     service_of(request).inbox.answer(id, key_of(request), form["answer"] == "approve", reason)
     return RedirectResponse("/inbox", 303)
+
+
+@approvers.post("/switch/{position}")
+def switch(position: Literal["stop", "resume"], form: Form, request: Request) -> Response:
+    try:
+        order = StopOrder(
+            agent_id=form.get("agent", ""),
+            task_id=form.get("task", "").strip() or None,
+            reason=_reason(form),
+        )
+    except ValidationError as error:
+        raise HTTPException(422, problems(error.errors())) from None
+    switch = service_of(request).switch
+    (switch.stop if position == "stop" else switch.resume)(order, key_of(request))
+    return RedirectResponse(local_path(form.get("next", "/agents")), 303)
+
+
+def _reason(form: dict[str, str]) -> str:
+    return form.get("reason", "").replace("\0", "").strip()[:500]
 
 
 @anyone.post("/signin")

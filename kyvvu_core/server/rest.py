@@ -53,8 +53,9 @@ agents = _router(Role.agent)
 uploads = _router(Role.agent, limit=MAX_UPLOAD)
 people = _router(Role.viewer, Role.approver)
 approvers = _router(Role.approver)
+agents_and_approvers = _router(Role.agent, Role.approver)
 every_role = _router(*Role)
-ROUTERS = (agents, uploads, people, approvers, every_role, anyone)
+ROUTERS = (agents, uploads, people, approvers, agents_and_approvers, every_role, anyone)
 
 
 def _own_id(request: Request, *named: str | None) -> str:
@@ -101,7 +102,7 @@ def register_agent(body: models.RegisterRequest, request: Request) -> JsonObject
 
 @agents.get("/policies", response_model=models.ServedPolicies)
 def policies(request: Request, have: str = "") -> JsonObject:
-    """The manifests in force, byte for byte, for a client that decides by itself."""
+    """The manifests in force, byte for byte, and the stops, for a client that decides by itself."""
     manifests = [
         {
             "source": printable(PurePath(each.source).name),
@@ -109,9 +110,12 @@ def policies(request: Request, have: str = "") -> JsonObject:
         }
         for each in service_of(request).source.manifests
     ]
-    version = sha256(orjson.dumps(manifests)).hexdigest()[:32]
-    listed = None if have == version else manifests
-    return {"agent_key": key_of(request).name, "version": version, "manifests": listed}
+    stopped = service_of(request).switch.stops.look(_own_id(request))
+    version = sha256(orjson.dumps(manifests) + stopped.version.encode()).hexdigest()[:32]
+    reply = {"agent_key": key_of(request).name, "version": version}
+    if have == version:
+        return {**reply, "manifests": None, "stops": None}
+    return {**reply, "manifests": manifests, "stops": [stop.as_json() for stop in stopped.stops]}
 
 
 @uploads.post("/records")
@@ -175,6 +179,33 @@ def withdraw(id: models.ApprovalId, request: Request) -> models.ApprovalState:
 def answer(id: models.ApprovalId, body: models.Answer, request: Request) -> models.ApprovalState:
     """Approve or deny one call. Who answered goes on record, and the arguments are erased."""
     return service_of(request).inbox.answer(id, key_of(request), body.approved, body.reason)
+
+
+@agents_and_approvers.post("/stop")
+def stop(body: models.StopOrder, request: Request) -> models.Stopped:
+    """Block every later step of an agent, or of one task. An agent's key stops only that agent."""
+    if key_of(request).role == Role.agent:
+        _own_id(request, body.agent_id)
+    return service_of(request).switch.stop(body, key_of(request))
+
+
+@approvers.post("/resume")
+def resume(body: models.StopOrder, request: Request) -> models.Resumed:
+    """Lift the stop of an agent, or that of one task. Neither lifts the other."""
+    return service_of(request).switch.resume(body, key_of(request))
+
+
+@people.get("/stops")
+def stops(request: Request, agent_id: models.AgentId | None = None) -> models.Stops:
+    """What is stopped now."""
+    return service_of(request).switch.listed(agent_id)
+
+
+@agents.post("/stops")
+def take_stop(body: models.Stop, request: Request) -> models.StopTaken:
+    """Take a stop that a Python client has made. It is stored once, however often it comes."""
+    body.agent_id = _own_id(request, body.agent_id)
+    return models.StopTaken(in_force=service_of(request).switch.take(body, key_of(request)))
 
 
 @every_role.get("/openapi.json", include_in_schema=False)

@@ -10,6 +10,7 @@ from kyvvu_core.engine import Program
 from kyvvu_core.journal import Journal, Locations
 from kyvvu_core.journal.reading import JournalReader
 from kyvvu_core.journal.sql import SqlStore
+from kyvvu_core.journal.stops import StoredStops
 from kyvvu_core.policies.manifest import Policy
 from kyvvu_core.policies.source import PolicySource, PolicyStatus
 from kyvvu_core.server.agents import Agents
@@ -17,6 +18,7 @@ from kyvvu_core.server.decisions import Decisions
 from kyvvu_core.server.inbox import Inbox
 from kyvvu_core.server.keys import Keys
 from kyvvu_core.server.outcomes import follow_approved_calls
+from kyvvu_core.server.switch import Switch
 from kyvvu_core.server.tables import open_database
 from kyvvu_core.server.tally import Tally
 from kyvvu_core.server.threads import ShortJobs
@@ -56,6 +58,8 @@ class Service:
         self.inbox = Inbox(self.database, open_database(locations))
         self.agents = Agents(self.database, source, journal)
         self.decisions = Decisions(self.database, self.agents, self.inbox)
+        assert isinstance(journal.stops, StoredStops)
+        self.switch = Switch(journal.stops)
         self.short_jobs = ShortJobs()
         self.stopping = threading.Event()
 

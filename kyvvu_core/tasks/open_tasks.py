@@ -87,6 +87,8 @@ class OpenTasks:
             ):
                 if name is not None and index.get(name) is task:
                     del index[name]
+        if self.journal.stops.may_apply:
+            self.journal.stops.task_ended(task.agent_id, task.id)
 
     def after_fork(self) -> None:
         for task in list(self.by_id.values()):

@@ -280,6 +280,8 @@ class Task:
             self._context_on_record = context
             return handle
         block = self._block(handle, approvable)
+        if handle.verdict.stopped_by and must_not_wait.get():
+            raise WouldWait  # The stop is a second write, which must not be left undone.
         if step.kind in TASK_BOUNDARY_KINDS:
             handle.step = handle.step._replace(seq=0)
             self._store(Event.NOTE, handle, plan, facts)
@@ -291,6 +293,8 @@ class Task:
                 handle, Outcome(blocked_output(step.kind, str(block))), plan, facts, finished
             )
             self._context_on_record = context
+        if policy := handle.verdict.stopped_by:
+            self._journal.stops.stop_for_policy(policy, self.agent_id, self.id, self.key)
         try:
             raise block
         finally:
@@ -361,6 +365,9 @@ class Task:
             state.claims = self._claims.read(state, plan, step)
         is_boundary = step.kind in TASK_BOUNDARY_KINDS
         refusal = step.refusal or (None if is_boundary else self._owner.refusal)
+        if self._journal.stops.may_apply and not is_boundary:
+            stop = self._journal.stops.stopping(self.agent_id, self.id, self.key)
+            refusal = stop.refusal if stop else refusal
         verdict = state.judge(plan, step, facts)
         if refusal and not (refusal is NOT_APPROVED and verdict.effect.blocks):
             return StepHandle(step, self._refusing(refusal, is_boundary)), plan, facts, False
@@ -368,7 +375,7 @@ class Task:
             return StepHandle(step, verdict), plan, facts, False
 
         approvable, approved_by = False, None
-        if verdict.effect.blocks and not is_boundary:
+        if verdict.effect.blocks and not is_boundary and not verdict.stopped_by:
             if_approved = state.judge_approved(plan, step, facts)
             approvable = not if_approved.effect.blocks
             blocking = (each for each in verdict.violated if each.blocks)

@@ -108,16 +108,18 @@ def checked_pair(kind: Any, verb: Any) -> Pair:
 
 _ID_CHARACTERS = "characters from A-Z a-z 0-9 . _ : -"
 _TASK_ID = (re.compile(r"[A-Za-z0-9._:-]{1,100}"), f"1-100 {_ID_CHARACTERS}")
+_NAME = (
+    re.compile("[^\x00-\x1f\x7f-\x9f\ud800-\udfff]{1,255}"),
+    "1-255 characters with no control characters",
+)
 _TEXT_FORMS = {
     "agent_id": (re.compile(r"[A-Za-z0-9._:-]{0,255}"), f"at most 255 {_ID_CHARACTERS}"),
     "task_id": _TASK_ID,
     "meta.parent_task_id": _TASK_ID,
     "action_id": (re.compile(r"[A-Za-z0-9._:-]{1,255}"), f"1-255 {_ID_CHARACTERS}"),
     "aag_version": (re.compile(r"[A-Za-z0-9.+-]{1,64}"), "1-64 characters from A-Z a-z 0-9 . + -"),
-    "step_name": (
-        re.compile("[^\x00-\x1f\x7f-\x9f\ud800-\udfff]{1,255}"),
-        "1-255 characters with no control characters",
-    ),
+    "step_name": _NAME,
+    "task": _NAME,  # A task's id, or its conversation's.
 }
 
 

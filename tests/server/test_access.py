@@ -29,6 +29,11 @@ ROLES = {
     "GET /approvals": PEOPLE,
     "GET /approvals/{id}": AGENT | PEOPLE,
     "POST /approvals/{id}/answer": APPROVER,
+    "POST /stop": AGENT | APPROVER,
+    "POST /resume": APPROVER,
+    "GET /stops": PEOPLE,
+    "POST /stops": AGENT,
+    "POST /switch/{position}": APPROVER,
     "GET /openapi.json": AGENT | PEOPLE,
     "GET /": PEOPLE,
     "GET /tasks": PEOPLE,
@@ -53,7 +58,7 @@ def test_each_role_against_each_route(sqlite_server, name):
     strangers = [server.caller(), server.caller(key="KvKey-wrong"), server.caller(name, "approver")]
     server.keys.revoke(name)
     for route, roles in ROLES.items():
-        method, path = route.format(id="abcdefgh").split()
+        method, path = route.format(id="abcdefgh", position="stop").split()
         for role, caller in callers.items():
             status = caller.request(method, path, content=b"{").status_code
             assert status not in (401, 403, 500) if role in roles else status == 403, (route, role)

@@ -124,7 +124,8 @@ def test_requests_made_from_the_openapi_document_never_give_a_500(server, bot):
                 make_plausible(case.body)
             if isinstance(case.query, dict):
                 case.query.pop("wait", None)
-            is_persons = case.path.endswith("answer") or case.operation.label == "GET /approvals"
+            is_listing = case.operation.label in ("GET /approvals", "GET /stops", "GET /limits")
+            is_persons = is_listing or case.path.endswith(("answer", "resume", "reset"))
             headers = {"Authorization": (person if is_persons else bot).headers["Authorization"]}
             status = case.call(base_url=server.url, headers=headers).status_code
             assert status < 500

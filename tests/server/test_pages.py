@@ -388,3 +388,38 @@ def test_each_decision_is_counted_once_by_any_number_of_servers(store, monkeypat
     assert tallies[0].catch_up(60)
     counted = "SELECT action, sum(count) FROM kyvvu_tally WHERE policy = '' GROUP BY 1 ORDER BY 1"
     assert databases[0].rows(counted) == [("allow", 10), ("block", 30)]
+
+
+def test_an_approver_stops_and_resumes_a_task_and_an_agent(page, sqlite_server, name):
+    server, bot = sqlite_server, sqlite_server.caller(name)
+    steps = [bot.step(bot.start(task), "step.message", verb="GET") for task in ("one", "two")]
+
+    def blocked():
+        return [bot.run(step)["blocked"] for step in steps]
+
+    sign_in(page, server, f"/task?agent={name}&id=one")
+    page.fill("[name=reason]", MARKUP)
+    page.click("text=Stop task")
+    expect(page.locator(".stops")).to_contain_text(f"by on-call: {MARKUP}")
+    look(page, "stopped-task")
+    assert blocked() == [True, False]
+    page.click("text=Resume task")
+    expect(page.locator(".stops")).to_have_count(0)
+    assert blocked() == [False, False]
+
+    page.goto(f"{server.url}/agents")
+    page.select_option("select[name=agent]", name)
+    page.click("button:text-is('Stop')")
+    row = page.locator(".stops li", has=page.locator(f"b:text-is('{name}')"))
+    expect(row).to_contain_text("by on-call")
+    look(page, "stopped-agent")
+    seen_by_viewer = server.caller("v", "viewer").get("/agents").text
+    assert "by on-call" in seen_by_viewer and "/switch/" not in seen_by_viewer
+    forged = page.request.post(f"{server.url}/switch/resume", form={"agent": name})
+    assert (forged.status, blocked()) == (403, [True, True])
+    row.locator("text=Resume agent").click()
+    expect(row).to_have_count(0)
+    assert blocked() == [False, False]
+    page.goto(f"{server.url}/tasks?agent={name}")
+    page.click("a:has-text('operator:') >> nth=0")
+    expect(page.locator(".steps")).to_contain_text("by on-call")

@@ -11,6 +11,7 @@ from kyvvu_core.cli import options
 from kyvvu_core.cli.terminal import fail, print_json, say, with_progress
 from kyvvu_core.journal import audit, sealed_memory
 from kyvvu_core.journal.chain import BrokenChain
+from kyvvu_core.journal.operator import ACT_PREFIX
 from kyvvu_core.journal.reading import JournalReader, StoredTask, TaskFilter
 from kyvvu_core.journal.record import timestamp
 from kyvvu_core.journal.sinks import ascii_line
@@ -108,6 +109,9 @@ def _notes(record: JsonObject) -> Iterator[str]:
         yield "the client was in shadow mode"
     if "kyvvu.approved_by" in record["meta"]:
         yield f"approved by {record['meta']['kyvvu.approved_by']}"
+    act = record["properties"].get("operator")
+    if record["task_id"].startswith(ACT_PREFIX) and isinstance(act, dict):
+        yield ", ".join(f"{name}: {value}" for name, value in act.items())
     for name, cause in record["meta"].get("kyvvu.not_remembered", {}).items():
         yield f"{name} was not remembered: {cause}"
     if "seq" not in record and isinstance(answer := record["properties"].get("approval"), dict):
