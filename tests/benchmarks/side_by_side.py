@@ -46,8 +46,9 @@ def write_manifest(folder, count):
 
 
 def bare_environment(folder):
-    """No setting or key of the user's."""
-    kept = {name: value for name, value in os.environ.items() if not name.startswith("KV_")}
+    """No setting or key of the user's. Bytecode is cached, or start-up would time the compiler."""
+    dropped = ("KV_", "PYTHONDONTWRITEBYTECODE")
+    kept = {name: value for name, value in os.environ.items() if not name.startswith(dropped)}
     return {**kept, "HOME": str(folder)}
 
 
