@@ -78,3 +78,11 @@ def small_heap():
     gc.freeze()
     yield
     gc.unfreeze()
+
+
+@pytest.fixture(params=["none", "sqlite", "postgresql"])
+def anywhere(request, tmp_path):
+    """The same as `store`, and a journal in memory too."""
+    if request.param == "postgresql":
+        return request.getfixturevalue("postgres").new_database()
+    return "none" if request.param == "none" else str(tmp_path / "journal.db")

@@ -2,7 +2,7 @@
 
 It shares no logic with the engine. Where steps overlap, what is not known yet counts against
 the agent: `doubt` is the answer that makes the rule's policy fail. The short form of a policy, with
-its expressions and `remember`, is at the end.
+its expressions, `remember` and `limit`, is at the end.
 """
 
 import ipaddress
@@ -10,6 +10,7 @@ import math
 import posixpath
 import re
 import unicodedata
+from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime
 from fractions import Fraction
@@ -784,3 +785,67 @@ class Scope:
             if step.completed
             if not (was_kept(name, entry, step) and facts_from(entry, self.world, step)[1])
         ]
+
+
+@dataclass
+class Attempt:
+    """A step as limits see it: whose it is, when it came, and whether it ran."""
+
+    agent: str
+    task: int
+    at: float
+    step: Entry
+    ran: bool = False
+
+
+SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
+
+
+def limit_verdict(policy, attempts, now):
+    """`passes`, `violated` or `failed`, by adding up every earlier attempt of every agent."""
+    limit = policy["limit"]
+    try:
+        if (claim := claim_of(policy, now)) is None:
+            return "passes"
+    except Fails:
+        return "failed"
+    key, amount = claim
+    window = limit.get("window")
+    start = now.at - int(window[:-1]) * SECONDS[window[-1]] if window else -math.inf
+    used = 0
+    for each in attempts:
+        if each.ran and each.at > start:
+            with suppress(Fails):
+                if (earlier := claim_of(policy, each)) and earlier[0] == key:
+                    used += amount_after(limit, each.step) if "sum_after" in limit else earlier[1]
+    most = Fraction(str(limit["max"]))
+    has_room = used < most if "sum_after" in limit else used + amount <= most
+    return "passes" if has_room else "violated"
+
+
+def claim_of(policy, attempt):
+    """Which count the attempt is for, and its amount. None if the policy is not about it."""
+    limit, scope = policy["limit"], Scope(World(), attempt.step)
+    if not is_selected(policy, attempt.step):
+        return None
+    if "when" in policy and not boolean(policy["when"].meaning(scope)):
+        return None
+    owners = {"all": (), "agent": attempt.agent, "task": (attempt.agent, attempt.task)}
+    value = limit["per"].meaning(scope) if "per" in limit else None
+    key = (owners[limit.get("scope", "agent")], value, value is True)
+    return key, exact_amount(limit["sum"].meaning(scope)) if "sum" in limit else 1
+
+
+def amount_after(limit, step):
+    if step.output is None:
+        return 0
+    try:
+        return exact_amount(limit["sum_after"].meaning(Scope(World(), step)))
+    except Fails:
+        return 0 if step.status == "failed" else Fraction(str(limit["max"]))
+
+
+def exact_amount(value):
+    if type(value) is bool or not re.fullmatch(r"[0-9]+(\.[0-9]+)?", str(value)):
+        raise Fails
+    return Fraction(str(value))

@@ -45,7 +45,7 @@ class Ledger(Protocol):
     def add(self, claims: Sequence[Claim], by: Claimant, claim_id: str) -> None:
         """Make claims that were read, all or none. Raises `JudgeAgain` if a `fits` has changed.
 
-        A ledger that can be asked twice, because a reply was lost, adds once for each `claim_id`.
+        A `claim_id` that is not empty is added once, even if it comes again after a lost reply.
         """
 
 

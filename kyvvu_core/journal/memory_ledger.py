@@ -4,13 +4,23 @@ from __future__ import annotations
 
 import math
 import os
+import shutil
+import tempfile
+import weakref
 from bisect import bisect_right
 from collections.abc import Sequence
 from decimal import Decimal
+from functools import partial
+from pathlib import Path
 
 from kyvvu_core.journal.ledger import Claimant, answer, check_unchanged, window_start
+from kyvvu_core.journal.sql_ledger import SqlLedger
 from kyvvu_core.process import Lock
 from kyvvu_core.vocabulary.claims import EXACT, ZERO, Claim
+from kyvvu_core.vocabulary.errors import JournalError
+
+COUNTS_IN_MEMORY = 10_000
+"""Any more go to a temporary file. A task's own counts stay in memory, as its history does."""
 
 
 class _Count:
@@ -46,7 +56,8 @@ class MemoryLedger:
     def __init__(self) -> None:
         self._salt = os.urandom(16)
         self._counts: dict[str, _Count] = {}
-        self._of_task: dict[tuple[str, str], set[str]] = {}
+        self._of_task: dict[tuple[str, str], dict[str, _Count]] = {}
+        self._overflow: SqlLedger | None = None
         self._swept_at = -math.inf
         # Reentrant, since a finaliser that ends a task can run in the middle of any call.
         self._lock = Lock(reentrant=True)
@@ -54,37 +65,67 @@ class MemoryLedger:
     def read(self, claims: Sequence[Claim], by: Claimant) -> None:
         with self._lock:
             for claim in claims:
-                answer(claim, by, self._salt, self._used_after)
+                is_own = claim.terms.scope == "task"
+                home = self._of_task.get((by.agent_id, by.task_id), {}) if is_own else self._counts
+                answer(claim, by, self._salt, partial(self._used_after, home))
 
     def add(self, claims: Sequence[Claim], by: Claimant, claim_id: str) -> None:
         with self._lock:
-            for claim in claims:
-                start = window_start(claim.terms, by.at)
-                check_unchanged(claim, self._used_after(claim.count, start))
             if abs(by.at - self._swept_at) >= 1:
                 self._remove_expired(by.at)
+            in_memory, on_disk = [], []
             for claim in claims:
-                if claim.amount:
-                    count = self._counts.get(claim.count) or self._new_count(claim, by)
-                    count.add(claim.amount, by.at, claim.terms.window)
+                is_own = claim.terms.scope == "task"
+                home = (
+                    self._of_task.setdefault((by.agent_id, by.task_id), {})
+                    if is_own
+                    else self._counts
+                )
+                used = self._used_after(home, claim.count, window_start(claim.terms, by.at))
+                check_unchanged(claim, used)
+                is_full = not is_own and len(home) >= COUNTS_IN_MEMORY
+                if claim.count not in home and (used or is_full):
+                    on_disk.append(claim)
+                else:
+                    in_memory.append((claim, home))
+            if on_disk:  # First, since only this can fail.
+                self._overflow = self._overflow or _temporary_ledger()
+                self._overflow.add(on_disk, by, "")
+            for claim, home in in_memory:
+                if (count := home.get(claim.count)) is None:
+                    count = home[claim.count] = _Count()
+                count.add(claim.amount, by.at, claim.terms.window)
 
     def forget_task(self, agent_id: str, task_id: str) -> None:
         """Remove the counts of a task that has ended."""
-        if (agent_id, task_id) in self._of_task:
-            with self._lock:
-                for count in self._of_task.pop((agent_id, task_id), ()):
-                    self._counts.pop(count, None)
+        self._of_task.pop((agent_id, task_id), None)
 
-    def _used_after(self, count: str, start: float) -> Decimal:
-        found = self._counts.get(count)
-        return found.used_after(start) if found else ZERO
-
-    def _new_count(self, claim: Claim, by: Claimant) -> _Count:
-        if claim.terms.scope == "task":
-            self._of_task.setdefault((by.agent_id, by.task_id), set()).add(claim.count)
-        count = self._counts[claim.count] = _Count()
-        return count
+    def _used_after(self, home: dict[str, _Count], count: str, start: float) -> Decimal:
+        if found := home.get(count):
+            return found.used_after(start)
+        if self._overflow and home is self._counts:
+            return self._overflow.used_after(count, start)
+        return ZERO
 
     def _remove_expired(self, at: float) -> None:
         self._swept_at = at
-        self._counts = {id: each for id, each in self._counts.copy().items() if each.expires > at}
+        self._counts = {id: each for id, each in self._counts.items() if each.expires > at}
+
+
+def _temporary_ledger() -> SqlLedger:
+    """Its file holds only digests of the keys, and their salt stays in memory."""
+    from kyvvu_core.journal.sqlite import SQLite
+
+    try:
+        folder = tempfile.mkdtemp(prefix="kyvvu-")
+    except OSError as error:
+        raise JournalError(f"Cannot make a temporary folder for more counts: {error}") from None
+    ledger = SqlLedger(SQLite(Path(folder, "counts.db"), full_sync=False, create=True))
+    weakref.finalize(ledger, _remove_folder, folder, os.getpid())
+    ledger.prepare()
+    return ledger
+
+
+def _remove_folder(folder: str, made_by: int) -> None:
+    if os.getpid() == made_by:  # A fork's exit must leave it to its parent.
+        shutil.rmtree(folder, ignore_errors=True)

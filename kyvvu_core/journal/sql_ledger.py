@@ -87,25 +87,32 @@ class SqlLedger:
 
     def __init__(self, database: Database) -> None:
         self._database = database
+        self._has_tables = False
         self._swept_at = -math.inf
 
     @cached_property
     def _salt(self) -> bytes:
-        self._database.ensure_tables("ledger", _VERSIONS)
+        self.prepare()
         if not self._database.rows(_SALT):
             self._database.change(_NEW_SALT, os.urandom(16))
         return bytes(self._database.rows(_SALT)[0][0])
 
+    def prepare(self) -> None:
+        """Make its tables, if the database does not have them yet."""
+        if not self._has_tables:
+            self._database.ensure_tables("ledger", _VERSIONS)
+            self._has_tables = True
+
     def read(self, claims: Sequence[Claim], by: Claimant) -> None:
         for claim in claims:
-            answer(claim, by, self._salt, self._used_after)
+            answer(claim, by, self._salt, self.used_after)
 
     def add(self, claims: Sequence[Claim], by: Claimant, claim_id: str) -> None:
         def add_once(execute: Execute) -> None:
-            if execute(_RECEIPT, (claim_id, by.at)).rowcount:
+            if not claim_id or execute(_RECEIPT, (claim_id, by.at)).rowcount:
                 self._add_all(execute, claims, by)
 
-        assert self._salt  # The tables exist.
+        self.prepare()
         self._database.run(add_once, atomic=True)
 
     def add_inside(self, execute: Execute, claims: Sequence[Claim], by: Claimant) -> None:
@@ -122,8 +129,7 @@ class SqlLedger:
     def _add_all(self, execute: Execute, claims: Sequence[Claim], by: Claimant) -> None:
         # In order, so that no two steps wait for each other.
         for claim in sorted(claims, key=lambda claim: claim.count):
-            if claim.amount:
-                _add(execute, claim, by)
+            _add(execute, claim, by)
         if abs(by.at - self._swept_at) >= 1 and not self._remove_expired(execute, by.at):
             self._swept_at = by.at
 
@@ -139,8 +145,8 @@ class SqlLedger:
                 continue
             if key is not None and id != count_id(self._salt, terms.name, owner, key):
                 continue
-            if used := self._used_after(id, window_start(terms, at)):
-                frees_at = first_second_when(used.__gt__, id, terms, at, self._used_after)
+            if used := self.used_after(id, window_start(terms, at)):
+                frees_at = first_second_when(used.__gt__, id, terms, at, self.used_after)
                 yield Count(id, terms, agent_id, task_id, last[0], last[1], used, frees_at)
 
     def free(self, count: str, inside: Execute | None = None) -> None:
@@ -150,7 +156,7 @@ class SqlLedger:
         else:
             self._database.run(partial(_remove, count=count), atomic=True)
 
-    def _used_after(self, count: str, start: float) -> Decimal:
+    def used_after(self, count: str, start: float) -> Decimal:
         rows = self._database.rows(_STANDING, count, start, count)
         return _used(rows[0][0], rows[0][2]) if rows else ZERO
 

@@ -8,8 +8,8 @@ from __future__ import annotations
 
 import logging
 import os
-import time
 from collections.abc import Iterable, Sequence
+from time import time
 
 from kyvvu_core.engine import Plan, State
 from kyvvu_core.journal import Journal, StepHandle
@@ -66,7 +66,7 @@ class TaskClaims:
             ]
             _read_outcome(state, plan, handle.step, claims)
         handle.claims_after = claims
-        self._add(handle, claims, time.time())
+        self._add(handle, claims, time())
 
     def _add(self, handle: StepHandle, claims: Sequence[Claim], at: float) -> None:
         by, store = Claimant(self._agent_id, self._task_id, at), self._journal.store

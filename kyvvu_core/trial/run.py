@@ -11,7 +11,7 @@ from kyvvu_core.events.describe import plain_step
 from kyvvu_core.events.outcomes import reported
 from kyvvu_core.integration.call import Call
 from kyvvu_core.integration.lifecycle import Lifecycle
-from kyvvu_core.journal import Journal, Locations
+from kyvvu_core.journal import CLOSING_KINDS, Journal, Locations
 from kyvvu_core.policies.manifest import Policy
 from kyvvu_core.policies.source import PolicySource
 from kyvvu_core.tasks.agent import Agent
@@ -46,11 +46,15 @@ class Trial:
             frozenset(path.tools),
             path.agent.project_root,
         )
+        self._loaded = loaded
+        self.agent = self._new_agent()
+
+    def _new_agent(self) -> Agent:
         source, in_memory = PolicySource((), (), {}), Journal(Locations(None, []))
-        self.agent = Agent(self.context, source, in_memory, ttl_seconds=math.inf)
+        agent = Agent(self.context, source, in_memory, ttl_seconds=math.inf)
         # Given afterwards, so that the agent does not compile them again for each path.
-        source.policies, self.agent.program = loaded.policies, loaded.program(self.context)
-        self._lifecycle = Lifecycle(self.agent.tasks, self.agent.current_context)
+        source.policies, agent.program = self.policies, self._loaded.program(self.context)
+        return agent
 
     @cached_property
     def registration(self) -> EvalResult:
@@ -60,15 +64,21 @@ class Trial:
         return judge_registration(self.policies, self.path.agent_record, self.context, now)
 
     def run(self, steps: Sequence[TrialStep] | None = None) -> list[JudgedStep]:
-        """Run the path in a task of its own. It carries on after a block."""
+        """Run the path, with nothing counted yet. It carries on after a block.
+
+        A `task.start` that follows a task's end begins another task.
+        """
         steps = self.path.steps if steps is None else steps
-        task = self.agent.tasks.new()
+        agent = self._new_agent()
+        lifecycle, task = Lifecycle(agent.tasks, agent.current_context), agent.tasks.new()
         if steps[0].kind != "task.start":
-            self._lifecycle.begin(task, implied_start(self.context), force=True)
+            lifecycle.begin(task, implied_start(self.context), force=True)
         judged = []
         for index, step in enumerate(steps):
+            if step.kind == "task.start" and index and steps[index - 1].kind in CLOSING_KINDS:
+                task = agent.tasks.new()
             try:
-                judged.append(self._judge(task, self._completed(step)))
+                judged.append(self._judge(lifecycle, task, self._completed(step)))
             except TaskStateError as error:
                 cause = str(error).replace(f"Task {task.id!r}", "the task")
                 raise TaskStateError(f"steps[{index}] ({step.step_name}): {cause}.") from None
@@ -99,11 +109,11 @@ class Trial:
         said = {"kind": step.kind, "verb": step.verb, "properties": step.properties, "user": user}
         return written.model_copy(update=said)
 
-    def _judge(self, task: Task, written: TrialStep) -> JudgedStep:
+    def _judge(self, lifecycle: Lifecycle, task: Task, written: TrialStep) -> JudgedStep:
         is_silent_gate = written.kind == "step.gate" and written.output is None
         output = {"status": "success", "decision": "deny"} if is_silent_gate else written.output
         step = engine_step(written)._replace(outcome=reported(output))
-        call = Call(self._lifecycle, task, step)
+        call = Call(lifecycle, task, step)
         try:
             call.admit()
             result = call.result

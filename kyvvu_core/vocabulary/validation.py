@@ -117,8 +117,6 @@ def _hint(key: str, marker: _UnknownKey) -> str:
         return f" It is now {key.replace('step_type', 'kind')!r}."
     if key in ("action", "mode") and "severity" in marker.known:
         return " A policy blocks, unless it has 'then: warn' or a severity below critical."
-    if key == "limit" and "severity" in marker.known:
-        return " To limit a task, use the rule_type execution_max_steps or usage_budget."
     return did_you_mean(key, marker.known) or f" Known keys: {', '.join(marker.known)}."
 
 

@@ -27,7 +27,7 @@ paths:
       - <<: *refund
         properties: {target: {resource_type: payment}, money: {amount: "5,000"}}
         expect: block
-        violates: [A payment states its amount, "A task pays at most 1,000"]
+        violates: &both ["A task pays at most 1,000", "The agent pays at most 5,000 a day"]
 
   - name: a saved payee is paid, and an account from a bill is not
     steps:
@@ -56,20 +56,30 @@ paths:
       - <<: *plain
         input: {amount: 0.01}
         expect: block
-        violates: ["An amount in an argument stays within the same 1,000"]
+        violates: ["A task pays at most 1,000"]
       - *yes
-      - {<<: *plain, input: {amount: -5}, expect: block, violates: [A payment states its amount]}
+      - {<<: *plain, input: {amount: -5}, expect: block, violates: *both}
+      - *yes
+      - {<<: *plain, input: {}, expect: block, violates: *both}
 
-  - name: a payment that the total would miss is followed by none
+  - name: properties, arguments and failed payments share one total
     steps:
-      - *yes
-      - *plain
-      - *yes
-      - {<<: *refund, expect: block, violates: [An amount in a property cannot follow one in an argument]}
       - *yes
       - {<<: *plain, input: {amount: 300}, output: {status: failed}}
       - *yes
-      - <<: *plain
-        input: {amount: 300}
-        expect: block
-        violates: [An amount in an argument needs every earlier payment to have succeeded]
+      - *refund
+      - *yes
+      - {<<: *plain, input: {amount: 301}, expect: block, violates: ["A task pays at most 1,000"]}
+
+  - name: a new task gets no new day
+    steps: [
+      *yes, &most {<<: *plain, input: {amount: 1000}, timestamp: 2030-01-01T09:00:00Z},
+      &end {step_name: end, kind: task.end}, &start {step_name: start, kind: task.start},
+      *yes, *most, *end, *start, *yes, *most, *end, *start,
+      *yes, *most, *end, *start, *yes, *most, *end, *start,
+      *yes, {<<: *most, expect: block, violates: ["The agent pays at most 5,000 a day"]},
+      *yes, {<<: *most, timestamp: 2030-01-02T09:00:00Z}]
+
+  - name: a payment of another kind
+    steps:
+      - {<<: *refund, kind: step.message, expect: block, violates: [A payment is a tool call]}

@@ -1,29 +1,28 @@
 """`limit`, in each store."""
 
+import gc
+import gzip
 import sqlite3
+import tempfile
 import threading
 import time
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime, timezone
 from decimal import Decimal
+from pathlib import Path
 
 import pytest
 from expressions_support import block, shop
 from journal_support import database, exported, log
-from support import client
+from support import ROOT, client, kyvvu, write_manifest, write_yaml
 
 from kyvvu_core import Call, Decision, KyvvuBlockedError, PolicyLoadError, Step
+from kyvvu_core.journal.ledger import Claimant
 from kyvvu_core.vocabulary.capture import captured
+from kyvvu_core.vocabulary.claims import Claim, Terms
 
 NOON = datetime(2030, 1, 1, 12, tzinfo=timezone.utc).timestamp()
-
-
-@pytest.fixture(params=["none", "sqlite", "postgresql"])
-def anywhere(request, tmp_path):
-    if request.param == "postgresql":
-        return request.getfixturevalue("postgres").new_database()
-    return "none" if request.param == "none" else str(tmp_path / "journal.db")
 
 
 def limited(name="limited", tool="refund", then=None, **limit):
@@ -225,6 +224,65 @@ def test_expired_claims_are_removed(store):
     assert database(store).rows(sizes) == [(1, 2)]
 
 
+def test_counts_that_memory_has_no_room_for_go_to_a_temporary_file(monkeypatch, tmp_path):
+    monkeypatch.setattr("kyvvu_core.journal.memory_ledger.COUNTS_IN_MEMORY", 3)
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    kv = client(limited(max=2, per="input.id", window="1m"))
+    for second, runs in [(0, True), (30, True), (59, False), (60, True), (61, False), (200, True)]:
+        keys = range(8) if second % 2 else range(7, -1, -1)
+        assert ran(kv, *({"id": key, "at": NOON + second} for key in keys)) == [runs] * 8
+    [file] = tmp_path.glob("kyvvu-*/counts.db")
+    assert database(str(file)).rows("SELECT count(*) FROM kyvvu_counts") == [(5,)]
+    del kv
+    gc.collect()
+    assert not file.parent.exists()
+
+
+def test_a_released_journal_gains_a_ledger_and_its_open_task_goes_on():
+    Path("old.db").write_bytes(
+        gzip.decompress((ROOT / "tests/journal/version-1.db.gz").read_bytes())
+    )
+    for runs in (True, False):
+        kv = client(limited(max=1), log_location="old.db")
+        assert ran(kv, {"task": kv.agent.tasks.find_keyed("chat")}) == [runs]
+    log("old.db", "verify")
+    assert database("old.db").rows("SELECT version FROM kyvvu_schema") == [(1,)]
+
+
+def test_a_claim_that_comes_twice_is_added_once_and_can_be_found_and_freed(store):
+    ledger, by = client(log_location=store).agent.journal.store.ledger, Claimant("a", "t", NOON)
+    terms = Terms("name", "policy", None, "agent", Decimal(5), 60)
+    claims = [Claim(terms, key, Decimal(2)) for key in ('"x"', '"y"')]
+    ledger.read(claims, by)
+    for _ in range(2):
+        ledger.add(claims, by, "claim")
+    [count] = ledger.counts(NOON, "policy", '"x"')
+    assert (count.terms, count.used, count.frees_at) == (terms, 2, NOON + 60)
+    ledger.free(count.id)
+    assert [each.id for each in ledger.counts(NOON)] == [claims[1].count]
+
+
+def test_a_path_spans_tasks_and_its_timestamps_move_the_window():
+    manifest = write_manifest(limited(max=1, window="1d"), limited("own", max=1, scope="task"))
+    new_task = [{"step_name": "e", "kind": "task.end"}, {"step_name": "s", "kind": "task.start"}]
+
+    def refund_at(moment, *violates):
+        return {"step_name": "refund", "timestamp": moment, "violates": list(violates)}
+
+    steps = [
+        refund_at("2020-01-01T09:00:00Z"),
+        refund_at("2020-01-01T09:00:00Z", "limited", "own"),
+        *new_task,
+        refund_at("2020-01-02T08:59:59Z", "limited"),
+        refund_at("2020-01-02T09:00:00Z"),
+    ]
+    paths = [{"name": name, "steps": steps} for name in ("first", "counted afresh")]
+    result = kyvvu("test", write_yaml("t.yaml", {"paths": paths}), "-m", manifest)
+    assert result.exit_code == 0, result.output
+    tried = kyvvu("try", "-m", manifest, "--steps", write_yaml("s.yaml", {"steps": steps}))
+    assert "room again at 2020-01-02T09:00:00Z" in " ".join(tried.output.split())
+
+
 @pytest.mark.parametrize(
     "damage",
     [
@@ -234,6 +292,7 @@ def test_expired_claims_are_removed(store):
 )
 def test_with_no_ledger_only_a_step_with_a_blocking_limit_is_stopped(damage):
     policies = [limited(max=9), limited("warns", "note", "warn", max=9)]
+    policies.append({**limited("watches", "other", max=9), "mode": "shadow"})
     kv = client(*policies, log_location="journal.db")
     kv.start_task()
     assert not block(kv, "refund")

@@ -105,7 +105,7 @@ def test_an_approval_admits_one_call_and_a_guardrail_none(name, properties):
     assert ran == ["git push"]
 
 
-def test_payments_totals_arguments_across_workers_and_never_two_at_once():
+def test_payments_totals_arguments_across_workers_and_running_payments():
     tools = {"pay": {"properties": {"target": {"resource_type": "payment"}}}}
     settings = {"policy_file": "payments", "log_location": "journal.db", "tools": tools}
     first, second = (client(approver=lambda request: True, **settings) for _ in range(2))
@@ -117,9 +117,9 @@ def test_payments_totals_arguments_across_workers_and_never_two_at_once():
         return call
 
     running = pay(first, 600)
-    with pytest.raises(KyvvuBlockedError, match="every earlier payment"):
+    with pytest.raises(KyvvuBlockedError, match="at most 1,000"):
         pay(second, 600)
     running.complete("paid")
-    with pytest.raises(KyvvuBlockedError, match="within the same 1,000"):
+    with pytest.raises(KyvvuBlockedError, match="at most 1,000"):
         pay(second, 600)
     assert pay(second, 400).complete("paid")
