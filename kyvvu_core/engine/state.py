@@ -144,7 +144,7 @@ class State:
         scratch.values, scratch.context = self.values.copy(), self.context
         scratch.holding, scratch.at_start = self.holding, self.at_start
         scratch.in_flight, scratch.doubts = self.in_flight, self.doubts
-        scratch.unknowns = self.unknowns
+        scratch.unknowns, scratch.claims = self.unknowns, self.claims
         scratch.length = scratch.last_completed = self.length
         scratch._apply(self.program.approval_moves, step, ALONE)
         return scratch.judge(plan, step, facts | self.program.approved)

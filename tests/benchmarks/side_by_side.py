@@ -18,7 +18,7 @@ PEER = "kyvvu==0.23.0"
 
 
 @contextmanager
-def setting(description, *peer_packages, plots=False):
+def setting(description, *peer_packages, plots=False, peer=PEER):
     """Gives the options, and a scratch folder. Without `--peer`, installs the peer in it."""
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--peer", help="the Python of an environment that has the peer")
@@ -30,7 +30,7 @@ def setting(description, *peer_packages, plots=False):
         if not options.peer:
             venv.create(f"{folder}/peer", with_pip=True)
             options.peer = f"{folder}/peer/bin/python"
-            install = [options.peer, "-m", "pip", "install", "--quiet", PEER, *peer_packages]
+            install = [options.peer, "-m", "pip", "install", "--quiet", peer, *peer_packages]
             subprocess.run(install, check=True)
         print(
             f"CPython {platform.python_version()}, {platform.machine()}, {os.cpu_count()} cores\n"
