@@ -239,8 +239,18 @@ class Call:
     async def acomplete(self, result: Any = None, **details: Any) -> bool:
         return await self.off_loop(partial(self.complete, result, **details))
 
-    def fail(self, error: BaseException | str, *, usage: Any = None, reply: Any = None) -> None:
-        """The action raised, or will not run. `reply` is what a model had written by then."""
+    def fail(
+        self,
+        error: BaseException | str,
+        result: Any = None,
+        *,
+        usage: Any = None,
+        reply: Any = None,
+    ) -> None:
+        """The action raised, or will not run.
+
+        `result` is what a tool gave all the same, and `reply` what a model had written by then.
+        """
         if request := self._request:
             cause = error if isinstance(error, str) else type(error).__name__
             withdrawn = Decision(False, "nobody", f"the request was withdrawn: {cause}")
@@ -249,6 +259,9 @@ class Call:
             request.withdraw()
         elif (handle := self.handle) and self.is_running:
             outcome = outcomes.raised(handle.step.kind, error, self._seconds())
+            if result is not None:
+                given = outcomes.returned(result, 0.0)
+                outcome = given._replace(output={**(given.output or {}), **(outcome.output or {})})
             self.end(self._with_properties(outcome, captured(reply), usage, None))
 
     async def afail(self, error: BaseException | str, **details: Any) -> None:

@@ -7,6 +7,7 @@ import os
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from kyvvu_core.policies.manifest import (
@@ -131,6 +132,11 @@ class PolicySource:
             self.reload()
         else:
             self._seen = (self._texts, None)
+
+    @property
+    def paths(self) -> list[Path]:
+        """Those of the manifest files."""
+        return [path for _, path in self._files]
 
     def describe(self) -> str:
         sources = [self._served().url] if self._served else []

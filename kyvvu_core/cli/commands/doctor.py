@@ -42,6 +42,7 @@ def doctor(as_json: AsJson = False) -> None:
         "Trace sink": _run(lambda: Diagnosis("ok", locations(None).inspect())),
         "Task memory": _run(_memory),
         "Local trial": _run(_trial),
+        **_added_checks(),
     }
     statuses = [diagnosis.status for diagnosis in diagnoses.values()]
     failed, warned = statuses.count("fail"), statuses.count("warn")
@@ -62,6 +63,18 @@ def _run(check: Callable[[], Diagnosis]) -> Diagnosis:
         return check()
     except KyvvuError as error:
         return Diagnosis("fail", str(error))
+
+
+def _added_checks() -> dict[str, Diagnosis]:
+    """The entry points `kyvvu.checks`. Each gives what it found, None if nothing, or raises."""
+    diagnoses = {}
+    for entry in metadata.entry_points(group="kyvvu.checks"):
+        try:
+            if found := entry.load()():
+                diagnoses[entry.name] = Diagnosis("ok", found)
+        except (KyvvuError, OSError) as error:
+            diagnoses[entry.name] = Diagnosis("fail", str(error))
+    return diagnoses
 
 
 def _versions() -> Diagnosis:
