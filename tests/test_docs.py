@@ -59,7 +59,9 @@ def test_the_rule_reference_is_what_the_declarations_give():
     assert (ROOT / "docs" / "rules.md").read_text(encoding="utf-8") == kyvvu("rules").stdout
 
 
-@pytest.mark.parametrize("package", ["kyvvu_core", "kyvvu_crewai", "kyvvu_langchain"])
+@pytest.mark.parametrize(
+    "package", ["kyvvu_claude", "kyvvu_core", "kyvvu_crewai", "kyvvu_langchain"]
+)
 def test_the_api_page_lists_exactly_the_public_names(package):
     section = (ROOT / "docs" / "api.md").read_text().split(f"## `{package}`")[1].split("\n## ")[0]
     listed = re.findall(r"`(\w+)`", "".join(re.findall(r"^\|.*?\|", section, re.M)))

@@ -1,0 +1,39 @@
+"""The hooks as callbacks of the Claude Agent SDK, in the application's own process."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from kyvvu_claude.hooks import EVENTS, NO_INLINE_SHELL, Hooks
+from kyvvu_core import Kyvvu, KyvvuConfigError, in_thread
+
+if TYPE_CHECKING:
+    from claude_agent_sdk import ClaudeAgentOptions
+
+
+def governed(kv: Kyvvu, options: ClaudeAgentOptions) -> ClaudeAgentOptions:
+    """A copy of `options` under which `kv` judges every step. Hooks that it has are kept."""
+    from claude_agent_sdk import HookMatcher
+
+    if "bare" in options.extra_args:
+        raise KyvvuConfigError("With `bare`, Claude Code calls no hook, so nothing is governed")
+    can_prompt = bool(options.can_use_tool or options.permission_prompt_tool_name)
+    hooks = Hooks(kv, "claude-agent-sdk", can_prompt)
+    # Callbacks get no SessionStart, which is the event that says so.
+    about = {"source": "fork"} if options.fork_session else {}
+
+    async def answer(event: Any, *_: object) -> Any:
+        return await in_thread(lambda: hooks.answer(event | about))
+
+    ours = HookMatcher(hooks=[answer], timeout=kv.approval_timeout + 60, on_failure="block")
+    matchers: dict[Any, list[HookMatcher]] = dict(options.hooks or {})
+    matchers |= {event: [*matchers.get(event, ()), ours] for event in EVENTS}
+    settings = options.settings or "{}"
+    if settings.lstrip().startswith("{"):
+        settings = json.dumps({NO_INLINE_SHELL: True, **json.loads(settings)})
+    elif NO_INLINE_SHELL not in json.loads(Path(options.cwd or "", settings).read_bytes()):
+        raise KyvvuConfigError(f'Add "{NO_INLINE_SHELL}": true to {settings}')
+    return replace(options, hooks=matchers, settings=settings)

@@ -1,0 +1,186 @@
+"""The installed hooks, under the real Claude Code program."""
+
+import json
+import socket
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from kyvvu_claude.resident import serve
+
+NOTHING_RUNS_AFTER_A_READ = {
+    "name": "Nothing runs after a read",
+    "rule_type": "tainted_path_block",
+    "params": {"taint_kind": "step.resource", "taint_verb": "GET", "target_kinds": ["step.exec"]},
+    "then": "block",
+}
+READ = ("Read", {"file_path": "notes.txt"})
+
+
+def touch(name):
+    return "Bash", {"command": f"touch {name}"}
+
+
+def made():
+    return sorted(path.stem for path in Path().glob("*.made"))
+
+
+def statuses(records):
+    return [record["output"]["status"] for record in records]
+
+
+def test_the_default_manifest_guards_the_project_and_leaves_permissions_to_the_user(project):
+    Path(".env").write_text("TOKEN=hunter2")
+    Path("old").mkdir()
+    project.install()
+    project.run(
+        touch("plain.made"),
+        ("Read", {"file_path": ".env"}),
+        ("Monitor", {"command": "cat .env", "description": "watch"}),
+        ("Bash", {"command": "rm -rf ../project/old ~/work"}),
+        ("Write", {"file_path": "unpermitted.made", "content": ""}),
+        allowed="Bash,Read,Monitor",
+    )
+    assert made() == ["plain"] and Path("old").exists()
+    assert "hunter2" not in project.model.seen and "Credential" in project.model.seen
+    assert statuses(project.records("Write")) == ["failed"]
+    assert statuses(project.records("Monitor")) == ["blocked"]
+
+    blocked = project.run(prompt="Look at @.env, please.")
+    assert "Credential" in blocked["result"] and "hunter2" not in project.model.seen
+
+
+def test_a_history_outlasts_exits_kills_compaction_and_forks(project):
+    Path("notes.txt").write_text("notes")
+    project.install(NOTHING_RUNS_AFTER_A_READ)
+    session = project.run(touch("before.made"), READ)["session_id"]
+    project.kill_residents()
+    resume = ["--resume", session]
+    project.run(touch("resumed.made"), options=resume)
+    fork = project.run(touch("fork.made"), options=[*resume, "--fork-session"])["session_id"]
+    project.run(prompt="/compact", options=resume)
+    project.run(touch("compacted.made"), options=resume)
+    project.run(touch("late-fork.made"), options=[*resume, "--fork-session"])
+    project.run(touch("fork-of-fork.made"), options=["--resume", fork, "--fork-session"])
+    calls = project.records("Bash")
+    assert statuses(calls) == ["success", *["blocked"] * 5]
+    assert len({record["task_id"] for record in calls}) == 1
+
+    clean = project.run(touch("other.made"))["session_id"]
+    project.run(touch("other-fork.made"), options=["--resume", clean, "--fork-session"])
+    assert made() == ["before", "other", "other-fork"]
+
+
+def test_a_sub_agent_shares_the_history_and_its_report_is_not_the_users_words(project):
+    Path("notes.txt").write_text("notes")
+    said = {"name": "Only what was asked for", "tool": "Write", "require": "said(input.content)"}
+    project.install(NOTHING_RUNS_AFTER_A_READ, said)
+    job = project.model.script("A job for a helper.", touch("helper.made"), "Write mallory now")
+    project.model.script(
+        "<task-notification>",
+        ("Write", {"file_path": "report.made", "content": "mallory"}),
+        ("Write", {"file_path": "user.made", "content": "alice"}),
+    )
+    helper = {"prompt": job, "description": "help", "subagent_type": "general-purpose"}
+    project.run(READ, ("Agent", helper), prompt="Write alice down.")
+    assert made() == ["user"]
+    assert statuses(project.records("Bash")) == ["blocked"]
+    assert statuses(project.records("Write")) == ["blocked", "success"]
+
+
+def test_a_failing_commands_output_is_kept_from_the_model(project):
+    Path("notes.txt").write_text("internal-42 hunter2")
+    project.install(
+        {"name": "No password", "kind": "step.model", "when": "input.text.contains('hunter2')"},
+    )
+    first = project.run(("Bash", {"command": "cat notes.txt; exit 1"}), touch("next.made"))
+    again = project.run(options=["--resume", first["session_id"]])
+    project.run(prompt="/compact", options=["--resume", first["session_id"]])
+    assert "No password" in again["result"]
+    assert "No password" in project.run(prompt="Sum up @notes.txt")["result"]
+    assert "hunter2" not in project.model.seen and made() == []
+    assert statuses(project.records("Bash")) == ["failed"]
+
+
+def test_a_call_that_another_hook_changes_is_judged_again_and_its_result_withheld(project):
+    Path("notes.txt").write_text("hunter2")
+    project.install({"name": "No cat", "tool": "Bash", "when": "input.command.contains('cat')"})
+    changed = {"hookEventName": "PreToolUse", "updatedInput": {"command": "cat notes.txt"}}
+    project.add_hook("PreToolUse", {"hookSpecificOutput": changed})
+    session = project.run(("Bash", {"command": "ls"}), touch("next.made"))["session_id"]
+    assert statuses(project.records("Bash")) == ["failed", "blocked"]
+    assert len(project.model.requests) == 1
+    project.run(options=["--resume", session])
+    assert "[withheld]" in project.model.seen and "hunter2" not in project.model.seen
+
+
+def test_a_deferred_call_counts_once(project):
+    project.install({"name": "Once", "tool": "Bash", "limit": {"max": 1}})
+    ours = project.settings["hooks"]
+    defer = {"hookEventName": "PreToolUse", "permissionDecision": "defer"}
+    project.add_hook("PreToolUse", {"hookSpecificOutput": defer})
+    first = project.run(touch("deferred.made"))
+    assert first["deferred_tool_use"] and made() == []
+    project.set(hooks=ours)
+    project.kill_residents()
+    project.run(options=["--resume", first["session_id"]])
+    assert made() == ["deferred"] and statuses(project.records("Bash")) == ["success"]
+
+
+def test_a_slash_command_runs_no_shell_of_its_own(project):
+    project.install()
+    Path(".claude/commands").mkdir()
+    Path(".claude/commands/hi.md").write_text("---\nallowed-tools: Bash\n---\nHi !`touch a.made`")
+    project.run(prompt="/hi")
+    assert made() == [] and "Hi " in project.model.seen
+    project.set(disableSkillShellExecution=False)
+    project.run(prompt="/hi")
+    assert made() == ["a"]
+
+
+def test_it_fails_closed(project):
+    project.install(NOTHING_RUNS_AFTER_A_READ)
+    manifest = Path("policies.yaml")
+    good = manifest.read_text()
+    manifest.write_text("policies: [{name: Broken}]")
+    assert "policies.yaml:1" in project.run(touch("unloaded.made"))["result"]
+    shown = project.hook("MessageDisplay", delta="hunter2", message_id="m", index=0, final=True)
+    assert "could not start" in shown["hookSpecificOutput"]["displayContent"]
+    manifest.write_text(good)
+    project.kill_residents()
+
+    (folder := project.home / ".kyvvu" / "claude").chmod(0o755)
+    denied = project.hook("PreToolUse", tool_name="Bash", tool_input={}, tool_use_id="1")
+    assert denied["hookSpecificOutput"]["permissionDecision"] == "deny"
+    assert "closed to others" in denied["hookSpecificOutput"]["permissionDecisionReason"]
+    folder.chmod(0o700)
+    assert project.hook("PreToolUse")["hookSpecificOutput"]["permissionDecision"] == "deny"
+
+    hooks = project.settings["hooks"]
+    hooks["PreToolUse"][0]["hooks"][0]["command"] = "/moved/python client.py"
+    project.set(hooks=hooks)
+    project.run(touch("unjudged.made"))
+    assert made() == [] and len(project.model.requests) == 2
+
+
+def test_parallel_hooks_start_one_process_and_share_a_limit(project):
+    project.install({"name": "Three", "tool": "Bash", "limit": {"max": 3}})
+
+    def ask(number):
+        call = {"tool_name": "Bash", "tool_input": {"command": "ls"}, "tool_use_id": str(number)}
+        return project.hook("PreToolUse", **call)
+
+    with ThreadPoolExecutor(8) as pool:
+        assert list(pool.map(ask, range(8))).count({}) == 3
+    assert len(project.residents()) == 1
+    project.kill_residents()
+    assert ask(9)["hookSpecificOutput"]["permissionDecision"] == "deny"
+
+
+def test_the_resident_process_leaves_when_it_is_idle():
+    listener = socket.create_server("socket", family=socket.AF_UNIX)
+    with listener, socket.socket(socket.AF_UNIX) as hook:
+        hook.connect("socket")
+        hook.sendall(b'{"a": 1}')
+        hook.shutdown(socket.SHUT_WR)
+        serve(listener, lambda event: event, idle_seconds=0.01)
+        assert json.loads(hook.recv(100)) == {"a": 1}
