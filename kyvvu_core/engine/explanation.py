@@ -89,7 +89,7 @@ def _in_short_form(
             wanted = (" and ".join(false or [each.text for each in breaks.requires]),)
     if (limit := form.limit) is not None:
         when = (limit.when.text, *when) if limit.when else when
-        wanted = (f"the total stays within {limit.text}",)
+        wanted = ("its limit has room",)
     if form.asks:
         groups = " or ".join(policy.entry.approvers or ())
         wanted += (f"{f'one of {groups}' if groups else 'a person'} approves this call",)

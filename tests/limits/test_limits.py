@@ -1,5 +1,6 @@
 """`limit`, in each store."""
 
+import asyncio
 import gc
 import gzip
 import sqlite3
@@ -7,6 +8,7 @@ import tempfile
 import threading
 import time
 import warnings
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime, timezone
 from decimal import Decimal
@@ -15,6 +17,7 @@ from pathlib import Path
 import pytest
 from expressions_support import block, shop
 from journal_support import database, exported, log
+from server_support import serving
 from support import ROOT, client, kyvvu, write_manifest, write_yaml
 
 from kyvvu_core import Call, Decision, KyvvuBlockedError, PolicyLoadError, Step
@@ -328,3 +331,78 @@ def test_mistakes_are_refused_at_load(policy, said):
     with pytest.raises(PolicyLoadError) as caught:
         client({**limited(max=1), "id": 1}, {"name": "wrong", **policy})
     assert said in str(caught.value)
+
+
+def test_limits_work_beside_the_other_short_forms(anywhere):
+    text = """
+        tools:
+          get_order: {verb: GET}
+        remember:
+          order: [{tool: [get_order, cancel_order], key: result.order_id}]
+        policies:
+          - {name: manager, tool: refund, when: input.amount > 200, then: ask, approvers: managers}
+          - {name: total, tool: refund, require: input.amount <= order(input.order_id).total}
+          - {name: once, tool: refund, limit: {max: 1, per: input.order_id}}
+          - {name: customer, tool: refund, limit: {max: 3, per: user.id, window: 1d}}
+          - {name: daily, tool: refund, limit: {max: 5000, sum: input.amount, window: 1d}}
+          - name: loop
+            kind: step.resource
+            limit: {max: 3, per: "[step.name, input]", scope: task}
+            then: stop
+        """
+    kv = shop(text, log_location=anywhere)
+
+    def violated(order_id, amount):
+        assert not block(kv, "get_order", {"order_id": order_id, "total": 300}, id=order_id)
+        stopped = block(kv, "refund", order_id=order_id, amount=amount)
+        return [each.name for each in stopped.result.violated] if stopped else []
+
+    with kv.acting_for({"id": "ann"}):
+        assert violated("a", 301) == ["manager", "total"]
+        assert [violated(each, 20) for each in "aabcd"] == [[], ["once"], [], [], ["customer"]]
+        assert "loop" in str(block(kv, "get_order", id="a"))
+        assert "stopped" in str(block(kv, "get_order", id="new"))
+
+
+def test_coroutines_never_pass_it(anywhere):
+    kv = client(limited(max=5), log_location=anywhere)
+
+    @kv.step(step_name="refund")
+    async def refund_later():
+        await asyncio.sleep(0)
+
+    async def many():
+        with kv.task():
+            return await asyncio.gather(
+                *(refund_later() for _ in range(20)), return_exceptions=True
+            )
+
+    assert Counter(map(type, asyncio.run(many()))) == {type(None): 5, KyvvuBlockedError: 15}
+
+
+def test_sum_after_counts_a_models_tokens():
+    kv = shop(
+        "policies: [{name: t, kind: step.model, "
+        "limit: {max: 100, sum_after: properties.usage.total_tokens}}]"
+    )
+    ask = kv.step("step.model")(lambda: {"usage": {"total_tokens": 60}})
+    ask(), ask()
+    with pytest.raises(KyvvuBlockedError) as blocked:
+        ask()
+    assert blocked.value.result.violated[0].compared.value == 120
+
+
+def test_a_server_holds_it_for_rest_agents_across_a_kill():
+    manifest = Path(write_manifest(limited(max=1, per="input.id"))).absolute()
+    with serving(str(Path("journal.db").absolute()), "--manifest", manifest) as server:
+        caller = server.caller("rest")
+
+        def is_blocked(task_id, order_id):
+            caller.start(task_id)
+            step = caller.step(task_id, "step.resource", "refund", verb="POST", input={"id": order_id})
+            return caller.run(step)["blocked"]
+
+        assert not is_blocked("first", 1)
+        server.kill()
+        server.start()
+        assert is_blocked("second", 1) and not is_blocked("third", 2)
