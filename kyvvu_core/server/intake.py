@@ -27,6 +27,7 @@ from kyvvu_core.vocabulary.values import JsonObject, place_text, shorten
 _YEAR_3000 = 32_503_680_000
 _Paths = Annotated[list[Annotated[list[str], Field(min_length=1, fail_fast=True)]], FailFast()]
 _Count = Annotated[int, Field(ge=0, le=2**53)]
+_Amount = Annotated[str, Field(pattern=r"^[0-9]+(\.[0-9]+)?$", max_length=1000)]
 _TASK = f"""SELECT number, {LENGTH}, ended_by, pruned_length FROM kyvvu_tasks t
     WHERE agent_id = ? AND task_id = ?"""
 _UPLOADS = "SELECT uploads FROM kyvvu_uploads_taken WHERE agent_id = ? AND sender = ?"
@@ -41,6 +42,15 @@ class _Part(BaseModel):
     model_config = ConfigDict(strict=True)
 
 
+class _Claim(_Part):
+    policy: str
+    limit: str
+    count: str = ""
+    amount: _Amount = "0"
+    used: _Amount = "0"
+    failure: str = ""
+
+
 class _Outcome(_Part):
     output: JsonObject
     withheld: _Paths
@@ -48,6 +58,7 @@ class _Outcome(_Part):
     properties: JsonObject = {}
     answers: dict[str, bool] = {}
     not_remembered: dict[str, str] = {}
+    limits: list[_Claim] = Field([], fail_fast=True)
 
 
 class _Violated(_Part):
@@ -94,6 +105,7 @@ class _Decision(_Entry):
     mode: Literal["shadow"] = "shadow"
     risk_score: float = Field(0, ge=0, le=1)
     violated: list[_Violated] = Field([], fail_fast=True)
+    limits: list[_Claim] = Field([], fail_fast=True)
     meta: _Meta = _Meta()
     action_id: str = ""
     approved_by: str = ""

@@ -399,7 +399,9 @@ def test_a_server_holds_it_for_rest_agents_across_a_kill():
 
         def is_blocked(task_id, order_id):
             caller.start(task_id)
-            step = caller.step(task_id, "step.resource", "refund", verb="POST", input={"id": order_id})
+            step = caller.step(
+                task_id, "step.resource", "refund", verb="POST", input={"id": order_id}
+            )
             return caller.run(step)["blocked"]
 
         assert not is_blocked("first", 1)
