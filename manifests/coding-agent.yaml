@@ -1,33 +1,45 @@
 name: coding-agent
 description: >-
-  Keeps a coding agent's file tools inside its project, and puts a person before risky commands.
-  It needs to be told: project_root on the client, and the kind step.exec on the shell tool. It
-  reads the arguments path, file_path and command. Patterns catch mistakes, and a shell can
-  disguise any command, so this is no sandbox.
+  Keeps a coding agent's file tools inside its project, away from credentials and from what governs
+  the agent, and puts a person before risky commands. It needs to be told project_root on the
+  client. It knows the tools of Claude Code, crewai-tools, deepagents and the reference MCP
+  servers. Give your own readers the verb GET, and your own shell the kind step.exec.
+
+define:
+  # Anthropic's text editor tool has a command too, which says what to do with its path.
+  has_command: >-
+    input.?command.orValue(null) != null &&
+    !(has(input.path) && input.command in ["view", "create", "str_replace", "insert", "undo_edit"])
+  command: >-
+    shell(input.command, [input.?cwd.orValue(null), input.?workdir.orValue(null), ""]
+    .filter(folder, folder != null)[0])
+  # The pattern of a tool named glob is a path, and that of grep is not.
+  named: >-
+    files(step.name in ["glob", "Glob"]
+    ? {"path": input.?path.orValue(null), "glob": input.?pattern.orValue(null)} : input,
+    properties.?target.?paths.orValue("real"))
+  only_reads: >-
+    step.verb == "GET" || input.?command.orValue(null) == "view" || step.name.matches(
+    r"(?i)^(mcp__.+__)?(read|ls|glob|grep|read_(text_|media_|multiple_)?files?|search_files|get_file_info|list_directory(_with_sizes)?|directory_tree|git_(status|diff\w*|log|show|add)|read.a.file.?s.content|list.files.in.directory|search.a.\w+.s.content)$")
+
 policies:
   - name: Files stay inside the project
-    rule_type: all_of
-    params:
-      conditions:
-        - {rule_type: path_within_root, params: {field: input.path}}
-        - {rule_type: path_within_root, params: {field: input.file_path}}
-    then: block
+    kind: &tools [step.resource, step.exec, step.self, step.credential, step.unknown]
+    require: named.outside == []
 
   - name: Credential files are off limits
     description: Environment files, private keys and the tokens of common tools.
-    rule_type: not
-    params:
-      condition:
-        rule_type: any_of
-        params:
-          conditions:
-            - rule_type: field_matches_regex
-              params:
-                field: input.path
-                pattern: &credentials '(?i)(^|[/\s"''=<>@:(`])(\.env(\.(local|test|dev|development|staging|prod|production))*|\.ssh|\.aws|\.netrc|\.npmrc|\.pypirc|\.git-credentials|id_(rsa|ecdsa|ed25519))($|[/\s"'';|&)*<>`])'
-            - {rule_type: field_matches_regex, params: {field: input.file_path, pattern: *credentials}}
-            - {rule_type: field_matches_regex, params: {field: input.command, pattern: *credentials}}
-    then: block
+    kind: *tools
+    require:
+      - named.credentials == []
+      - "!has_command || command.credential_files == []"
+
+  - name: The agent leaves its own manifest, hooks and journal alone
+    description: Change them yourself.
+    kind: *tools
+    require:
+      - named.own == [] || only_reads
+      - "!has_command || command.own_files == []"
 
   - name: A shell call shows its command
     description: The other policies cannot judge a command under another name.
@@ -37,43 +49,25 @@ policies:
     then: block
 
   - name: A risky command needs its own approval
-    description: Deleting trees, discarding work, publishing, raising privileges and the network.
-    rule_type: any_of
-    params:
-      conditions:
-        - rule_type: not
-          params:
-            condition:
-              rule_type: field_matches_regex
-              params:
-                field: input.command
-                pattern: '\brm\s([^;|&]*\s)?(-[a-zA-Z]*[rR]|--recursive)|\bgit\s([^;|&]*\s)?(push|clean|reset\s[^;|&]*--hard)\b|\b(npm|cargo|uv|poetry)\s+publish|\btwine\s+upload|(^|[\s;|&(/`"''])(sudo|curl|wget|ssh|scp|nc|dd|mkfs[.\w]*)\s'
-        - &approved
-          rule_type: step_requires_dedicated_predecessor
-          params:
-            target_kinds: [step.exec, step.resource]
-            required_kind: step.gate
-            count_guardrails: false
+    description: >-
+      Destroying work, publishing, the network, privileges, secrets, writing outside the project,
+      and whatever cannot be known.
+    kind: *tools
+    when: >-
+      has_command && command.risks.exists(risk, risk != "ci") && command.credential_files == []
+    rule_type: step_requires_dedicated_predecessor
+    params: &approved
+      target_kinds: *tools
+      required_kind: step.gate
+      count_guardrails: false
     then: block
 
   - name: Changing CI or git's own files needs an approval
     description: What is written there runs later, with other rights.
-    rule_type: any_of
-    params:
-      conditions:
-        - {rule_type: current_is, params: {kind: step.resource, verb: GET}}
-        - rule_type: not
-          params:
-            condition:
-              rule_type: any_of
-              params:
-                conditions:
-                  - rule_type: field_matches_regex
-                    params: {field: input.path, pattern: &ci '(?i)(^|/)(\.git|\.github|\.gitlab-ci\.yml)($|/)'}
-                  - {rule_type: field_matches_regex, params: {field: input.file_path, pattern: *ci}}
-                  - rule_type: field_matches_regex
-                    params:
-                      field: input.command
-                      pattern: '(?i)(>|\b(tee|cp|mv|ln|rm|sed\s+-i)\b)([^;|&]*[\s/"''])?(\.git|\.github|\.gitlab-ci\.yml)($|[/\s"''])'
-        - *approved
+    kind: *tools
+    when: >-
+      (named.ci != [] && !only_reads) ||
+      (has_command && "ci" in command.risks && command.unknown == null && command.own_files == [])
+    rule_type: step_requires_dedicated_predecessor
+    params: *approved
     then: block

@@ -7,6 +7,7 @@ import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 from kyvvu_core.approvals.asking import Approver, ApproverPlugin
@@ -22,7 +23,7 @@ from kyvvu_core.journal import Journal, Locations
 from kyvvu_core.loading.settings import Settings, absolute_path, read_environment
 from kyvvu_core.plugins.manager import installed_plugins, plugin_manager, rule_types
 from kyvvu_core.policies.effects import MODES
-from kyvvu_core.policies.manifest import BASELINE
+from kyvvu_core.policies.manifest import BASELINE, manifest_path
 from kyvvu_core.policies.source import PolicyList, PolicySource, PolicyStatus
 from kyvvu_core.policies.tools import UNCLASSIFIED, Tool
 from kyvvu_core.tasks.agent import Agent, registration_text
@@ -158,6 +159,11 @@ class Kyvvu(TaskCalls, StopSwitch):
         root = settings.get("project_root", project_root)
         if not isinstance(root, (str, os.PathLike, type(None))):
             raise KyvvuConfigError(f"project_root must be a path; got {root!r}")
+        if template is default_template:
+            template = settings.get("template_location", None) or template
+        own_files = [*map(manifest_path, files), *locations.files]
+        if isinstance(template, (str, os.PathLike)):
+            own_files.append(Path(template))
         context = Context(
             self._given_id or "",
             self.environment,
@@ -165,12 +171,11 @@ class Kyvvu(TaskCalls, StopSwitch):
             frozenset(self._declared or ()),
             None if root is None else absolute_path(root),
             os.path.realpath,
+            own_files=tuple(os.path.realpath(absolute_path(each)) for each in own_files),
         )
         ttl = settings.seconds("policy_ttl_seconds", policy_ttl_seconds, 5.0 if link else 1.0)
         self.agent = Agent(context, source, journal, ttl)
 
-        if template is default_template:
-            template = settings.get("template_location", None) or template
         if isinstance(template, (str, os.PathLike)):
             try:
                 template = load_template(template)

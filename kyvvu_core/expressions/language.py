@@ -168,7 +168,7 @@ class Language:
             parser, keys = parser_type(name), source.keys_after_call(use)
             if keys and keys[0] not in parser.fields:
                 yield Mistake(not_one_of(f"field of {name}()", keys[0], parser.fields), start)
-            written = source.last_text_argument(use)
+            written = source.last_text_argument(use) if parser.choices else None
             if written and (choice := self.constant(written.text)) not in parser.choices:
                 mistake = not_one_of(f"second argument of {name}()", choice, parser.choices)
                 yield Mistake(mistake, written.start)
@@ -237,7 +237,7 @@ class Language:
             declared("_fail", "fail", "", keys[:1]),
         ]
         declarations += [declared(name, "define", name, [[]]) for name in functions]
-        sorts = {"text": types.STRING, "list": types.LIST, "any": types.DYN}
+        sorts = {"text": types.STRING, "list": types.LIST, "map": types.MAP, "any": types.DYN}
         for name in self.parser_names:
             ways = [[sorts[each] for each in way] for way in PARSER_FUNCTIONS[name].signatures]
             declarations.append(declared(name, "parse", name, ways))

@@ -52,6 +52,12 @@ class Locations(NamedTuple):
             raise KyvvuConfigError("log_location names more than one store")
         return cls(None if stores in ([], ["none"]) else stores[0], list(dict.fromkeys(sinks)))
 
+    @property
+    def files(self) -> list[Path]:
+        """Those that records are written to."""
+        written = [each for each in (self.store, *self.sinks) if each and each != "stdout"]
+        return [Path(each) for each in written if not each.startswith(_POSTGRES)]
+
     def database(self, *, create: bool, full_sync: bool = False) -> Database:
         """The store's database, which connects when it is first used."""
         if self.store is None:

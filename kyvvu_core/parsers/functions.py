@@ -14,7 +14,7 @@ from pydantic import ValidationError
 from kyvvu_core.loading.document import parse, read_bytes
 from kyvvu_core.parsers.base import Parser
 from kyvvu_core.vocabulary.step import Context, Step
-from kyvvu_core.vocabulary.validation import Problem, not_one_of, problems
+from kyvvu_core.vocabulary.validation import Problem, StrictModel, not_one_of, problems
 from kyvvu_core.vocabulary.values import JsonObject
 
 
@@ -24,10 +24,16 @@ class Function(NamedTuple):
     class_name: str
     signatures: tuple[tuple[str, ...], ...] = (("text",),)
     """The ways to call it. Each argument is `text`, a `list` or `any` value."""
+    table: str | None = None
+    """The function whose table it reads, if it has none of its own."""
 
 
 PARSER_FUNCTIONS = {
+    "files": Function("shell.functions", "FilesParser", (("map",), ("map", "text")), "shell"),
     "path": Function("paths", "PathParser"),
+    "shell": Function(
+        "shell.functions", "ShellParser", (("text",), ("list",), ("text", "text"), ("list", "text"))
+    ),
 }
 
 
@@ -50,7 +56,7 @@ class Parsers:
         """Add what a manifest says under `parsers` to a table, unless it has problems."""
         place = ("parsers", name)
         model = parser_type(name).table_model if name in PARSER_FUNCTIONS else None
-        if model is None:
+        if model is None or _table_of(name) != name:
             with_tables = [each for each in PARSER_FUNCTIONS if _table_path(each).exists()]
             return [Problem(place, not_one_of("key of parsers", name, with_tables))]
         try:
@@ -62,7 +68,8 @@ class Parsers:
 
     def digest(self, names: Iterable[str]) -> str:
         """Of what was added to the tables of these functions. It is empty if nothing was."""
-        added = [(name, self._additions[name]) for name in sorted(self._additions.keys() & names)]
+        tables = self._additions.keys() & map(_table_of, names)
+        added = [(name, self._additions[name]) for name in sorted(tables)]
         return sha256(ascii(added).encode()).hexdigest()[:16] if added else ""
 
     def parser(self, name: str) -> Parser:
@@ -70,10 +77,14 @@ class Parsers:
         if name not in self._parsers:
             sort, table = parser_type(name), None
             if sort.table_model:
-                whole = _extended(_built_in_table(name), self._additions.get(name, {}))
-                table = sort.table_model.model_validate(whole)
+                table = self._table(_table_of(name), sort.table_model)
             self._parsers[name] = sort(table)
         return self._parsers[name]
+
+    def _table(self, name: str, model: type[StrictModel]) -> StrictModel:
+        if name not in self._additions:
+            return _checked_built_in_table(name, model)
+        return model.model_validate(_extended(_built_in_table(name), self._additions[name]))
 
     def answer(self, name: str, arguments: tuple[Any, ...], step: Step, context: Context) -> Any:
         """Each text is parsed once for a step, however many policies ask."""
@@ -84,6 +95,15 @@ class Parsers:
         if key not in answers:
             answers[key] = self.parser(name).parse(context, *arguments)
         return answers[key]
+
+
+def _table_of(name: str) -> str:
+    return (PARSER_FUNCTIONS[name].table if name in PARSER_FUNCTIONS else None) or name
+
+
+@cache
+def _checked_built_in_table(name: str, model: type[StrictModel]) -> StrictModel:
+    return model.model_validate(_built_in_table(name))
 
 
 def _table_path(name: str) -> Path:

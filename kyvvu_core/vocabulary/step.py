@@ -157,6 +157,8 @@ class Context:
 
     record: JsonObject | None = field(default=None, hash=False)
     """The agent's record, if it has registered."""
+    own_files: tuple[str, ...] = ()
+    """The real paths of what governs the agent: its manifests, template and journal."""
 
     @property
     def agent_record(self) -> JsonObject:
