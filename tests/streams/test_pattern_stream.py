@@ -48,4 +48,6 @@ def test_random_patterns():
 def test_the_patterns_of_the_bundled_manifests_together(text):
     written = [policy.written for policy in load_manifests(bundled_manifests())]
     params = [each for each in nested_values(written) if isinstance(each, dict)]
-    assert True in agrees(tuple(each["pattern"] for each in params if "pattern" in each), text)
+    patterns = [each["pattern"] for each in params if "pattern" in each]
+    patterns += [r"\brm\s([^;|&]*\s)?-[a-zA-Z]*[rR]", r"(?i)(^|[/\s])\.env(\.local)*($|[/\s])"]
+    assert True in agrees(tuple(patterns), text)
