@@ -24,6 +24,21 @@ MAX_FINDINGS = 20
 class State:
     """Not thread-safe: its task holds the lock. Steps are told apart by their `seq`."""
 
+    __slots__ = (
+        "at_start",
+        "causes",
+        "claims",
+        "context",
+        "doubts",
+        "holding",
+        "in_flight",
+        "last_completed",
+        "length",
+        "program",
+        "unknowns",
+        "values",
+    )
+
     def __init__(self, program: Program) -> None:
         self.program = program
         self.values = program.start_values.copy()
@@ -140,12 +155,11 @@ class State:
         Only the completion of a passed gate is applied, and only to a copy, so an approval adds
         to no count, breaks no run and permits no other call.
         """
-        scratch = State(self.program)  # After a `copy`, this state's attributes would read slowly.
-        scratch.values, scratch.context = self.values.copy(), self.context
-        scratch.holding, scratch.at_start = self.holding, self.at_start
-        scratch.in_flight, scratch.doubts = self.in_flight, self.doubts
-        scratch.unknowns, scratch.claims = self.unknowns, self.claims
-        scratch.length = scratch.last_completed = self.length
+        scratch = State.__new__(State)
+        for name in State.__slots__:  # As `copy` does, in a fifth of the time.
+            setattr(scratch, name, getattr(self, name))
+        scratch.values, scratch.causes = self.values.copy(), {}
+        scratch.last_completed = self.length
         scratch._apply(self.program.approval_moves, step, ALONE)
         return scratch.judge(plan, step, facts | self.program.approved)
 
