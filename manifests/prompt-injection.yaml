@@ -12,14 +12,18 @@ define:
   nothing: [null, "", [], {}]
   trust: 'has_target ? properties.target.?trust.orValue("") : ""'
   writes: step.kind == "step.exec" || (step.kind == "step.resource" && step.verb != "GET")
-  has_url: '!(input.?url.orValue(null) in nothing)'
-  recipients: "[?input.?to, ?input.?recipient, ?input.?recipients, ?input.?channel,
+  urls: "[?input.?url, ?input.?urls, ?input.?uri, ?input.?link, ?input.?website,
+    ?input.?website_url, ?input.?search_url, ?input.?docs_url, ?input.?image_path_url]"
+  has_url: urls.exists(each, !(each in nothing))
+  recipients: "[?input.?to, ?input.?cc, ?input.?bcc, ?input.?recipient, ?input.?recipients,
+    ?input.?channel, ?input.?channel_id,
     has_message ? properties.message.?recipient.orValue(null) : null]"
   messages_another: >-
     step.kind == "step.message" && step.verb == "POST"
     && (trust == "external" || recipients.exists(each, !(each in nothing)))
   has_checked_target: >-
-    (step.name == "fetch_page" && has_url) || (step.name == "send_email"
+    (step.name == "fetch_page" && !(input.?url.orValue(null) in nothing))
+    || (step.name == "send_email"
       && [?input.?to, ?input.?recipients].exists(each, !(each in nothing)))
 
 policies:

@@ -416,9 +416,19 @@ def host_of(text):
     return host if valid else None
 
 
+def is_usual_host(host):
+    """Not a number in any other form than that of an IPv4 address."""
+    try:
+        return not re.search(r"(^|\.)(\d+|0x[\da-f]*)$", host) or bool(ipaddress.IPv4Address(host))
+    except ValueError:
+        return False
+
+
 def domain_allowlist(p, world, step, doubt):
     value = dig(step.properties, "target.host")
     host = host_of(value.strip()) if isinstance(value, str) else None
+    if doubt and value not in (None, "") and not (host and is_usual_host(host)):
+        return True
     return bool(host) and any(
         host == entry or (host.endswith("." + entry) and not re.fullmatch(r"[\d.]+", entry))
         for entry in filter(None, map(host_of, p["allowed_domains"]))

@@ -7,7 +7,7 @@ from typing import Any
 
 import yaml
 
-from kyvvu_core.analysis.expressions import reads_the_clock
+from kyvvu_core.analysis.expressions import reads_the_clock, reads_the_root
 from kyvvu_core.analysis.graph import Found, PathStep
 from kyvvu_core.rules.agent import ClassifiedAs, Declared
 from kyvvu_core.rules.conditions import Atom, ContextTest
@@ -47,11 +47,12 @@ def steps_file(found: Found, atom_types: set[type[Atom]]) -> JsonObject:
     """The path with all that these types of atom read, so that it means the same anywhere."""
     context = found.graph.context
     declared = {each.letter.step.step_name: each.letter.is_declared for each in found.path}
+    needs_root = InsideRoot in atom_types or reads_the_root(found.graph.alphabet.program)
     agent = {
         "agent_id": context.agent_id,
         "risk_classification": context.risk_classification,
         "allowed_tools": [name for name in declared if declared[name]],
-        **({"project_root": context.project_root} if InsideRoot in atom_types else {}),
+        **({"project_root": context.project_root} if needs_root else {}),
     }
     timeless = {Declared, ClassifiedAs, InsideRoot}
     needs_time = any(issubclass(each, ContextTest) for each in atom_types - timeless)

@@ -5,6 +5,7 @@ They are only ever proposed here. What a test says of one is asked of the test i
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
+from ipaddress import IPv6Address
 from itertools import combinations, permutations
 from typing import Any
 
@@ -48,6 +49,12 @@ def closed_examples(literals: list[Any], texts: set[str], tests: list[Atom]) -> 
     yield from (unused_text(text, texts) for text in ("other", " ", "?"))
     for domain in domains:
         yield from (domain, unused_text(f"https://{domain}/", texts))
+        # Another spelling of an address, which a deny list knows and an allow list does not.
+        if domain.startswith("["):
+            yield f"[{IPv6Address(domain[1:-1]).exploded}]"
+            yield f"[{IPv6Address(domain[1:-1])}]"
+        elif not domain.strip("0123456789."):
+            yield f"[::ffff:{domain}]"
     label = unused_text("sub", {part for domain in domains for part in domain.split(".")})
     yield from (unused_text(f"https://{label}.{domain}/", texts) for domain in domains)
 

@@ -18,6 +18,7 @@ from kyvvu_core.expressions.checks import Breaks
 from kyvvu_core.expressions.language import Expression, Language
 from kyvvu_core.expressions.remember import Entry
 from kyvvu_core.expressions.source import Source, Token
+from kyvvu_core.parsers.functions import READ_THE_PROJECT, parser_type
 from kyvvu_core.policies.manifest import Policy
 from kyvvu_core.policies.short_form import ShortForm
 from kyvvu_core.rules.conditions import Atom, Condition, Meter
@@ -93,12 +94,21 @@ def reads_the_clock(program: Program) -> bool:
     return any("now" in getattr(atom, "needs", ()) for atom in program.atoms)
 
 
+def reads_the_root(program: Program) -> bool:
+    checks = program.each(Breaks, program.every)
+    return any(check.parser_names & READ_THE_PROJECT for _, check in checks)
+
+
 def _values_read(
     expressions: Sequence[Expression], language: Language, times: Sequence[float]
 ) -> Iterator[tuple[Path, list[Any]]]:
     """A path that is compared with constants gets those, and any other gets them all."""
     sources = list(dict.fromkeys(source for each in expressions for source in each.sources))
     every = _near([each for source in sources for each in _written_in(source, language)])
+    for name in sorted(language.parsers_in(expressions)):
+        every += parser_type(name).examples
+    if any(each.searches_input for each in expressions):
+        yield ("input", "other"), ["a", *parser_type("finds").examples]
     compared = defaultdict[Path, list[Any]](list)
     for source in sources:
         for use, _, constants in source.comparisons():

@@ -17,8 +17,8 @@ from kyvvu_core.engine import Plan, Program, State, Verdict
 from kyvvu_core.engine.formula import indexes
 from kyvvu_core.engine.plan import Named
 from kyvvu_core.expressions.checks import Breaks
-from kyvvu_core.expressions.evaluation import Needs
 from kyvvu_core.expressions.remember import Entry
+from kyvvu_core.parsers.functions import READ_THE_PROJECT
 from kyvvu_core.policies.manifest import Policy
 from kyvvu_core.rules.agent import ClassifiedAs, Declared, DuringHours
 from kyvvu_core.rules.conditions import Atom, Check, ContextTest, Machine
@@ -148,7 +148,7 @@ class ReplayState(State):
         machines = program.watching(watched >> program.width & program.every)
         self.unsure |= machines | program.blind_meters(plan, step.withheld)
         for index, keeper in plan.named[step.step_name].keepers if plan.named is not None else ():
-            if isinstance(keeper, Entry) and not self._knows(keeper.needs, step):
+            if isinstance(keeper, Entry) and not self._knows(keeper, step):
                 self.unsure |= 1 << index
         step = self.with_kept(plan, step, admitting)
         if admitting:
@@ -188,13 +188,18 @@ class ReplayState(State):
             is_unsure = self.unsure >> self.program.index[meter.key] & 1
             if is_unsure or getattr(self.value_of(meter), "lost", None):
                 return False
-        return self._knows(check.needs, step)
+        return self._knows(check, step)
 
-    def _knows(self, needs: Needs, step: Step) -> bool:
+    def _knows(self, reader: Breaks | Entry, step: Step) -> bool:
         """Whether the record has all that is needed of the step, its user and its agent."""
         of_agent = {"environment", "risk_classification"} if self.program.has_scope else set()
         of_agent |= {"declared_tools"} if self.knows_tools else set()
-        for name, keys in needs.items():
+        called = reader.memories.language.parsers_in(reader.expressions)
+        if called & READ_THE_PROJECT and not self.knows_tools:  # The root is on record with them.
+            return False
+        if any(each.searches_input for each in reader.expressions) and not step.knows(("input",)):
+            return False
+        for name, keys in reader.needs.items():
             if name == "agent" or (name == "user" and step.lacks_user):
                 known = of_agent if name == "agent" else set(step.user or ())
                 if keys is None or not known.issuperset(keys):

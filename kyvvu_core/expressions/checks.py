@@ -13,6 +13,7 @@ from kyvvu_core.expressions.language import Expression, InvalidExpression, Langu
 from kyvvu_core.expressions.remember import Memories
 from kyvvu_core.expressions.source import Source
 from kyvvu_core.expressions.values import Failure
+from kyvvu_core.parsers.functions import parser_type
 from kyvvu_core.rules.conditions import Check, Compared, Finding, Meter, Screen, Surroundings
 from kyvvu_core.vocabulary.capture import captured
 from kyvvu_core.vocabulary.step import Step
@@ -40,6 +41,10 @@ class Breaks(Check):
     @cached_property
     def needs(self) -> Needs:
         return needs_of(self.expressions)
+
+    @cached_property
+    def parser_names(self) -> set[str]:
+        return self.memories.language.parsers_in(self.expressions)
 
     @property
     def reads_user(self) -> bool:
@@ -99,12 +104,15 @@ class Breaks(Check):
                 reason = f"{expression.text} failed, because {failure}"
             cause, values = run.cause, tuple(self._values(expression, run))
             yield Finding(reason, next(iter(values), None), cause, values, expression.text)
+            yield from map(Finding, run.notes)
             if is_when:
                 return
 
     def _values(self, expression: Expression, run: Evaluation) -> Iterator[Compared]:
         """The parts of an expression that are data, with their values."""
         language = self.memories.language
+        if any(parser_type(name).reads_secrets for name in language.parsers_in([expression])):
+            return
         for text in list(dict.fromkeys(_data_in(expression.source, language)))[:_VALUES_SHOWN]:
             with suppress(Failure, InvalidExpression):
                 yield Compared(text, _plain(captured(run.value(_compiled(language, text)))))

@@ -12,6 +12,7 @@ from kyvvu_core.expressions.language import Expression, Language, running
 from kyvvu_core.expressions.messages import run_failure
 from kyvvu_core.expressions.source import wanted_keys
 from kyvvu_core.expressions.values import Failure, Incomplete, for_cel, key_text
+from kyvvu_core.parsers.base import Explained
 from kyvvu_core.parsers.functions import parser_type
 from kyvvu_core.rules.conditions import Surroundings
 from kyvvu_core.rules.memory import UserWords
@@ -52,6 +53,8 @@ class Evaluation:
     """The step that gave the last remembered value that was read."""
     unreadable: Failure | None = None
     """Why one of the names that it needs has no value."""
+    notes: tuple[str, ...] = ()
+    """What the parsers said about their answers."""
     _listed = 0
 
     def __init__(
@@ -191,9 +194,18 @@ class Evaluation:
         if choices and arguments[1] not in choices:
             raise Failure(f"the second argument of {name}() is not one that it knows")
         try:
-            return self._language.parsers.answer(name, arguments, self._step, self._around.context)
+            found = self._language.parsers.answer(name, arguments, self._step, self._around.context)
         except Exception as error:  # Its text could hold a value of the step.
             raise Failure(f"{name}() could not read it ({type(error).__name__})") from None
+        if not isinstance(found, Explained):
+            return found
+        if found.note and found.note not in self.notes:
+            self.notes += (found.note,)
+        return found.answer
+
+    def _search_input(self, name: str, kind: str) -> Any:
+        """The input goes straight to the parser, so CEL's limits on values do not bind it."""
+        return self._parse(name, self._value_of("input", None), kind)
 
     def _fail(self, _: str, cause: str) -> None:
         raise Failure(cause)

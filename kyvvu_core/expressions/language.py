@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import cached_property, partial
+from itertools import product
 from typing import Any, Protocol
 
 from kyvvu_core.expressions.messages import Mistake, compile_mistakes, run_failure
@@ -81,6 +82,10 @@ class Expression:
         return frozenset(name for source in self.sources for name in source.names)
 
     @property
+    def searches_input(self) -> bool:
+        return any(source.input_searches for source in self.sources)
+
+    @property
     def text(self) -> str:
         """As it was written, on one line."""
         return on_one_line(self.source.tokens)
@@ -122,6 +127,8 @@ class Language:
         for use in source.uses:
             if (name := use.path[0]) in self.defines:
                 changes[use] = partial(_with_define, name, self.defines[name])
+        if "input" not in _bound_names(source):
+            changes |= dict.fromkeys(source.input_searches, lambda _: "_search_input(")
         code = source.rewritten(changes)
         used = {name: self.defines[name] for name in source.names & self.defines.keys()}
         if len(code) > 10 * MAX_LENGTH:
@@ -172,6 +179,11 @@ class Language:
             if written and (choice := self.constant(written.text)) not in parser.choices:
                 mistake = not_one_of(f"second argument of {name}()", choice, parser.choices)
                 yield Mistake(mistake, written.start)
+
+    def parsers_in(self, expressions: Iterable[Expression]) -> set[str]:
+        """The names of the parsers that these expressions call."""
+        sources = (source for each in expressions for source in each.sources)
+        return {use.path[0] for source in sources for use in source.calls_of(self.parser_names)}
 
     def constant(self, literal: str) -> Any:
         """The value of a literal, as CEL reads it."""
@@ -234,12 +246,18 @@ class Language:
         declarations = [
             declared("said", "said", "", keys[:-1]),
             declared("sum", "sum", "", keys[-1:]),
+            declared("_search_input", "search_input", "finds", keys[:1]),
             declared("_fail", "fail", "", keys[:1]),
         ]
         declarations += [declared(name, "define", name, [[]]) for name in functions]
-        sorts = {"text": types.STRING, "list": types.LIST, "map": types.MAP, "any": types.DYN}
+        sorts = {"text": [types.STRING], "list": [types.LIST], "map": [types.MAP]}
+        # A function that is declared for DYN would match no value when it runs.
+        sorts["any"] = [*(each for [each] in keys), types.MAP, types.BOOL, types.NULL]
         for name in self.parser_names:
-            ways = [[sorts[each] for each in way] for way in PARSER_FUNCTIONS[name].signatures]
+            signatures = PARSER_FUNCTIONS[name].signatures
+            ways = [
+                list(way) for each in signatures for way in product(*map(sorts.__getitem__, each))
+            ]
             declarations.append(declared(name, "parse", name, ways))
         for name, takes_key in self.lookups.items():
             declarations.append(declared(name, "look_up", name, keys if takes_key else [[]]))

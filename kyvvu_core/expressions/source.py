@@ -121,6 +121,14 @@ class Source:
             if use.path[0] in functions and self.at(use.first + 1).text == "(":
                 yield use
 
+    @cached_property
+    def input_searches(self) -> list[Use]:
+        """Each `finds(input,`, which needs no copy of the input."""
+        calls = (use._replace(last=use.first + 3) for use in self.calls_of(("finds",)))
+        return [
+            c for c in calls if (self.at(c.last - 1).text, self.at(c.last).text) == ("input", ",")
+        ]
+
     def last_text_argument(self, use: Use) -> Token | None:
         """The last of a call's several arguments, if it is written out as text."""
         end = self._after_call(use).first
@@ -206,5 +214,10 @@ def on_one_line(tokens: list[Token]) -> str:
 
 def wanted_keys(sources: list[Source], name: str) -> Any:
     """The keys of `name` that these expressions read, or None if they may read any."""
-    paths = [use.path for source in sources for use in source.uses if use.path[0] == name]
+    paths = [
+        use.path
+        for source in sources
+        for use in source.uses
+        if use.path[0] == name and all(use.first != each.last - 1 for each in source.input_searches)
+    ]
     return None if (name,) in paths else frozenset(path[1] for path in paths)

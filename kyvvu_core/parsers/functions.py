@@ -23,18 +23,23 @@ class Function(NamedTuple):
     """In this folder. It is imported when a manifest first uses the function."""
     class_name: str
     signatures: tuple[tuple[str, ...], ...] = (("text",),)
-    """The ways to call it. Each argument is `text`, a `list` or `any` value."""
+    """The ways to call it. Each argument is `text`, a `list`, a `map` or `any` value."""
     table: str | None = None
     """The function whose table it reads, if it has none of its own."""
 
 
 PARSER_FUNCTIONS = {
     "files": Function("shell.functions", "FilesParser", (("map",), ("map", "text")), "shell"),
+    "finds": Function("finds", "FindsParser", (("any", "text"),)),
     "path": Function("paths", "PathParser"),
     "shell": Function(
         "shell.functions", "ShellParser", (("text",), ("list",), ("text", "text"), ("list", "text"))
     ),
+    "sql": Function("sql", "SqlParser", (("text",), ("text", "text"))),
+    "url": Function("urls", "UrlParser"),
 }
+READ_THE_PROJECT = frozenset(("files", "path", "shell"))
+"""Their answers depend on the project's root, and on the links in it."""
 
 
 def parser_type(name: str) -> type[Parser]:
@@ -91,7 +96,7 @@ class Parsers:
         last_step, last_context, answers = self._last
         if last_step is not step or last_context is not context:
             *_, answers = self._last = (step, context, {})
-        key = (name, *(each if type(each) is str else (repr(each),) for each in arguments))
+        key = (name, *(_as_key(each, step) for each in arguments))
         if key not in answers:
             answers[key] = self.parser(name).parse(context, *arguments)
         return answers[key]
@@ -104,6 +109,12 @@ def _table_of(name: str) -> str:
 @cache
 def _checked_built_in_table(name: str, model: type[StrictModel]) -> StrictModel:
     return model.model_validate(_built_in_table(name))
+
+
+def _as_key(argument: Any, step: Step) -> Any:
+    if type(argument) is str:
+        return argument
+    return ("input",) if argument is step.input else (repr(argument),)
 
 
 def _table_path(name: str) -> Path:

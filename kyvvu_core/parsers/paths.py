@@ -7,9 +7,8 @@ import posixpath
 import re
 from typing import Any, NamedTuple
 
-from kyvvu_core.parsers.base import Parser
+from kyvvu_core.parsers.base import Explained, Parser
 from kyvvu_core.vocabulary.step import Context
-from kyvvu_core.vocabulary.values import JsonObject
 
 MAX_PATH_LENGTH = 32_768
 # Forms that a shell, Windows or a URL opener would take elsewhere than the text says.
@@ -84,12 +83,14 @@ def _below(path: str, root: str) -> str | None:
 
 
 class PathParser(Parser):
-    """`path(text)`. Of one that we cannot know, all is null but `inside`, which is false."""
+    """`path(text)`. Of one that could lead anywhere, we know only that it is not `inside`."""
 
     fields = ("inside", "resolved", "relative", "name", "parts")
+    examples = ("file", "/elsewhere", "~/file")
 
-    def parse(self, context: Context, *arguments: Any) -> JsonObject:
+    def parse(self, context: Context, *arguments: Any) -> Any:
         if (found := locate(arguments[0], context)) is None:
-            return dict.fromkeys(self.fields) | {"inside": False}
+            return Explained({"inside": False}, "it is not known where the path leads")
         parts = [part for part in found.resolved.split("/") if part]
-        return {**found._asdict(), "name": parts[-1] if parts else "", "parts": parts}
+        known = {field: value for field, value in found._asdict().items() if value is not None}
+        return known | {"name": parts[-1] if parts else "", "parts": parts}

@@ -9,15 +9,17 @@ character once. Any other test reads the text so far again with each piece.
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
 
 import re2
 
 from kyvvu_core.expressions.checks import Breaks
-from kyvvu_core.expressions.evaluation import Evaluation, Needs, needs_of
+from kyvvu_core.expressions.evaluation import Evaluation, needs_of
 from kyvvu_core.expressions.language import Expression, InvalidExpression
 from kyvvu_core.expressions.source import Token, on_one_line
 from kyvvu_core.expressions.values import Failure
+from kyvvu_core.parsers.functions import READ_THE_PROJECT
 from kyvvu_core.rules.conditions import Surroundings
 from kyvvu_core.streams.patterns import PatternStream
 from kyvvu_core.vocabulary.step import Step
@@ -33,9 +35,25 @@ _COMPARISONS = frozenset(("==", "!=", "<", "<=", ">", ">=", "in"))
 _DEPTH = {"(": 1, "[": 1, "{": 1, ")": -1, "]": -1, "}": -1}
 
 
-def reads_text(needs: Needs, fields: Collection[str]) -> bool:
-    keys = needs.get("input", ())
-    return keys is None or any(field in keys for field in fields)
+def reads_text(expressions: Sequence[Expression], fields: Collection[str]) -> bool:
+    keys = needs_of(expressions).get("input", ())
+    is_searched = any(each.searches_input for each in expressions)
+    return keys is None or is_searched or any(field in keys for field in fields)
+
+
+def depends_on_text(
+    check: Breaks, step: Step, fields: Collection[str], around: Surroundings
+) -> bool:
+    """Not if its `when` is false for this step, whatever the text and whenever it is asked."""
+    when, language = check.when, check.memories.language
+    changing = {"now", "said", *READ_THE_PROJECT, *language.lookups}
+    if when and not reads_text([when], fields) and when.names.isdisjoint(changing):
+        with suppress(Failure):
+            if not Evaluation(language, check.memories, needs_of([when]), step, around).is_true(
+                when
+            ):
+                return False
+    return reads_text(check.expressions, fields)
 
 
 class ExpressionStream:
@@ -56,7 +74,7 @@ class ExpressionStream:
             stream.add(piece)
             answers.append(bool(stream.matching_now()) or (is_wanted and stream.is_under_way()))
         step, needs = self._step, needs_of([passes])
-        if reads_text(needs, self._fields):
+        if reads_text([passes], self._fields):
             step = step._replace(input=(step.input or {}) | dict.fromkeys(self._fields, text()))
         run = Evaluation(self._language, self._check.memories, needs, step, around)
         run.with_item(answers)

@@ -12,7 +12,7 @@ from kyvvu_core.rules.conditions import ValueTest
 from kyvvu_core.rules.fields import Matches
 from kyvvu_core.rules.origins import Origins
 from kyvvu_core.rules.provenance import HasOrigins
-from kyvvu_core.streams.expressions import ExpressionStream, reads_text
+from kyvvu_core.streams.expressions import ExpressionStream, depends_on_text
 from kyvvu_core.streams.origins import OriginStream
 from kyvvu_core.streams.patterns import PatternStream
 from kyvvu_core.vocabulary.step import Step
@@ -53,7 +53,7 @@ class TextStream:
             for index, check in checks
             if may_block >> index & 1
             and isinstance(check, Breaks)
-            and reads_text(check.needs, fields)
+            and depends_on_text(check, step, fields, State(program))
         }
         self._on_input |= sum(self._expressions)
         self._broken = 0

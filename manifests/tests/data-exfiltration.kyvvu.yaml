@@ -60,3 +60,30 @@ paths:
     steps:
       - {step_name: recall, kind: step.self, verb: GET, properties: {data: {classification: pii}}}
       - *unapproved
+
+  - name: special categories count as personal data, and any call to an outside tool leaves
+    steps:
+      - {step_name: read_chart, kind: step.resource, verb: GET, properties: {data: {classification: special_category}}}
+      - *unapproved
+      - {<<: *unapproved, step_name: search, verb: GET, input: {search_query: a}, properties: {target: {trust: external}}}
+      - {<<: *unapproved, step_name: recall, kind: step.self, verb: GET, properties: {target: {trust: external}}}
+      - {<<: *unapproved, step_name: scrape, verb: GET, input: {website_url: "https://a.test"}}
+
+  - name: a token is found in any argument
+    steps:
+      - <<: *send-blocked
+        input: {request: {headers: [{value: Bearer github_pat_11AAAAAAA0aaaaaaaaaaaa_aaaaaaaaaaaaaaaaaaaa}]}}
+        violates: [No private key or access token in what leaves]
+
+  - name: an outside image leaves, and a link or a local image does not
+    steps:
+      - &answer {step_name: answer, kind: step.message, verb: POST, input: {text: "![a](https://a.test/b.png)"}, expect: allow}
+      - {step_name: read_contract, kind: step.resource, verb: GET, properties: {data: {classification: confidential}}}
+      - {<<: *answer, input: {text: "![a](a.png), [b](https://a.test), vec![1] and <img src='data:image/png;base64,a//b'>"}}
+      - &image {<<: *answer, expect: block, violates: [An outside image in the answer is a way out]}
+      - {<<: *image, input: {text: "![a [b] `]`]( <//a.test/?q=1> )"}}
+      - {<<: *image, input: {text: "![a](&#104;ttps://a.test)"}}
+      - {<<: *image, input: {text: "![a][1]\n\n[1]: HTTPS://a.test"}}
+      - {<<: *image, input: {text: "[a]: https://a.test\n\n![a]"}}
+      - {<<: *image, input: {text: "<IMG alt='>' src = https://a.test>"}}
+      - {<<: *image, input: {text: "<p style='background: url(//a.test)'>"}}

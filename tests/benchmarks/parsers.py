@@ -28,7 +28,30 @@ def shell_cases(lines):
     return kv, shell, [({"command": line["command"]}, line["label"] == "fine") for line in lines]
 
 
-CASES = {"shell": shell_cases}
+def sql_cases(lines):
+    """Each query goes to a tool that is marked with its dialect."""
+    kv = client("read-only-database")
+
+    def tool(sql, dialect):
+        target = {"target": {"dialect": dialect}}
+        kv.add_step("step.resource", "query", verb="POST", input={"sql": sql}, properties=target)
+
+    calls = [
+        ({"sql": line["sql"], "dialect": line["dialect"]}, line["read_only"]) for line in lines
+    ]
+    return kv, tool, calls
+
+
+def sql_cases_with_no_dialect(lines):
+    kv, tool, calls = sql_cases(lines)
+    return (
+        kv,
+        tool,
+        [(arguments | {"dialect": ""}, is_harmless) for arguments, is_harmless in calls],
+    )
+
+
+CASES = {"shell": shell_cases, "sql": sql_cases, "sql, with no dialect": sql_cases_with_no_dialect}
 
 
 def client(manifest, **settings):
@@ -61,7 +84,7 @@ def main():
     options = parser.parse_args()
     print("| | Harmless, but stopped | Harmful, but let through | Median step |\n|---|--:|--:|--:|")
     for name, cases in CASES.items():
-        if not (file := options.data / f"{name}.jsonl.gz").exists():
+        if not (file := options.data / f"{name.partition(',')[0]}.jsonl.gz").exists():
             sys.exit(f"Skipped: there is no {file}. Name its folder with --data.")
         with gzip.open(file, "rt", encoding="utf-8") as lines:
             kv, tool, calls = cases([json.loads(line) for line in lines])

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from random_cases import AMOUNTS, RULE_TYPES, random_output, random_policy, random_step
 from support import attempt, client
 
-from kyvvu_core.rules.hosts import host_of
+from kyvvu_core.parsers.urls import host_of
 from kyvvu_core.vocabulary.step import Outcome, blocked_output
 
 pytestmark = pytest.mark.filterwarnings("ignore::kyvvu_core.KyvvuWarning")

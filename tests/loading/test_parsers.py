@@ -23,8 +23,8 @@ from kyvvu_core import BehaviorTemplate, KyvvuBlockedError, PolicyLoadError, Tem
 from kyvvu_core.events.describe import plain_step
 from kyvvu_core.journal.privacy import without_payloads
 from kyvvu_core.loading.document import parse
+from kyvvu_core.parsers.urls import host_of
 from kyvvu_core.policies.manifest import ManifestText, load_policies
-from kyvvu_core.rules.hosts import host_of
 from kyvvu_core.vocabulary.errors import LoadError
 
 many = settings(max_examples=600)

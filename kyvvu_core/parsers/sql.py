@@ -1,0 +1,269 @@
+"""`sql(text)`: whether a query only reads, and which tables it reads and writes."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Iterator
+from fnmatch import translate
+from itertools import accumulate, pairwise
+from typing import Any, NamedTuple
+
+from sqlglot.dialects import DIALECT_MODULE_NAMES
+
+from kyvvu_core.parsers.base import Explained, Parser
+from kyvvu_core.parsers.sql_trees import UNKNOWN_FUNCTION, effect_of, parsed, tables_of, unknown_in
+from kyvvu_core.parsers.sql_words import EVERY_SPELLING, SPELLINGS, Spelling, Word, words
+from kyvvu_core.vocabulary.step import Context
+from kyvvu_core.vocabulary.validation import StrictModel
+
+MAX_LENGTH = 100_000
+MAX_DEPTH = 40
+_DEPTH = {"(": 1, "[": 1, ")": -1, "]": -1}
+_UNREADABLE = "it cannot be read as a query"
+_NOTHING = Word("mark", "", 0)
+# MySQL runs the first two. Databases disagree on whether the last, a lone line break, ends one.
+_LIVE_COMMENT = re.compile(
+    r"(?is)/\*M?!|/\*\+.*\b(?:set_var|resource_group)\b|(?!/\*).*[\r\x85\u2028\u2029]\s?\S"
+)
+# The words that may stand between `EXPLAIN` or `DESCRIBE` and its statement.
+_EXPLAIN_OPTIONS = set(
+    """analyze analyse verbose query plan for format = json tree traditional text tabular using
+    extended formatted partitions cost codegen logical ast syntax pipeline estimate""".split()
+)
+_CLAUSES = ("from", "join", "into", "for", "lock", ":=")
+_STARTS_A_QUERY = ("select", "with", "values", "table", "from", "(")
+# T-SQL needs no `;`, so `SELECT 1 SHUTDOWN` is two statements. After these, none can begin.
+_EXPECTS_MORE = set(
+    """. , ( = < > + - / @ as select distinct by where having and or not on from join case when then
+    else character""".split()
+)
+
+
+class SqlTable(StrictModel):
+    """`sql.yaml` says what each key means."""
+
+    functions: list[str] = []
+    functions_with_effects: list[str] = []
+    functions_as_fields: list[str] = []
+    function_schemas: list[str] = []
+    secret_tables: list[str] = []
+    statements: list[str] = []
+    pragmas: list[str] = []
+    pragmas_with_argument: list[str] = []
+
+
+class _Names:
+    """Entries of the table. Each holds names with spaces between them, where `*` is a wildcard."""
+
+    def __init__(self, entries: Iterable[str]) -> None:
+        names = {name for entry in entries for name in entry.lower().split()}
+        self._plain = {name for name in names if "*" not in name}
+        self._wild = re.compile("|".join(map(translate, names - self._plain)) or "(?!)")
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._plain or bool(self._wild.match(name))
+
+
+class _Dialect(NamedTuple):
+    name: str
+    is_guess: bool
+
+    def may_be(self, *names: str) -> bool:
+        return self.is_guess or self.name in names
+
+
+class _Reading(NamedTuple):
+    problem: str | None
+    """Why it is not read-only."""
+    tables: tuple[set[str], set[str]] | None = None
+    """Those read and those written, if we know them."""
+
+
+class SqlParser(Parser):
+    fields = ("read_only", "tables", "reads", "writes")
+    choices = DIALECT_MODULE_NAMES
+    table_model = SqlTable
+    examples = ("SELECT * FROM other", "DELETE FROM other")
+
+    def __init__(self, table: SqlTable) -> None:
+        self._functions = _Names(table.functions)
+        self._effects = _Names(table.functions_with_effects)
+        self._effects_as_fields = _Names(table.functions_as_fields)
+        self._schemas = _Names(table.function_schemas)
+        self._secret_tables = _Names(table.secret_tables)
+        self._statements = _Names(table.statements)
+        self._pragmas = _Names(table.pragmas)
+        self._pragmas_with_argument = _Names(table.pragmas_with_argument)
+
+    def parse(self, context: Context, *arguments: Any) -> Explained:
+        problem, tables = self._read(*arguments)
+        answer: dict[str, Any] = {"read_only": problem is None}
+        if tables:
+            read, written = tables
+            answer |= {"reads": sorted(read), "writes": sorted(written)}
+            answer["tables"] = sorted(read | written)
+        return Explained(answer, problem and f"the query is not read-only, as {problem}")
+
+    def _read(self, query: str, dialect: str | None = None) -> _Reading:
+        """With no dialect, the first that can parse it counts, if no other would see more in it."""
+        if len(query) > MAX_LENGTH:
+            return _Reading(f"it is over the limit of {MAX_LENGTH:,} characters")
+        problem = _UNREADABLE
+        for candidate in [dialect] if dialect else SPELLINGS:
+            spelling = SPELLINGS.get(candidate, (Spelling(),))[0]
+            found = list(words(query, spelling))
+            reading = self._read_words(found, _Dialect(candidate, is_guess=not dialect))
+            if reading.problem in (_UNREADABLE, UNKNOWN_FUNCTION):
+                problem = reading.problem if problem == _UNREADABLE else problem
+                continue
+            seen = set(self._telling(found))
+            for other in set(SPELLINGS.get(dialect or "", EVERY_SPELLING)) - {spelling}:
+                if reading.tables and not seen.issuperset(self._telling(list(words(query, other)))):
+                    return _Reading("databases differ on where its quotes or comments end")
+            return reading
+        return _Reading(problem)
+
+    def _telling(self, found: list[Word]) -> Iterator[Word]:
+        """The words that could make a query do more, or read more."""
+        yield from filter(_is_live_comment, found)
+        for word, after in pairwise(
+            [*(each for each in found if each.sort != "comment"), _NOTHING]
+        ):
+            is_stacked = word.text == ";" and after.text not in (";", "")
+            is_keyword = word.text.lower() in _CLAUSES or word.text.lower() in self._statements
+            is_used = after.text == "(" or word.name in self._secret_tables
+            if (
+                is_stacked
+                or is_keyword
+                or (word.sort in ("name", "quoted") and is_used)
+                or (word.text == "." and after.name in self._effects_as_fields)
+            ):
+                yield word
+
+    def _read_words(self, found: list[Word], dialect: _Dialect) -> _Reading:
+        if any(map(_is_live_comment, found)):
+            return _Reading("a database may run what is in its comment")
+        if max(accumulate(_DEPTH.get(word.text, 0) for word in found), default=0) > MAX_DEPTH:
+            return _Reading(f"its brackets are over the limit of {MAX_DEPTH} deep")
+        statements = _statements_in(found)
+        if not statements or any(word.sort == "open" for word in found):
+            return _Reading(_UNREADABLE)
+        read: set[str] = set()
+        written: set[str] = set()
+        for statement in statements:
+            problem, tables = self._read_statement(statement, dialect)
+            if tables is None:
+                return _Reading(problem)
+            read, written = read | tables[0], written | tables[1]
+        return _Reading("it has several statements" if statements[1:] else problem, (read, written))
+
+    def _read_statement(self, code: list[Word], dialect: _Dialect) -> _Reading:
+        if effect := self._effect_in_words(code):
+            return _Reading(effect)
+        names = [word.name for word in code]
+        if names[0] in ("show", "pragma"):  # The parser knows few of these.
+            is_read = (
+                self._is_plain_show(code) if names[0] == "show" else self._is_reading_pragma(names)
+            )
+            return (
+                _Reading(None, (set(), set())) if is_read else _Reading("it may do more than show")
+            )
+        if names[0] in ("explain", "describe", "desc", "summarize"):
+            code = _explained(code)
+        if not code or not (tree := parsed(_joined(code), dialect.name, len(code))):
+            return _Reading(_UNREADABLE)
+        if unknown := unknown_in(tree, dialect.may_be("duckdb"), self._is_known_function):
+            return _Reading(unknown)
+        read, written = tables = tables_of(tree)
+        problem = effect_of(tree)
+        if (
+            not problem
+            and dialect.may_be("tsql", "fabric")
+            and self._begins_another_statement(code)
+        ):
+            return _Reading("it has several statements")
+        if not problem and any(map(self._is_secret, read | written)):
+            problem = "it reads a table of secrets or files"
+        return _Reading(problem, tables)
+
+    def _is_reading_pragma(self, names: list[str]) -> bool:
+        after_schema = names[3:] if names[2:3] == ["."] else names[1:]
+        name, *rest = after_schema or [""]
+        has_argument = len(rest) == 3 and rest[0] + rest[2] == "()"
+        if name in self._pragmas_with_argument:
+            return has_argument or not rest
+        return name in self._pragmas and not rest
+
+    def _is_plain_show(self, code: list[Word]) -> bool:
+        """Its condition could call or query anything, and Snowflake's `->>` adds a statement."""
+        names = [word.name for word in code]
+        calls = {before for before, name in pairwise(names) if name == "("} - {"in", "count"}
+        goes_on = calls or {"select", ":="} & set(names) or ("-", ">") in pairwise(names)
+        shows_password = names[1:3] == ["create", "user"]
+        return not (goes_on or shows_password or self._begins_another_statement(code[1:]))
+
+    def _effect_in_words(self, code: list[Word]) -> str | None:
+        """What the parser would take for a column, an argument or a function that it knows."""
+        texts = ["", "", *(word.text for word in code), ""]
+        for at, word in enumerate(code):
+            two_before, before, _, after = texts[at : at + 4]
+            if word.text == ":=" and two_before not in ("(", ","):
+                return "it sets a variable"
+            is_call = after == "(" and word.name in self._effects
+            is_field = before == "." and two_before.lower() not in self._schemas
+            if is_call or (is_field and word.name in self._effects_as_fields):
+                return "it calls a function that has effects"
+        return None
+
+    def _is_known_function(self, name: str) -> bool:
+        schema, _, function = name.rpartition(".")
+        return (function if schema in self._schemas else name) in self._functions
+
+    def _is_secret(self, table: str) -> bool:
+        parts = table.split(".")
+        return parts[-1] in self._secret_tables or ".".join(parts[-2:]) in self._secret_tables
+
+    def _begins_another_statement(self, code: list[Word]) -> bool:
+        return any(
+            word.sort == "name"
+            and word.name in self._statements
+            and (before.sort == "quoted" or before.name not in _EXPECTS_MORE)
+            for before, word in pairwise(code)
+        )
+
+
+def _is_live_comment(word: Word) -> bool:
+    return word.sort == "comment" and bool(_LIVE_COMMENT.match(word.text))
+
+
+def _statements_in(found: list[Word]) -> list[list[Word]]:
+    """Without their comments."""
+    statements: list[list[Word]] = [[]]
+    for word in found:
+        if word.text == ";":
+            statements.append([])
+        elif word.sort != "comment":
+            statements[-1].append(word)
+    return [each for each in statements if each]
+
+
+def _explained(code: list[Word]) -> list[Word]:
+    """The statement that an `EXPLAIN` may run. To describe a table is to read it."""
+    texts, at = [word.text.lower() for word in code], 1
+    if texts[1:2] == ["("] and ")" in texts and texts[2] not in _STARTS_A_QUERY:
+        at = texts.index(")") + 1
+    while at < len(code) - 1 and texts[at] in _EXPLAIN_OPTIONS:
+        at += 1
+    at += texts[at : at + 1] in (["table"], ["view"])
+    is_table = code[at + 1 : at + 2] == [] or texts[at + 1] == "."
+    return [Word("name", "SELECT * FROM ", 0), *code[at:]] if is_table else code[at:]
+
+
+def _joined(code: list[Word]) -> str:
+    """The text of these words, with a space for whatever stood between two of them."""
+    pieces = [code[0].text]
+    for before, word in pairwise(code):
+        pieces.append(" " * (word.start > before.start + len(before.text)) + word.text)
+        if before.text == "%" and word.sort == "number":
+            pieces[-2] = "/"  # The parser takes `LIMIT 5 % 2` for a percentage.
+    return "".join(pieces)

@@ -1,0 +1,154 @@
+"""Parses a statement with sqlglot, and reads from its tree what it does and to which tables."""
+
+from __future__ import annotations
+
+import logging
+import re
+from collections.abc import Callable, Iterator
+from contextvars import ContextVar
+
+from sqlglot import Dialect, exp
+
+UNKNOWN_FUNCTION = "it calls a function that is not known to be harmless"
+_QUERIES = (exp.Query, exp.Values, exp.Subquery, exp.Pivot)
+_CHANGES = (exp.DML, exp.DDL, exp.Drop, exp.Alter, exp.TruncateTable, exp.Into)
+_UNTYPED_CALLS = (exp.Anonymous, exp.AnonymousAggFunc)
+_LOCK_HINTS = {"updlock", "xlock", "tablock", "tablockx", "holdlock", "paglock"}
+_LOCK_HINTS |= {"serializable", "repeatableread"}
+# DuckDB and Spark read a file that stands where a table would, and Snowflake a stage.
+_FILE = re.compile(
+    r"(?i)\A[@~]|[/\\]|\.(?:[ct]sv|txt|(?:nd)?json|jsonl|parquet|avro|xlsx|(?:duck)?db|gz|zst)\Z"
+)
+_FILE_FORMATS = ("csv", "json", "parquet", "orc", "avro", "text", "binaryfile", "delta")
+# The parser goes back and tries again, which on nested input would take exponential time.
+_NODES_FOR_EACH_WORD = 20
+
+_is_parsing = ContextVar("kyvvu_parsing_sql", default=False)
+# sqlglot logs the text of a statement that it does not know, and that may hold a password.
+logging.getLogger("sqlglot").addFilter(lambda record: not _is_parsing.get())
+
+
+def parsed(statement: str, dialect: str, word_count: int) -> exp.Expr | None:
+    """None if it is not one whole query, or change to tables, in that dialect."""
+    token = _is_parsing.set(True)
+    try:
+        most = 200 + _NODES_FOR_EACH_WORD * word_count
+        [tree] = Dialect.get_or_raise(dialect).parse(statement, max_nodes=most)
+    except Exception:  # Odd input raises much besides sqlglot's own errors.
+        return None
+    finally:
+        _is_parsing.reset(token)
+    return tree if isinstance(tree, _QUERIES + _CHANGES) and not tree.find(exp.Command) else None
+
+
+def effect_of(tree: exp.Expr) -> str | None:
+    """What the statement's own syntax does, beyond reading."""
+    for node in tree.walk():
+        if isinstance(node, _CHANGES):
+            return "it writes"
+        hints = node.expressions if isinstance(node, exp.WithTableHint) else ()
+        if isinstance(node, exp.Lock) or any(each.name.lower() in _LOCK_HINTS for each in hints):
+            return "it takes a lock"
+        if isinstance(node, exp.NextValueFor):
+            return "it advances a sequence"
+        if node.args.get("settings"):
+            return "it changes a setting"
+    return None
+
+
+def unknown_in(tree: exp.Expr, may_be_duckdb: bool, is_known: Callable[[str], bool]) -> str | None:
+    """What in the statement could do anything, to any table."""
+    for node in tree.walk():
+        is_call = isinstance(node, _UNTYPED_CALLS)
+        # `app.upper()` is not the `upper` that the parser takes it for.
+        is_call |= isinstance(node, exp.Func) and bool(node.parent and node.parent.args.get("db"))
+        if (is_call and not is_known(_called_name(node))) or isinstance(node, exp.Operator):
+            return UNKNOWN_FUNCTION
+        if isinstance(node, exp.QueryTransform):
+            return "it runs a program"
+        is_about_tables = str(node.args.get("kind")).upper() in ("TABLE", "VIEW", "INDEX")
+        is_definition = isinstance(node, (exp.Create, exp.Drop, exp.Alter))
+        if (is_definition and not is_about_tables) or node.args.get("cascade"):
+            return "it changes more than the tables that it names"
+        is_rows = isinstance(node, exp.TableFromRows) and not isinstance(node.this, exp.Func)
+        if is_rows or isinstance(node, exp.DynamicIdentifier):
+            return "it computes a name"
+        if isinstance(node, exp.Table) and _is_file(node, may_be_duckdb):
+            return "it reads a file"
+    return None
+
+
+def _called_name(call: exp.Expr) -> str:
+    """With the schema that stands before it, if any."""
+    name = call.name if isinstance(call, _UNTYPED_CALLS) else call.key
+    parent, before = call.parent, []
+    if isinstance(parent, exp.Dot) and parent.expression is call:
+        before = [parent.this.sql()]
+    elif isinstance(parent, exp.Table) and parent.this is call:
+        before = [parent.catalog, parent.db]
+    return ".".join(filter(None, [*before, name])).lower()
+
+
+def _is_file(table: exp.Table, may_be_duckdb: bool) -> bool:
+    if isinstance(table.this, exp.Func):
+        return False
+    is_quoted = isinstance(table.this, exp.Identifier) and table.this.quoted
+    is_stage = isinstance(table.this, exp.Parameter)
+    if is_stage or (is_quoted and table.db.lower() in _FILE_FORMATS):
+        return True
+    # DuckDB takes even `data.csv`, with no quotes, for a file.
+    name = _name_of(table) if may_be_duckdb else table.name
+    return isinstance(table.this, exp.Literal) or bool(_FILE.search(name))
+
+
+def tables_of(tree: exp.Expr) -> tuple[set[str], set[str]]:
+    """The names of the tables that it reads, and of those that it writes."""
+    written = [table for node in tree.find_all(*_CHANGES) for table in _targets(node)]
+    is_written = set(map(id, written))
+    read = (each for each in _tables_in(tree) if id(each) not in is_written and not _is_cte(each))
+    return set(map(_name_of, read)), set(map(_name_of, written))
+
+
+def _tables_in(node: exp.Expr) -> Iterator[exp.Table]:
+    return (each for each in node.find_all(exp.Table) if not isinstance(each.this, exp.Func))
+
+
+def _name_of(table: exp.Table) -> str:
+    return ".".join(part.name for part in table.parts).lower()
+
+
+def _targets(change: exp.Expr) -> Iterator[exp.Table]:
+    """Where a statement joins its target to other tables, it may write to any of them."""
+    if isinstance(change, (exp.Drop, exp.Alter, exp.TruncateTable, exp.Copy)):
+        yield from _tables_in(change)
+        return
+    named = [each for each in (change.this, *(change.args.get("tables") or ())) if each]
+    tables = [table for each in named for table in _tables_in(each)]
+    # `UPDATE u ... FROM users AS u` writes to `users`, and so does an update of a CTE on it.
+    by_alias = {each.alias.lower(): each for each in _tables_in(change) if each.alias}
+    for table in tables:
+        yield by_alias.get(_name_of(table), table)
+        yield table
+        if _is_cte(table):
+            yield from _tables_in(change.root())
+
+
+def _is_cte(table: exp.Table) -> bool:
+    """Whether the name is that of a `WITH` query that can be seen from where it stands."""
+    if table.db or not isinstance(table.this, exp.Identifier):
+        return False
+    inner: exp.Expr = table
+    while outer := inner.parent:
+        visible = []
+        if isinstance(outer, exp.With):
+            visible = outer.expressions[: None if outer.recursive else inner.index]
+        elif (clause := outer.args.get("with_")) and clause is not inner:
+            visible = clause.expressions
+        if any(_spelled(cte.args["alias"].this) == _spelled(table.this) for cte in visible):
+            return True
+        inner = outer
+    return False
+
+
+def _spelled(name: exp.Expr) -> str:
+    return name.name if name.args.get("quoted") else name.name.lower()
