@@ -46,7 +46,9 @@ class _Commands(TyperGroup):
             ctx.fail(f"No such command {cmd_name!r}.{hint}")
         parent = typer.Typer()
         if isinstance(command, typer.Typer):
-            parent.add_typer(command, name=cmd_name, no_args_is_help=True)
+            # One with a callback, such as `limits`, does something by itself.
+            needs_subcommand = command.registered_callback is None
+            parent.add_typer(command, name=cmd_name, no_args_is_help=needs_subcommand)
         else:
             parent.command(cmd_name)(command)
         return typer.main.get_group(parent).commands[cmd_name]

@@ -160,8 +160,12 @@ class Verdict:
     @cached_property
     def stopped_by(self) -> str | None:
         """The name of a violated policy that also stops the task."""
-        stopping = (each.policy for each in self.violations if each.policy.entry.then == "stop")
-        return next((policy.name for policy in stopping if policy.blocks), None)
+        for policy, _, raised in self.violations:
+            # A limit that could not be judged only blocks, or an outage would stop every task.
+            is_unknown = raised and policy.entry.limit
+            if policy.entry.then == "stop" and policy.blocks and not is_unknown:
+                return policy.name
+        return None
 
     def passed(self) -> list[PolicyResult]:
         violated = {violation.policy for violation in self.violations}

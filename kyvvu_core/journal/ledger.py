@@ -12,7 +12,8 @@ import math
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
 from decimal import Decimal
-from hashlib import blake2b
+from functools import lru_cache
+from hashlib import blake2b, sha256
 from typing import NamedTuple, Protocol
 
 import orjson
@@ -50,7 +51,21 @@ class Ledger(Protocol):
 
 
 def count_id(salt: bytes, name: str, owner: tuple[str, str], key: str) -> str:
-    return blake2b(orjson.dumps((name, owner, key)), digest_size=16, key=salt).hexdigest()
+    """It ends in the mark of its limit and owner, so a server can tell whose it is."""
+    secret, mark = salt_and_mark(salt, name, owner)
+    return blake2b(hidden_key(key).encode(), digest_size=12, key=secret).hexdigest() + mark
+
+
+@lru_cache(maxsize=1024)
+def salt_and_mark(salt: bytes, name: str, owner: tuple[str, str]) -> tuple[bytes, str]:
+    """Those of all the counts that one owner has under one limit."""
+    digest = blake2b(orjson.dumps((name, owner)), digest_size=22, key=salt).digest()
+    return digest[:16], digest[16:].hex()
+
+
+def hidden_key(key: str) -> str:
+    """A value of `per` as a client sends it to a server. No JSON begins with `#`."""
+    return key if key.startswith("#") else f"#{sha256(key.encode()).hexdigest()}"
 
 
 def window_start(terms: Terms, at: float) -> float:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from decimal import Decimal
 from functools import cached_property, partial
 from typing import NamedTuple
@@ -20,6 +20,7 @@ from kyvvu_core.journal.ledger import (
     count_id,
     first_second_when,
     mark_unreachable,
+    salt_and_mark,
     window_start,
 )
 from kyvvu_core.vocabulary.claims import EXACT, ZERO, Claim, Terms
@@ -115,6 +116,11 @@ class SqlLedger:
         self.prepare()
         self._database.run(add_once, atomic=True)
 
+    def is_own(self, claim: Claim, by: Claimant) -> bool:
+        """Whether its `count` is one of its limit, and one that this claimant uses."""
+        owner = claim.terms.owner(by.agent_id, by.task_id)
+        return claim.count.endswith(salt_and_mark(self._salt, claim.terms.name, owner)[1])
+
     def add_inside(self, execute: Execute, claims: Sequence[Claim], by: Claimant) -> None:
         """`add`, as a part of the transaction that stores a step's record."""
         try:
@@ -134,14 +140,18 @@ class SqlLedger:
             self._swept_at = by.at
 
     def counts(
-        self, at: float, policy: str | None = None, key: str | None = None
+        self,
+        at: float,
+        policy: str | None = None,
+        key: str | None = None,
+        is_wanted: Callable[[str, str, str], bool] = lambda id, agent_id, last_task_id: True,
     ) -> Iterator[Count]:
         """Those with something used: all, or a policy's, or those for one `per_text` of `per`."""
         if not self._database.rows(self._database.has_table, "kyvvu_counts"):
             return
         for id, written, agent_id, task_id, *last in self._database.stream(_COUNTS, after=""):
             terms, owner = terms_from_json(orjson.loads(written)), (agent_id, task_id)
-            if policy not in (None, terms.policy):
+            if policy not in (None, terms.policy) or not is_wanted(id, agent_id, last[0]):
                 continue
             if key is not None and id != count_id(self._salt, terms.name, owner, key):
                 continue
@@ -176,7 +186,7 @@ class SqlLedger:
 
 
 def terms_as_json(terms: Terms) -> dict[str, object]:
-    return {**terms._asdict(), "max": str(terms.max)}
+    return {**terms._asdict(), "max": f"{terms.max:f}"}
 
 
 def terms_from_json(written: dict[str, object]) -> Terms:

@@ -21,6 +21,7 @@ from kyvvu_core.policies.source import Fetched
 from kyvvu_core.process import forks, greenlets
 from kyvvu_core.remote.approver import ask_in_inbox
 from kyvvu_core.remote.connection import Connection
+from kyvvu_core.remote.ledger import FleetLedger
 from kyvvu_core.remote.outbox import Outbox
 from kyvvu_core.remote.policies import PolicyFeed
 from kyvvu_core.remote.shipping import RecordsLost, Shipper
@@ -79,9 +80,11 @@ class Link:
                 raise KyvvuConfigError(f"The api_key is that of the agent {owner!r}, not {name!r}")
 
     def attach_outbox(self, journal: Journal, locations: Locations) -> None:
-        """From now on, the tasks that begin in `journal` are sent to the server."""
+        """From now on, the tasks that begin in `journal` are sent to the server, and the server
+        has a say in its limits and stops."""
         journal.store = self._outbox = Outbox(journal, locations, self._connection.url)
         self._shipper = Shipper(self._connection, self._outbox)
+        journal.fleet_ledger = self._ledger = FleetLedger(self._connection)
         stops, feed = journal.stops, self.feed
         stops.may_apply, stops.server, stops.served = True, self._connection.url, lambda: feed.stops
         self._stop_sender = StopSender(self._connection, stops)
@@ -205,6 +208,7 @@ class Link:
         except RecordsLost:
             self._registered = None
             return self._send(True)
+        self._ledger.send_owed()
         if self._agent_id:
             self._stop_sender.send(self._agent_id)
         if registration:

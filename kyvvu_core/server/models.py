@@ -48,6 +48,7 @@ _IsJson = BeforeValidator(partial(checked_json, name="it"))
 TaskId = Annotated[str, AfterValidator(partial(checked_text, "task_id"))]
 AgentId = Annotated[str, Field(min_length=1), AfterValidator(partial(repaired_text, "agent_id"))]
 TaskName = Annotated[str, AfterValidator(partial(checked_text, "task"))]
+Amount = Annotated[str, Field(pattern=r"^[0-9]{1,400}(\.[0-9]{1,400})?$")]
 ApprovalId = Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]{8,100}$")]
 Timeout = Annotated[
     float, Field(ge=0, allow_inf_nan=False, description="Anything over a week counts as a week.")
@@ -168,6 +169,86 @@ class Resumed(Stops):
 
 class StopTaken(BaseModel):
     in_force: bool
+
+
+class Terms(Body):
+    name: str
+    policy: str
+    manifest: str | None
+    scope: Literal["agent", "all"]
+    max: Amount
+    window: int | None = Field(ge=1, le=10**12, description="In seconds.")
+    counts_after: bool
+
+
+class ClaimToRead(Body):
+    terms: Terms
+    amount: Amount
+    key: str = Field(pattern="^#[0-9a-f]{64}$", description="A digest of the value of `per`.")
+
+
+class ReadClaims(Body):
+    task_id: TaskId
+    claims: list[ClaimToRead] = Field(max_length=1000, fail_fast=True)
+
+
+class ClaimAnswer(BaseModel):
+    count: str
+    used: Amount
+    fits: bool
+    room_at: float | None
+
+
+class ClaimAnswers(BaseModel):
+    claims: list[ClaimAnswer]
+
+
+class ClaimToMake(Body):
+    terms: Terms
+    amount: Amount
+    count: str = Field(pattern="^[0-9a-f]{36}$")
+    fits: bool | None = Field(description="As it was read. None for what an outcome has shown.")
+
+
+class MakeClaims(Body):
+    task_id: TaskId
+    claim_id: ApprovalId = Field(description="Random. A request that comes again counts once.")
+    claims: list[ClaimToMake] = Field(max_length=1000, fail_fast=True)
+
+
+class ClaimsMade(BaseModel):
+    is_made: bool = Field(description="False if a `fits` has changed: read and judge again.")
+
+
+class WantedCounts(Body):
+    agent_id: AgentId | None = None
+    policy: str | None = None
+    key: str | None = Field(None, description="A value of `per`, as text or JSON.")
+    task_id: str | None = Field(None, description="The task that made the last claim.")
+    id: str | None = Field(None, description="An id, or its beginning.")
+
+
+class ResetOrder(WantedCounts):
+    reason: Reason | None = None
+
+
+class Count(BaseModel):
+    id: str
+    policy: str
+    manifest: str | None
+    scope: str
+    agent_id: str | None
+    used: str
+    max: str
+    window: str | None
+    frees_at: str | None = Field(description="When its oldest claim leaves the window.")
+    last_claim_at: str
+    last_task_id: str
+
+
+class Counts(BaseModel):
+    counts: list[Count]
+    has_more: bool
 
 
 class ServedPolicies(BaseModel):

@@ -6,6 +6,7 @@ import asyncio
 import time
 from base64 import b64encode
 from hashlib import sha256
+from itertools import islice
 from pathlib import PurePath
 from typing import Annotated, Any
 
@@ -13,6 +14,8 @@ import orjson
 from fastapi import APIRouter, HTTPException, Query, Request, Response
 from fastapi.concurrency import run_in_threadpool
 
+from kyvvu_core.journal.counts import CountFilter, listed_counts, reset_count
+from kyvvu_core.journal.operator import Act
 from kyvvu_core.server import intake, models
 from kyvvu_core.server.access import (
     MAX_UPLOAD,
@@ -29,6 +32,7 @@ from kyvvu_core.server.keys import Role
 from kyvvu_core.vocabulary.values import JsonObject, printable
 
 _ANSWER_CHECK_SECONDS = 0.2
+_COUNTS_LISTED = 1000
 _PROBLEMS = {
     401: "No key, or a revoked one.",
     403: "The key's role, or its groups, may not do this.",
@@ -206,6 +210,34 @@ def take_stop(body: models.Stop, request: Request) -> models.StopTaken:
     """Take a stop that a Python client has made. It is stored once, however often it comes."""
     body.agent_id = _own_id(request, body.agent_id)
     return models.StopTaken(in_force=service_of(request).switch.take(body, key_of(request)))
+
+
+@agents.post("/claims/read", response_model=models.ClaimAnswers)
+def read_claims(body: models.ReadClaims, request: Request) -> JsonObject:
+    """Whether a step's claims would fit, for a client that decides by itself. Stores nothing."""
+    return service_of(request).claims.read(_own_id(request), body)
+
+
+@agents.post("/claims")
+def make_claims(body: models.MakeClaims, request: Request) -> models.ClaimsMade:
+    """Make claims that were read, all or none."""
+    return models.ClaimsMade(is_made=service_of(request).claims.add(_own_id(request), body))
+
+
+@people.get("/limits", response_model=models.Counts)
+def limits(request: Request, wanted: Annotated[models.WantedCounts, Query()]) -> JsonObject:
+    """The counts that have something used, up to 1,000."""
+    found = listed_counts(service_of(request).reader.database, CountFilter(**wanted.model_dump()))
+    counts = list(islice(found, _COUNTS_LISTED + 1))
+    return {"counts": counts[:_COUNTS_LISTED], "has_more": len(counts) > _COUNTS_LISTED}
+
+
+@approvers.post("/limits/reset", response_model=models.Count)
+def reset_limit(body: models.ResetOrder, request: Request) -> JsonObject:
+    """Free the one count that matches, on record. The reply has it as it was."""
+    wanted = CountFilter(**body.model_dump(exclude={"reason"}))
+    act = Act.now(key_of(request).name, body.reason)
+    return reset_count(service_of(request).reader.database, wanted, act)
 
 
 @every_role.get("/openapi.json", include_in_schema=False)

@@ -14,6 +14,7 @@ from kyvvu_core.journal.stops import StoredStops
 from kyvvu_core.policies.manifest import Policy
 from kyvvu_core.policies.source import PolicySource, PolicyStatus
 from kyvvu_core.server.agents import Agents
+from kyvvu_core.server.claims import FleetClaims
 from kyvvu_core.server.decisions import Decisions
 from kyvvu_core.server.inbox import Inbox
 from kyvvu_core.server.keys import Keys
@@ -60,6 +61,7 @@ class Service:
         self.decisions = Decisions(self.database, self.agents, self.inbox)
         assert isinstance(journal.stops, StoredStops)
         self.switch = Switch(journal.stops)
+        self.claims = FleetClaims(journal.store.ledger, source)
         self.short_jobs = ShortJobs()
         self.stopping = threading.Event()
 

@@ -134,6 +134,7 @@ def test_requests_made_from_the_openapi_document_never_give_a_500(server, bot):
         check()
     assert {label for label, count in reached.items() if not count} <= {
         "POST /records",
+        "POST /limits/reset",
         "GET /approvals/{id}",
         "POST /approvals/{id}/answer",
         "POST /approvals/{id}/withdraw",

@@ -173,6 +173,14 @@ def test_no_approval_clears_a_stop(location):
         kv.step("step.exec")(lambda: pytest.fail("it ran"))()
 
 
+def test_in_shadow_mode_a_policy_stops_nothing_and_an_operator_still_does():
+    kv = client(STOP_ON_WIPE, mode="shadow")
+    task = kv.start_task()
+    assert not block_of(kv, task, "wipe") and not block_of(kv, task)
+    kv.stop()
+    assert block_of(kv, task)
+
+
 def test_a_stop_cuts_a_streamed_answer_short():
     kv, released = client(), []
 

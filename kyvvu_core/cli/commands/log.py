@@ -1,39 +1,25 @@
 """`kyvvu log`: reading, verifying and pruning the journal."""
 
-import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from itertools import chain, islice
 from typing import Annotated
 
 from typer import Argument, Option, Typer
 
 from kyvvu_core.cli import options
+from kyvvu_core.cli.json_output import print_array, print_lines
 from kyvvu_core.cli.terminal import fail, print_json, say, with_progress
 from kyvvu_core.journal import audit, sealed_memory
 from kyvvu_core.journal.chain import BrokenChain
 from kyvvu_core.journal.operator import ACT_PREFIX
 from kyvvu_core.journal.reading import JournalReader, StoredTask, TaskFilter
 from kyvvu_core.journal.record import timestamp
-from kyvvu_core.journal.sinks import ascii_line
 from kyvvu_core.vocabulary.errors import JournalError
 from kyvvu_core.vocabulary.values import JsonObject
 
 log = Typer(help="Read, verify and prune the journal.")
 _OUTCOME = ("status", "decision", "error_type")
 AlwaysJson = Annotated[bool, Option("--json", help="It always is.")]
-
-
-def _print_lines(values: Iterable[JsonObject]) -> None:
-    sys.stdout.writelines(ascii_line(value).decode() for value in values)
-
-
-def _print_array(values: Iterable[JsonObject]) -> None:
-    """Streams a JSON array, one value on a line."""
-    lead = "["
-    for value in values:
-        sys.stdout.write(f"{lead}\n{ascii_line(value).decode()[:-1]}")
-        lead = ","
-    sys.stdout.write("[]\n" if lead == "[" else "\n]\n")
 
 
 def _every_task(reader: JournalReader, label: str, prints: bool = False) -> Iterator[StoredTask]:
@@ -57,7 +43,7 @@ def list_tasks(
     wanted = TaskFilter(agent, verdict, since, until, user_id=user)
     tasks = islice(options.open_reader(log_location).tasks(wanted, newest_first=True), limit)
     if as_json:
-        return _print_array(task.as_json() for task in tasks)
+        return print_array(task.as_json() for task in tasks)
     first = next(tasks, None)
     if first is None:
         return say("No task matches.")
@@ -83,7 +69,7 @@ def show(
         fail(f"Task {task_id!r} was pruned. It had {task.length} records.")
     records = with_progress(reader.records(task), "Reading", task.steps, prints=True)
     if as_json:
-        return _print_array(records)
+        return print_array(records)
     say(f"Task {task.task_id} of {task.agent_id}: {task.state}, {task.steps} steps")
     say(f"Started {timestamp(task.started)}")
     say()
@@ -148,7 +134,7 @@ def export(
         agent = reader.task(task_id, agent).agent_id
     tasks = reader.tasks(TaskFilter(agent, verdict, since, until, task_id))
     for task in with_progress(tasks, "Exporting", prints=True):
-        _print_lines(reader.records(task))
+        print_lines(reader.records(task))
 
 
 @log.command()
@@ -191,7 +177,7 @@ def verify(
 def seal_journal(as_json: AlwaysJson = True, log_location: options.LogLocation = None) -> None:
     """Write each task's length and head to stdout, to be kept somewhere else."""
     reader = options.open_reader(log_location)
-    _print_lines(audit.seal(_every_task(reader, "Sealing", prints=True)))
+    print_lines(audit.seal(_every_task(reader, "Sealing", prints=True)))
 
 
 @log.command()
