@@ -15,6 +15,7 @@ from kyvvu_core.integration.draft import Draft
 from kyvvu_core.integration.runner import KyvvuRunner, not_a_hook
 from kyvvu_core.integration.turn import Turn
 from kyvvu_core.integration.user_scope import UserScope
+from kyvvu_core.loading.settings import home_folder
 from kyvvu_core.plugins.hookspecs import hookimpl
 from kyvvu_core.policies.effects import Action
 from kyvvu_core.policies.source import PolicyStatus
@@ -23,6 +24,8 @@ from kyvvu_core.process.context_variables import setting
 from kyvvu_core.process.jobs import carry_into_threads
 from kyvvu_core.process.started_threads import StartedThread
 from kyvvu_core.process.waiting import in_thread
+from kyvvu_core.rules.selectors import folded_names
+from kyvvu_core.server.agent_keys import agent_key_checker
 from kyvvu_core.tasks.task import Task
 from kyvvu_core.vocabulary.approval import Approval, AttemptedCall
 from kyvvu_core.vocabulary.behavior import (
@@ -51,7 +54,7 @@ from kyvvu_core.vocabulary.errors import (
     TemplateError,
     missing_extra,
 )
-from kyvvu_core.vocabulary.step import Step, StepRef
+from kyvvu_core.vocabulary.step import Refusal, Step, StepRef
 from kyvvu_core.vocabulary.values import deep_merge, printable
 
 __all__ = [
@@ -86,6 +89,7 @@ __all__ = [
     "PolicyLoadError",
     "PolicyResult",
     "PolicyStatus",
+    "Refusal",
     "RiskClassification",
     "StartedThread",
     "Step",
@@ -99,12 +103,15 @@ __all__ = [
     "Turn",
     "UserScope",
     "Verb",
+    "agent_key_checker",
     "ask_at_terminal",
     "captured",
     "carry_into_threads",
     "converted_arguments",
     "deep_merge",
     "default_template",
+    "folded_names",
+    "home_folder",
     "hookimpl",
     "in_thread",
     "load_template",

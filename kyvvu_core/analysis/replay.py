@@ -86,7 +86,12 @@ class Replay:
             if entry and (event.admits or not event.completes):
                 if step.meta and (known := step.meta.get("kyvvu.context")) is not None:
                     tools, root = known.get("declared_tools", ()), known.get("project_root")
-                    state.context = replace(context, tools=frozenset(tools), project_root=root)
+                    state.context = replace(
+                        context,
+                        tools=frozenset(tools),
+                        project_root=root,
+                        tools_run_elsewhere=known.get("tools_run_elsewhere", False),
+                    )
                     state.knows_tools = True
                 facts = plan.read(step, state.context)
                 # An approval's note, or a step that could not be judged at all, has no policy set.

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextvars
 import inspect
+import json
 import logging
 import threading
 import time
@@ -19,7 +20,7 @@ from kyvvu_core.rules.conditions import Finding
 from kyvvu_core.vocabulary.approval import AttemptedCall, checked_groups
 from kyvvu_core.vocabulary.capture import captured
 from kyvvu_core.vocabulary.step import StepRef
-from kyvvu_core.vocabulary.values import JsonObject
+from kyvvu_core.vocabulary.values import JsonObject, printable
 
 if TYPE_CHECKING:
     from asyncio import AbstractEventLoop
@@ -105,6 +106,28 @@ class ApprovalRequest:
     def on_withdrawal(self, callback: Callable[[], object]) -> None:
         """Call `callback` when the request is withdrawn, or now if it is. It must not block."""
         self._answer.add_done_callback(lambda answer: answer.cancelled() and callback())
+
+    def as_lines(self) -> list[str]:
+        """The whole call and what stops it, for a person to read."""
+        call = self.call
+        sort = " ".join(filter(None, (call.kind, call.verb)))
+        user = "" if call.user_id is None else f" for {call.user_id}"
+        lines = [f"{self.agent_id} wants to run {call.step_name} ({sort}){user}"]
+        lines += [
+            f"  {name} = {json.dumps(value, ensure_ascii=False)}"
+            for name, value in self.arguments.items()
+        ]
+        for policy in self.policies:
+            cause = f", because of {policy.caused_by}" if policy.caused_by else ""
+            lines += [f"Stopped by {policy.name}{cause}", f"  It {policy.violation_details}."]
+            for finding in policy.findings:
+                lines += [
+                    f"  {field} is {json.dumps(value, ensure_ascii=False)}"
+                    for field, value in finding.values
+                ]
+                if finding.compared and not finding.values:
+                    lines.append(f"  {finding.compared.field}: {finding.compared.value!r}")
+        return list(map(printable, lines))
 
     def as_json(self) -> JsonObject:
         """All that a person needs to decide, the arguments included."""

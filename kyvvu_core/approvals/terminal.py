@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import getpass
-import json
 import os
 import select
 import sys
@@ -43,24 +42,7 @@ def ask_at_terminal(request: ApprovalRequest) -> Decision | None:
 
 
 def _question(request: ApprovalRequest) -> list[str]:
-    call = request.call
-    sort = " ".join(filter(None, (call.kind, call.verb)))
-    user = "" if call.user_id is None else f" for {call.user_id}"
-    lines = ["", f"{request.agent_id} wants to run {call.step_name} ({sort}){user}"]
-    lines += [
-        f"  {name} = {json.dumps(value, ensure_ascii=False)}"
-        for name, value in request.arguments.items()
-    ]
-    for policy in request.policies:
-        cause = f", because of {policy.caused_by}" if policy.caused_by else ""
-        lines += [f"Stopped by {policy.name}{cause}", f"  It {policy.violation_details}."]
-        for finding in policy.findings:
-            lines += [
-                f"  {field} is {json.dumps(value, ensure_ascii=False)}"
-                for field, value in finding.values
-            ]
-            if finding.compared and not finding.values:
-                lines.append(f"  {finding.compared.field}: {finding.compared.value!r}")
+    lines = ["", *request.as_lines()]
     if members := members_text(policy.approvers for policy in request.policies):
         lines.append(f"Only {members} can approve it, and a yes here names no group.")
     return [*lines, "Approve this one call? [y/N]"]

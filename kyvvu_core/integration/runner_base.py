@@ -37,6 +37,8 @@ class RunnerBase:
     unmatched_pair: ClassVar[Pair | None] = None
     """What an event with no rule becomes. None keeps the event's own kind and verb."""
     framework: ClassVar[str | None] = None
+    tools_run_elsewhere: ClassVar[bool] = False
+    """Whether tools run in a folder of their own. Policies then cannot place a relative path."""
     blocks_told: int | None = None
     """With a number, a block stops its whole turn, after that many blocked tool calls that the
     agent may be told of. With None, a block stops only its own call."""
@@ -127,6 +129,7 @@ class RunnerBase:
         context = self._agent.current_context()
         source, spelled = self._contexts
         if source is not context:
-            spelled = replace(context, tools=frozenset(map(self.tool_name, context.tools)))
+            tools = frozenset(map(self.tool_name, context.tools))
+            spelled = replace(context, tools=tools, tools_run_elsewhere=self.tools_run_elsewhere)
             self._contexts = context, spelled
         return spelled

@@ -48,6 +48,9 @@ def locate(text: str, context: Context) -> Location | None:
     unknown = _ELSEWHERE_ON_WINDOWS if is_windows else _ELSEWHERE
     if len(text) > MAX_PATH_LENGTH or unknown.search(text) or not (root or text.startswith("/")):
         return None
+    is_absolute = _WINDOWS_ROOT.match(text) if is_windows else text.startswith("/")
+    if context.tools_run_elsewhere and not is_absolute:
+        return None
     if is_windows:
         return _locate_on_windows(text, root, context)
     joined = posixpath.join(root, text)

@@ -159,6 +159,8 @@ class Context:
     """The agent's record, if it has registered."""
     own_files: tuple[str, ...] = ()
     """The real paths of what governs the agent: its manifests, template and journal."""
+    tools_run_elsewhere: bool = False
+    """Whether tools run in a folder of their own, so that a relative path could lead anywhere."""
 
     @property
     def agent_record(self) -> JsonObject:
@@ -171,7 +173,11 @@ class Context:
 
     def as_json(self) -> JsonObject:
         """What a replay needs of it, and finds nowhere else on record."""
-        known = {"declared_tools": sorted(self.tools), "project_root": self.project_root}
+        known = {
+            "declared_tools": sorted(self.tools),
+            "project_root": self.project_root,
+            "tools_run_elsewhere": self.tools_run_elsewhere,
+        }
         return {key: captured(value) for key, value in known.items() if value}
 
 
