@@ -5,6 +5,9 @@ import socket
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from server_support import eventually, serving
+from support import kyvvu
+
 from kyvvu_claude.resident import serve
 
 NOTHING_RUNS_AFTER_A_READ = {
@@ -135,6 +138,38 @@ def test_a_slash_command_runs_no_shell_of_its_own(project):
     project.set(disableSkillShellExecution=False)
     project.run(prompt="/hi")
     assert made() == ["a"]
+
+
+def test_a_question_is_a_no_when_headless_and_one_for_approvers_goes_to_the_inbox(project):
+    ask = {"tool": "Bash", "then": "ask"}
+    project.install(
+        {**ask, "name": "Anyone", "when": "input.command.contains('own')"},
+        {**ask, "name": "Leads", "when": "input.command.contains('lead')", "approvers": "leads"},
+    )
+    project.run(touch("own.made"), touch("lead.made"))
+    assert statuses(project.records("Bash")) == ["failed", "blocked"]
+    assert [each["output"]["decision"] for each in project.records("approval")] == ["deny"]
+
+    manifest = ["-m", project.root / "policies.yaml"]
+    with serving(project.home / "server.db", *manifest) as server, ThreadPoolExecutor() as pool:
+        key = server.key("coder")
+        project.environment |= {"KV_API_URL": server.url, "KV_API_KEY": key}
+        lead = server.caller(key=server.key("ann", "approver", ["leads"]))
+        run = pool.submit(project.run, touch("lead.made"))
+        [request] = eventually(lambda: run.done() or lead.pending())
+        lead.answer(request["id"])
+        run.result()
+    assert made() == ["lead"]
+
+
+def test_a_policy_that_stops_the_task_ends_the_turn_and_the_conversation(project):
+    project.install({"name": "Never write", "tool": "Write", "then": "stop"})
+    session = project.run(("Write", {"file_path": "a.made", "content": ""}))["session_id"]
+    project.run(touch("b.made"), options=["--resume", session])
+    assert made() == [] and len(project.model.requests) == 1
+    assert kyvvu("resume", "--agent", "claude-code", "--task", session).exit_code == 0
+    project.run(touch("c.made"), options=["--resume", session])
+    assert made() == ["c"]
 
 
 def test_it_fails_closed(project):
