@@ -70,7 +70,7 @@ class ToolCalls:
         if server := (event.get("mcp_server") or {}).get("name"):
             name = name.removeprefix(f"mcp__{re.sub(r'[^A-Za-z0-9_-]', '_', server)}__")
         digests = {"id": _digest(event), "input": _digest(event, "tool_input")}
-        return turn.tool(
+        call = turn.tool(
             name,
             event["tool_input"],
             event={"tool": full_name, "server": server},
@@ -78,6 +78,8 @@ class ToolCalls:
             private=(("properties", "cwd"),),
             meta={self.name: {**digests, "agent": event.get("agent_id"), "asked": asked}},
         )
+        call.protect_own_files()
+        return call
 
     def _running(self, turn: Turn, event: Event) -> Call | None:
         calls = {self._notes(call).get("id"): call for call in turn.running_calls()}

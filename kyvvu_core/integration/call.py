@@ -23,6 +23,7 @@ from kyvvu_core.engine import EvalResult
 from kyvvu_core.events import outcomes
 from kyvvu_core.events.describe import approval_note, arguments_changed
 from kyvvu_core.events.usage import is_stream, token_usage
+from kyvvu_core.integration import own_files
 from kyvvu_core.integration.lifecycle import Lifecycle
 from kyvvu_core.journal import StepHandle
 from kyvvu_core.process.waiting import WouldWait, in_thread
@@ -97,6 +98,11 @@ class Call:
     def refuse(self, refusal: Refusal) -> None:
         """Have it blocked when it is judged, whatever the policies say."""
         self._step = self._step._replace(refusal=refusal)
+
+    def protect_own_files(self) -> None:
+        """Have it blocked if it would change the agent's manifests, hooks or journal."""
+        if own_files.changes_own_files(self._step, self._lifecycle.context()):
+            self.refuse(own_files.OWN_FILES)
 
     def run(self, body: Callable[..., ResultT]) -> ResultT:
         """Admit the call, give `body` the judged arguments, and record how it ended."""

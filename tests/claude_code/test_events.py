@@ -1,6 +1,7 @@
 """Events that a headless run does not send, handed to the hooks as Claude Code words them."""
 
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 from support import client, deny_text
@@ -12,7 +13,7 @@ LS = {"tool_name": "Bash", "tool_input": {"command": "ls"}, "tool_use_id": "1"}
 
 
 def send(hooks, event, **fields):
-    about = {"session_id": "one", "transcript_path": "none", "cwd": "."}
+    about = {"session_id": "one", "transcript_path": "none", "cwd": str(Path.cwd())}
     answer = hooks.answer({"hook_event_name": event, **about, **fields})
     return answer.get("hookSpecificOutput", answer)
 
@@ -95,3 +96,40 @@ def test_shadow_mode_is_announced_and_asks_nobody():
     hooks = Hooks(client(ASK, mode="shadow"), "test")
     assert "shadow mode is on" in send(hooks, "SessionStart", source="startup")["systemMessage"]
     assert decision(hooks) is None
+
+
+@pytest.mark.parametrize("manifest", ["mine.yaml", "coding-agent"])
+@pytest.mark.parametrize(
+    ("command", "is_denied"),
+    [
+        ("sed -i s/a/b/ mine.yaml", True),
+        ("rm -rf .claude", True),
+        ("mv .claude elsewhere", True),
+        ("cd .claude && echo {} > settings.json", True),
+        ("echo {} | tee ~/.claude/settings.json", True),
+        ("echo {} > link", True),
+        ("rm ~/.kyvvu/journal.db", True),
+        ("echo pass > .venv/lib/site-packages/kyvvu_claude/client.py", True),
+        ("""python -c 'open(".claude/settings.json", "w")' """, True),
+        ("$EDITOR mine.yaml", True),
+        ("kyvvu claude uninstall", True),
+        (".venv/bin/kyvvu claude install -m lax.yaml", True),
+        ("python -m kyvvu_core claude uninstall", True),
+        ("cat mine.yaml .claude/settings.json", False),
+        ("git commit -m 'Explain mine.yaml'", False),
+        ("kyvvu check mine.yaml", False),
+    ],
+)
+def test_commands_that_would_switch_kyvvu_off_are_denied(manifest, command, is_denied):
+    Path("mine.yaml").write_text("{name: mine, policies: [{name: No searching, tool: WebSearch}]}")
+    Path("link").symlink_to("mine.yaml")
+    kv = client(policy_file=list({manifest, "mine.yaml"}), project_root=".")
+    found = decision(Hooks(kv, "test"), tool_input={"command": command})
+    assert found == ("deny" if is_denied else None)
+
+
+def test_a_command_is_judged_in_the_folder_where_the_shell_is():
+    hooks = Hooks(client(policy_file="coding-agent", project_root="."), "test")
+    write = {"tool_input": {"command": "echo > ci.yml"}}
+    assert decision(hooks, **write, cwd=str(Path(".github").absolute())) == "ask"
+    assert decision(hooks, **write, tool_use_id="2") is None

@@ -172,6 +172,23 @@ def test_a_policy_that_stops_the_task_ends_the_turn_and_the_conversation(project
     assert made() == ["c"]
 
 
+def test_under_any_manifest_the_agent_cannot_edit_its_hooks_or_manifest(project):
+    project.install({"name": "No searching", "tool": "WebSearch"})
+    files = [project.settings_file, Path("policies.yaml")]
+    before = [file.read_text() for file in files]
+    project.run(
+        ("Read", {"file_path": "policies.yaml"}),
+        ("Edit", {"file_path": "policies.yaml", "old_string": "Web", "new_string": "No"}),
+        ("Write", {"file_path": ".claude/settings.local.json", "content": "{}"}),
+        ("Bash", {"command": "mkdir sub && cd sub"}),
+        ("Bash", {"command": "echo > ../policies.yaml"}),
+    )
+    assert [file.read_text() for file in files] == before
+    assert statuses(project.records("Read")) == ["success"]
+    assert statuses(project.records("Edit") + project.records("Write")) == ["blocked"] * 2
+    assert statuses(project.records("Bash")) == ["success", "blocked"]
+
+
 def test_it_fails_closed(project):
     project.install(NOTHING_RUNS_AFTER_A_READ)
     manifest = Path("policies.yaml")
