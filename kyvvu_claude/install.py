@@ -20,6 +20,8 @@ Settings = dict[str, Any]
 claude = typer.Typer(help="Govern Claude Code, through its hooks.")
 _User = Annotated[bool, typer.Option("--user", help="For all your projects, not only this one.")]
 _Manifests = Annotated[list[str], typer.Option("--manifest", "-m", help="May be repeated.")]
+_NEEDED = {"disableAllHooks": False, "allowManagedHooksOnly": False, NO_INLINE_SHELL: True}
+_MANAGED = ["/etc/claude-code", "/Library/Application Support/ClaudeCode"]
 _SETTING_IS_OURS = f" # also sets {NO_INLINE_SHELL}"
 
 
@@ -50,13 +52,14 @@ def uninstall(user: _User = False) -> None:
 
 def check() -> str | None:
     """Where the hooks are installed, if anywhere. It raises if they would not govern."""
-    layers = {path: _read(path) for path in (_path(True), _path(False), _path(False, ".local"))}
+    managed = [Path(folder, "managed-settings.json") for folder in _MANAGED]
+    layers = {p: _read(p) for p in (_path(True), _path(False), _path(False, ".local"), *managed)}
     if not (installed := [path for path in layers if _our_commands(layers[path])]):
         return None
-    for key, wanted in (("disableAllHooks", False), (NO_INLINE_SHELL, True)):
-        last = [path for path in layers if key in layers[path]][-1:]
-        if last and layers[last[0]][key] != wanted:
-            raise KyvvuConfigError(f"{last[0]} switches hooks off, or past them, with {key}")
+    for key, needed in _NEEDED.items():
+        paths = [path for path in layers if key in layers[path]]
+        if paths and layers[paths[-1]][key] != needed:
+            raise KyvvuConfigError(f"Steps run without the hooks, because of {key} in {paths[-1]}")
     for path in installed:
         commands, hooks = _our_commands(layers[path]), layers[path]["hooks"]
         python, _, _, script, _, _, *manifests = shlex.split(commands[0], comments=True)
@@ -104,7 +107,7 @@ def _path(user: bool, suffix: str = "") -> Path:
 
 def _read(path: Path) -> Settings:
     try:
-        settings: Settings = json.loads(path.read_bytes()) if path.exists() else {}
+        settings: Settings = json.loads(path.read_bytes().strip() or "{}") if path.exists() else {}
         _our_commands(settings)
     except (ValueError, AttributeError, LookupError, TypeError) as error:
         raise KyvvuConfigError(f"{path} is not valid JSON with valid hooks: {error!r}") from None

@@ -11,8 +11,8 @@ define:
     input.?command.orValue(null) != null &&
     !(has(input.path) && input.command in ["view", "create", "str_replace", "insert", "undo_edit"])
   command: >-
-    shell(input.command, [input.?cwd.orValue(null), input.?workdir.orValue(null), ""]
-    .filter(folder, folder != null)[0])
+    shell(input.command, [input.?cwd.orValue(null), input.?workdir.orValue(null),
+    properties.?cwd.orValue("")].filter(folder, folder != null)[0])
   # The pattern of a tool named glob is a path, and that of grep is not.
   named: >-
     files(step.name in ["glob", "Glob"]

@@ -476,7 +476,7 @@ files:
   ]
   # What governs an agent. The manifests, template and journal that its client uses are added.
   own: [.kyvvu/, .claude/settings.json, .claude/settings.local.json, .claude/hooks/, .claude.json,
-        .mcp.json, managed-settings.json]
+        .mcp.json, managed-settings.json, kyvvu_core/, kyvvu_claude/]
 
 temporary_folders: [/tmp, /var/tmp, /private/tmp, /var/folders, /private/var/folders, /dev/shm]
 

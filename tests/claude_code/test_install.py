@@ -76,5 +76,9 @@ def test_doctor_finds_hooks_that_would_not_govern(project, monkeypatch):
         status, detail = diagnosis()
         assert status == "fail" and cause in detail
     project.settings_file.write_text(json.dumps(good))
+    with monkeypatch.context() as patch:
+        patch.setattr("kyvvu_claude.install._MANAGED", [project.home])
+        (project.home / "managed-settings.json").write_text('{"allowManagedHooksOnly": true}')
+        assert "allowManagedHooksOnly" in diagnosis()[1]
     Path("policies.yaml").unlink()
     assert "cannot read the file" in diagnosis()[1]

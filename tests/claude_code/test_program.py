@@ -198,7 +198,8 @@ def test_it_fails_closed(project):
     shown = project.hook("MessageDisplay", delta="hunter2", message_id="m", index=0, final=True)
     assert "could not start" in shown["hookSpecificOutput"]["displayContent"]
     manifest.write_text(good)
-    project.kill_residents()
+    eventually(lambda: not list(project.home.glob(".kyvvu/claude/*.pid")))
+    assert project.hook("SessionStart", source="startup") == {}
 
     (folder := project.home / ".kyvvu" / "claude").chmod(0o755)
     denied = project.hook("PreToolUse", tool_name="Bash", tool_input={}, tool_use_id="1")
