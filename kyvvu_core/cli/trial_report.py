@@ -75,7 +75,8 @@ def print_report(trial: Trial, decisions: list[JudgedStep], fields: JsonObject, 
     for index in blocked:
         say()
         _print_block(decisions[index])
-    if blocked and (first := decisions[blocked[0]]).step.kind != "task.start":
+    first = decisions[blocked[0]] if blocked else None
+    if first and first.step.kind != "task.start" and not first.result.verdict.stopped_by:
         say()
         _print_retry(first, *trial.after_a_gate(blocked[0]))
 
@@ -148,7 +149,8 @@ def _print_block(decision: JudgedStep) -> None:
     say(f"{headline}: {'; '.join(values)}" if values else headline, "BLOCKED — ", verdict="BLOCKED")
     for policy in blocking:
         say(f"{policy.name} ({policy.severity})", _INDENT)
-        say(f"It {policy.violation_details}.", _INDENT + "  ")
+        lead = "Because" if policy.rule_type == "refusal" else "It"
+        say(f"{lead} {policy.violation_details}.", _INDENT + "  ")
         if policy.description:
             say(policy.description, _INDENT + "  ")
         behind = [one for each in policy.findings for one in each.values or [each.compared]]

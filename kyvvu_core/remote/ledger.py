@@ -5,15 +5,15 @@ from __future__ import annotations
 import logging
 import math
 import time
-from collections import deque
 from collections.abc import Sequence
-from contextlib import suppress
 from decimal import Decimal
 from typing import Any
 
+import orjson
+
+from kyvvu_core.journal.database import Database
 from kyvvu_core.journal.ledger import Claimant, JudgeAgain, hidden_key
 from kyvvu_core.journal.sql_ledger import terms_as_json
-from kyvvu_core.process import forks
 from kyvvu_core.process.waiting import WouldWait, must_not_wait
 from kyvvu_core.remote.connection import Connection, Refused, Unreachable
 from kyvvu_core.vocabulary.claims import Claim
@@ -26,18 +26,26 @@ REPLY_SECONDS = 5.0
 RETRY_SECONDS = 10.0
 """How long it tries to learn whether claims were made, once it has asked for them."""
 _PAUSE_SECONDS = 0.2
+_VERSIONS = [
+    [
+        # In the client's journal: what steps turned out to use while the server was down.
+        """CREATE TABLE kyvvu_owed (
+            server TEXT NOT NULL,
+            agent_id TEXT NOT NULL,
+            claim_id TEXT PRIMARY KEY,
+            request {bytes} NOT NULL)""",
+    ]
+]
+_OWE = "INSERT INTO kyvvu_owed VALUES (?, ?, ?, ?) ON CONFLICT DO NOTHING"
+_OWED = "FROM kyvvu_owed WHERE server = ? AND agent_id = ?"
 
 
 class FleetLedger:
-    def __init__(self, connection: Connection) -> None:
-        self._connection = connection
-        self.owed: deque[JsonObject] = deque()
-        """Requests for what steps that have run turned out to use, which did not get through."""
+    def __init__(self, connection: Connection, database: Database) -> None:
+        self._connection, self._database = connection, database
         self._hung_at = -math.inf
-        forks.watch(self)
-
-    def after_fork(self) -> None:
-        self.owed = deque()  # They are the parent's to send.
+        # These differ while something may be owed, as it may at the start.
+        self._last_owed, self._sent_up_to = "unknown", ""
 
     def read(self, claims: Sequence[Claim], by: Claimant) -> None:
         _leave_the_event_loop()
@@ -46,7 +54,7 @@ class FleetLedger:
             raise JournalError(f"{self._connection.url} gave no answer a moment ago")
         asked = [{**_written(claim), "key": hidden_key(claim.key)} for claim in claims]
         try:
-            self.send_owed()  # Or the totals would be too low.
+            self.send_owed(by.agent_id)  # Or the totals would be too low.
             # A second try at once, since the server may have closed an idle connection.
             reply = self._call("/claims/read", {"task_id": by.task_id, "claims": asked}, 0.1)
             for claim, answer in zip(claims, reply["claims"], strict=True):
@@ -62,11 +70,7 @@ class FleetLedger:
         made = [{**_written(claim), "count": claim.count, "fits": claim.fits} for claim in claims]
         request = {"task_id": by.task_id, "claim_id": claim_id, "claims": made}
         if all(claim.fits is None for claim in claims):
-            # The step has run, so what it used must count, however late.
-            self.owed.append(request)
-            with suppress(Unreachable):
-                self.send_owed()
-            return
+            return self._add_used(by.agent_id, request)
         try:
             is_made = self._call("/claims", request, RETRY_SECONDS).get("is_made")
         except (Unreachable, Refused) as error:
@@ -76,15 +80,33 @@ class FleetLedger:
         if is_made is not True:
             raise JournalError(f"{self._connection.url} did not say whether it made the claims")
 
-    def send_owed(self) -> None:
-        """An outage raises. Two threads may send the same request, which counts once."""
-        for request in self.owed.copy():
-            try:
-                self._call("/claims", request, 0)
-            except Refused as error:
-                logger.error("kyvvu: what a step used was not counted. %s", error)
-            with suppress(ValueError):
-                self.owed.remove(request)
+    def _add_used(self, agent_id: str, request: JsonObject) -> None:
+        """The step has run, so what it used must count, however late."""
+        try:
+            self._call("/claims", request, 0)
+        except (Unreachable, Refused):
+            self._database.ensure_tables("owed", _VERSIONS)
+            row = (self._connection.url, agent_id, request["claim_id"], orjson.dumps(request))
+            self._database.change(_OWE, *row)
+            self._last_owed = request["claim_id"]
+
+    def send_owed(self, agent_id: str, everything: bool = False) -> None:
+        """Send what did not get through: with `everything`, also what other processes have left.
+
+        An outage raises. A request that two of them send counts once.
+        """
+        database, owner, last = self._database, (self._connection.url, agent_id), self._last_owed
+        may_owe = everything or last != self._sent_up_to
+        if may_owe and database.rows(database.has_table, "kyvvu_owed"):
+            for claim_id, request in database.rows(f"SELECT claim_id, request {_OWED}", *owner):
+                try:
+                    self._call("/claims", orjson.loads(request), 0)
+                except Refused as error:
+                    if error.status in (401, 403):
+                        raise  # A new key may send it.
+                    logger.error("kyvvu: what a step used was not counted. %s", error)
+                database.change(f"DELETE {_OWED} AND claim_id = ?", *owner, claim_id)
+        self._sent_up_to = last
 
     def _call(self, path: str, request: JsonObject, retry_seconds: float) -> Any:
         began, pause = time.monotonic(), 0.0

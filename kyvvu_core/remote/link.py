@@ -84,7 +84,7 @@ class Link:
         has a say in its limits and stops."""
         journal.store = self._outbox = Outbox(journal, locations, self._connection.url)
         self._shipper = Shipper(self._connection, self._outbox)
-        journal.fleet_ledger = self._ledger = FleetLedger(self._connection)
+        journal.fleet_ledger = self._ledger = FleetLedger(self._connection, self._outbox.database)
         stops, feed = journal.stops, self.feed
         stops.may_apply, stops.server, stops.served = True, self._connection.url, lambda: feed.stops
         self._stop_sender = StopSender(self._connection, stops)
@@ -208,8 +208,8 @@ class Link:
         except RecordsLost:
             self._registered = None
             return self._send(True)
-        self._ledger.send_owed()
         if self._agent_id:
+            self._ledger.send_owed(self._agent_id, everything)
             self._stop_sender.send(self._agent_id)
         if registration:
             self._connection.call("/register_agent", registration)

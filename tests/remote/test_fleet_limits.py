@@ -136,8 +136,10 @@ def test_in_an_outage_only_steps_that_claim_are_blocked(limits, connect, monkeyp
             assert block_of(kv, "look")
             with pytest.warns(KyvvuWarning):
                 assert not block_of(kv, "print")
+        kv._link.before_patch()  # Its threads end, as in a kill.
         server.start()
-        # What was used meanwhile counts, as does what was claimed before the restart.
+        # What was used meanwhile counts, as does what was claimed before both restarted.
+        kv = connect(server, "bot")
         assert "would pass the limit" in block_of(kv, "think")
         assert not block_of(kv, "send") and block_of(kv, "send")
         assert kv.flush(30)

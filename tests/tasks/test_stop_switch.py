@@ -181,6 +181,14 @@ def test_in_shadow_mode_a_policy_stops_nothing_and_an_operator_still_does():
     assert block_of(kv, task)
 
 
+def test_try_shows_the_steps_after_a_stop_and_offers_no_gate():
+    steps = [{"step_name": name, "kind": "step.exec"} for name in ("wipe", "work")]
+    Path("steps.yaml").write_text(json.dumps({"steps": steps}))
+    said = kyvvu("try", "-m", write_manifest(STOP_ON_WIPE), "--steps", "steps.yaml").stdout
+    assert "Because the task was stopped by the policy 'No wiping'." in said
+    assert "approval gate" not in said
+
+
 def test_a_stop_cuts_a_streamed_answer_short():
     kv, released = client(), []
 
