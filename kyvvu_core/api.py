@@ -12,7 +12,10 @@ from kyvvu_core.events.texts import text_of
 from kyvvu_core.integration.call import Call
 from kyvvu_core.integration.conversations import HistoryOutOfReach
 from kyvvu_core.integration.draft import Draft
+from kyvvu_core.integration.lazy_names import load_on_use
 from kyvvu_core.integration.runner import KyvvuRunner, not_a_hook
+from kyvvu_core.integration.sdk_runner import SdkRunner
+from kyvvu_core.integration.sdk_turn import SdkTurn
 from kyvvu_core.integration.turn import Turn
 from kyvvu_core.integration.user_scope import UserScope
 from kyvvu_core.loading.settings import home_folder
@@ -91,6 +94,8 @@ __all__ = [
     "PolicyStatus",
     "Refusal",
     "RiskClassification",
+    "SdkRunner",
+    "SdkTurn",
     "StartedThread",
     "Step",
     "StepRef",
@@ -114,6 +119,7 @@ __all__ = [
     "home_folder",
     "hookimpl",
     "in_thread",
+    "load_on_use",
     "load_template",
     "missing_extra",
     "not_a_hook",

@@ -35,7 +35,6 @@ from kyvvu_crewai.run import Listener
 from kyvvu_crewai.saved_state import flow_key, history_is_waived
 from kyvvu_crewai.wrapping import Invocation, run_now
 
-_BLOCKS_TOLD = {"stop": 0, "tell_agent": 3}
 _ADDED_TOOLS = {
     ("memory",): ("search_memory", "save_to_memory"),
     ("knowledge", "knowledge_sources"): (KNOWLEDGE_READ, KNOWLEDGE_WRITE),
@@ -80,11 +79,7 @@ class KyvvuCrewAIListener(Listener, BaseEventListener):
         on_blocked_tool: Literal["stop", "tell_agent"] = "stop",
     ) -> None:
         require_crewai()
-        if on_blocked_tool not in _BLOCKS_TOLD:
-            raise KyvvuConfigError(
-                f"on_blocked_tool must be 'stop' or 'tell_agent'; got {on_blocked_tool!r}"
-            )
-        self.blocks_told = _BLOCKS_TOLD[on_blocked_tool]
+        self.set_on_blocked_tool(on_blocked_tool)
         self.outcomes = Outcomes()
         Listener.__init__(self, kyvvu, template)
         if extract_tools and crew is not None:

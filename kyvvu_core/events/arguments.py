@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import json
 from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import suppress
 from functools import cache, reduce
@@ -15,6 +16,15 @@ from kyvvu_core.vocabulary.values import JsonObject
 _SCALARS = frozenset((str, int, float, bool, type(None)))
 _JSON_TYPES = {"integer": int, "number": float, "boolean": bool}
 _adapter = cache(TypeAdapter)
+
+
+def parsed_arguments(text: str) -> JsonObject:
+    """What is no JSON object is kept as `input`, since a tool may still act on it."""
+    try:
+        value = json.loads(text or "{}")
+    except (ValueError, RecursionError):
+        value = text
+    return value if isinstance(value, dict) else {"input": value}
 
 
 def converted_arguments(

@@ -18,10 +18,12 @@ from kyvvu_core.process.context_variables import setting
 from kyvvu_core.tasks.task import Task
 from kyvvu_core.vocabulary.behavior import checked_text
 from kyvvu_core.vocabulary.capture import checked_object
+from kyvvu_core.vocabulary.errors import KyvvuConfigError
 from kyvvu_core.vocabulary.step import Step
 from kyvvu_core.vocabulary.values import JsonObject
 
 MethodT = TypeVar("MethodT", bound=Callable[..., Any])
+_BLOCKS_TOLD = {"stop": 0, "tell_agent": 3}
 
 
 def not_a_hook(method: MethodT) -> MethodT:
@@ -32,6 +34,14 @@ def not_a_hook(method: MethodT) -> MethodT:
 
 class KyvvuRunner(RunnerBase):
     """The base of every integration. It is itself a plugin: override a hook to take part."""
+
+    def set_on_blocked_tool(self, choice: str) -> None:
+        """Set `blocks_told` from what a user gave as `on_blocked_tool`."""
+        if choice not in _BLOCKS_TOLD:
+            raise KyvvuConfigError(
+                f"on_blocked_tool must be 'stop' or 'tell_agent'; got {choice!r}"
+            )
+        self.blocks_told = _BLOCKS_TOLD[choice]
 
     def turn(self, key: str | None = None, text: str | None = None, **options: Any) -> Turn:
         """A turn of the conversation `key`, or a run by itself. `text` is the user's."""

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 from kyvvu_core.approvals.asking import Decision
 from kyvvu_core.engine import KyvvuBlockedError
-from kyvvu_core.events.arguments import converted_arguments
+from kyvvu_core.events.arguments import converted_arguments, parsed_arguments
 from kyvvu_core.events.texts import text_of, text_sent
 from kyvvu_core.integration.call import Call
 from kyvvu_core.integration.decorated import Decoration, Offer, offered
@@ -145,20 +145,21 @@ class Turn(TurnBase):
     def tool(
         self,
         name: str,
-        arguments: Mapping[str, Any],
+        arguments: Mapping[str, Any] | str,
         *,
         schema: Any = None,
         function: object = None,
         may_go_on: bool = True,
         **details: Any,
     ) -> Call:
-        """A tool call, judged with its arguments as `schema` converts them.
+        """A tool call, judged with its arguments, or their JSON text, as `schema` converts them.
 
         `function` is what will run: if that is a `@kv.step`, the two are one step. Without
         `may_go_on`, its block is never one of the runner's `blocks_told`.
         """
         given = Details(is_tool=True, **details)
         given.extra_input = given.extra_input or {}
+        arguments = parsed_arguments(arguments) if isinstance(arguments, str) else arguments
         arguments = arguments if schema is None else converted_arguments(arguments, schema)
         call = self._tool_call(name, given, arguments, function)
         call.may_go_on, call.describe_again = may_go_on, partial(self._tool_call, name, given)
