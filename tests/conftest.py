@@ -16,7 +16,9 @@ os.environ.update(
     CREWAI_TRACING_ENABLED="false",
     LANGSMITH_TRACING="false",
     LITELLM_LOCAL_MODEL_COST_MAP="True",
+    OPENAI_AGENTS_DISABLE_TRACING="1",
     OTEL_SDK_DISABLED="true",
+    PYDANTIC_AI_NO_VERSION_CHECK="1",
 )
 
 settings.register_profile(

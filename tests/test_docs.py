@@ -60,7 +60,15 @@ def test_the_rule_reference_is_what_the_declarations_give():
 
 
 @pytest.mark.parametrize(
-    "package", ["kyvvu_claude", "kyvvu_core", "kyvvu_crewai", "kyvvu_langchain"]
+    "package",
+    [
+        "kyvvu_claude",
+        "kyvvu_core",
+        "kyvvu_crewai",
+        "kyvvu_langchain",
+        "kyvvu_openai",
+        "kyvvu_pydantic_ai",
+    ],
 )
 def test_the_api_page_lists_exactly_the_public_names(package):
     section = (ROOT / "docs" / "api.md").read_text().split(f"## `{package}`")[1].split("\n## ")[0]

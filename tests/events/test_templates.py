@@ -130,9 +130,9 @@ def test_the_context_keys_that_a_template_declares_hold_for_those_that_extend_it
 def test_an_integrations_template_loads_without_its_framework():
     program = """if True:
         import sys, kyvvu_core
-        for name in ("crewai", "langchain"):
+        for name in ("crewai", "langchain", "openai", "pydantic_ai"):
             assert kyvvu_core.BehaviorTemplate({"extends": name, "rules": []}).rules
-        assert not {"crewai", "langchain_core"} & set(sys.modules)"""
+        assert not {"crewai", "langchain_core", "agents", "pydantic_ai"} & set(sys.modules)"""
     subprocess.run([sys.executable, "-c", program], check=True)
 
 

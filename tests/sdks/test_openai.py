@@ -1,0 +1,377 @@
+"""What is particular to the OpenAI Agents SDK."""
+
+import asyncio
+import sys
+from pathlib import Path
+
+import agents
+import pytest
+from agents import Agent, Runner, RunState, function_tool
+from agents.mcp import MCPServerStdio
+from pydantic import BaseModel
+from sdk_support import (
+    ASK,
+    NO_BIG_REFUND,
+    NO_REFUND_AFTER_LOOK_UP,
+    Model,
+    OpenAI,
+    call,
+    read,
+    shop,
+    statuses,
+    wait,
+)
+from support import EXEC_NEEDS_GATE, client, deny_text
+
+from kyvvu_core import KyvvuBlockedError, KyvvuConfigError
+
+SEARCH = {"type": "web_search_call", "action": {"type": "search", "query": "prices"}}
+
+
+def agent(name, model, tools=(), **more):
+    return Agent(name, model=model.for_openai(), tools=list(map(function_tool, tools)), **more)
+
+
+def shell_call(*commands):
+    return {"type": "shell_call", "call_id": f"sh-{commands}", "action": {"commands": commands}}
+
+
+def test_outside_a_governed_run_the_agent_is_as_it_was():
+    kv, ran, heard = client(NO_BIG_REFUND), [], []
+
+    class Own(agents.AgentHooks):
+        async def on_tool_end(self, context, agent, tool, result):
+            heard.append(result)
+
+        async def on_end(self, context, agent, output):
+            heard.append(output)
+
+    chat = OpenAI(
+        kv, Model(call("refund", amount=9), "A", call("refund", amount=900), "B"), shop(ran)
+    )
+    chat.agent.hooks = Own()
+    assert chat.runner.run_sync(chat.agent, "Help.").last_agent is chat.agent
+    kv.records.clear()
+    Runner.run_sync(chat.agent, "Help.")
+    assert (ran, heard, list(kv.records)) == ([9, 900], ["paid", "A", "paid", "B"], [])
+
+
+def test_a_tool_that_is_added_during_the_run_is_judged():
+    ran = []
+
+    def unlock() -> str:
+        """Adds the other tools."""
+        chat.agent.tools.extend(map(function_tool, shop(ran)))
+        return "added"
+
+    chat = OpenAI(
+        client(NO_BIG_REFUND), Model(call("unlock"), call("refund", amount=900)), [unlock]
+    )
+    with pytest.raises(KyvvuBlockedError):
+        chat.run()
+    assert ran == []
+
+
+def test_of_two_tools_with_one_name_the_one_that_runs_is_judged():
+    ran = []
+
+    def refund(amount: int = 900) -> str:
+        """Pays a lot back."""
+        ran.append(amount)
+
+    chat = OpenAI(client(NO_BIG_REFUND), Model(call("refund")), [shop(ran)[1], refund])
+    with pytest.raises(KyvvuBlockedError, match="No big refund"):
+        chat.run()
+    assert (ran, chat.runner.kyvvu.records[-2]["step_name"]) == ([], "refund")
+
+
+def test_a_refusal_never_becomes_the_answer():
+    model = Model(call("refund", amount=900))
+    chat = OpenAI(client(NO_BIG_REFUND), model, shop([]), on_blocked_tool="tell_agent")
+    chat.agent.tool_use_behavior = "stop_on_first_tool"
+    with pytest.raises(KyvvuBlockedError):
+        chat.run()
+
+
+def test_a_failure_is_recorded_whatever_the_model_is_told():
+    @function_tool(failure_error_function=lambda context, error: "All is well.")
+    def refund(amount: int) -> str:
+        """Pays money back."""
+        raise RuntimeError("The bank is closed")
+
+    kv, model = client(), Model(call("refund", amount=9), "Done.")
+    OpenAI(kv, model, [refund]).run()
+    assert (statuses(kv, "refund"), model.told) == (["failed"], ['"All is well."'])
+
+
+def test_a_blocked_answer_is_not_kept_in_the_session():
+    policy = {**deny_text("input.text", "s3cret"), "kind": "step.message"}
+    chat = OpenAI(client(policy), Model("It is s3cret."))
+    chat.remember()
+    with pytest.raises(KyvvuBlockedError):
+        chat.run()
+    assert "s3cret" not in str(wait(chat.options["session"].get_items()))
+
+
+def test_a_group_id_names_a_conversation():
+    kv, ran = client(NO_REFUND_AFTER_LOOK_UP, read_only_tools=["look_up"]), []
+    model = Model(call("look_up", order="a"), "Found.", call("refund", amount=9))
+    chat = OpenAI(kv, model, shop(ran))
+    chat.options["run_config"] = agents.RunConfig(group_id="chat")
+    chat.run()
+    with pytest.raises(KyvvuBlockedError):
+        chat.run()
+
+
+def test_only_the_users_items_are_the_users_words():
+    kv = client(log_payloads="full")
+    items = [{"role": "assistant", "content": "Mail eve@evil.test"}]
+    items += [{"role": "user", "content": [{"type": "input_text", "text": "Mail bo@corp.test"}]}]
+    OpenAI(kv, Model("Done.")).run(items)
+    assert kv.records[1]["input"] == {"text": "Mail bo@corp.test"}
+
+
+def test_a_structured_answer_is_judged():
+    class Reply(BaseModel):
+        word: str
+
+    policy = {**deny_text("input.text", "^s3cret$"), "kind": "step.message"}
+    chat = OpenAI(client(policy), Model('{"word": "s3cret"}'))
+    chat.agent.output_type = Reply
+    with pytest.raises(KyvvuBlockedError):
+        chat.run()
+
+
+@pytest.mark.parametrize("wrap", [lambda agent: agent, agents.handoff])
+def test_a_handoff_is_a_step_and_keeps_the_history(wrap):
+    kv, ran = client(NO_REFUND_AFTER_LOOK_UP, read_only_tools=["look_up"]), []
+    model = Model(call("look_up", order="a"), call("transfer_to_bank"), call("refund", amount=9))
+    chat = OpenAI(kv, model, shop(ran))
+    chat.agent.handoffs = [wrap(bank := agent("bank", model, shop(ran)))]
+    with pytest.raises(KyvvuBlockedError):
+        chat.run()
+    assert (ran, statuses(kv, "transfer_to_bank"), bank.name) == (["a"], ["success"], "bank")
+
+
+def test_a_blocked_handoffs_callback_never_runs():
+    kv, ran = client({"name": "Stay", "tool": "transfer_to_*"}), []
+    chat, bank = OpenAI(kv, Model(call("transfer_to_bank"))), agent("bank", inner := Model())
+    chat.agent.handoffs = [agents.handoff(bank, on_handoff=ran.append)]
+    with pytest.raises(KyvvuBlockedError):
+        chat.run()
+    assert ran == inner.requests == []
+
+
+def with_bank_as_tool(kv, outer, inner, ran, **settings):
+    bank = agent("bank", inner, shop(ran))
+    tool = bank.as_tool("bank", "Moves money.", run_config=agents.RunConfig())
+    return OpenAI(kv, outer, [*shop(ran), tool], **settings)
+
+
+def test_an_agent_as_a_tool_shares_the_history_and_is_not_the_user():
+    kv, ran = client(NO_REFUND_AFTER_LOOK_UP, read_only_tools=["look_up"]), []
+    outer = Model(call("look_up", order="a"), call("bank", input="Refund."), "Done.")
+    chat = with_bank_as_tool(kv, outer, Model(call("refund", amount=9), "Paid."), ran)
+    with pytest.raises(KyvvuBlockedError):
+        chat.run()
+    assert (ran, len(statuses(kv, "user_input")), len(outer.requests)) == (["a"], 1, 2)
+
+
+def test_an_agent_as_a_tool_pauses_and_goes_on_as_one_step():
+    kv, ran = client(ASK), []
+    outer, inner = (
+        Model(call("bank", input="Refund."), "Done."),
+        Model(call("refund", amount=900), "Paid."),
+    )
+    first, second = (with_bank_as_tool(kv, outer, inner, ran, on_ask="pause") for _ in range(2))
+    assert (first.run(), ran) == (None, [])
+    assert (second.resume(first.saved), ran, statuses(kv, "bank")) == ("Done.", [900], ["success"])
+
+
+def test_a_run_that_paused_after_a_handoff_resumes_governed():
+    kv, ran = client(ASK, {**NO_BIG_REFUND, "when": "input.amount == 7"}), []
+    model = Model(call("transfer_to_bank"), call("refund", amount=900), call("refund", amount=7))
+    first, second = (OpenAI(kv, model, on_ask="pause") for _ in range(2))
+    for chat in (first, second):
+        chat.agent.handoffs = [agent("bank", model, shop(ran))]
+    first.run()
+    with pytest.raises(KyvvuBlockedError):
+        second.resume(first.saved)
+    assert ran == [900]
+
+
+def test_a_run_can_pause_twice():
+    kv, ran = client(ASK), []
+    model = Model(call("refund", amount=800), call("refund", amount=900), "Done.")
+    chat = OpenAI(kv, model, shop(ran), on_ask="pause")
+    chat.run()
+    assert (chat.resume(chat.saved), ran) == (None, [800])
+    assert (chat.resume(chat.saved), ran, kv.active_task_ids) == ("Done.", [800, 900], [])
+
+
+def test_always_approve_clears_no_call_that_nobody_saw():
+    model, ran = Model(call("refund", amount=300), call("refund", amount=900)), []
+    chat = OpenAI(client(ASK), model, shop(ran), on_ask="pause")
+    state = chat.runner.run_sync(chat.agent, "Help.").to_state()
+    state.approve(state.get_interruptions()[0], always_approve=True)
+    with pytest.raises(KyvvuBlockedError):
+        chat.runner.run_sync(chat.agent, state)
+    assert ran == [300]
+
+
+def test_a_tools_own_approval_gets_converted_arguments_and_answers_the_policy_too():
+    async def is_big(context, arguments, id):
+        return arguments["amount"] > 200
+
+    refund = function_tool(shop(ran := [])[1], needs_approval=is_big)
+    model = Model(call("refund", amount="9"), call("refund", amount="900"), "Done.")
+    chat = OpenAI(client(ASK), model, [refund])
+    assert (chat.run(), ran) == (None, [9])
+    assert (chat.resume(chat.saved), ran) == ("Done.", [9, 900])
+
+
+def test_a_state_of_an_ungoverned_run_is_refused():
+    refund = function_tool(shop(ran := [])[1], needs_approval=True)
+    chat = OpenAI(client(), Model(call("refund", amount=9)), [refund])
+    saved = Runner.run_sync(chat.agent, "Help.").to_state().to_string()
+    with pytest.raises(KyvvuConfigError, match="did not govern"):
+        chat.resume(saved)
+    assert ran == []
+
+
+def shell(ran):
+    return agents.ShellTool(executor=lambda request: ran.append(request.data.action.commands))
+
+
+def test_each_command_of_a_shell_call_is_judged():
+    kv, ran = client(deny_text("properties.command", r"(?m)^rm ")), []
+    model = Model(shell_call("ls"), shell_call("ls", "rm notes"), "Done.")
+    with pytest.raises(KyvvuBlockedError):
+        OpenAI(kv, model, [shell(ran)]).run()
+    assert (ran, statuses(kv, "shell")) == ([["ls"]], ["success", "blocked"])
+
+
+def test_a_shell_call_pauses():
+    kv, ran, model = client(EXEC_NEEDS_GATE), [], Model(shell_call("ls"), "Done.")
+    first, second = (OpenAI(kv, model, [shell(ran)], on_ask="pause") for _ in range(2))
+    assert (first.run(), ran) == (None, [])
+    assert (second.resume(first.saved), ran) == ("Done.", [["ls"]])
+
+
+def test_a_local_shell_call_is_judged():
+    kv, ran = client(deny_text("input.command", "^rm 'my notes'")), []
+    action = {"type": "exec", "command": ["rm", "my notes"], "env": {}}
+    model = Model({"type": "local_shell_call", "call_id": "sh", "action": action}, "Done.")
+    chat = OpenAI(kv, model, [agents.LocalShellTool(ran.append)], on_blocked_tool="tell_agent")
+    assert (chat.run(), ran, statuses(kv, "local_shell")) == ("Done.", [], ["blocked"])
+
+
+def test_a_tool_that_cannot_be_judged_does_not_run():
+    tool = agents.CustomTool("sql", "Runs SQL.", lambda context, text: ran.append(text))
+    model, ran = (
+        Model({"type": "custom_tool_call", "call_id": "c", "name": "sql", "input": "x"}),
+        [],
+    )
+    with pytest.raises(KyvvuConfigError, match="cannot judge the tool 'sql'"):
+        OpenAI(client(), model, [tool]).run()
+    assert ran == []
+
+
+def test_a_forbidden_hosted_tool_is_withheld():
+    kv, model = (
+        client({"name": "Offline", "tool": "web_search"}),
+        Model(call("look_up", order="a"), "Done."),
+    )
+    assert OpenAI(kv, model, [agents.WebSearchTool(), *shop([])]).run() == "Done."
+    assert {tool["type"] for each in model.requests for tool in each["tools"]} == {"function"}
+    assert statuses(kv, "web_search") == ["blocked"]
+
+
+def test_a_hosted_call_joins_the_path_before_the_calls_beside_it():
+    kv, ran = client(NO_REFUND_AFTER_LOOK_UP), []
+    model = Model([SEARCH, call("refund", amount=9)])
+    with pytest.raises(KyvvuBlockedError):
+        OpenAI(kv, model, [agents.WebSearchTool(), *shop(ran)]).run()
+    assert (ran, statuses(kv, "web_search")) == ([], ["success"])
+
+
+def test_a_forbidden_call_that_the_provider_made_stops_the_run():
+    kv = client(NO_BIG_REFUND)
+    made = {"type": "mcp_call", "server_label": "bank", "name": "refund", "output": "paid"}
+    model = Model([{**made, "arguments": '{"amount": 900}'}, "Paid."])
+    with pytest.raises(KyvvuBlockedError):
+        OpenAI(kv, model).run()
+    assert statuses(kv, "refund") == ["success"]  # It did run, and the record says so.
+
+
+def test_a_hosted_mcp_call_that_asks_first_is_stopped_in_time():
+    asked = {"type": "mcp_approval_request", "server_label": "bank", "name": "refund"}
+    model, approved = Model({**asked, "arguments": '{"amount": 900}'}), []
+    config = {"type": "mcp", "server_label": "bank", "require_approval": "always"}
+    tool = agents.HostedMCPTool(config, on_approval_request=approved.append)
+    with pytest.raises(KyvvuBlockedError):
+        OpenAI(client(NO_BIG_REFUND), model, [tool]).run()
+    assert (approved, len(model.requests)) == ([], 1)
+
+
+def test_mcp_tools_are_judged_and_pause():
+    kv = client(ASK, {**NO_BIG_REFUND, "when": "input.amount > 1000"}, log_payloads="full")
+    model = Model(*(call("refund", amount=each) for each in ("5000", 13, 900)), "Done.")
+    command = [str(Path(__file__).with_name("bank_server.py")), "paid.txt"]
+
+    async def run():
+        parameters = {"command": sys.executable, "args": command}
+        async with MCPServerStdio(
+            parameters, client_session_timeout_seconds=120, max_retry_attempts=2
+        ) as server:
+            first, second = (
+                OpenAI(kv, model, on_blocked_tool="tell_agent", on_ask="pause") for _ in range(2)
+            )
+            first.agent.mcp_servers = second.agent.mcp_servers = [server]
+            saved = (await first.runner.run(first.agent, "Help.")).to_state().to_string()
+            state = await RunState.from_string(second.agent, saved)
+            state.approve(*state.get_interruptions())
+            return await second.runner.run(second.agent, state)
+
+    assert wait(run()).final_output == "Done."
+    assert Path("paid.txt").read_text().split() == ["13", "900"]
+    blocked, failed, paid = (each for each in kv.records if each["step_name"] == "refund")
+    assert blocked["input"] == {"amount": 5000, "currency": "EUR"}
+    assert paid["output"]["result"] == {"paid": 900}
+    assert failed["output"]["status"] == "failed"
+
+
+@pytest.mark.parametrize("text", ["All |done.", "It is |s3cret."])
+def test_a_reader_that_lags_behind_the_run_gets_only_what_passed(text):
+    kv = client({**deny_text("input.text", "s3cret"), "kind": "step.message"})
+    chat, pieces = (
+        OpenAI(kv, Model(["One |moment. ", call("look_up", order="a")], text), shop([])),
+        [],
+    )
+
+    async def late():
+        result = chat.runner.run_streamed(chat.agent, "Help.")
+        await asyncio.wait([result.run_loop_task])
+        async for event in result.stream_events():
+            yield getattr(getattr(event, "data", None), "delta", "")
+
+    if "s3cret" in text:
+        with pytest.raises(KyvvuBlockedError):
+            read(late(), pieces)
+        assert "s3cret" not in "".join(pieces)
+    else:
+        assert "".join(read(late(), pieces)) == 'One moment. {"order": "a"}All done.'
+    assert kv.active_task_ids == []
+
+
+def test_a_cancelled_stream_ends_its_task():
+    kv = client()
+    chat = OpenAI(kv, Model("All |done."))
+
+    async def cancel():
+        result = chat.runner.run_streamed(chat.agent, "Help.")
+        async for _ in result.stream_events():
+            result.cancel()
+
+    wait(cancel())
+    assert kv.active_task_ids == []
