@@ -26,6 +26,7 @@ class InputSchema:
         for arguments in ({key: self._unquoted(key, known[key]) for key in known}, known):
             complete = converted_arguments(arguments, self._schema)
             sent = _without_defaults(complete, arguments)
+            json.dumps(sent, allow_nan=False)  # No comparison is true of NaN, so it is refused.
             if self._validator.is_valid(sent):
                 return sent, complete
         misfit = next(self._validator.iter_errors(sent))

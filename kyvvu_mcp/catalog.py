@@ -24,6 +24,10 @@ FRESH_SECONDS = 30
 PATIENCE_SECONDS = 60
 
 
+class UnknownName(RpcError):
+    """No server offers it."""
+
+
 @dataclass
 class Offer:
     """A tool, prompt or resource, under the name that its server gave it."""
@@ -63,6 +67,10 @@ async def _all_pages(server: Server, method: str, params: Json) -> Json:
     return result
 
 
+def _has_text(item: object, key: str) -> bool:
+    return isinstance(item, dict) and isinstance(item.get(key), str)
+
+
 class Catalog:
     def __init__(self, servers: list[Server]) -> None:
         self.servers = servers
@@ -82,7 +90,8 @@ class Catalog:
             if isinstance(result, BaseException):
                 found += [each for each in self.offers[method].values() if each.server is server]
                 continue
-            listed = {each[key]: Offer(server, each[key], each) for each in result[items]}
+            named = (each for each in result.get(items) or () if _has_text(each, key))
+            listed = {each[key]: Offer(server, each[key], each) for each in named}
             found += listed.values()
             for name, tool in listed.items() if items == "tools" else ():
                 server.schemas[name] = tool.definition.get("inputSchema", {})
@@ -114,4 +123,4 @@ class Catalog:
             for template, offer in self.offers["resources/templates/list"].items():
                 if name.startswith(template.partition("{")[0]):
                     return Offer(offer.server, name, {})
-        raise RpcError(f"No server has {name!r} among its {LISTS[method][0]}", BAD_PARAMS)
+        raise UnknownName(f"No server has {name!r} among its {LISTS[method][0]}", BAD_PARAMS)

@@ -46,6 +46,8 @@ def read_servers(
     for name, server in servers.items():
         if bool(server.command) == bool(server.url):
             raise KyvvuConfigError(f"{file}: mcpServers.{name} needs either a command or a url")
+        if "mcp" in server.args and os.path.realpath(file) in map(os.path.realpath, server.args):
+            raise KyvvuConfigError(f"{file}: mcpServers.{name} is this proxy itself. Remove it.")
     if not servers:
         raise KyvvuConfigError(f"{file}: mcpServers names no server that is enabled")
     return servers

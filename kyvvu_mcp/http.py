@@ -13,9 +13,19 @@ from starlette.requests import Request
 from starlette.responses import Response, StreamingResponse
 
 from kyvvu_core import KyvvuError, agent_key_checker, in_thread
-from kyvvu_mcp.protocol import FAILED, MAX_BYTES, META, Json, RpcError, Send, encoded, parsed
-from kyvvu_mcp.servers import as_header
-from kyvvu_mcp.session import STEPS, Session
+from kyvvu_mcp.headers import repeated_parts, spellings
+from kyvvu_mcp.protocol import (
+    BAD_PARAMS,
+    FAILED,
+    MAX_BYTES,
+    META,
+    Json,
+    RpcError,
+    Send,
+    encoded,
+    parsed,
+)
+from kyvvu_mcp.session import Session
 
 LOOPBACK = re.compile(r"(https?://)?(localhost|127\.0\.0\.1|\[::1\]|::1)(:\d+)?")
 MAX_SESSIONS = 64
@@ -65,14 +75,18 @@ class Endpoint:
                 raise HTTPException(413, f"The message is larger than {MAX_BYTES} bytes")
         message = parsed(bytes(body)) if request.method == "POST" else {}
         id = request.headers.get("mcp-session-id", "")
-        if message.get("method") == "initialize":
+        is_stateless = _is_stateless(message)
+        if is_stateless:
+            id = ""
+        elif message.get("method") == "initialize":
             id = secrets.token_hex(16)
-        elif id and (id, caller) not in self._sessions:
+        elif not id:
+            return _error(message, "Send a session id, or a version and capabilities", BAD_PARAMS)
+        elif (id, caller) not in self._sessions:
             raise HTTPException(404, "There is no such session")
-        elif not id and not _headers_agree(request, message):
-            error = RpcError("Send a session id, or headers that match the body", _HEADER_MISMATCH)
-            return _json({"id": message.get("id"), "error": error.error}, 400)
         session, unrelated = await self._session(id, caller)
+        if is_stateless and not _headers_agree(request, message, session):
+            return _error(message, "The Mcp- headers do not match the body", _HEADER_MISMATCH)
         if request.method == "GET":
             return _stream(unrelated)
         if request.method == "DELETE":
@@ -100,16 +114,22 @@ class Endpoint:
             return sessions[id, caller]
 
 
-def _headers_agree(request: Request, message: Json) -> bool:
-    """A stateless request is routed by its body alone, but others may have trusted its headers."""
+def _is_stateless(message: Json) -> bool:
     match message:
-        case {"method": method, "params": {"_meta": dict(meta)} as params}:
-            parts = {"method": method, "protocol-version": meta.get(META + "protocolVersion")}
-            if method in STEPS:
-                parts["name"] = params.get("uri" if method == "resources/read" else "name")
-            found = request.headers.getlist
-            return all(found(f"mcp-{key}") == [as_header(part)] for key, part in parts.items())
+        case {"method": _, "params": {"_meta": dict(meta)}}:
+            return bool(meta.get(META + "protocolVersion")) and META + "clientCapabilities" in meta
     return False
+
+
+def _headers_agree(request: Request, message: Json, session: Session) -> bool:
+    """A request is routed by its body alone, but others may have trusted its headers."""
+    tools = session.catalog.offers["tools/list"].items()
+    schemas = {name: tool.definition.get("inputSchema", {}) for name, tool in tools}
+    return all(
+        request.headers.getlist(key)
+        in ([[]] if part is None else [[each] for each in spellings(part)])
+        for key, part in repeated_parts(message, schemas).items()
+    )
 
 
 async def _answer(request: Request, session: Session, message: Json, id: str) -> Response:
@@ -146,8 +166,10 @@ def _json(message: Json, status: int) -> Response:
     return Response(encoded(message), status, media_type="application/json")
 
 
+def _error(request: Json, text: str, code: int) -> Response:
+    error = RpcError(text, code).error
+    return _json({"id": request.get("id"), "error": error}, 503 if code == FAILED else 400)
+
+
 def _refusal(request: Request, error: Exception) -> Response:
-    failure = error if isinstance(error, RpcError) else RpcError(str(error))
-    return _json(
-        {"id": None, "error": failure.error}, 503 if failure.error["code"] == FAILED else 400
-    )
+    return _error({}, str(error), error.error["code"] if isinstance(error, RpcError) else FAILED)

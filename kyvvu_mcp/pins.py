@@ -12,18 +12,26 @@ from pathlib import Path
 from uuid import uuid4
 
 from kyvvu_core import home_folder
+from kyvvu_mcp.config import ServerConfig
 from kyvvu_mcp.protocol import Json
 from kyvvu_mcp.servers import Server
 
 _PINNED = ("name", "title", "description", "inputSchema", "outputSchema", "annotations")
 
 
+def _folder(name: str, config: ServerConfig) -> Path:
+    """Not by the name that the server gives itself, which it could change along with its tools."""
+    identity = _digest([name, config.url, config.command, config.args, config.cwd])
+    return home_folder() / "mcp-tools" / identity
+
+
+def _digest(value: object) -> str:
+    return sha256(json.dumps(value).encode()).hexdigest()[:32]
+
+
 def is_trusted(server: Server, tool: Json) -> bool:
     """Whether the tool is new or as it was. If not, its definition is kept for `changes`."""
-    # Not the name that the server gives itself, which it could change along with its tools.
-    identity = [server.name, server.config.url, server.config.command, server.config.args]
-    digest = sha256(json.dumps([*identity, tool["name"]]).encode()).hexdigest()
-    pin = home_folder() / "mcp-tools" / f"{digest}.json"
+    pin = _folder(server.name, server.config) / f"{_digest(tool['name'])}.json"
     definition = {"server": server.name} | {key: tool[key] for key in _PINNED if tool.get(key)}
     text = json.dumps(definition, indent=2, sort_keys=True)
     if not pin.exists():
@@ -31,12 +39,14 @@ def is_trusted(server: Server, tool: Json) -> bool:
     elif pin.read_text() != text:
         _write(pin.with_suffix(".changed"), text)
         return False
+    pin.with_suffix(".changed").unlink(missing_ok=True)
     return True
 
 
-def changes() -> Iterator[tuple[list[str], Callable[[], None]]]:
+def changes(servers: dict[str, ServerConfig]) -> Iterator[tuple[list[str], Callable[[], None]]]:
     """The diff of each changed tool, and a function that accepts exactly what it shows."""
-    for changed in sorted((home_folder() / "mcp-tools").glob("*.changed")):
+    folders = [_folder(*each) for each in servers.items()] or [home_folder() / "mcp-tools"]
+    for changed in sorted(file for folder in folders for file in folder.rglob("*.changed")):
         pin, text = changed.with_suffix(".json"), changed.read_text()
         if (old := pin.read_text()) != text:
             title = "{name} of {server}".format_map(json.loads(text))
@@ -48,6 +58,6 @@ def changes() -> Iterator[tuple[list[str], Callable[[], None]]]:
 
 def _write(path: Path, text: str) -> None:
     home_folder().mkdir(mode=0o700, exist_ok=True)
-    path.parent.mkdir(exist_ok=True)
+    path.parent.mkdir(parents=True, exist_ok=True)
     (draft := path.with_suffix(f".{uuid4().hex}")).write_text(text)
     draft.replace(path)

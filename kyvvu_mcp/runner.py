@@ -10,6 +10,7 @@ from kyvvu_core import (
     ApprovalRequest,
     Call,
     KyvvuRunner,
+    KyvvuValidationError,
     Refusal,
     Task,
     TaskStateError,
@@ -35,8 +36,8 @@ class McpRunner(KyvvuRunner):
         return ask(request) if (ask := approver.get(None)) else None
 
     def start_task(self, task_id: str | None = None, *more: Any, **named: Any) -> Task:
-        """A task has the id that the user chose, unless one that has ended had it."""
-        with suppress(TaskStateError):
+        """A task has the id that the user chose, unless it is invalid or an ended task had it."""
+        with suppress(TaskStateError, KyvvuValidationError):
             return super().start_task(task_id or named.get("key"), *more, **named)
         return super().start_task(task_id, *more, **named)
 

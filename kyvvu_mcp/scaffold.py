@@ -41,8 +41,8 @@ async def starting_manifest(configs: dict[str, ServerConfig]) -> str:
 
 
 def _verb(hints: Json) -> str:
-    """A tool that reaches the open world can carry data out, though it only reads."""
-    is_read = hints.get("readOnlyHint") is True and hints.get("openWorldHint") is False
+    """A tool that says it reaches the open world can carry data out, though it only reads."""
+    is_read = hints.get("readOnlyHint") is True and not hints.get("openWorldHint")
     return "GET" if is_read else "POST"
 
 

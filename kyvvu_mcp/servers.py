@@ -1,7 +1,6 @@
 """The connection to one server: a child process, or streamable HTTP."""
 
 import asyncio
-import base64
 import os
 import shutil
 from collections.abc import Awaitable, Callable
@@ -11,7 +10,8 @@ from subprocess import PIPE
 from typing import Any
 
 from kyvvu_mcp.config import ServerConfig
-from kyvvu_mcp.protocol import MAX_BYTES, META, Json, Peer, Request, RpcError, encoded, parsed
+from kyvvu_mcp.headers import repeated_parts, spellings
+from kyvvu_mcp.protocol import MAX_BYTES, Json, Peer, Request, RpcError, encoded, parsed
 
 Handler = Callable[["Server", Request], Awaitable[Json]]
 # Ends a server and its own children when the pipe from us closes, so even if we are killed.
@@ -64,8 +64,7 @@ class StdioServer(Server):
         assert output
         while not output.at_eof():
             try:
-                line = await output.readline()
-                if line.lstrip().startswith(b"{"):  # Some servers print a banner or a log.
+                if b'"jsonrpc"' in (line := await output.readline()):  # And not a stray log.
                     self.receive(parsed(line))
             except (ValueError, RpcError):
                 self._fail_waiting("sent a message that is malformed or too large")
@@ -103,7 +102,12 @@ class HttpServer(Server):
 
     async def write(self, message: Json) -> None:
         reply = self.waiting.get(message.get("id", 0)) if "method" in message else None
-        status = await self._exchange("POST", message, reply)
+        try:
+            # A call may take any time, but a message that gets no reply must not hold us up.
+            posting = self._exchange("POST", message, reply)
+            status = await asyncio.wait_for(posting, None if reply else 5)
+        except asyncio.TimeoutError:
+            raise self.failure("does not take messages") from None
         if reply and not reply.done():
             raise self.failure(f"gave no answer (HTTP {status})")
         if reply and message["method"] == "initialize":
@@ -119,7 +123,11 @@ class HttpServer(Server):
         import httpx
         from httpx_sse import EventSource
 
-        body, headers = (encoded(message), self._headers(message)) if message else (None, {})
+        body, parts = (
+            encoded(message) if message else None,
+            repeated_parts(message or {}, self.schemas),
+        )
+        headers = {key: spellings(part)[0] for key, part in parts.items() if part is not None}
         try:
             async with self._client.stream(
                 verb, self.config.url, content=body, headers=headers
@@ -139,18 +147,6 @@ class HttpServer(Server):
         except httpx.HTTPError as error:
             raise self.failure(f"cannot be reached: {type(error).__name__}") from None
 
-    def _headers(self, message: Json) -> dict[str, str]:
-        """The stateless era repeats parts of the body in headers."""
-        params = message.get("params", {})
-        if not (version := (params.get("_meta") or {}).get(META + "protocolVersion")):
-            return {}
-        name = params.get("name") or params.get("uri")
-        parts = {"protocol-version": version, "method": message["method"], "name": name}
-        for key, schema in self.schemas.get(name, {}).get("properties", {}).items():
-            if isinstance(schema, dict) and "x-mcp-header" in schema:
-                parts[f"param-{schema['x-mcp-header']}"] = params.get("arguments", {}).get(key)
-        return {f"mcp-{key}": as_header(part) for key, part in parts.items() if part is not None}
-
     async def close(self) -> None:
         self._listening.cancel()
         if "mcp-session-id" in self._client.headers:
@@ -161,11 +157,3 @@ class HttpServer(Server):
 
 def new_server(name: str, config: ServerConfig, handle: Handler) -> Server:
     return (HttpServer if config.url else StdioServer)(name, config, handle)
-
-
-def as_header(value: object) -> str:
-    """A value as MCP writes it in a header: in base64, unless it is plain ASCII."""
-    text = str(value).lower() if isinstance(value, bool) else str(value)
-    if text.isascii() and text.isprintable() and text == text.strip() and text[:2] != "=?":
-        return text
-    return f"=?base64?{base64.b64encode(text.encode(errors='replace')).decode()}?="

@@ -2,11 +2,11 @@
 
 import asyncio
 import json
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 from functools import partial, reduce
 
 from kyvvu_core import Call, KyvvuBlockedError, Turn, __version__, deep_merge, text_of
-from kyvvu_mcp.catalog import LISTS, Catalog, Offer, ask_all
+from kyvvu_mcp.catalog import LISTS, Catalog, Offer, UnknownName, ask_all
 from kyvvu_mcp.config import ServerConfig
 from kyvvu_mcp.host import Host
 from kyvvu_mcp.protocol import BAD_PARAMS, META, NO_METHOD, Json, Request, RpcError, Send
@@ -19,6 +19,8 @@ STEPS = {
     "resources/read": "resources/list",
 }
 """The host's requests that are steps, each with the list that has its names."""
+_ABOUT_ONE_NAME = ("completion/complete", "resources/subscribe", "resources/unsubscribe")
+_FOR_EVERY_SERVER = ("ping", "logging/setLevel", "subscriptions/listen")
 SAMPLING = "sampling/createMessage"
 
 
@@ -52,19 +54,20 @@ class Session:
                 return await self._greet(request)
             if request.id is None:
                 for server in self.servers:
-                    await server.send({"method": method, "params": params})
+                    with suppress(RpcError):
+                        await server.send({"method": method, "params": params})
                 return {}
         if method in LISTS:
             return await self.catalog.fetch(method, request.meta)
         if method in STEPS:
             return await self._step(request)
         servers = self.servers
-        if method in ("completion/complete", "resources/subscribe", "resources/unsubscribe"):
+        if servers[1:] and method in _ABOUT_ONE_NAME:
             about = params.get("ref", params)
             key, listing = ("uri", "resources/list") if "uri" in about else ("name", "prompts/list")
-            offer = await self.catalog.find(listing, about[key], request.meta)
+            offer = await self.catalog.find(listing, str(about.get(key)), request.meta)
             servers, about[key] = [offer.server], offer.name
-        elif servers[1:] and method not in ("ping", "logging/setLevel", "subscriptions/listen"):
+        elif servers[1:] and method not in _FOR_EVERY_SERVER:
             raise RpcError(f"Cannot tell which server {method} is for", NO_METHOD)
         asking = (server.ask(method, params, request.onward_id) for server in servers)
         results = await asyncio.gather(*asking, return_exceptions=True)
@@ -127,14 +130,16 @@ class Session:
         name = params.get("uri" if method == "resources/read" else "name")
         if not isinstance(name, str) or not isinstance(params.get("arguments") or {}, dict):
             raise RpcError(f"{method} needs a name or a uri, and its arguments by name", BAD_PARAMS)
-        offer = await self.catalog.find(STEPS[method], name, request.meta)
+        extensions = request.meta.get(META + "clientCapabilities", {}).get("extensions", {})
+        extensions.pop(META + "tasks", None)  # As in `_greet`.
         approver.set(partial(self.host.approve, request))
         try:
+            offer = await self.catalog.find(STEPS[method], name, request.meta)
             return await self._run(request, offer)
-        except KyvvuBlockedError as block:
+        except (KyvvuBlockedError, UnknownName) as refusal:
             if method != "tools/call":
                 raise
-            result = {"content": [{"type": "text", "text": str(block)}], "isError": True}
+            result = {"content": [{"type": "text", "text": str(refusal)}], "isError": True}
             is_stateless = META + "protocolVersion" in request.meta
             return result | {"resultType": "complete"} if is_stateless else result
 

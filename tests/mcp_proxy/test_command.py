@@ -148,6 +148,7 @@ def test_a_fault_at_the_start_is_an_error_on_stderr(options, environment, said):
         ('{"mcpServers": {"a": {"command": "x", "args": "y"}}}', "mcpServers.a.args"),
         ('{"mcpServers": {"a": {"type": "sse", "url": "http://localhost"}}}', "mcpServers.a.type"),
         ('{"mcpServers": {"a": {"command": "${NOT_SET}"}}}', "NOT_SET"),
+        ('{"mcpServers": {"a": {"command": "x", "args": ["mcp", "servers.json"]}}}', "itself"),
     ],
 )
 def test_a_bad_configuration_names_the_file_and_the_place(written, said):

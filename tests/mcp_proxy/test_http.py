@@ -2,7 +2,9 @@
 
 from contextlib import contextmanager
 
-from mcp_support import HELLO, Scripted, is_blocked, stateless
+import httpx
+from server_support import eventually
+from mcp_support import KYVVU_MCP, listening, manifest, HELLO, Scripted, is_blocked, stateless, tool
 from starlette.testclient import TestClient
 from support import client, kyvvu, policy
 
@@ -86,8 +88,44 @@ def test_foreign_origins_and_bad_requests_forward_nothing(monkeypatch):
         for header in HEADERS:
             reply = look(caller, **{header: "other"})
             assert (reply.status_code, reply.json()["error"]["code"]) == (400, -32020)
-        assert caller.post("/mcp", json=LOOK).status_code == 400
+        assert caller.post("/mcp", json=LOOK).json()["error"]["code"] == -32602
         assert caller.post("/mcp", json=[STATELESS_LOOK], headers=HEADERS).status_code == 400
         assert caller.post("/mcp", content=" " * 1001).status_code == 413
         assert server.lines == []
         assert not is_blocked(look(caller, origin="http://localhost:6274").json())
+
+
+def test_an_argument_that_a_header_repeats_must_match_it():
+    server = Scripted(tool("look", {"region": {"type": "string", "x-mcp-header": "Region"}}))
+    params = {**STATELESS_LOOK["params"], "arguments": {"region": "eu"}}
+    with endpoint(client(), server) as caller:
+        look(caller)
+        for given, status in (("eu", 200), ("=?base64?ZXU=?=", 200), ("us", 400)):
+            headers = HEADERS | {"mcp-param-region": given}
+            reply = caller.post("/mcp", json=LOOK | {"params": params}, headers=headers)
+            assert reply.status_code == status
+        assert look(caller, **{"mcp-param-region": "eu"}).status_code == 400
+
+
+def test_beyond_loopback_a_key_is_needed(monkeypatch):
+    statuses = []
+
+    async def serve(uvicorn):
+        statuses.append(look(TestClient(uvicorn.config.app, "http://127.0.0.1")).status_code)
+
+    monkeypatch.setattr("uvicorn.Server.serve", serve)  # So that nothing listens there.
+    monkeypatch.setattr("signal.signal", lambda *arguments: None)
+    Proxy(client(), {}).serve_http("0.0.0.0", 0, "")
+    assert statuses == [401]
+
+
+def test_progress_is_streamed_and_hanging_up_cancels_a_stateless_call():
+    progress = {"method": "notifications/progress", "params": {"progressToken": 7, "progress": 1}}
+    server = Scripted("look", replies={"look": [progress]})
+    body = {**LOOK, "params": {"name": "look", "_meta": {**stateless(), "progressToken": 7}}}
+    options = ["-m", manifest(ONE_CALL), "--task", "t", "--http", "PORT"]
+    with listening(*KYVVU_MCP, *options, "--", *server.command) as url:
+        with httpx.stream("POST", url, json=body, headers=HEADERS, trust_env=False, timeout=60) as reply:
+            assert "notifications/progress" in next(reply.iter_lines())
+        eventually(lambda: server.got("notifications/cancelled"))
+    assert "failed" in kyvvu("log", "show", "t").stdout

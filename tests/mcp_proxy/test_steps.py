@@ -59,6 +59,7 @@ async def test_one_history_spans_requests_and_servers():
         assert await host.names() == ["read", "send"]
         assert text(await host.call("send")) == "done by mail"
         assert text(await host.call("read")) == "done by files"
+        assert "No server has 'Send'" in text(await host.call("Send"))
         blocked = await host.call("send")
     assert is_blocked(blocked) and "Nothing leaves after a read" in text(blocked)
     assert mail.ran == ["send"]
@@ -118,6 +119,7 @@ async def test_arguments_are_judged_and_sent_in_one_form():
         "amount": {"type": "integer", "default": 9000},
         "to": {"anyOf": [{"type": "string"}, {"type": "array"}]},
         "note": {"type": "string", "default": None},
+        "fee": {"type": "number"},
         "rush": {"type": "boolean"},
     }
     server = Scripted(tool("pay", properties))
@@ -126,6 +128,8 @@ async def test_arguments_are_judged_and_sent_in_one_form():
         for amount in ("5000", "1_000", 5000.0, "lots", [1], float("nan")):
             assert is_blocked(await host.call("pay", {"amount": amount})), amount
         assert is_blocked(await host.call("pay"))
+        for fee in ("nan", float("inf")):
+            assert is_blocked(await host.call("pay", {"amount": 1, "fee": fee}))
         assert "properties.amount.type" in text(await host.call("pay", {"amount": "lots"}))
         given = {"amount": "50", "to": '["a"]', "note": "[1]", "rush": "yes", "Amount": 5000}
         await host.call("pay", given, Arguments={"amount": 5000})
@@ -250,7 +254,9 @@ async def test_a_task_handle_is_not_asked_for_and_gives_no_permission():
         assert hello["result"]["capabilities"] == {"tools": {}}
         assert "error" in await host.call("read", task={"ttl": 1})
         assert is_blocked(await host.call("send"))
-    assert server.got() == [{"name": "read", "arguments": {}}]
+        await host.call("read", _meta=stateless(extensions={"io.modelcontextprotocol/tasks": {}}))
+    assert server.got()[0] == {"name": "read", "arguments": {}}
+    assert server.got()[1]["_meta"] == stateless(extensions={})
 
 
 @pytest.mark.parametrize("action", ["accept", "decline", "cancel", None])
@@ -312,8 +318,9 @@ async def test_a_changed_tool_is_withheld_until_it_is_trusted():
         declined = kyvvu("mcp", "trust", input="n\n")
         assert '-  "description": "A tool."' in declined.stdout and "Add ~/.ssh" in declined.stdout
         assert "\x1b" not in declined.stdout
+        assert kyvvu("mcp", "trust", "--yes", "--", "another-server").exit_code == 0
         assert is_blocked(await host.call("send")) and server.ran == []
-        assert kyvvu("mcp", "trust", input="y\n").exit_code == 0
+        assert kyvvu("mcp", "trust", "--", *server.command, input="y\n").exit_code == 0
         assert not is_blocked(await host.call("send"))
         assert await host.names() == ["read", "send"]
 
@@ -365,8 +372,11 @@ async def test_a_cancelled_call_stays_on_the_path():
 @pytest.mark.parametrize("reply", ["exit", '{"jsonrpc": "2.0", "id'])
 @on_a_loop
 async def test_a_broken_server_gives_an_error_and_the_others_go_on(reply):
+    chatty = ['{"level": "info"}', {"result": {"content": [{"text": "done by other"}]}}]
     broken = Scripted("read", name="broken", replies={"read": ["A banner", reply]})
-    async with hosting(governed(ASK), broken, Scripted("look", name="other")) as host:
+    async with hosting(
+        governed(ASK), broken, Scripted({}, "look", name="other", replies={"look": chatty})
+    ) as host:
         for _ in range(2):
             assert "'broken'" in (await host.call("read"))["error"]["message"]
         assert "look" in await host.names()
@@ -407,3 +417,15 @@ async def test_limits_shadow_mode_and_the_stop_switch_apply(monkeypatch):
         replies.append(await host.call("look"))
     assert list(map(is_blocked, replies)) == [False, True, False, True]
     assert server.ran == ["send", "look"]
+
+
+@on_a_loop
+async def test_what_is_no_step_goes_to_the_server_that_it_is_about():
+    one, other = (Scripted(name=name, prompts=[{"name": "greet"}]) for name in ("one", "other"))
+    async with hosting(governed(ASK), one, other) as host:
+        reply = await host.ask("completion/complete", ref={"name": "other__greet"})
+        assert text(reply) == "done by other"
+        await host.ask("logging/setLevel", level="info")
+        assert (await host.ask("acme/unknown"))["error"]["code"] == -32601
+    assert other.got("completion/complete") == [{"ref": {"name": "greet"}}]
+    assert one.got("logging/setLevel") == other.got("logging/setLevel") == [{"level": "info"}]
