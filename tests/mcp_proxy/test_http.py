@@ -3,8 +3,8 @@
 from contextlib import contextmanager
 
 import httpx
+from mcp_support import HELLO, KYVVU_MCP, Scripted, is_blocked, listening, manifest, stateless, tool
 from server_support import eventually
-from mcp_support import KYVVU_MCP, listening, manifest, HELLO, Scripted, is_blocked, stateless, tool
 from starlette.testclient import TestClient
 from support import client, kyvvu, policy
 
@@ -125,7 +125,9 @@ def test_progress_is_streamed_and_hanging_up_cancels_a_stateless_call():
     body = {**LOOK, "params": {"name": "look", "_meta": {**stateless(), "progressToken": 7}}}
     options = ["-m", manifest(ONE_CALL), "--task", "t", "--http", "PORT"]
     with listening(*KYVVU_MCP, *options, "--", *server.command) as url:
-        with httpx.stream("POST", url, json=body, headers=HEADERS, trust_env=False, timeout=60) as reply:
+        with httpx.stream(
+            "POST", url, json=body, headers=HEADERS, trust_env=False, timeout=60
+        ) as reply:
             assert "notifications/progress" in next(reply.iter_lines())
         eventually(lambda: server.got("notifications/cancelled"))
     assert "failed" in kyvvu("log", "show", "t").stdout
