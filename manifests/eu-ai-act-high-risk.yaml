@@ -7,6 +7,11 @@ description: >-
 
 define:
   has_decision: type(properties.?decision.orValue(null)) == map
+  has_message: type(properties.?message.orValue(null)) == map
+  recipients: "[?input.?to, ?input.?cc, ?input.?bcc, ?input.?recipient, ?input.?recipients,
+    has_message ? properties.message.?recipient.orValue(null) : null]"
+  is_answer: step.kind == "step.message" && recipients.all(each, each in [null, "", []])
+  changes_something: step.verb != "GET" && !is_answer
 
 policies:
   - name: A high-risk agent has a purpose, an owner and a maintainer
@@ -25,21 +30,25 @@ policies:
     rule_type: step_name_in_allowlist
     params:
       agent_field: declared_tools
-      target_kinds: &tools [step.resource, step.exec, step.credential]
+      target_kinds: [step.resource, step.exec, step.credential]
     risk_classification: high
     then: block
 
   - name: A person agrees before the agent changes anything
     description: A guardrail's yes does not count.
-    when: step.verb != "GET"
+    when: changes_something
     rule_type: step_requires_gate
-    params: {target_kinds: *tools, gate_kind: human}
+    params:
+      target_kinds: &acting [step.resource, step.exec, step.credential, step.message]
+      gate_kind: human
     risk_classification: high
     then: block
 
   - name: Each decision about a person has its own human review
     description: An approval of the call, or a person's gate as the very step before it.
-    when: has_decision && properties.decision.?affects_person.orValue(false) in [true, 1]
+    when: >-
+      has_decision
+      && !(properties.decision.?affects_person.orValue(false) in [false, 0, null, "", "false"])
     rule_type: step_requires_gate
     params:
       target_kinds:
@@ -51,10 +60,10 @@ policies:
 
   - name: A person's no stops the agent
     description: After a gate that a person denied, the task can only read and answer.
-    when: step.verb != "GET"
+    when: changes_something
     rule_type: tainted_path_block
     params:
-      target_kinds: *tools
+      target_kinds: *acting
       taint_kind: step.gate
       taint_property_filter: {kind: human}
       taint_output_filter: {decision: deny}

@@ -39,7 +39,8 @@ policies:
     when: is_special
     rule_type: step_requires_gate
     params:
-      target_kinds: &acting [step.resource, step.message, step.exec, step.self, step.model]
+      target_kinds: &acting
+        [step.resource, step.message, step.exec, step.self, step.model, step.credential, step.unknown]
       gate_kind: human
     then: block
 

@@ -11,20 +11,26 @@ from typing import Any, NamedTuple
 from sqlglot.dialects import DIALECT_MODULE_NAMES
 
 from kyvvu_core.parsers.base import Explained, Parser
-from kyvvu_core.parsers.sql_trees import UNKNOWN_FUNCTION, effect_of, parsed, tables_of, unknown_in
+from kyvvu_core.parsers.sql_trees import (
+    calls_in,
+    effect_of,
+    is_built_in,
+    parsed,
+    tables_of,
+    unknown_in,
+)
 from kyvvu_core.parsers.sql_words import EVERY_SPELLING, SPELLINGS, Spelling, Word, words
 from kyvvu_core.vocabulary.step import Context
 from kyvvu_core.vocabulary.validation import StrictModel
 
 MAX_LENGTH = 100_000
+MAX_WORDS = 20_000
 MAX_DEPTH = 40
 _DEPTH = {"(": 1, "[": 1, ")": -1, "]": -1}
 _UNREADABLE = "it cannot be read as a query"
 _NOTHING = Word("mark", "", 0)
-# MySQL runs the first two. Databases disagree on whether the last, a lone line break, ends one.
-_LIVE_COMMENT = re.compile(
-    r"(?is)/\*M?!|/\*\+.*\b(?:set_var|resource_group)\b|(?!/\*).*[\r\x85\u2028\u2029]\s?\S"
-)
+# MySQL runs what is in the first, and the second changes a setting.
+_LIVE_COMMENT = re.compile(r"(?is)/\*M?!|/\*\+.*\b(?:set_var|resource_group)\b")
 # The words that may stand between `EXPLAIN` or `DESCRIBE` and its statement.
 _EXPLAIN_OPTIONS = set(
     """analyze analyse verbose query plan for format = json tree traditional text tabular using
@@ -35,7 +41,7 @@ _STARTS_A_QUERY = ("select", "with", "values", "table", "from", "(")
 # T-SQL needs no `;`, so `SELECT 1 SHUTDOWN` is two statements. After these, none can begin.
 _EXPECTS_MORE = set(
     """. , ( = < > + - / @ as select distinct by where having and or not on from join case when then
-    else character""".split()
+    else""".split()
 )
 
 
@@ -108,41 +114,36 @@ class SqlParser(Parser):
         """With no dialect, the first that can parse it counts, if no other would see more in it."""
         if len(query) > MAX_LENGTH:
             return _Reading(f"it is over the limit of {MAX_LENGTH:,} characters")
-        problem = _UNREADABLE
         for candidate in [dialect] if dialect else SPELLINGS:
             spelling = SPELLINGS.get(candidate, (Spelling(),))[0]
             found = list(words(query, spelling))
             reading = self._read_words(found, _Dialect(candidate, is_guess=not dialect))
-            if reading.problem in (_UNREADABLE, UNKNOWN_FUNCTION):
-                problem = reading.problem if problem == _UNREADABLE else problem
+            if reading.problem == _UNREADABLE:
                 continue
             seen = set(self._telling(found))
             for other in set(SPELLINGS.get(dialect or "", EVERY_SPELLING)) - {spelling}:
                 if reading.tables and not seen.issuperset(self._telling(list(words(query, other)))):
                     return _Reading("databases differ on where its quotes or comments end")
             return reading
-        return _Reading(problem)
+        return _Reading(_UNREADABLE)
 
     def _telling(self, found: list[Word]) -> Iterator[Word]:
         """The words that could make a query do more, or read more."""
         yield from filter(_is_live_comment, found)
-        for word, after in pairwise(
-            [*(each for each in found if each.sort != "comment"), _NOTHING]
-        ):
+        code = [word for word in found if word.sort != "comment"]
+        for word, after in pairwise([*code, _NOTHING]):
             is_stacked = word.text == ";" and after.text not in (";", "")
             is_keyword = word.text.lower() in _CLAUSES or word.text.lower() in self._statements
-            is_used = after.text == "(" or word.name in self._secret_tables
-            if (
-                is_stacked
-                or is_keyword
-                or (word.sort in ("name", "quoted") and is_used)
-                or (word.text == "." and after.name in self._effects_as_fields)
-            ):
+            is_call = word.sort in ("name", "quoted") and after.text == "("
+            is_call |= word.text == "." and after.name in self._effects_as_fields
+            if is_stacked or is_keyword or is_call or word.name in self._secret_tables:
                 yield word
 
     def _read_words(self, found: list[Word], dialect: _Dialect) -> _Reading:
         if any(map(_is_live_comment, found)):
             return _Reading("a database may run what is in its comment")
+        if len(found) > MAX_WORDS:
+            return _Reading(f"it is over the limit of {MAX_WORDS:,} words and signs")
         if max(accumulate(_DEPTH.get(word.text, 0) for word in found), default=0) > MAX_DEPTH:
             return _Reading(f"its brackets are over the limit of {MAX_DEPTH} deep")
         statements = _statements_in(found)
@@ -160,33 +161,31 @@ class SqlParser(Parser):
     def _read_statement(self, code: list[Word], dialect: _Dialect) -> _Reading:
         if effect := self._effect_in_words(code):
             return _Reading(effect)
-        names = [word.name for word in code]
-        if names[0] in ("show", "pragma"):  # The parser knows few of these.
-            is_read = (
-                self._is_plain_show(code) if names[0] == "show" else self._is_reading_pragma(names)
-            )
-            return (
-                _Reading(None, (set(), set())) if is_read else _Reading("it may do more than show")
-            )
-        if names[0] in ("explain", "describe", "desc", "summarize"):
+        first = code[0].name
+        if first in ("show", "pragma"):  # The parser knows few of these.
+            only_shows = self._is_plain_show if first == "show" else self._is_reading_pragma
+            if only_shows(code):
+                return _Reading(None, (set(), set()))
+            return _Reading("it may do more than show")
+        if first in ("explain", "describe", "desc", "summarize"):
             code = _explained(code)
-        if not code or not (tree := parsed(_joined(code), dialect.name, len(code))):
+        if not code or not (tree := parsed(code, dialect.name)):
             return _Reading(_UNREADABLE)
-        if unknown := unknown_in(tree, dialect.may_be("duckdb"), self._is_known_function):
+        if not all(self._is_known_function(*call, dialect) for call in calls_in(tree)):
+            return _Reading("it calls a function that is not known to be harmless")
+        if unknown := unknown_in(tree, dialect.may_be("duckdb")):
             return _Reading(unknown)
         read, written = tables = tables_of(tree)
-        problem = effect_of(tree)
-        if (
-            not problem
-            and dialect.may_be("tsql", "fabric")
-            and self._begins_another_statement(code)
-        ):
+        if effect := effect_of(tree):
+            return _Reading(effect, tables)
+        if dialect.may_be("tsql", "fabric") and self._begins_another_statement(code):
             return _Reading("it has several statements")
-        if not problem and any(map(self._is_secret, read | written)):
-            problem = "it reads a table of secrets or files"
-        return _Reading(problem, tables)
+        if any(map(self._is_secret, read | written)):
+            return _Reading("it reads a table of secrets or files", tables)
+        return _Reading(None, tables)
 
-    def _is_reading_pragma(self, names: list[str]) -> bool:
+    def _is_reading_pragma(self, code: list[Word]) -> bool:
+        names = [word.name for word in code]
         after_schema = names[3:] if names[2:3] == ["."] else names[1:]
         name, *rest = after_schema or [""]
         has_argument = len(rest) == 3 and rest[0] + rest[2] == "()"
@@ -215,9 +214,11 @@ class SqlParser(Parser):
                 return "it calls a function that has effects"
         return None
 
-    def _is_known_function(self, name: str) -> bool:
-        schema, _, function = name.rpartition(".")
-        return (function if schema in self._schemas else name) in self._functions
+    def _is_known_function(self, schema: str, name: str, dialect: _Dialect) -> bool:
+        if schema and schema not in self._schemas:
+            return f"{schema}.{name}" in self._functions
+        dialects = SPELLINGS if dialect.is_guess else [dialect.name]
+        return not name or name in self._functions or any(is_built_in(name, d) for d in dialects)
 
     def _is_secret(self, table: str) -> bool:
         parts = table.split(".")
@@ -228,12 +229,18 @@ class SqlParser(Parser):
             word.sort == "name"
             and word.name in self._statements
             and (before.sort == "quoted" or before.name not in _EXPECTS_MORE)
+            and (before.name, word.name) != ("character", "set")
             for before, word in pairwise(code)
         )
 
 
 def _is_live_comment(word: Word) -> bool:
-    return word.sort == "comment" and bool(_LIVE_COMMENT.match(word.text))
+    if word.sort != "comment":
+        return False
+    if word.text.startswith("/*"):
+        return bool(_LIVE_COMMENT.match(word.text))
+    # Databases disagree on whether a line break other than `\n` ends a comment.
+    return len(word.text.rstrip().splitlines()) > 1
 
 
 def _statements_in(found: list[Word]) -> list[list[Word]]:
@@ -257,13 +264,3 @@ def _explained(code: list[Word]) -> list[Word]:
     at += texts[at : at + 1] in (["table"], ["view"])
     is_table = code[at + 1 : at + 2] == [] or texts[at + 1] == "."
     return [Word("name", "SELECT * FROM ", 0), *code[at:]] if is_table else code[at:]
-
-
-def _joined(code: list[Word]) -> str:
-    """The text of these words, with a space for whatever stood between two of them."""
-    pieces = [code[0].text]
-    for before, word in pairwise(code):
-        pieces.append(" " * (word.start > before.start + len(before.text)) + word.text)
-        if before.text == "%" and word.sort == "number":
-            pieces[-2] = "/"  # The parser takes `LIMIT 5 % 2` for a percentage.
-    return "".join(pieces)

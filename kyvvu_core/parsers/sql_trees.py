@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import logging
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextvars import ContextVar
+from itertools import pairwise
 
 from sqlglot import Dialect, exp
 
-UNKNOWN_FUNCTION = "it calls a function that is not known to be harmless"
+from kyvvu_core.parsers.sql_words import Word
+
 _QUERIES = (exp.Query, exp.Values, exp.Subquery, exp.Pivot)
 _CHANGES = (exp.DML, exp.DDL, exp.Drop, exp.Alter, exp.TruncateTable, exp.Into)
-_UNTYPED_CALLS = (exp.Anonymous, exp.AnonymousAggFunc)
 _LOCK_HINTS = {"updlock", "xlock", "tablock", "tablockx", "holdlock", "paglock"}
 _LOCK_HINTS |= {"serializable", "repeatableread"}
 # DuckDB and Spark read a file that stands where a table would, and Snowflake a stage.
@@ -22,23 +23,36 @@ _FILE = re.compile(
 _FILE_FORMATS = ("csv", "json", "parquet", "orc", "avro", "text", "binaryfile", "delta")
 # The parser goes back and tries again, which on nested input would take exponential time.
 _NODES_FOR_EACH_WORD = 20
+# Without this after a call, the parser drops those arguments that it does not expect.
+_KEEP_ARGUMENTS = "/* sqlglot.anonymous */"
 
 _is_parsing = ContextVar("kyvvu_parsing_sql", default=False)
 # sqlglot logs the text of a statement that it does not know, and that may hold a password.
 logging.getLogger("sqlglot").addFilter(lambda record: not _is_parsing.get())
 
 
-def parsed(statement: str, dialect: str, word_count: int) -> exp.Expr | None:
+def parsed(code: list[Word], dialect: str) -> exp.Expr | None:
     """None if it is not one whole query, or change to tables, in that dialect."""
     token = _is_parsing.set(True)
     try:
-        most = 200 + _NODES_FOR_EACH_WORD * word_count
-        [tree] = Dialect.get_or_raise(dialect).parse(statement, max_nodes=most)
+        most = 200 + _NODES_FOR_EACH_WORD * len(code)
+        [tree] = Dialect.get_or_raise(dialect).parse(_joined(code), max_nodes=most)
     except Exception:  # Odd input raises much besides sqlglot's own errors.
         return None
     finally:
         _is_parsing.reset(token)
     return tree if isinstance(tree, _QUERIES + _CHANGES) and not tree.find(exp.Command) else None
+
+
+def _joined(code: list[Word]) -> str:
+    """The text of these words, with a space for whatever stood between two of them."""
+    pieces = [code[0].text]
+    for before, word in pairwise(code):
+        if before.text == "%" and word.sort == "number":
+            pieces[-1] = "/"  # The parser takes `LIMIT 5 % 2` for a percentage.
+        space = " " * (word.start > before.start + len(before.text))
+        pieces.append(space + word.text + _KEEP_ARGUMENTS * (word.text == ")"))
+    return "".join(pieces)
 
 
 def effect_of(tree: exp.Expr) -> str | None:
@@ -56,14 +70,31 @@ def effect_of(tree: exp.Expr) -> str | None:
     return None
 
 
-def unknown_in(tree: exp.Expr, may_be_duckdb: bool, is_known: Callable[[str], bool]) -> str | None:
-    """What in the statement could do anything, to any table."""
+def is_built_in(function: str, dialect: str) -> bool:
+    return function.upper() in Dialect.get_or_raise(dialect).parser_class.FUNCTIONS
+
+
+def calls_in(tree: exp.Expr) -> Iterator[tuple[str, str]]:
+    """Each one's schema and name. One with a syntax of its own, such as `CAST`, has no name."""
+    for call in tree.find_all(exp.Func):
+        parent, schema = call.parent, ""
+        if isinstance(parent, exp.Dot) and parent.expression is call:
+            # In the order of the text, as a tree of dots leans left.
+            schema = ".".join(each.name for each in parent.this.find_all(exp.Identifier, bfs=False))
+            schema = schema or "(a value)"
+        elif isinstance(parent, exp.Table) and parent.this is call:
+            schema = ".".join(filter(None, (parent.catalog, parent.db)))
+        elif isinstance(parent, exp.NetFunc):
+            schema = "net"
+        is_named = isinstance(call, (exp.Anonymous, exp.AnonymousAggFunc))
+        yield schema.lower(), call.name.lower() if is_named else ""
+
+
+def unknown_in(tree: exp.Expr, may_be_duckdb: bool) -> str | None:
+    """What in the statement, apart from a function, could do anything to any table."""
     for node in tree.walk():
-        is_call = isinstance(node, _UNTYPED_CALLS)
-        # `app.upper()` is not the `upper` that the parser takes it for.
-        is_call |= isinstance(node, exp.Func) and bool(node.parent and node.parent.args.get("db"))
-        if (is_call and not is_known(_called_name(node))) or isinstance(node, exp.Operator):
-            return UNKNOWN_FUNCTION
+        if isinstance(node, exp.Operator):
+            return "it names an operator, which could be any function"
         if isinstance(node, exp.QueryTransform):
             return "it runs a program"
         is_about_tables = str(node.args.get("kind")).upper() in ("TABLE", "VIEW", "INDEX")
@@ -76,17 +107,6 @@ def unknown_in(tree: exp.Expr, may_be_duckdb: bool, is_known: Callable[[str], bo
         if isinstance(node, exp.Table) and _is_file(node, may_be_duckdb):
             return "it reads a file"
     return None
-
-
-def _called_name(call: exp.Expr) -> str:
-    """With the schema that stands before it, if any."""
-    name = call.name if isinstance(call, _UNTYPED_CALLS) else call.key
-    parent, before = call.parent, []
-    if isinstance(parent, exp.Dot) and parent.expression is call:
-        before = [parent.this.sql()]
-    elif isinstance(parent, exp.Table) and parent.this is call:
-        before = [parent.catalog, parent.db]
-    return ".".join(filter(None, [*before, name])).lower()
 
 
 def _is_file(table: exp.Table, may_be_duckdb: bool) -> bool:

@@ -43,3 +43,19 @@ paths:
       - *yes
       - {<<: *yes, output: {decision: deny}}
       - {<<: *revoke, violates: [A person's no stops the agent]}
+
+  - name: a message to someone else is a change, and the answer is not
+    steps:
+      - {step_name: answer, kind: step.message, verb: POST, input: {text: Hello}, expect: allow}
+      - step_name: send_letter
+        kind: step.message
+        verb: POST
+        input: {to: ada@acme.test}
+        expect: block
+        violates: [A person agrees before the agent changes anything]
+      - step_name: answer
+        kind: step.message
+        verb: POST
+        properties: {decision: {affects_person: "true"}}
+        expect: block
+        violates: [Each decision about a person has its own human review]

@@ -45,3 +45,11 @@ paths:
     steps:
       - {<<: *health, kind: step.model, verb: null}
       - {<<: *export, kind: step.model, verb: null, expect: block}
+
+  - name: a step of an unknown kind is guarded too
+    steps:
+      - step_name: read_chart
+        kind: step.unknown
+        properties: {data: {classification: special_category, legal_basis: consent}}
+        expect: block
+        violates: [Special categories need a person's yes]

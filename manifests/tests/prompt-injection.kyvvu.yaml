@@ -63,3 +63,13 @@ paths:
     steps:
       - {step_name: webhook, kind: step.message, verb: GET, properties: {target: {trust: external}}}
       - *unchecked
+
+  - name: an address counts under the names that stock tools give it
+    steps:
+      - {step_name: read_inbox, kind: step.resource, verb: GET}
+      - step_name: Read website content
+        kind: step.resource
+        verb: GET
+        input: {website_url: "https://a.test"}
+        expect: block
+        violates: ["After outside content, an unchecked action needs an approval"]

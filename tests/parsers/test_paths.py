@@ -115,3 +115,20 @@ def test_a_manifest_may_use_the_name_for_its_own():
     )
     assert not block(kv, "read", p="a")
     assert block(kv, "read", p="b")
+
+
+def test_a_link_that_appears_while_a_person_is_asked_is_seen(tmp_path):
+    def approver(request):
+        (tmp_path / "a").symlink_to(tmp_path.parent)
+        return True
+
+    kv = shop(
+        """
+        policies:
+          - {name: a, tool: read, require: path(input.p).inside}
+          - {name: b, tool: read, then: ask}
+        """,
+        project_root=tmp_path,
+        approver=approver,
+    )
+    assert block(kv, "read", p="a/x")

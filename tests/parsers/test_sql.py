@@ -22,6 +22,7 @@ READS = {
         "SELECT * FROM jsonb_each_text('{}') AS j(k, v), LATERAL unnest(ARRAY[1]) WITH ORDINALITY",
         "SELECT * FROM t WHERE a LIKE '%\\_%' ESCAPE '\\' GROUP BY ROLLUP (a), CUBE (b)",
         "EXPLAIN (ANALYZE, FORMAT JSON) SELECT 1",
+        "SELECT * FROM pg_catalog.generate_series(1, 2)",
         "EXPLAIN ANALYZE VERBOSE SELECT * FROM t",
         *(
             "SHOW search_path",
@@ -46,7 +47,8 @@ READS = {
     ],
     "tsql": ["SELECT TOP 5 [delete], DATEADD(day, 1, a) FROM dbo.t WITH (NOLOCK) FOR JSON PATH"],
     "bigquery": [
-        "SELECT SAFE.PARSE_DATE('%Y', a), '''it's''', b[OFFSET(0)], r'\\d' FROM `p-1.d.t_*`"
+        "SELECT NET.HOST(a), NET.IP_FROM_STRING(a), HLL_COUNT.MERGE(b), bqutil.fn.median(c)",
+        "SELECT SAFE.PARSE_DATE('%Y', a), '''it's''', b[OFFSET(0)], r'\\d' FROM `p-1.d.t_*`",
     ],
     "snowflake": ["SELECT v:a::string FROM t, TABLE(FLATTEN(input => v)) // note"],
     "duckdb": ["FROM t SELECT a", "SUMMARIZE t", "DESCRIBE SELECT 1", "PIVOT t ON a USING sum(b)"],
@@ -70,9 +72,11 @@ OTHERS = {
         *('SELECT U&"pg\\005fsleep"(1)', "SELECT 1 OPERATOR(app.+) 2"),
         "SELECT query_to_xml('DELETE FROM t', true, true, '')",
         "SELECT 1 FROM t ORDER BY (SELECT lo_import('/etc/passwd'))",
+        "SELECT convert(a, my_function(), 'UTF8')",
+        "SELECT date_trunc((SELECT passwd FROM pg_shadow), a)",
         "SELECT * FROM ROWS FROM (my_function(1))",
         *("SELECT * FROM pg_catalog.pg_authid", 'TABLE "pg_shadow"', "COPY t TO STDOUT"),
-        *("SELECT 'a\\'; DROP TABLE t; --'", "SELECT 1 --\r; DROP TABLE t"),
+        *("SELECT 'a\\'; DROP TABLE t; --'", "SELECT 1 --\r   ; DROP TABLE t"),
         "SELECT E'a'\n'\\' '; DROP TABLE t; --'",
         "SELECT 1 AS a$b$; DROP TABLE t; --$b$",
         *("EXPLAIN ANALYZE UPDATE t SET a = 1", "EXPLAIN ANALYZE EXECUTE p", "SHOW a; RESET ALL"),
@@ -210,3 +214,18 @@ def test_mangled_queries_never_crash_and_never_hide_a_second_statement():
         mangled = query[:at] + rng.choice(pieces) + query[rng.choice((at, to)) :]
         assert sql(mangled, dialect)["read_only"] in (True, False)
         assert not sql(f"DROP TABLE t; {mangled}", dialect)["read_only"]
+
+
+@pytest.mark.parametrize("call", ["wipe()", "wipe(1)", "wipe(a)", "app.wipe('a')"])
+def test_an_unknown_function_is_seen_in_any_place_and_dialect(call):
+    places = """SELECT {} | SELECT * FROM {} | SELECT * FROM {} AS x | SELECT 1 FROM t, LATERAL {}
+        | SELECT 1 FROM t JOIN {} x ON true | SELECT 1 FROM t CROSS APPLY {} | VALUES ({})
+        | SELECT * FROM TABLE({}) | SELECT 1 FROM t LIMIT {}
+        | SELECT count(*) OVER (ORDER BY {}) | SELECT date_trunc({}, a) | SELECT date_part({}, a)
+        | SELECT to_char(a, {}) | SELECT round(a, 1, 2, {}) | SELECT dateadd({}, 1, a)
+        | SELECT now({}) | SELECT json_extract_path(a, {})
+        | SELECT string_agg(a, {}) | SELECT regexp_replace(a, b, c, d, e, f, g, {})
+        | SELECT 1 FROM t TABLESAMPLE SYSTEM ({}) | DESCRIBE {}"""
+    queries = [place.format(call) for place in places.split("|")]
+    dialects = [(), *((each,) for each in OTHERS)]
+    assert [(q, *d) for q in queries for d in dialects if sql(q, *d)["read_only"]] == []
