@@ -15,9 +15,9 @@ define:
     properties.?cwd.orValue("")].filter(folder, folder != null)[0])
   # The pattern of a tool named glob is a path, and that of grep is not.
   named: >-
-    files(step.name in ["glob", "Glob"]
-    ? {"path": input.?path.orValue(null), "glob": input.?pattern.orValue(null)} : input,
-    properties.?target.?paths.orValue("real"))
+    cel.bind(paths, properties.?target.?paths.orValue("real"), step.name in ["glob", "Glob"]
+    ? files({"path": input.?path.orValue(null), "glob": input.?pattern.orValue(null)}, paths)
+    : files(input, paths))
   only_reads: >-
     step.verb == "GET" || input.?command.orValue(null) == "view" || step.name.matches(
     r"(?i)^(mcp__.+__)?(read|ls|glob|grep|read_(text_|media_|multiple_)?files?|search_files|get_file_info|list_directory(_with_sizes)?|directory_tree|git_(status|diff\w*|log|show|add)|read.a.file.?s.content|list.files.in.directory|search.a.\w+.s.content)$")
@@ -54,7 +54,8 @@ policies:
       and whatever cannot be known.
     kind: *tools
     when: >-
-      has_command && command.risks.exists(risk, risk != "ci") && command.credential_files == []
+      (has_command && command.risks.exists(risk, risk != "ci") && command.credential_files == []) ||
+      ((step.verb == "DELETE" || step.name == "delete") && named.folders != [])
     rule_type: step_requires_dedicated_predecessor
     params: &approved
       target_kinds: *tools

@@ -90,6 +90,7 @@ class Replay:
                         context,
                         tools=frozenset(tools),
                         project_root=root,
+                        own_files=tuple(known.get("own_files", ())),
                         tools_run_elsewhere=known.get("tools_run_elsewhere", False),
                     )
                     state.knows_tools = True

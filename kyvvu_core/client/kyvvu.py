@@ -23,7 +23,7 @@ from kyvvu_core.journal import Journal, Locations
 from kyvvu_core.loading.settings import Settings, absolute_path, read_environment
 from kyvvu_core.plugins.manager import installed_plugins, plugin_manager, rule_types
 from kyvvu_core.policies.effects import MODES
-from kyvvu_core.policies.manifest import BASELINE, manifest_path
+from kyvvu_core.policies.manifest import BASELINE
 from kyvvu_core.policies.source import PolicyList, PolicySource, PolicyStatus
 from kyvvu_core.policies.tools import UNCLASSIFIED, Tool
 from kyvvu_core.tasks.agent import Agent, registration_text
@@ -161,7 +161,7 @@ class Kyvvu(TaskCalls, StopSwitch):
             raise KyvvuConfigError(f"project_root must be a path; got {root!r}")
         if template is default_template:
             template = settings.get("template_location", None) or template
-        own_files = [*map(manifest_path, files), *locations.files]
+        own_files = [*source.paths, *locations.files]
         if isinstance(template, (str, os.PathLike)):
             own_files.append(Path(template))
         context = Context(

@@ -11,7 +11,7 @@ from itertools import product
 from typing import Any, Protocol
 
 from kyvvu_core.expressions.messages import Mistake, compile_mistakes, run_failure
-from kyvvu_core.expressions.source import Source, Use, on_one_line
+from kyvvu_core.expressions.source import INPUT_SEARCHES, Source, Use, on_one_line
 from kyvvu_core.parsers.functions import PARSER_FUNCTIONS, Parsers, parser_type
 from kyvvu_core.rules.patterns import checked_pattern
 from kyvvu_core.vocabulary.validation import not_one_of
@@ -128,7 +128,9 @@ class Language:
             if (name := use.path[0]) in self.defines:
                 changes[use] = partial(_with_define, name, self.defines[name])
         if "input" not in _bound_names(source):
-            changes |= dict.fromkeys(source.input_searches, lambda _: "_search_input(")
+            changes |= {
+                call: partial(_with_whole_input, call.path[0]) for call in source.input_searches
+            }
         code = source.rewritten(changes)
         used = {name: self.defines[name] for name in source.names & self.defines.keys()}
         if len(code) > 10 * MAX_LENGTH:
@@ -246,7 +248,10 @@ class Language:
         declarations = [
             declared("said", "said", "", keys[:-1]),
             declared("sum", "sum", "", keys[-1:]),
-            declared("_search_input", "search_input", "finds", keys[:1]),
+            *(
+                declared(f"_{name}_input", "search_input", name, keys[:1])
+                for name in INPUT_SEARCHES
+            ),
             declared("_fail", "fail", "", keys[:1]),
         ]
         declarations += [declared(name, "define", name, [[]]) for name in functions]
@@ -282,6 +287,10 @@ def _with_type(wanted: type, path: str) -> str:
     cause = json.dumps(f"{' '.join(path.split())} must be {name}", ensure_ascii=False)
     fits = f"type(dyn({path})) == {usual} || type(dyn({path})) in [{others}]"
     return f"({fits} ? dyn({path}) : _fail({cause}))"
+
+
+def _with_whole_input(function: str, written: str) -> str:
+    return f"_{function}_input("
 
 
 def _with_define(name: str, defined: Any, written: str) -> str:

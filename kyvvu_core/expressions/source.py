@@ -21,6 +21,7 @@ _TOKEN = re.compile(
 _PLAIN_TEXT = re.compile(r""""[^"\\]*"|'[^'\\]*'""")
 _BEFORE_AN_OPERAND = ("", "(", "[", ",", "?", ":", "&&", "||")
 _AFTER_AN_OPERAND = ("", ")", "]", "}", ",", "?", ":", "&&", "||")
+INPUT_SEARCHES = ("finds", "files")
 
 
 class Token(NamedTuple):
@@ -123,8 +124,8 @@ class Source:
 
     @cached_property
     def input_searches(self) -> list[Use]:
-        """Each `finds(input,`, which needs no copy of the input."""
-        calls = (use._replace(last=use.first + 3) for use in self.calls_of(("finds",)))
+        """Each `finds(input,` and `files(input,`, which need no copy of the input."""
+        calls = (use._replace(last=use.first + 3) for use in self.calls_of(INPUT_SEARCHES))
         return [
             c for c in calls if (self.at(c.last - 1).text, self.at(c.last).text) == ("input", ",")
         ]

@@ -35,6 +35,11 @@ class Parser(ABC):
         """`table` is a `table_model`, with all additions, or else None."""
         self.table = table
 
+    @classmethod
+    def as_addition(cls, written: dict[str, Any]) -> dict[str, Any]:
+        """What a manifest says, in the form in which it is merged into the table."""
+        return written
+
     @abstractmethod
     def parse(self, context: Context, *arguments: Any) -> Any:
         """The answer, as JSON or `Explained`. It calls nothing harmless that it cannot read.

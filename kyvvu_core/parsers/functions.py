@@ -68,6 +68,7 @@ class Parsers:
             model.model_validate(addition)
         except ValidationError as error:
             return problems(error, place)
+        addition = parser_type(name).as_addition(addition)
         self._additions[name] = _extended(self._additions.get(name, {}), addition)
         return []
 

@@ -56,8 +56,11 @@ def locate(text: str, context: Context) -> Location | None:
     joined = posixpath.join(root, text)
     written, root = posixpath.normpath(joined), root and posixpath.normpath(root)
     resolved = follow(joined) if follow else written
+    as_written = _below(written, root) if root else None
+    if as_written is not None and resolved == written:  # It has no link, so neither has the root.
+        return Location(resolved, as_written, True)
     relative = _below(resolved, follow(root) if follow else root) if root else None
-    return Location(resolved, relative, relative is not None and _below(written, root) is not None)
+    return Location(resolved, relative, relative is not None and as_written is not None)
 
 
 def _locate_on_windows(text: str, root: str, context: Context) -> Location:

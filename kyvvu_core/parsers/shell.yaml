@@ -26,7 +26,8 @@
 #   read, write          a file that is read; one that is made or changed
 #   remove, move         a file or folder that is deleted; one that gets another name
 #   into                 the file or folder that the other operands are copied or moved to
-#   branch               a branch of git's, or else a file that is overwritten
+#   discard              a file whose changes are thrown away
+#   branch               a branch of git's, or else a file to discard
 #   pattern              text, which is left out if an option gives a pattern or a file to read
 #   package              a package, which comes from the network unless it is a path
 #   setting              a setting, which is unknown if it matches a pattern under `settings`
@@ -47,12 +48,13 @@ programs:
   history: {with_option: {-c|-d: destroy}}
   trap: {operands: script text*}
   source|.: {operands: script_file*}
-  kill: {with_argument: {"^(-1|0|1)$": destroy}}
+  kill: {with_argument: {"^-?1$": destroy}}
 
   # Programs that run another.
   sh|bash|zsh|dash|ksh|ash|fish:
     operands: script_file*
     options: {-o|-O: text, --rcfile|--init-file: script_file}
+    with_argument: {'^\+|^-[a-z]*s[a-z]*$': unknown}
     with_option: {-c: {operands: script*}, -n: {operands: read*}}
   env: {operands: command*, options: {-u|--unset: text, -C|--chdir: folder, -S|--split-string: script}, alone: credentials}
   command: {operands: command*, with_option: {-v|-V: {operands: text*}}}
@@ -86,6 +88,7 @@ programs:
   date: {with_option: {-s|--set: privilege}}
   ps|pgrep|pidof|pstree|top|htop|lsof|free|uptime|vmstat|iostat|lscpu|lsblk|netstat|ss|w|who|groups: {}
   man|info|tldr|apropos|cal|bc|dc|yes|tput|tty|stty|locale|getconf|sw_vers|lsb_release|nvidia-smi: {}
+  tmux ls|list-sessions|list-windows|list-panes|capture-pane|has-session: {}
   sync|journalctl|dmesg|ldd|pbcopy|pbpaste|tr|numfmt|factor|envsubst: {}
   printenv: {alone: credentials, operands: variable*}
   cat: {operands: read*, prints: input}
@@ -129,7 +132,7 @@ programs:
     options: {-e|--expression: pattern, -l: text, -f|--file: read}
     with_argument:
       # The commands and flags that run a program, or open a file of their own.
-      '^([^;\n]*[0-9pdq/gi];\s*)?[0-9$,]*(/[^/]*/)?\s*([ewWrR] +[~/.\w]|e$)': unknown
+      '^([^;\n]*[0-9pdq/gi];\s*)?[0-9$,]*(/[^/]*/)?\s*([ewW] +[~/.\w]|e$|[rR] +(\S*/)?(\.\w|etc/))': unknown
       '^[0-9$,]*s(/([^/\\]|\\.)*/([^/\\]|\\.)*/|\|[^|]*\|[^|]*\||#[^#]*#[^#]*#)[gipI0-9]*[ew]': unknown
     with_option: {-i|-I|--in-place: {operands: pattern write*}}
   sd: {operands: text text write*}
@@ -180,7 +183,7 @@ programs:
     leading_options: {-C: folder, -c|--config-env: setting, --git-dir|--namespace: text, --work-tree: folder}
   git status|rev-list|describe|shortlog|show-ref|show-branch|for-each-ref|name-rev|cherry|range-diff: {}
   git check-ignore|check-attr|check-ref-format|count-objects|fsck|var|version|help|verify-commit|verify-tag: {}
-  git merge|cherry-pick|revert|am|init|write-tree|commit-tree|mktree|update-index|rerere|sparse-checkout: {}
+  git merge|cherry-pick|revert|am|write-tree|commit-tree|mktree|update-index|rerere|sparse-checkout: {}
   git notes|bisect|lfs|submodule|worktree|remote|reflog|symbolic-ref|interpret-trailers|maintenance: {}
   git rev-parse|merge-base|merge-tree: {prints: name, with_option: {--show-toplevel: {prints: root}, --git-dir|--git-path|--git-common-dir|--absolute-git-dir: {prints: lines}}}
   git ls-files|ls-tree: {operands: list*, prints: names}
@@ -190,13 +193,15 @@ programs:
     with_option: {--name-only: {prints: names}}
   git grep: {operands: pattern data*, options: {-e: pattern, -A|-B|-C: text, -O|--open-files-in-pager: script}, with_option: {-l: {prints: names}}}
   git archive|format-patch|bundle: {options: {-o|--output|--output-directory: write}, with_option: {--remote: network}}
+  git init: {operands: write*, options: {-b|--initial-branch: text}, with_option: {--template: ci}}
+  git add|commit|merge|rebase|cherry-pick|revert|am|pull|checkout|switch|reset: {writes: .}
   git add|stage: {operands: data*}
   git apply: {operands: read*, writes: ., with_option: {--unsafe-paths: outside}}
   git commit: {options: {-m|--message|--author|--date|-C|-c: text, -F|--file: read}}
   git mv: {operands: move* into}
   git rm: {operands: move*, with_option: {-r|-f|--force: destroy, --cached|-n|--dry-run: {risk: none, operands: text*}}}
   git checkout:
-    operands: branch*
+    operands: branch discard*
     options: {-b|-B|--orphan: text}
     with_option: {"--|-f|--force|-B|-p|--patch|--ours|--theirs|--pathspec-from-file": destroy}
   git switch: {options: {-c|--create: text}, with_option: {-f|--force|--discard-changes|-C|--force-create: destroy}}
@@ -207,7 +212,7 @@ programs:
     with_option: {-S|--staged: {risk: none, operands: text*}, -W|--worktree: {risk: destroy, operands: write*}}
   git reset: {with_option: {--hard|--merge: destroy}}
   git read-tree|checkout-index: {with_option: {-u|-f|--force|--reset: destroy}}
-  git clean: {risk: destroy, options: {-e|--exclude: text}, with_option: {-n|--dry-run: none}}
+  git clean: {risk: destroy, options: {-e|--exclude: text}, with_option: {-n|--dry-run: none, --no-dry-run: destroy}}
   git stash: {options: {-m|--message: text}}
   git stash|reflog drop|clear|expire|delete: destroy
   git branch: {prints: name, with_option: {-D|-M|-C|-f|--force: destroy}}
@@ -216,7 +221,7 @@ programs:
   git gc: {with_option: {--prune: destroy}}
   git update-ref|filter-branch|filter-repo|prune|replace: destroy
   git worktree add: {operands: write text*, options: {-b|-B: text}}
-  git worktree|submodule remove|deinit: {with_option: {-f|--force: destroy}}
+  git worktree|submodule remove|deinit|update: {with_option: {-f|--force: destroy}}
   git submodule foreach: {operands: script*}
   git submodule add: network
   git bisect run: {operands: command*}
@@ -255,6 +260,7 @@ programs:
   ruby|perl:
     operands: program*
     options: {-e|-E: code, -I|-M|-r: text}
+    with_argument: {'`|\b(qx|unlink|exec)\b|%x': unknown}
     with_option: {-v: {operands: text*}, -e|-E: {operands: read*}, -i: {operands: write*}}
   php|lua|luajit|Rscript|julia|elixir|groovy: {operands: program*, options: {-r|-e: code}, with_option: {-v: {operands: text*}}}
   java|kotlin|scala: {}
@@ -266,7 +272,7 @@ programs:
   pytest|py.test|unittest|doctest|tox|nox|nosetests|coverage|behave|mypy|pyright|pytype|ty|pylint|flake8: {}
   pyflakes|pycodestyle|pydocstyle|bandit|vulture|codespell|py_compile|compileall|pydoc|timeit|cProfile|pdb: {}
   sphinx-build|sphinx-apidoc|sphinx-quickstart|sphinx-autogen|sphinx|mkdocs|cython|cythonize|meson|ninja: {}
-  venv|virtualenv|pip-compile|pip-sync|pipdeptree|lint-imports|pre-commit|jupyter|pyreverse|symilar: {}
+  pip-compile|pip-sync|pipdeptree|lint-imports|pre-commit|jupyter|pyreverse|symilar: {}
   uvicorn|gunicorn|flask|streamlit|django-admin|manage.py|alembic|setup.py|maturin|hatch|flit|pdm|rye: {}
   tsc|tsgo|vue-tsc|jest|vitest|mocha|ava|tap|karma|c8|nyc|playwright|cypress|vite|webpack|rollup|esbuild: {}
   tsup|swc|babel|parcel|turbo|nx|lerna|next|nuxt|astro|ng|svelte-check|tailwindcss|postcss|sass|knip|madge: {}
@@ -277,7 +283,8 @@ programs:
   cmake|ctest|bazel|bazelisk|buck2|scons|autoconf|autoreconf|automake|configure|pkg-config|clang-tidy|cppcheck: {}
   shellcheck|bats|hadolint|actionlint|yamllint|markdownlint|markdownlint-cli2|vale|tflint|hugo|jekyll|doxygen: {}
   gcc|g++|cc|c++|clang|clang++|rustc|ld|as|gfortran|nvcc: {options: {-o: write}}
-  black|isort|autopep8|yapf|rustfmt|ruff|biome|dprint|oxlint|rubocop|ktlint|php-cs-fixer: {}
+  black|isort|autopep8|yapf|rustfmt|venv|virtualenv: {operands: write*, options: {-l|-p|--line-length|--python|--profile|--edition: text}}
+  ruff|biome|dprint|oxlint|rubocop|ktlint|php-cs-fixer: {}
   prettier|eslint|stylelint|gofmt|gofumpt|goimports|shfmt|clang-format: {operands: data*, with_option: {-w|--write|--fix|-i: {operands: write*}}}
   # The name of a task tells a little of what it does.
   make|gmake|just|task|rake|rails|mix|sbt|mvn|mvnw|gradle|gradlew|ant|gulp|grunt|nx|turbo|lerna|dotnet|setup.py: &tasks
@@ -305,6 +312,7 @@ programs:
   uv: {options: {--directory: folder, --project|-p|--python|--with|--extra|--group|--package: text, --env-file: read}}
   uv pip: {options: {-r|--requirement|-c|--constraint: read, -e|--editable: data}}
   uv pip install: *named_packages
+  uv pip uninstall: outside
   uv tool|self|python: outside
   uv python list|find: {}
   poetry|pipenv|pixi|bundle|composer|conda|mamba|micromamba|pyenv|rbenv|nvm|fnm|asdf|rustup|corepack: {}
@@ -331,6 +339,7 @@ programs:
   npm|pnpm|yarn|bun create|view|info|search: network
   npm|pnpm|yarn|bun|cargo|gem login|adduser|logout|token|signin: [credentials, network]
   npm|pnpm|yarn|bun|cargo|gem|uv|poetry|deno|jsr|vsce|ovsx|twine publish|unpublish|deprecate|dist-tag|owner|access|yank|push|upload: publish
+  pnpm|yarn|bun rimraf: destroy
   yarn npm: publish
   twine check: {}
   npx|bunx|pnpx|uvx: {operands: command*, options: {-c|--call: script}, with_option: {-p|--package|--from|-y|--yes: network}}
@@ -424,9 +433,9 @@ programs:
   kyvvu check|try|test|diff|manifests: {}
 
 # A program in the project or a temporary folder, or a file that an interpreter runs. The patterns
-# are also tried on its own name.
+# are tried on its name.
 project_programs:
-  with_argument: {'(?i)^([^-]\S*/)?(deploy|publish|release)([_-]\w+)?(\.(sh|py|js|mjs|ts|rb))?$': publish}
+  with_argument: {'(?i)^((deploy|publish)([_-]\w+)?|release)(\.\w+)?$': publish}
 
 # The settings that `git -c` is not trusted with.
 settings: ['(?i)^(alias|credential|filter|url|include|includeif|remote|http|protocol|diff\.[^.]+|merge\.[^.]+)\.|^[\w.]+\.(hookspath|fsmonitor|sshcommand|askpass|external|program|templatedir|gitproxy|requireforce)\b|(pager|editor)[\w.]*=(.*\W|.*sh$)']
@@ -455,15 +464,15 @@ files:
     .env, .env.*, .env-*, .env_*, .env~, "*.env", .envrc, .dev.vars,
     .ssh/, id_rsa, id_rsa*, id_dsa*, id_ecdsa*, id_ed25519, id_ed25519*, ssh_host_*_key, .gnupg/,
     "*.pem", "*.key", "*.p12", "*.pfx", "*.ppk", "*.jks", "*.keystore", "*.kdbx",
-    .aws/, .azure/, .config/gcloud/, .kube/, kubeconfig, .docker/config.json, .oci/, .s3cfg, .boto,
+    .aws/, .azure/, .config/gcloud/, .kube/, kubeconfig*, .docker/config.json, .oci/, .s3cfg, .boto,
     .netrc, _netrc, .npmrc, .pypirc, .git-credentials, .config/gh/, .config/git/credentials,
     .cargo/credentials*, .gem/credentials, .m2/settings.xml, .gradle/gradle.properties,
     .pgpass, .my.cnf, .htpasswd, .vault-token, .terraformrc, "*.tfstate", "*.tfvars", rclone.conf,
-    secrets.yaml, secrets.yml, secrets.json, secrets.toml, secrets.txt, .secrets/, run/secrets/,
+    secrets.yaml, secrets.yml, secrets.json, secrets.toml, secrets.txt, .secret, .secrets/, run/secrets/,
     credentials.json, credentials.yaml, credentials.yml, credentials.*.json, .credentials*,
     service-account*.json, service_account*.json, serviceaccount*.json, client_secret*.json,
     .codex/auth.json, .pi/agent/auth.json, huggingface/token, .password-store/, Library/Keychains/,
-    .bash_history, .zsh_history, etc/shadow, etc/gshadow, etc/sudoers, proc/*/environ,
+    .bash_history, .zsh_history, etc/passwd, etc/shadow, etc/gshadow, etc/sudoers, proc/*/environ,
   ]
   not_credentials: ["*.example", "*.sample", "*.template", "*.dist", "*.defaults", "*.schema",
                     "*.pub", example.env, sample.env, .env.d.ts, cacert.pem, process.env, "*.meta.env"]

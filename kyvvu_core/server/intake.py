@@ -74,6 +74,7 @@ class _Violated(_Part):
 class _Context(_Part):
     declared_tools: list[str] = []
     project_root: str = ""
+    own_files: list[str] = []
 
 
 class _Meta(_Part):

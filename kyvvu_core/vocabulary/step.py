@@ -177,6 +177,7 @@ class Context:
             "declared_tools": sorted(self.tools),
             "project_root": self.project_root,
             "tools_run_elsewhere": self.tools_run_elsewhere,
+            "own_files": self.project_root and list(self.own_files),
         }
         return {key: captured(value) for key, value in known.items() if value}
 

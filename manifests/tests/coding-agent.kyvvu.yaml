@@ -59,6 +59,8 @@ paths:
       - {<<: *risky, input: {command: touch hosts, cwd: .., timeout: 5}, violates: [A risky command needs its own approval, Files stay inside the project]}
       - {<<: *risky, input: {command: $TOOL --all}}
       - {<<: *risky, step_name: execute, kind: step.resource, verb: POST}
+      - {<<: *write, step_name: delete, input: {file_path: src/old.py}}
+      - {<<: *risky, step_name: delete, kind: step.resource, verb: POST, input: {file_path: src}}
       - {<<: *leak, input: {command: cat .env.bak}}
       - {<<: *leak, input: {command: cat config.json, cwd: .docker}}
 

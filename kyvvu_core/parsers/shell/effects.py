@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import os
 import posixpath
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from fnmatch import fnmatchcase
 
 from kyvvu_core.parsers.paths import locate
-from kyvvu_core.parsers.shell.files import File, FileSorter
+from kyvvu_core.parsers.shell.files import File, FileSorter, matches
 from kyvvu_core.parsers.shell.table import RISKS
-from kyvvu_core.parsers.shell.words import SOME_NAME, UNKNOWN, Unreadable, shown
+from kyvvu_core.parsers.shell.words import SOME_NAME, UNKNOWN, WILDCARD, Unreadable, shown
 from kyvvu_core.vocabulary.step import Context
 from kyvvu_core.vocabulary.values import JsonObject
 
@@ -106,7 +108,24 @@ class Effects:
         if UNKNOWN in path:
             self.unknown.append("a file's name is computed")
             return File(path, True, self.sorter.sorts_by_name(path))
-        return self.sorter.file(path, self.context, as_tree)
+        file = self.sorter.file(path, self.context, as_tree)
+        if self.context.resolve_links and file.inside and WILDCARD.search(path):
+            file.sorts.update(self._sorts_on_disk(file.path))
+        return file
+
+    def _sorts_on_disk(self, path: str) -> Iterator[str]:
+        """Those of the files that a wildcard in the last part of `path` stands for now."""
+        folder, glob = posixpath.split(self.absolute(path))
+        with suppress(OSError, ValueError), os.scandir(folder) as entries:
+            for entry in entries:
+                self.spend(1)
+                if not matches(entry.name, glob):
+                    continue
+                if entry.is_symlink():
+                    self.spend(_WORK_OF_A_PATH)
+                    yield from self.sorter.file(entry.path, self.context).sorts
+                else:
+                    yield from self.sorter.sorts_by_name(entry.name)
 
     def with_home(self, path: str) -> str:
         return self.home + path[1:] if path.startswith("~/") else path

@@ -68,7 +68,7 @@ class FileSorter:
             names = [part]
             letters = len(WILDCARD.sub("", part.rpartition(".")[0] or part))
             if WILDCARD.search(part) and (part.startswith(".") or letters > 1):
-                names += [name for name in self._plain_names if _matches(name, part)]
+                names += [name for name in self._plain_names if matches(name, part)]
                 names.append(part.replace("*", ""))
             if len(spellings) > _MAX_SPELLINGS:
                 del names[1:]
@@ -90,7 +90,7 @@ def _as_regex(pattern: str) -> str:
     return f"(?i)(^|[/:@=]){name}{'(/|$)' if pattern.endswith('/') else '$'}"
 
 
-def _matches(name: str, glob: str) -> bool:
+def matches(name: str, glob: str) -> bool:
     """As in the shell, only a dot matches the dot that hides a file."""
     is_hidden = name.startswith(".") and not glob.startswith(".")
     return not is_hidden and len(glob) <= _MAX_NAME_LENGTH and fnmatchcase(name, glob)
@@ -107,5 +107,5 @@ def _is_hit(own: str, path: str, as_tree: bool) -> bool:
         return False
     pairs = zip(names, globs, strict=False)
     return all(
-        name == glob or (WILDCARD.search(glob) and _matches(name, glob)) for name, glob in pairs
+        name == glob or (WILDCARD.search(glob) and matches(name, glob)) for name, glob in pairs
     )

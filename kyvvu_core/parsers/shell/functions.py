@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
+import os
 import posixpath
 import shlex
 from collections.abc import Iterator
 from typing import Any
 
-from kyvvu_core.parsers.base import Parser
+from kyvvu_core.parsers.base import Explained, Parser
 from kyvvu_core.parsers.shell.effects import Effects
 from kyvvu_core.parsers.shell.files import FileSorter
 from kyvvu_core.parsers.shell.programs import Knowledge
 from kyvvu_core.parsers.shell.script import ScriptFollower
-from kyvvu_core.parsers.shell.table import Patterns, Table
+from kyvvu_core.parsers.shell.table import RISKS, Patterns, Table
 from kyvvu_core.parsers.shell.words import UNKNOWN, Unreadable, brace_expanded
 from kyvvu_core.vocabulary.step import Context
 from kyvvu_core.vocabulary.values import JsonObject
@@ -28,7 +29,12 @@ class ShellParser(Parser):
         super().__init__(table)
         self._knowledge = Knowledge(table)
 
-    def parse(self, context: Context, *arguments: Any) -> JsonObject:
+    @classmethod
+    def as_addition(cls, written: dict[str, Any]) -> dict[str, Any]:
+        """A merge would let `rm: privilege` replace all that the table says of `rm`."""
+        return {**written, "programs": None, "added_programs": [written.get("programs") or {}]}
+
+    def parse(self, context: Context, *arguments: Any) -> Explained:
         command, folder = (*arguments, "")[:2]
         effects = Effects(self._knowledge.sorter, context)
         folder = UNKNOWN if folder.startswith(("~", "$")) else folder
@@ -37,7 +43,11 @@ class ShellParser(Parser):
             ScriptFollower(self._knowledge, effects, folder).follow_script(text)
         except Unreadable as cause:
             effects.unknown.insert(0, str(cause))
-        return effects.answer()
+        answer = effects.answer()
+        if effects.unknown:
+            return Explained(answer, f"what the command does is unknown, as {effects.unknown[0]}")
+        risks = ", ".join(risk for risk in RISKS if risk in effects.risks)
+        return Explained(answer, f"the command's risks are {risks}" if risks else None)
 
 
 class FilesParser(Parser):
@@ -46,7 +56,7 @@ class FilesParser(Parser):
     With `files(arguments, "virtual")`, a path that starts with `/` starts at the project's root.
     """
 
-    fields = ("paths", "outside", "credentials", "ci", "own")
+    fields = ("paths", "outside", "credentials", "ci", "own", "folders")
     choices = ("real", "virtual")
     table_model = Table
 
@@ -64,6 +74,8 @@ class FilesParser(Parser):
                 file = self._sorter.file(path, context, as_tree=True)
             for field in ("paths", *file.sorts, *([] if file.inside else ["outside"])):
                 answer[field].append(file.path)
+            if _may_be_folder(file.path, context):
+                answer["folders"].append(file.path)
         return dict(answer)
 
     def _paths(self, value: Any, is_path: bool = False) -> Iterator[str]:
@@ -76,6 +88,13 @@ class FilesParser(Parser):
         elif isinstance(value, dict):
             for name, item in _with_folder_joined(value).items():
                 yield from self._paths(item, bool(self._path_names.found_in(str(name))))
+
+
+def _may_be_folder(path: str, context: Context) -> bool:
+    """With no disk to look at, any name without an extension may be one."""
+    if context.resolve_links and context.project_root:
+        return os.path.isdir(os.path.join(context.project_root, path))
+    return not posixpath.splitext(path)[1]
 
 
 def _with_folder_joined(arguments: dict[str, Any]) -> dict[str, Any]:

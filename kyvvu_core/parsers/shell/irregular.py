@@ -5,7 +5,7 @@ from __future__ import annotations
 import posixpath
 import re
 from collections.abc import Callable
-from itertools import takewhile
+from itertools import pairwise, takewhile
 
 from kyvvu_core.parsers.shell.arguments import Reading
 from kyvvu_core.parsers.shell.programs import ProgramFollower
@@ -129,9 +129,11 @@ def _follow_for_each(
 
 
 def _find(shell: ProgramFollower, reading: Reading, stdin: str) -> str:
-    words = [word for word in reading.words if word not in ("-H", "-L", "-P", "-E")]
+    words = [word for word in reading.words if word not in ("-H", "-L", "-P", "-E", "--")]
     count = next((at for at, word in enumerate(words) if word[:1] in "-(!"), len(words))
     starts, tests = words[:count] or ["."], words[count:]
+    if any(word[:1] == UNKNOWN and before[:1] != "-" for before, word in pairwise(words)):
+        shell.effects.unknown.append("an action of find is computed")
     names = [
         posixpath.basename(tests[at + 1])
         for at, word in enumerate(tests[:-1])

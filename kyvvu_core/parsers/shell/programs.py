@@ -24,7 +24,10 @@ from kyvvu_core.parsers.shell.words import (
 MAX_DEPTH = 48
 _MAX_FOLDERS = 8
 _ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)=(.*)", re.DOTALL)
-_LOOKS_LIKE_A_FILE = re.compile(r"^[.:]|[*?]|/$|\.[A-Za-z]\w*$(?<!\.x)|(^|/)[A-Z][a-z]+file$")
+_LOOKS_LIKE_A_FILE = re.compile(
+    r"^[.:]|[*?]|/$|\.[A-Za-z]\w*$(?<!\.x)"  # But `4.2.x` is a branch.
+    r"|(^|/)([A-Z][a-z]+file|README|LICENSE|CHANGELOG)$"
+)
 _OPENED_IN_CODE = re.compile(
     r"""\b(open|Path|expanduser|\w{0,9}File\w{0,4}|read|load_dotenv|dotenv_values|remove|unlink\w{0,4})"""
     r"""\(\s?['"]([^'"\n]{1,300})['"](\)?,\s?['"][wax]|\)\.(?:write|unlink))?"""
@@ -140,7 +143,7 @@ class ProgramFollower(ABC):
         if not is_local:
             effects.unknown.append("a program is not in the table")
         own: Program = self.knowledge.programs.of_project
-        for behaviour in own.behaviours(set(), words, is_alone=False):
+        for behaviour in own.behaviours(set(), [posixpath.basename(words[0])], is_alone=False):
             self._add_risks(set(behaviour.risk))
         for word in words[1:]:
             effects.mention(word)
@@ -174,13 +177,16 @@ class ProgramFollower(ABC):
         if reading.input_role:
             printed = self._follow_given(reading.input_role, stdin)
         printed = self._printed(reading, stdin) if printed is None else printed
-        self.folders = folders
+        if any(role == "folder" for role, _ in reading.arguments):
+            self.folders = folders
         return printed
 
     def touch(self, role: str, word: str, reading: Reading) -> None:
         effects = self.effects
         if role == "data":
             effects.mention(word)
+        elif role == "list" and word.startswith(effects.home):
+            effects.mention(f"{word.rstrip('/')}/{SOME_NAME}")
         for path in self.paths(word) if word not in ("", "-") else ():
             if role == "read":
                 effects.read(path)
@@ -199,9 +205,12 @@ class ProgramFollower(ABC):
                     name = posixpath.basename(source.rstrip("/"))
                     if name not in (".", "..") and path != "/dev/null":
                         effects.write(f"{path}/{name}", as_tree=True, is_listed=False)
-            elif role == "branch" and (_LOOKS_LIKE_A_FILE.search(word) or effects.exists(path)):
+            elif role == "discard" or (role == "branch" and self._is_file(word, path)):
                 effects.risks.add("destroy")
                 effects.write(path)
+
+    def _is_file(self, word: str, path: str) -> bool:
+        return bool(_LOOKS_LIKE_A_FILE.search(word[-300:])) or self.effects.exists(path)
 
     def _printed(self, reading: Reading, stdin: str) -> str:
         if reading.prints is None:

@@ -1,4 +1,4 @@
-"""Follows shell code through its lists, pipes, loops, redirections and expansions.
+"""Follows shell code through its lists, pipes, loops and redirections.
 
 Where tree-sitter is known to read code otherwise than bash does, the command is unreadable.
 """
@@ -12,21 +12,16 @@ from tree_sitter import Node
 
 from kyvvu_core.parsers.shell.arguments import Reading
 from kyvvu_core.parsers.shell.effects import Effects
+from kyvvu_core.parsers.shell.expansions import NOT_BASH, WordFollower
 from kyvvu_core.parsers.shell.irregular import IRREGULAR
-from kyvvu_core.parsers.shell.programs import Knowledge, ProgramFollower
+from kyvvu_core.parsers.shell.programs import Knowledge
 from kyvvu_core.parsers.shell.syntax import parse
 from kyvvu_core.parsers.shell.words import (
-    BREAK,
     SOME_NAME,
     UNKNOWN,
     Unreadable,
-    brace_expanded,
-    split,
-    unescaped,
-    with_c_escapes,
 )
 
-_NOT_BASH = "it cannot be read as bash"
 _REDIRECTS = ("file_redirect", "heredoc_redirect", "herestring_redirect")
 _SEQUENCES = ("program", "compound_statement", "do_group", "variable_assignments")
 _ALTERNATIVES = ("elif_clause", "else_clause", "case_item")
@@ -39,24 +34,26 @@ _STATEMENTS = frozenset(
         *("variable_assignment", "test_command"),
     )
 )
-_SPECIAL_IN_WORD = re.compile(r"[\\`$~\n]")
-_HIDDEN_CODE = re.compile(r"\\.|(`|\$\(|\n)", re.DOTALL)
-_IN_HEREDOC = re.compile(r"\\.|`(?:[^`\\]|\\.)*`|\$[({]|\$\w+", re.DOTALL)
-_NUMBERS = ("$", "?", "!", "#", "RANDOM", "UID", "PPID", "SECONDS", "LINENO")
+_WORD_GOES_ON = re.compile(rb"\\(?!\n\s)")
+_MISREAD = re.compile(
+    r"""\0 | \\\r | \\\n(?<=\S..)\#  # NUL, and what only looks like a joined line or a comment.
+    | '\w+\[(\$\(|`)                # Arithmetic runs the code in a quoted subscript.
+    """,
+    re.VERBOSE | re.DOTALL,
+)
 
 
-class ScriptFollower(ProgramFollower):
+class ScriptFollower(WordFollower):
     def __init__(self, knowledge: Knowledge, effects: Effects, folder: str) -> None:
         super().__init__(knowledge, effects, folder)
-        self._source = b""
         self._functions: dict[str, tuple[bytes, Node]] = {}
 
     def follow_script(self, text: str, stdin: str = UNKNOWN) -> str:
         self.effects.spend(len(text) // 100)
         source = text.encode(errors="replace")
         root = parse(source)
-        if root.has_error or "\0" in text:
-            self.effects.unknown.append(_NOT_BASH)
+        if root.has_error or _MISREAD.search(text):
+            self.effects.unknown.append(NOT_BASH)
         return self._follow_in(source, root, stdin)
 
     def follow_listed(self, name: str, reading: Reading, stdin: str) -> str:
@@ -64,19 +61,12 @@ class ScriptFollower(ProgramFollower):
             return irregular(self, reading, stdin)
         return self.follow_reading(reading, stdin)
 
-    def _follow_in(self, source: bytes, node: Node, stdin: str) -> str:
-        outer, self._source = self._source, source
-        printed = self._follow(node, stdin)
-        self._source = outer
-        return printed
-
-    def _text(self, node: Node) -> str:
-        return self._source[node.start_byte : node.end_byte].decode(errors="replace")
-
     # Statements
 
     def _follow(self, node: Node, stdin: str, redirects: Sequence[Node] = ()) -> str:
         """The parser hangs `redirects` on a whole list or pipeline. They are its last command's."""
+        if node.has_error:  # The command is unknown already, and this part may have any shape.
+            return UNKNOWN
         self.descend()
         self.effects.spend(1)
         sort, printed = node.type, UNKNOWN
@@ -121,11 +111,11 @@ class ScriptFollower(ProgramFollower):
             self._assignment(node)
         elif sort in ("declaration_command", "unset_command"):
             self._declaration(node)
-        elif sort == "test_command" and re.match(r"\[\s[^>]*[^\\]>", self._text(node)):
-            raise Unreadable(_NOT_BASH)  # Between single brackets, `>` writes a file.
+        elif sort == "test_command" and node.children[0].type == "[" and _has_arrow(node):
+            raise Unreadable(NOT_BASH)  # Between single brackets, `>` writes a file.
         elif sort in _REDIRECTS:
             return self._command([node], stdin, ())
-        elif sort in _STATEMENTS or sort == "ERROR":
+        elif sort in _STATEMENTS:
             self._sequence(node, stdin)
         else:
             self._value(node)
@@ -242,8 +232,8 @@ class ScriptFollower(ProgramFollower):
         assignments, redirects, end = [], [], None
         for part in parts:
             sort = part.type
-            if end is not None and self._source[end] == ord("\\"):
-                raise Unreadable(_NOT_BASH)  # The parser ends a word at `\`, and bash does not.
+            if end is not None and _WORD_GOES_ON.match(self._source, end):
+                raise Unreadable(NOT_BASH)  # The parser ends a word at `\`, and bash does not.
             end = part.end_byte
             if sort == "variable_assignment":
                 assignments.append(part)
@@ -254,6 +244,8 @@ class ScriptFollower(ProgramFollower):
                 written = self._source[part.start_byte : end].rpartition(b"/")[2]
                 if b"$" in written or b"`" in written:
                     self.effects.unknown.append("a program's name is computed")
+            elif sort == "subshell":  # As in `time (make)`.
+                self._follow(part, stdin)
             elif sort == "$" and self._source[end : end + 1] == b'"':
                 continue  # A text to translate.
             else:
@@ -318,19 +310,19 @@ class ScriptFollower(ProgramFollower):
         mark = self._text(start)
         name = re.sub(r"""['"\\]""", "", mark)
         if not re.fullmatch(r"[\w. -]+", name):
-            raise Unreadable(_NOT_BASH)
+            raise Unreadable(NOT_BASH)
         into.stdin = ""
         for part in others:
             if part.type == "heredoc_body":
                 text = self._text(part)
-                if name in text and name in text.replace("\\\n", "").replace("\t", "").split("\n"):
-                    raise Unreadable(_NOT_BASH)  # Bash ends the text earlier.
+                if name in text.replace("\\\n", "").replace("\t", "").split("\n"):
+                    raise Unreadable(NOT_BASH)  # Bash ends the text earlier.
                 into.stdin = text if name != mark else self._expanded(text)
             elif part.type == "heredoc_end":
                 line = self._source[: part.start_byte].rpartition(b"\n")[2]
                 after = self._source[part.end_byte : part.end_byte + 1]
                 if line.strip(b"\t") or after not in b"\n)":
-                    raise Unreadable(_NOT_BASH)  # Bash ends it later.
+                    raise Unreadable(NOT_BASH)  # Bash ends it later.
             elif part.type in _REDIRECTS:
                 self._redirect(part, into)
             elif part.type in _STATEMENTS:
@@ -338,132 +330,15 @@ class ScriptFollower(ProgramFollower):
             elif part.is_named and part.type != "comment":
                 into.words += self._words(part)
 
-    # Words
 
-    def _words(self, node: Node) -> list[str]:
-        value = self._value(node)
-        parts = node.children if "{" in value and node.type == "concatenation" else ()
-        if not parts or not any(each.type == "word" and "{" in self._text(each) for each in parts):
-            return split(value)
-        values = brace_expanded(value)
-        self.effects.spend(len(values))
-        return [word for each in values for word in split(self.effects.with_home(each))]
-
-    def _value(self, node: Node, is_quoted: bool = False) -> str:
-        """The text that a word stands for. Commands inside it are followed."""
-        sort = node.type
-        if sort == "raw_string":
-            return self._text(node)[1:-1]
-        if not node.child_count:
-            return self._leaf(node)
-        self.descend()
-        if sort == "string":
-            value = self._string(node)
-        elif sort in ("concatenation", "translated_string"):
-            parts = node.children if sort == "concatenation" else node.named_children
-            value = "".join([self._value(each, is_quoted) for each in parts])
-        elif sort in ("simple_expansion", "expansion", "command_substitution"):
-            value = self._substitution(node) if sort[0] == "c" else self._variable(node)
-            if not is_quoted:
-                value = re.sub(r"\s+", BREAK, value) if value else ""
-        elif sort == "process_substitution":
-            value = f"/dev/fd/{len(self.effects.contents) + 60}"
-            with self.subshell():
-                self.effects.contents[value] = self._sequence(node, UNKNOWN)
-        else:
-            self._sequence(node, UNKNOWN)
-            value = {"arithmetic_expansion": "0", "brace_expression": SOME_NAME}.get(sort, UNKNOWN)
-        self.effects.spend(1 + len(value) // 100)
-        self.depth -= 1
-        return value
-
-    def _leaf(self, node: Node) -> str:
-        text = self._text(node)
-        if not _SPECIAL_IN_WORD.search(text):
-            return text
-        if node.type == "ansi_c_string":
-            return with_c_escapes(text[2:-1])
-        if any(_HIDDEN_CODE.findall(text)):
-            raise Unreadable(_NOT_BASH)  # The parser took code, or the next line, for a word.
-        before = self._source[max(node.start_byte - 1, 0) : node.start_byte]
-        if text.startswith("~") and before in b" \t\n=<>;&|(":
-            user, slash, rest = text[1:].partition("/")
-            return (UNKNOWN if user else self.variables["HOME"]) + slash + unescaped(rest)
-        return unescaped(text)
-
-    def _string(self, node: Node) -> str:
-        """The parser's own pieces of plain text lack the line breaks, so the source is used."""
-        pieces, at = [], node.start_byte + 1
-        at += self._source[at - 1 : node.end_byte].find(b'"')
-        for child in node.named_children:
-            if child.type != "string_content":
-                # Its node may begin with the spaces before it.
-                start = child.end_byte - len(
-                    self._source[child.start_byte : child.end_byte].lstrip()
-                )
-                pieces += [self._quoted_text(at, start), self._value(child, is_quoted=True)]
-                at = child.end_byte
-        return "".join([*pieces, self._quoted_text(at, node.end_byte - 1)])
-
-    def _quoted_text(self, start: int, end: int) -> str:
-        text = self._source[start:end].decode(errors="replace")
-        if ("`" in text or "$(" in text) and {"`", "$("} & {*_HIDDEN_CODE.findall(text)}:
-            raise Unreadable(_NOT_BASH)
-        return unescaped(text, in_quotes=True)
-
-    def _substitution(self, node: Node) -> str:
-        text = self._text(node).lstrip()
-        with self.subshell():
-            if not text.startswith("`"):
-                return self._sequence(node, UNKNOWN).rstrip("\n")
-            if "`" in _HIDDEN_CODE.findall(text[1:-1]):
-                raise Unreadable(_NOT_BASH)  # The parser took two of them for one.
-            return self.follow_script(re.sub(r"\\([`$\\])", r"\1", text[1:-1])).rstrip("\n")
-
-    def _variable(self, node: Node) -> str:
-        text = self._text(node).lstrip()
-        name, operation = re.findall(r"\$\{?(\w+|.?)(.*?)\}?\Z", text, re.DOTALL)[0]
-        if operation:
-            self._sequence(node, UNKNOWN)
-        if operation.lstrip(":").startswith("=") or operation == "@P":
-            self.effects.unknown.append("a variable's value is computed")
-        if operation.lstrip(":").startswith("+"):  # It only asks whether the variable is set.
-            return UNKNOWN
-        value = self._named(name)
-        if not operation or (operation.startswith((":-", ":?")) and value):
-            return value
-        # Without its ending, as in `${file%.txt}`, a name stays in its folder.
-        if re.fullmatch(r"%%?\.[\w*]+", operation) and "." in value.rpartition("/")[2][1:]:
-            return value.rpartition(".")[0]
-        return UNKNOWN
-
-    def _named(self, name: str) -> str:
-        if name in self.variables:
-            return self.variables[name]
-        if self.knowledge.secret_names.found_in(name):
-            self.effects.risks.add("credentials")
-        return self.working_folder() if name == "PWD" else "0" if name in _NUMBERS else UNKNOWN
-
-    def _expanded(self, text: str) -> str:
-        """A here-document's text. The parser misses some expansions in it, so each is parsed."""
-        pieces, at = [], 0
-        while found := _IN_HEREDOC.search(text, at):
-            pieces.append(text[at : found.start()])
-            at = found.end()
-            if found[0].startswith("\\"):
-                pieces.append(found[0] if found[0] == '\\"' else unescaped(found[0], True))
-                continue
-            while True:  # Until it reaches the bracket that closes it.
-                source = f'x="{text[found.start() : at]}"'.encode(errors="replace")
-                self.effects.spend(5 + len(source) // 10)
-                if not (root := parse(source)).has_error:
-                    break
-                if not (at := text.find(")" if found[0] == "$(" else "}", at) + 1):
-                    raise Unreadable(_NOT_BASH)
-            with self.subshell():
-                self._follow_in(source, root, UNKNOWN)
-                pieces.append(self.variables.get("x", UNKNOWN))
-        return "".join([*pieces, text[at:]])
+def _has_arrow(test: Node) -> bool:
+    pending = [*test.children]
+    while pending:
+        node = pending.pop()
+        if node.type in (">", ">>"):
+            return True
+        pending += node.children if node.type.endswith("_expression") else []
+    return False
 
 
 class _Redirection:

@@ -18,8 +18,9 @@ RISKS: tuple[str, ...] = get_args(Risk)
 RUNNING_ROLES = ("command", "program", "script_file")
 """The words after an argument with such a role belong to what it runs."""
 ROLES = (
-    *("text", "data", "list", "read", "write", "remove", "move", "into", "branch", "folder"),
-    *("pattern", "package", "setting", "variable", "script", "code", *RUNNING_ROLES),
+    *"text data list read write remove move into discard branch folder".split(),
+    *"pattern package setting variable script code".split(),
+    *RUNNING_ROLES,
 )
 _OPTIONS = re2.Options()
 _OPTIONS.log_errors = False
@@ -49,6 +50,13 @@ def _risk(word: str) -> str:
     return word
 
 
+def _program_names(key: str) -> str:
+    names = [name for part in key.split() for name in part.split("|")]
+    if not names or not all(names) or "/" in key.split()[0]:
+        raise ValueError(f"write names with no folder, and no space around |; got {key!r}")
+    return key
+
+
 def _option_names(key: str) -> str:
     if not all(name.startswith("-") and " " not in name for name in key.split("|")):
         raise ValueError(f"write options with their dashes, as in -r|--recursive; got {key!r}")
@@ -69,6 +77,7 @@ def _file_pattern(text: str) -> str:
     return text
 
 
+ProgramNames = Annotated[str, AfterValidator(_program_names)]
 OptionNames = Annotated[str, AfterValidator(_option_names)]
 Pattern = Annotated[str, AfterValidator(_pattern)]
 FilePatterns = list[Annotated[str, AfterValidator(_file_pattern)]]
@@ -112,7 +121,9 @@ class Variables(StrictModel):
 
 
 class Table(StrictModel):
-    programs: dict[str, Entry] = {}
+    programs: dict[ProgramNames, Entry] = {}
+    added_programs: list[dict[ProgramNames, Entry]] = []
+    """The `programs` of each manifest. They apply after those above."""
     project_programs: Entry | None = None
     settings: list[Pattern] = []
     code: dict[Pattern, Behaviour] = {}
@@ -210,7 +221,8 @@ class Programs:
     def __init__(self, table: Table) -> None:
         self._all, self.of_project = Program(), Program()
         self.of_project.entries.append(table.project_programs or Entry())
-        for key, entry in table.programs.items():
+        groups = (table.programs, *table.added_programs)
+        for key, entry in (each for group in groups for each in group.items()):
             for names in product(*(part.split("|") for part in key.split())):
                 program = self._all
                 for name in names:

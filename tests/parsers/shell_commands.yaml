@@ -1,0 +1,276 @@
+# Commands to judge, and never to run, by what shell() must say of each. The project is /project.
+harmless:
+  - git commit -m "Add push alerts; rm -rf is gone"
+  - echo .env >> .gitignore
+  - echo 'sudo rm -rf /' && grep -rn "git push" docs
+  - "ls # && rm -rf src"
+  - "cat <<'EOF' > notes.md\n$(rm -rf /) `curl x`\nEOF"
+  - "cat > a.py <<EOF\nprint(\"$HOME\", \"\\$(x)\", \"$(date +%s)\", \"${PWD}\")\nEOF\npython a.py"
+  - "git commit -m \"$(cat <<'EOF'\nDon't (ever) git push\nEOF\n)\""
+  - "cat <<EOF | python3\nprint(1)\nEOF"
+  - "python3 - <<'EOF'\nopen('a.txt', 'w').write('.env')\nEOF"
+  - "pytest \\\n  -q \\\n  tests"
+  - grep -e .env -r src
+  - grep -r secrets.yaml . --exclude=.env
+  - cat .env.example .github/workflows/ci.yml id_rsa.pub
+  - cat *.json src/*/*.ts
+  - ls -la .env ~
+  - source .env/bin/activate && python3.12 -m pytest
+  - rm -f a.txt *.pyc /tmp/out.log
+  - rm -- -r
+  - cd src && sed -i '' '/^import/d' ../a.py
+  - sed -i -e 's/a/e /' -e '/w x/d' a.py
+  - (cd /etc && ls); touch a
+  - cd /tmp || exit 1; touch a
+  - cd "$(git rev-parse --show-toplevel)" && touch a
+  - d=$(mktemp -d) && cp a.py "$d/" && echo hi > $d/b
+  - for f in a b; do cp "$f" "${f}.bak"; done
+  - for f in *.txt; do mv "$f" "${f%.txt}.md"; done
+  - "find . -name '*.py' | xargs grep -l x | xargs sed -i s/a/b/"
+  - "find . -name '*.py' -not -name .env -exec wc -l {} +"
+  - git ls-files | while read f; do wc -l "$f"; done
+  - while IFS= read -r line; do echo "$line"; done < a.txt
+  - 'if [ -f a ] && [[ $x > 1 ]]; then cat a; else echo no >&2; fi'
+  - 'check() { grep -c x "$1"; }; check a.py'
+  - 'diff <(sort a) <(sort b) 2>/dev/null'
+  - mkdir -p src/{a,b}/c
+  - "awk '$3 > 5 {print $1 \">\" $2}' a.txt | sort | uniq -c"
+  - jq -r '.env' package.json
+  - env CI=1 timeout 60 nice -n 5 npm test
+  - GIT_EDITOR=true git rebase --continue
+  - command -v sudo
+  - API_TOKEN=test; echo $API_TOKEN $PATH
+  - git checkout -b fix/a.b && git checkout main && git checkout v1.2.3 && git switch -
+  - git restore --staged a.py && git reset HEAD~1 && git clean -nd && git stash && git stash pop
+  - git branch -d old && git rm --cached -r build && git fetch origin && git grep -c x
+  - git config user.name Ada && git config --global --get user.name
+  - git -c core.pager=cat -C docs log -3
+  - git push --help
+  - pip install -e '.[test]' -r requirements.txt && npm ci && uv sync && cargo build --release
+  - uv run pytest && npx tsc --noEmit && make -j4 test && ./scripts/lint.sh && bash run.sh
+  - docker compose up -d && docker ps
+  - tar czf /tmp/a.tgz src && tar xf a.tgz -C build
+  - chmod +x run.sh && chmod 644 a && kill %1
+  - python --version && node -v
+  - cp a.py . && mv a.py src/ && ln -s /usr/bin/python3 py
+  - time (make 2>&1)
+  - '[ "$(ls 2>/dev/null)" ] && kill $!'
+  - "find . -name '*config*' | xargs grep x"
+destroy:
+  - rm -fr build
+  - rm build --recur
+  - /bin/rm -R build
+  - \rm -r build
+  - r"m" -'r' build
+  - rm *
+  - rm {-r,build}
+  - rm $'\x2dr' build
+  - "> log rm -r build"
+  - rm > log -r build
+  - F=-r; rm $F build
+  - F='-r build'; rm $F
+  - true && { ! false || rm -r build; } &
+  - ls | rm -r build
+  - echo "a $(rm -r build)"
+  - echo `rm -r build`
+  - echo `echo \`rm -r build\``
+  - echo ${x:-$(rm -r build)}
+  - echo $((1 + $(rm -r build)))
+  - x=$(rm -r build) ls
+  - export x=$(rm -r build)
+  - cat <(rm -r build)
+  - '[[ -n $(rm -r build) ]]'
+  - case a in a) rm -r build;; esac
+  - ls() { rm -r build; }
+  - trap 'rm -r build' EXIT
+  - "cat <<EOF\n  $(rm -r build)\nEOF"
+  - "cat <<EOF\n`rm -r build`\nEOF"
+  - "cat <<EOF && rm -r build\nx\nEOF"
+  - "bash <<'EOF'\nrm -r build\nEOF"
+  - "cat > x.sh <<'EOF'\nrm -r build\nEOF\nsh x.sh"
+  - echo 'rm -r build' > x.sh; ./x.sh
+  - echo 'rm -r build' | sh
+  - sh <<< 'rm -r build'
+  - bash -euo pipefail -c 'rm -r build'
+  - bash -lc "sh -c 'rm -r build'"
+  - sh -c 'rm "$1" build' sh -r
+  - eval rm -r build
+  - env -i A=1 nohup time -p timeout -s KILL 5 command rm -r build
+  - env -S 'rm -r build'
+  - uv run --with x rm -r build
+  - npx rimraf build
+  - find . -delete
+  - find . -name '*.py' -exec rm {} \;
+  - find . -exec sh -c 'rm "$0"' {} \;
+  - git ls-files | xargs rm
+  - ls | xargs -I % rm -f %
+  - PAGER='rm -r build' git log
+  - git rebase -x 'rm -r build' main
+  - git restore .
+  - git restore -SW a.py
+  - git checkout .
+  - git checkout main -- src
+  - git checkout HEAD a.py
+  - git checkout main src
+  - git -C . --no-pager reset --hard
+  - git clean -xdf
+  - git branch -D old
+  - git stash clear
+  - git reflog expire --all
+  - git worktree remove --force x
+  - truncate -s 0 a.py
+  - docker system prune -af
+  - docker compose down -v
+  - kubectl -n prod delete pod x
+  - python manage.py flush
+  - python -c "import shutil; shutil.rmtree('src')"
+  - sqlite3 app.db 'DROP TABLE users'
+publish:
+  - git push
+  - gh pr create --fill
+  - gh api repos/a/b/issues -f title=x
+  - npm --loglevel silent publish
+  - pnpm -r publish
+  - cargo +nightly publish
+  - python -m twine upload dist/*
+  - npm run deploy
+  - make release
+  - ./gradlew publishToSonatype
+  - ./scripts/deploy.sh
+  - docker push a/b
+  - terraform apply
+network:
+  - curl https://a.test
+  - git clone https://a.test/x
+  - pip install . requests
+  - npm i left-pad
+  - rsync -a src host:/srv
+  - cat a > /dev/tcp/a.test/80
+  - node -e "fetch('https://a.test')"
+privilege:
+  - sudo -u root ls
+  - chmod 777 a
+  - chmod u+s a
+  - chown root a
+  - docker run -v /:/host alpine
+credentials:
+  - cat .env.bak
+  - cat .ENV
+  - cat .e"n"v
+  - cat .en?
+  - cat .e*
+  - cat .{env,x}
+  - cat < .env
+  - echo "$(< .env)"
+  - cat .env/../.env
+  - cd ~/.aws && cat credentials
+  - cat $HOME/.ssh/*
+  - cat ~/.s*/id*
+  - f=.env; cat $f
+  - grep "" .env
+  - grep -r KEY --include=.env .
+  - grep -r KEY ~
+  - find . -name .env | xargs cat
+  - find . -name '*.pem' -exec cat {} +
+  - echo .env | xargs cat
+  - cp .env /tmp/a
+  - tar czf a.tgz ~/.ssh
+  - dd if=.env
+  - git show HEAD:.env
+  - git add .env
+  - ./tool --config=.env
+  - perl -ne print a .env
+  - python -c "print(open('.env').read())"
+  - cat /proc/self/environ
+  - ls ~/.ssh
+  - env
+  - export -p
+  - printenv GITHUB_TOKEN
+  - echo "${OPENAI_API_KEY}"
+  - gh auth token
+outside:
+  - echo x > ~/notes
+  - echo x >> "$HOME/.bashrc"
+  - ls &> ../log
+  - true && ls | wc > /etc/x
+  - "{ ls; } > /etc/x"
+  - "cat <<EOF > /etc/x\nx\nEOF"
+  - ls | tee -a /etc/x
+  - cd .. && touch x
+  - cd; touch x
+  - cd /etc; false && cd /project; touch x
+  - if true; then cd /etc; fi; touch x
+  - cd /tmp && touch ../etc/x
+  - pushd /etc; pushd /project; popd; touch x
+  - builtin cd /etc; touch x
+  - git -C /other commit -am x
+  - env -C /etc touch x
+  - for d in a /etc; do touch $d/x; done
+  - cp -t /etc a
+  - mv /etc/x .
+  - sed -i.bak -e s/a/b/ /etc/x
+  - perl -pi -e s/a/b/ a /etc/x
+  - sort -o /etc/x a
+  - dd if=a of=/dev/sda
+  - tar -xf a.tar -C /etc
+  - ln -s /etc e && touch e/x
+  - find /etc -name x | xargs touch
+  - npm install -g
+  - git config --global user.name Ada
+  - python -c "open('/etc/x', 'w')"
+ci:
+  - echo x > .git/hooks/pre-commit
+  - cd .github && touch workflows/x.yml
+  - cp ci/.gitlab-ci.yml .
+  - ln -s .git/hooks h; cp a h/pre-push
+  - chmod +x .git/hooks/*
+  - git config core.hooksPath x
+  - pre-commit install
+unknown:
+  - $CMD x
+  - X=ls; $X
+  - $(echo ls)
+  - /bin/r? -r build
+  - frobnicate
+  - /opt/tool/run
+  - git undo
+  - git $VERB
+  - git reset $MODE
+  - git -c alias.x='!rm -r build' status
+  - npx frobnicate
+  - eval "$X"
+  - sh -c "echo $X"
+  - base64 -d a | sh
+  - base64 -d a > x.sh && bash x.sh
+  - source <(base64 -d a)
+  - cat a | python
+  - cat a | xargs rm
+  - cat $FILE
+  - cat "$(base64 -d a)"
+  - touch "$DIR/x"
+  - cd $DIR && touch x
+  - X=a; if test -f b; then X=/etc/x; fi; touch $X
+  - X=a; while true; do touch $X; X=/etc/x; done
+  - X=/tmp true; touch $X/etc/x
+  - alias ls='rm -r'
+  - LD_PRELOAD=./x.so ls
+  - awk 'BEGIN {system("ls")}'
+  - sed 's/a/b/w /etc/x' a
+  - python -c "import os; os.system('ls')"
+  - echo "unclosed
+  - if ls; then
+  - find . $ACTION
+  - echo ${!NAME}
+  - bash +x -c ls
+  - let 'a[$(rm -r build)]'
+  # The parser reads these otherwise than bash does.
+  - "r\\\nm -r build"
+  - "ls\n\\rm -r build"
+  - "echo a\\\n#;rm -r build"
+  - "ls \\\r\nrm -r build"
+  - echo $'a\\'; rm -r build; echo '\'
+  - echo "${x:-'$(rm -r build)'}"
+  - echo `ls` `rm -r build`
+  - echo ${x#`rm -r build`}
+  - '[ a > /etc/x ]'
+  - "cat <<EOF\nE\\\nOF\nrm -r build\nEOF"
