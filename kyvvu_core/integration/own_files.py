@@ -23,7 +23,7 @@ def changes_own_files(step: Step, context: Context) -> bool:
         return True
     if not isinstance(command := step.value(("input", "command")), str):
         return False
-    effects = _parsers.parser("shell").parse(context, command, step.properties.get("cwd", ""))
+    effects, _ = _parsers.parser("shell").parse(context, command, step.properties.get("cwd", ""))
     if effects["own_files"] or any(map(_changes_kyvvu, effects["programs"])):
         return True
     # A command that we cannot follow may change any file that it mentions.
