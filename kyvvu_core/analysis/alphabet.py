@@ -126,7 +126,8 @@ class Alphabet:
                     blocked = [self._ending(stopped, facts)]
                     blocked += ran * (self.abstract and self._reads_block_text)
                 keepers, checks, *_ = self._named(plan, step)
-                moved = [] if self.abstract else [*plan.plain_meters, *keepers]
+                moving = [] if self.abstract else [*plan.plain_meters, *keepers]
+                moved = [each for each in moving if not isinstance(each[1], Check)]
                 yield Letter(step, is_declared, left, moved, checks, ran, blocked)
 
     def _named(self, plan: Plan, step: Step) -> Named:

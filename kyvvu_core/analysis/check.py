@@ -32,12 +32,16 @@ class Assessment(NamedTuple):
     @property
     def failure(self) -> str | None:
         """Why an expression failed, if its example violates the policy in no other way."""
-        results = self.fires.example.runs[0][-1].result.violated if self.fires.example else ()
+        results = self.fires.example.runs[0][-1].result.all_violated if self.fires.example else ()
         name = (self.policy.manifest_name, self.policy.name)
         found = [
             f for each in results if (each.manifest_name, each.name) == name for f in each.findings
         ]
-        failed = [f.reason for f in found if f.reason.startswith(f"{f.expression} failed")]
+        limit = self.policy.limit
+        texts = (
+            [f.expression for f in found] if limit is None else [e.text for e in limit.expressions]
+        )
+        failed = [f.reason for f in found if any(f.reason.startswith(f"{t} failed") for t in texts)]
         return failed[0] if failed and len(failed) == len(found) else None
 
 
@@ -59,7 +63,7 @@ class Checker(PathSearch):
 
     def assessments(self) -> Iterator[Assessment]:
         for policy in self.compiled:
-            fires = self.ask(Question([policy], [policy], (), self.blockers), self.seconds)
+            fires = self._fires(policy)
             if not fires.example:
                 yield Assessment(policy, fires)
                 continue
@@ -68,6 +72,15 @@ class Checker(PathSearch):
             cover = self._cover(policy, fires.example, doubts)
             dead_end = self._dead_end(policy, doubts)
             yield Assessment(policy, fires, stopped, cover, dead_end, doubts)
+
+    def _fires(self, policy: Policy) -> Answer:
+        question = Question([policy], [policy], (), self.blockers)
+        if policy.limit is not None:
+            # A step that lacks the key is the shortest path, but says nothing of the count.
+            passing = self.ask(question._replace(without_errors=True), self.seconds * _REMARK_SHARE)
+            if passing.example:
+                return passing
+        return self.ask(question, self.seconds)
 
     def _stopped_kinds(self, policy: Policy, doubts: list[str]) -> list[str]:
         """The kinds of which no step passes the policy, in any state."""
@@ -90,7 +103,7 @@ class Checker(PathSearch):
         """A policy that is violated whenever this one is, and so on each of its examples."""
         candidates = example.runs[0][-1].violated - self._covered - {policy}
         for other in self.compiled:
-            if other not in candidates or not is_as_strict(other, policy):
+            if other not in candidates or not is_as_strict(other, replace(policy, mode="enforce")):
                 continue
             checks = (each for each in self.compiled[other].atoms if isinstance(each, Check))
             if any(check.key not in self.compiled[policy].index for check in checks):
@@ -124,8 +137,8 @@ class Checker(PathSearch):
 def breaches(checked: LoadedPolicies, forbidden: list[Policy], seconds: float) -> Iterator[Breach]:
     """For each forbidding policy, whether `checked` lets through a path that violates it."""
     blockers = blocking(checked.at_steps)
-    # The forbidding policies only watch: as warnings, they leave the history as it would be.
-    watchers = [replace(p, entry=p.entry.model_copy(update={"severity": "low"})) for p in forbidden]
+    # The forbidding policies only watch: in shadow mode, they leave the history as it would be.
+    watchers = [replace(policy, mode="shadow") for policy in forbidden]
     search = PathSearch(checked, LoadedPolicies([*checked.policies, *watchers]))
 
     def ask(watcher: Policy, avoided: Sequence[Policy]) -> Answer:

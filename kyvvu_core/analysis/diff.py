@@ -9,6 +9,7 @@ import json
 from typing import NamedTuple
 
 from kyvvu_core.analysis.confirmed_path import ConfirmedPath
+from kyvvu_core.analysis.counts import CountChange, count_changes
 from kyvvu_core.analysis.graph import Question
 from kyvvu_core.analysis.policies import blocking, equivalence_key, is_as_strict, treatment_of
 from kyvvu_core.analysis.search import Answer, PathSearch
@@ -34,20 +35,26 @@ class Comparison(NamedTuple):
     """A changed policy, the direction that is in doubt, and how far the search went."""
     registration: list[tuple[str, str]]
     """The name of each registration policy that was added, removed or changed, and which."""
+    shadow: list[tuple[str, str]]
+    """The same for the policies in shadow mode, which change no action."""
+    counts: list[CountChange]
 
     @property
     def result(self) -> str:
-        return "different" if self.differences else "unknown" if self.unknown else "same"
+        if self.differences or self.counts:
+            return "different"
+        return "unknown" if self.unknown else "same"
 
 
 def compare(old: LoadedPolicies, new: LoadedPolicies, seconds: float) -> Comparison:
     search = PathSearch(old, new)
-    removed, added = _only_in(old.at_steps, new.at_steps), _only_in(new.at_steps, old.at_steps)
+    olds, news = _in_mode(old, "enforce"), _in_mode(new, "enforce")
+    removed, added = _only_in(olds, news), _only_in(news, olds)
     changed = [*removed, *added]
-    blockers = blocking([*old.at_steps, *added])
+    blockers = blocking([*olds, *added])
 
     def ask(policy: Policy, seconds: float) -> Answer:
-        others = (new if policy in removed else old).at_steps
+        others = news if policy in removed else olds
         as_strict = [each for each in others if is_as_strict(each, policy)]
         same_name = [other for other in as_strict if other.name == policy.name]
         question = Question([policy, *same_name], [policy], as_strict, blockers)
@@ -60,7 +67,7 @@ def compare(old: LoadedPolicies, new: LoadedPolicies, seconds: float) -> Compari
 
     def by_itself(policy: Policy, way: str) -> str:
         """An example that leaves the other policies out, and so proves no difference."""
-        others = (new if policy in removed else old).at_steps
+        others = news if policy in removed else olds
         if not (twins := [o for o in others if o.name == policy.name and is_as_strict(o, policy)]):
             return ""
         question = Question([policy, *twins], [policy], twins)
@@ -88,15 +95,21 @@ def compare(old: LoadedPolicies, new: LoadedPolicies, seconds: float) -> Compari
             unknown.append((policy, way, answer.reason + by_itself(policy, way)))
     if old.policies.tools.by_name != new.policies.tools.by_name:
         reason = "the manifests classify tools differently, and the search does not follow that"
-        unknown += [(policy, "looser or stricter", reason) for policy in new.at_steps]
+        unknown += [(policy, "looser or stricter", reason) for policy in news]
     return Comparison(
         sorted(differences.values(), key=lambda difference: len(difference.example)),
         unknown,
-        _registration_changes(old.at_registration, new.at_registration),
+        _changes(old.at_registration, new.at_registration),
+        _changes(_in_mode(old, "shadow"), _in_mode(new, "shadow")),
+        list(count_changes(old.at_steps, new.at_steps)),
     )
 
 
-def _registration_changes(old: list[Policy], new: list[Policy]) -> list[tuple[str, str]]:
+def _in_mode(loaded: LoadedPolicies, mode: str) -> list[Policy]:
+    return [policy for policy in loaded.at_steps if policy.mode == mode]
+
+
+def _changes(old: list[Policy], new: list[Policy]) -> list[tuple[str, str]]:
     removed = {policy.name: "removed" for policy in _only_in(old, new)}
     added = {p.name: "changed" if p.name in removed else "added" for p in _only_in(new, old)}
     return sorted({**removed, **added}.items())

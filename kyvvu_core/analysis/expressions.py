@@ -16,6 +16,7 @@ from kyvvu_core.analysis.patterns import samples
 from kyvvu_core.engine import Program
 from kyvvu_core.expressions.checks import Breaks
 from kyvvu_core.expressions.language import Expression, Language
+from kyvvu_core.expressions.limits import OverLimit
 from kyvvu_core.expressions.remember import Entry
 from kyvvu_core.expressions.source import Source, Token
 from kyvvu_core.parsers.functions import READ_THE_PROJECT, parser_type
@@ -65,6 +66,9 @@ def expression_examples(
     for meter in meters:
         if isinstance(meter, (Breaks, Entry)):
             for path, found in _values_read(meter.expressions, meter.memories.language, times):
+                values[path] += found
+        if isinstance(meter, OverLimit):
+            for path, found in _values_claimed(meter, times):
                 values[path] += found
         if isinstance(meter, Entry):
             for check in (each for each in everywhere if meter in each.uses()):
@@ -124,6 +128,17 @@ def _values_read(
                 yield _NAME, [each for each in own or every if each and isinstance(each, str)]
             elif root in _ROOTS and keys:
                 yield (*_ROOTS[root], *keys), own or [*every, *_ANY_VALUES]
+
+
+def _values_claimed(limit: OverLimit, times: Sequence[float]) -> Iterator[tuple[Path, list[Any]]]:
+    """One key, and amounts that just fit the limit and just do not."""
+    language = limit.memories.language
+    yield from _values_read([limit.when] if limit.when else [], language, times)
+    for path, _ in _values_read([limit.per] if limit.per else [], language, times):
+        if path not in (_AT, _NAME):
+            yield path, ["a"]
+    for path, _ in _values_read([limit.amount] if limit.amount else [], language, times):
+        yield path, _near([float(limit.terms.max)])[:2]
 
 
 def _fields_looked_up(check: Breaks, entry: Entry) -> Iterator[tuple[Path, list[Any]]]:

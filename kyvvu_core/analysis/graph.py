@@ -17,6 +17,7 @@ from kyvvu_core.analysis.expressions import SearchProgram
 from kyvvu_core.analysis.limits import MAX_STATES, MAX_STEPS, Deadline, SearchStopped
 from kyvvu_core.engine import State
 from kyvvu_core.engine.formula import Formula, indexes
+from kyvvu_core.expressions.limits import OverLimit
 from kyvvu_core.expressions.remember import Entry
 from kyvvu_core.policies.manifest import Policy
 from kyvvu_core.policies.tools import UNCLASSIFIED
@@ -24,6 +25,7 @@ from kyvvu_core.rules.conditions import Meter
 from kyvvu_core.rules.counts import WithinBudget
 from kyvvu_core.rules.paths import InsideRoot
 from kyvvu_core.trial.run import implied_start
+from kyvvu_core.vocabulary.claims import ZERO
 from kyvvu_core.vocabulary.step import Context, Step
 
 BREADTH_FIRST_STATES = 20_000
@@ -31,6 +33,8 @@ BREADTH_FIRST_STATES = 20_000
 
 Node = tuple[Any, ...]
 """The machines that hold, then the state of each machine, and then of each meter."""
+Total = tuple[str, Decimal]
+"""A limit's state: the latest key, and what it has used. An example needs no more than one."""
 
 
 class Question(NamedTuple):
@@ -48,12 +52,16 @@ class Question(NamedTuple):
     """No earlier step violates one of these."""
     dead_end: bool = False
     """Whether the last step is a `task.end`, where no further steps could let one through."""
+    without_errors: bool = False
+    """Whether an example must be one in which no expression fails on the last step."""
 
 
 class PathStep(NamedTuple):
     letter: Letter
     ending: StepEnding
     is_blocked: bool
+    totals: tuple[tuple[int, Total], ...] = ()
+    """The new state of each limit that it claims from, by the limit's index."""
 
 
 class NextSteps(NamedTuple):
@@ -97,9 +105,12 @@ class Graph:
             abstract.alphabet.program if abstract else SearchProgram(question.tracked, context)
         )
         formulas = list(zip(program.policies, program.formulas, strict=True))
+        # No example goes on after its task was stopped. A proof also covers the task's end.
+        stopping = [each for each in question.blockers if abstract and each.then == "stop"]
+        avoided = [*question.avoided, *stopping]
         passing = [
             Formula(True, 0, 0, tuple(formula for policy, formula in formulas if policy in role))
-            for role in (question.violated, question.passed, question.blockers, question.avoided)
+            for role in (question.violated, question.passed, question.blockers, avoided)
         ]
         self.alphabet: Alphabet = Alphabet(program, context, passing, not abstract, deadline)
         machines = list(indexes(program.machines))
@@ -175,7 +186,10 @@ class Graph:
                 following = self._next_steps[key] = self._find_next_steps(node)
             yield depth, node, following
             for taken in following.onward:
-                if (new := self._after(node, taken.ending, taken.letter.meters)) not in parents:
+                new = self._after(node, taken.ending, taken.letter.meters)
+                for index, total in taken.totals:
+                    new = (*new[: self._slot[index]], total, *new[self._slot[index] + 1 :])
+                if new not in parents:
                     parents[new] = (node, taken)
                     remaining = distances.estimate(new, sum) if distances else 0
                     heappush(pending, (remaining, depth + 1, len(parents), new))
@@ -230,7 +244,7 @@ class Graph:
         """What a check can read in this state."""
         state = State(self.alphabet.program)
         for index, meter in state.program.each(Meter, state.program.every):
-            if index in self._slot:
+            if index in self._slot and not isinstance(meter, OverLimit):
                 state.values[index] = _unpickled(meter, node[self._slot[index]])
         state.context = self.context
         return state
@@ -248,24 +262,31 @@ class Graph:
                 with suppress(Exception):
                     state = _unpickled(meter, node[self._slot[index]])
                     true |= bool(meter.holds(state, letter.step)) << index
+            totals: list[tuple[int, Total]] = []
             for index, check in letter.checks:
                 self.deadline.check()
                 try:
+                    if isinstance(check, OverLimit):
+                        used = node[self._slot[index]]
+                        if total := _claimed(check, used, around, letter):
+                            totals.append((index, total))
                     true |= check.holds(around, letter.step) << index
                 except Exception:
                     true |= 1 << index
                     failing.add(id(letter))
             unviolated, passed, runs, permitted = (f.passes(true, ~true) for f in letter.roles)
-            if passed and not (unviolated and self.question.violated):
+            is_ruled_out = self.question.without_errors and id(letter) in failing
+            if passed and not (is_ruled_out or (unviolated and self.question.violated)):
                 last.append(letter)
             if kind in ("task.end", "task.error"):
                 can_end |= runs and kind == "task.end"
             elif permitted:
                 for ending in letter.ran if runs else letter.blocked:
-                    key = id(ending) if letter.meters else ending.moves_key
+                    made = tuple(totals) if runs else ()
+                    key = (id(ending) if letter.meters else ending.moves_key, made)
                     # Of steps that do the same, one that runs makes the better example.
                     if key not in onward or (runs and onward[key].is_blocked):
-                        onward[key] = PathStep(letter, ending, not runs)
+                        onward[key] = PathStep(letter, ending, not runs, made)
         # Arguments read better on a tool call than on a model call.
         last.sort(key=lambda each: bool(each.step.input) and each.step.pair != UNCLASSIFIED)
         # An expression that is merely given nothing to read makes a poor example.
@@ -277,6 +298,20 @@ class Graph:
             )
         )
         return NextSteps(last, sorted(onward.values(), key=lambda each: each.is_blocked), can_end)
+
+
+def _claimed(limit: OverLimit, total: Total | None, around: State, letter: Letter) -> Total | None:
+    """Answer the step's claim in `around`, as a ledger would. Gives the total if the step runs."""
+    claim = limit.claim(around, letter.step)
+    around.claims = {limit.terms.name: claim} if claim else {}
+    if not claim or claim.failure:
+        return None
+    claim.used = total[1] if total and total[0] == claim.key else ZERO
+    claim.fits = limit.terms.allows(claim.used, claim.amount)
+    if limit.terms.counts_after:
+        claim.amount, _ = limit.amount_after(around, letter.ran[0].step)
+    # Every total past the limit is alike.
+    return claim.key, min(claim.used + claim.amount, limit.terms.max + 1)
 
 
 def _unpickled(meter: Meter, pickled: bytes | None) -> Any:

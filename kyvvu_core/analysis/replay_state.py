@@ -17,6 +17,8 @@ from kyvvu_core.engine import Plan, Program, State, Verdict
 from kyvvu_core.engine.formula import indexes
 from kyvvu_core.engine.plan import Named
 from kyvvu_core.expressions.checks import Breaks
+from kyvvu_core.expressions.evaluation import Needs
+from kyvvu_core.expressions.limits import OverLimit
 from kyvvu_core.expressions.remember import Entry
 from kyvvu_core.parsers.functions import READ_THE_PROJECT
 from kyvvu_core.policies.manifest import Policy
@@ -37,6 +39,8 @@ class Violated(NamedTuple):
     surely: frozenset[Policy]
     perhaps: frozenset[Policy]
     """Violated or not, depending on what is unknown."""
+    failed: frozenset[Policy] = frozenset()
+    """Those that are violated by an error, which no approval clears."""
 
 
 class ReplayProgram(Program):
@@ -97,7 +101,7 @@ class ReplayProgram(Program):
         true, false, unknown = self.truth(verdict.facts)
         violated = frozenset(each.policy for each in verdict.violations)
         unanswered = unknown & ~(verdict.facts >> 2 * self.width)
-        failed = (each.policy for each in verdict.violations if each.raised)
+        failed = frozenset(each.policy for each in verdict.violations if each.raised)
         surely = {p for p in failed if not self.spares(p, true | unanswered, false | unanswered)}
         for policy, formula, _ in plan.policies:
             if policy in violated and not formula.passes(true | unknown, false | unknown):
@@ -107,7 +111,7 @@ class ReplayProgram(Program):
         violated |= {policy for policy, _, atoms in plan.policies if atoms & open_checks}
         if not self.has_scope:
             surely -= {p for p in surely if p.entry.environment or p.entry.risk_classification}
-        return Violated(frozenset(surely), violated - surely)
+        return Violated(frozenset(surely), violated - surely, failed)
 
 
 class ReplayState(State):
@@ -139,7 +143,9 @@ class ReplayState(State):
         # Whether the approval would have been needed is not known.
         warnings = {policy for policy in plain.surely | plain.perhaps if not policy.blocks}
         surely = plain.surely & approved.surely
-        return Violated(surely, (approved.surely | approved.perhaps | warnings) - surely)
+        return Violated(
+            surely, (approved.surely | approved.perhaps | warnings) - surely, plain.failed
+        )
 
     def follow(self, plan: Plan, step: Step, facts: int, admitting: bool) -> None:
         """Admit or complete a step, and note what it leaves unsure."""
@@ -148,7 +154,7 @@ class ReplayState(State):
         machines = program.watching(watched >> program.width & program.every)
         self.unsure |= machines | program.blind_meters(plan, step.withheld)
         for index, keeper in plan.named[step.step_name].keepers if plan.named is not None else ():
-            if isinstance(keeper, Entry) and not self._knows(keeper, step):
+            if isinstance(keeper, Entry) and not self._knows(keeper, keeper.needs, step):
                 self.unsure |= 1 << index
         step = self.with_kept(plan, step, admitting)
         if admitting:
@@ -171,9 +177,13 @@ class ReplayState(State):
         every = program.each(Check, plan.evaluated)
         for index, check in plan.named[step.step_name].checks if knows_name else every:
             bit = 1 << index
+            if isinstance(check, OverLimit):
+                continue  # It is judged later, with the steps of all tasks in their order.
             if said := recorded.get(check.id):
                 facts |= program.raised(bit) if said == "failed" else bit * (said == "true")
-            elif knows_name and self._can_ask(check, step):
+            elif (
+                knows_name and isinstance(check, Breaks) and self.can_ask(check, check.needs, step)
+            ):
                 facts |= super()._checked(
                     Named([], [(index, check)], None), step._replace(outcome=None)
                 )
@@ -181,16 +191,15 @@ class ReplayState(State):
                 facts |= program.unknown(bit)
         return facts
 
-    def _can_ask(self, check: Check, step: Step) -> bool:
-        if not isinstance(check, Breaks):
-            return False
+    def can_ask(self, check: Breaks | OverLimit, needs: Needs, step: Step) -> bool:
+        """Whether the check's memories are known, and what it `needs` of the step."""
         for meter in check.uses():
             is_unsure = self.unsure >> self.program.index[meter.key] & 1
             if is_unsure or getattr(self.value_of(meter), "lost", None):
                 return False
-        return self._knows(check, step)
+        return self._knows(check, needs, step)
 
-    def _knows(self, reader: Breaks | Entry, step: Step) -> bool:
+    def _knows(self, reader: Breaks | Entry | OverLimit, needs: Needs, step: Step) -> bool:
         """Whether the record has all that is needed of the step, its user and its agent."""
         of_agent = {"environment", "risk_classification"} if self.program.has_scope else set()
         of_agent |= {"declared_tools"} if self.knows_tools else set()
@@ -199,7 +208,7 @@ class ReplayState(State):
             return False
         if any(each.searches_input for each in reader.expressions) and not step.knows(("input",)):
             return False
-        for name, keys in reader.needs.items():
+        for name, keys in needs.items():
             if name == "agent" or (name == "user" and step.lacks_user):
                 known = of_agent if name == "agent" else set(step.user or ())
                 if keys is None or not known.issuperset(keys):

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from kyvvu_core.analysis.confirmed_path import ConfirmedPath
 from kyvvu_core.cli.terminal import Report
+from kyvvu_core.trial.run import JudgedStep
 from kyvvu_core.trial.steps_file import TrialAgent
 from kyvvu_core.vocabulary.values import JsonObject, shorten
 
@@ -53,7 +54,7 @@ def _save(content: bytes, folder: Path, title: str) -> Path:
 def _lines(example: ConfirmedPath) -> list[tuple[str, str, str]]:
     """The numbers, actions and text of each run of equal steps."""
     texts = (
-        (" -> ".join(dict.fromkeys(each.result.action for each in verdicts)), _step_text(step))
+        (" -> ".join(dict.fromkeys(map(_action_text, verdicts))), _step_text(step))
         for step, *verdicts in zip(example.steps_file["steps"], *example.runs, strict=True)
     )
     lines, last = [], 0
@@ -63,6 +64,11 @@ def _lines(example: ConfirmedPath) -> list[tuple[str, str, str]]:
     if len(lines) > _MOST_LINES:
         lines[_MOST_LINES // 2 : -_MOST_LINES // 2] = [("...", "", "")]
     return lines
+
+
+def _action_text(judged: JudgedStep) -> str:
+    result = judged.result
+    return f"{result.action} (would {result.would})" if result.would else result.action
 
 
 def _agent_text(path: JsonObject) -> str:

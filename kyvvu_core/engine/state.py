@@ -155,7 +155,7 @@ class State:
         Only the completion of a passed gate is applied, and only to a copy, so an approval adds
         to no count, breaks no run and permits no other call.
         """
-        scratch = State.__new__(State)
+        scratch = State.__new__(type(self))
         for name in State.__slots__:  # As `copy` does, in a fifth of the time.
             setattr(scratch, name, getattr(self, name))
         scratch.values, scratch.causes = self.values.copy(), {}

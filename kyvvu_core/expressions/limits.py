@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from datetime import datetime, timezone
 from decimal import Decimal
 from functools import cached_property
+from hashlib import sha256
 from typing import Any, Protocol
 
 from kyvvu_core.expressions.evaluation import Evaluation, Needs, needs_of
@@ -51,6 +52,15 @@ class OverLimit(Check):
     @cached_property
     def key(self) -> str:
         return f"{self!r} with {self.memories.digest_behind(self.expressions)}"
+
+    @cached_property
+    def claim_digest(self) -> str:
+        """Equal for limits of which each step claims the same, whatever their `max` and window."""
+        parts = (self.sees, self.when, self.per, self.amount, self.terms.scope)
+        text = ascii(
+            (parts, self.terms.counts_after, self.memories.digest_behind(self.expressions))
+        )
+        return sha256(text.encode()).hexdigest()[:16]
 
     @cached_property
     def expressions(self) -> list[Expression]:

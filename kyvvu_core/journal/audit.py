@@ -37,9 +37,15 @@ def verify_task(reader: JournalReader, task: StoredTask) -> None:
 
 
 def _verify(reader: JournalReader, task: StoredTask) -> None:
+    for _ in verified_entries(reader, task):
+        pass
+
+
+def verified_entries(reader: JournalReader, task: StoredTask) -> Iterator[JsonObject]:
     for position, entry in enumerate(reader.entries(task), 1):
         if position == 1 and not _has_key(reader, task, entry):
             raise BrokenChain(task.task_id, 1, "does not match the task's row")
+        yield entry
 
 
 def _has_key(reader: JournalReader, task: StoredTask, first: JsonObject) -> bool:

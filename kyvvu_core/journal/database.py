@@ -50,6 +50,8 @@ class Database(ABC):
     types: dict[str, str]
     has_table: str
     """A query that finds a table by its name."""
+    body_contains: str
+    """A test for bytes in a record's `body`."""
     errors: tuple[type[Exception], ...]
     retry_pause: float
     """Seconds between tries."""

@@ -14,11 +14,14 @@ from kyvvu_core.engine import Plan, PolicyResult
 from kyvvu_core.journal.handle import StepHandle
 from kyvvu_core.journal.privacy import is_private, output_summary, without_payloads
 from kyvvu_core.journal.store import Event
+from kyvvu_core.policies.effects import Then, then_of
 from kyvvu_core.vocabulary.claims import Claim
 from kyvvu_core.vocabulary.labels import PrivateName, public_name
 from kyvvu_core.vocabulary.step import NOT_REMEMBERED, Outcome, Step, StepRef
 from kyvvu_core.vocabulary.user import public_part
-from kyvvu_core.vocabulary.values import JsonObject, Path
+from kyvvu_core.vocabulary.values import JsonObject, Path, lookup
+
+_REGISTRATION_LISTS = ("violated", "shadow_violated")
 
 
 def decision_entry(handle: StepHandle, full: bool) -> JsonObject:
@@ -95,6 +98,20 @@ def _violation(result: PolicyResult, cause: StepRef | None) -> JsonObject:
     if cause:
         violation["caused_by"] = {"seq": cause.seq, "step_name": public_name(cause.step_name)}
     return violation
+
+
+def then_on_record(violation: JsonObject) -> Then:
+    """What the policy of a stored violation did, or in shadow mode would have done."""
+    return then_of(violation["severity"], violation.get("then"))
+
+
+def policies_named(entry: JsonObject) -> list[str]:
+    """Those that a step or its agent's registration violated, or that a person was asked about."""
+    lists = [lookup(entry, ("meta", "kyvvu.registration", key)) for key in _REGISTRATION_LISTS]
+    if not entry["seq"]:
+        lists.append(lookup(entry, ("properties", "approval", "policies")))
+    names = [str(name) for each in lists if isinstance(each, list) for name in each]
+    return names + [each["name"] for each in entry.get("violated", ())]
 
 
 def outcome_part(handle: StepHandle, full: bool) -> JsonObject:

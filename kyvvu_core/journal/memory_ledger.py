@@ -23,7 +23,9 @@ COUNTS_IN_MEMORY = 10_000
 """Any more go to a temporary file. A task's own counts stay in memory, as its history does."""
 
 
-class _Count:
+class Count:
+    """A running total, with the time of each amount."""
+
     __slots__ = ("expires", "times", "total", "totals_before")
 
     def __init__(self) -> None:
@@ -55,8 +57,8 @@ class _Count:
 class MemoryLedger:
     def __init__(self) -> None:
         self._salt = os.urandom(16)
-        self._counts: dict[str, _Count] = {}
-        self._of_task: dict[tuple[str, str], dict[str, _Count]] = {}
+        self._counts: dict[str, Count] = {}
+        self._of_task: dict[tuple[str, str], dict[str, Count]] = {}
         self._overflow: SqlLedger | None = None
         self._swept_at = -math.inf
         # Reentrant, since a finaliser that ends a task can run in the middle of any call.
@@ -93,14 +95,14 @@ class MemoryLedger:
                 self._overflow.add(on_disk, by, "")
             for claim, home in in_memory:
                 if (count := home.get(claim.count)) is None:
-                    count = home[claim.count] = _Count()
+                    count = home[claim.count] = Count()
                 count.add(claim.amount, by.at, claim.terms.window)
 
     def forget_task(self, agent_id: str, task_id: str) -> None:
         """Remove the counts of a task that has ended."""
         self._of_task.pop((agent_id, task_id), None)
 
-    def _used_after(self, home: dict[str, _Count], count: str, start: float) -> Decimal:
+    def _used_after(self, home: dict[str, Count], count: str, start: float) -> Decimal:
         if found := home.get(count):
             return found.used_after(start)
         if self._overflow and home is self._counts:

@@ -92,6 +92,7 @@ class PostgreSQL(Database):
     types = {"serial": "BIGINT GENERATED ALWAYS AS IDENTITY", "bytes": "BYTEA", "clustered": ""}
     has_table = """SELECT 1 FROM pg_tables
         WHERE tablename = ? AND schemaname = ANY (current_schemas(false))"""
+    body_contains = "position(? IN body) > 0"
     errors = (psycopg.Error, UnicodeError)
     retry_pause = 0.2
 

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple
 
 import orjson
 
 from kyvvu_core.journal.chain import BrokenChain, Chain, closing_kind
+from kyvvu_core.journal.conversations import id_on_record, tasks_of_conversation
 from kyvvu_core.journal.database import Database
-from kyvvu_core.journal.entry import restored
+from kyvvu_core.journal.entry import policies_named, restored
 from kyvvu_core.journal.handle import StepHandle
 from kyvvu_core.journal.record import log_records, timestamp
 from kyvvu_core.journal.store import Events
@@ -94,8 +96,10 @@ class TaskFilter(NamedTuple):
     with_pruned: bool = False
     user_id: str | None = None
     """Has a step for this user."""
+    policy: str | None = None
+    """Violated the policy of this name, in shadow mode too, or had a person asked about it."""
 
-    def sql(self) -> tuple[str, list[Any]]:
+    def sql(self, database: Database) -> tuple[str, list[Any]]:
         tests = {
             "t.agent_id = ?": self.agent_id,
             "t.task_id = ?": self.task_id,
@@ -113,6 +117,11 @@ class TaskFilter(NamedTuple):
             for written in (orjson.dumps(text.decode()), text):
                 start = b'{"user":{"id":%b},' % written
                 values += [len(start), start]
+        if self.policy is not None:
+            # This only narrows the search, since a payload may hold the same text.
+            mentions = f"task = t.number AND {database.body_contains}"
+            fixed.append(f"EXISTS (SELECT 1 FROM kyvvu_records WHERE {mentions})")
+            values.append(orjson.dumps(self.policy.encode(errors="replace").decode()))
         return "".join(f"{test} AND " for test in [*given, *fixed]), values
 
 
@@ -128,11 +137,16 @@ class JournalReader:
         after: int | None = None,
     ) -> Iterator[StoredTask]:
         """`after` is the `number` of the last task of the page before."""
-        tests, values = (wanted or TaskFilter()).sql()
+        wanted = wanted or TaskFilter()
+        tests, values = wanted.sql(self.database)
         beyond, order, first = ("<", "DESC", 2**63 - 1) if newest_first else (">", "", -(2**63))
         sql = f"{_TASKS} WHERE {tests} t.number {beyond} ? ORDER BY t.number {order}"
         for row in self.database.stream(sql, *values, after=first if after is None else after):
-            yield StoredTask._make(row).checked()
+            task = StoredTask._make(row).checked()
+            if wanted.policy is None or any(
+                wanted.policy in policies_named(entry) for entry in self.entries(task)
+            ):
+                yield task
 
     def task(self, task_id: str, agent_id: str | None = None) -> StoredTask:
         found = list(self.tasks(TaskFilter(agent_id, task_id=task_id, with_pruned=True)))
@@ -142,6 +156,24 @@ class JournalReader:
             agents = ", ".join(task.agent_id for task in found)
             raise KyvvuConfigError(f"Several agents have a task {task_id!r}; name one of: {agents}")
         return found[0]
+
+    def tasks_named(self, name: str, wanted: TaskFilter) -> list[StoredTask]:
+        """Those with this id, or else those of the conversation with this id. Newest first."""
+        if found := list(self.tasks(wanted._replace(task_id=name), newest_first=True)):
+            return found
+        parts = tasks_of_conversation(self.database, wanted.agent_id, name)
+        return [
+            task
+            for agent_id, task_id in dict.fromkeys((each.agent_id, each.task_id) for each in parts)
+            for task in self.tasks(wanted._replace(agent_id=agent_id, task_id=task_id))
+        ]
+
+    def conversation_id(self, task: StoredTask) -> str | None:
+        first = "SELECT body FROM kyvvu_records WHERE task = ? AND position = 1"
+        for (body,) in self.database.rows(first, task.number):
+            with suppress(ValueError, TypeError, KeyError):  # `kyvvu log verify` reports damage.
+                return id_on_record(orjson.loads(body))
+        return None
 
     def count(self) -> int:
         return int(self.database.rows("SELECT count(*) FROM kyvvu_tasks")[0][0])
@@ -175,4 +207,6 @@ class JournalReader:
         for entry in self.entries(task):
             event, step = restored(entry, in_flight)
             event.track(step, in_flight)
+            if step.entry and "kind" not in entry:
+                step.entry |= {"outcome": entry["outcome"], "completed_at": entry["at"]}
             yield event, step

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import os
 from collections.abc import Callable, Mapping
 from functools import cached_property, partial
@@ -9,6 +10,8 @@ from functools import cached_property, partial
 import orjson
 
 from kyvvu_core.engine import Plan
+from kyvvu_core.engine.compiled import CompiledPolicies
+from kyvvu_core.journal import policy_sets
 from kyvvu_core.journal.chain import Chain, closing_kind
 from kyvvu_core.journal.conversations import key_digest, own_id
 from kyvvu_core.journal.database import Database, Execute
@@ -23,8 +26,11 @@ from kyvvu_core.journal.sealed_memory import (
 )
 from kyvvu_core.journal.sql_ledger import SqlLedger, forget_task
 from kyvvu_core.journal.store import Behind, Event, Events
+from kyvvu_core.process.waiting import WouldWait
 from kyvvu_core.vocabulary.errors import JournalError, TaskClosedError, TaskStateError
 from kyvvu_core.vocabulary.values import JsonObject
+
+logger = logging.getLogger("kyvvu")
 
 
 class SqlStore:
@@ -35,6 +41,19 @@ class SqlStore:
         self.memory = SealedMemory(database, memory_key)
         self.ledger = SqlLedger(database)
         self.is_remote = database.is_remote
+        self.described: set[tuple[str, str]] = set()
+        """The agents and digests of the policy sets that this process has stored."""
+
+    def describe(self, agent_id: str, program: CompiledPolicies) -> None:
+        """Store what a policy set holds. Only reports read that, so a failure stops no step."""
+        body = orjson.dumps(policy_sets.describe(program.offered, agent_id))
+        try:
+            policy_sets.store(self.database, agent_id, program.digest, body)
+        except WouldWait:
+            return
+        except JournalError as error:
+            logger.warning("kyvvu: the list of policies in force was not stored. %s", error)
+        self.described.add((agent_id, program.digest))
 
     def create(self, agent_id: str, task_id: str, key: str | None) -> SqlLog:
         return SqlLog(self, Chain(self.database, agent_id, task_id, None), key)
@@ -88,6 +107,8 @@ class SqlLog:
             handle.entry = entry
         elif handle.entry:
             handle.entry["outcome"] = entry["outcome"]
+        if (self.chain.agent_id, plan.program.digest) not in self._store.described:
+            self._store.describe(self.chain.agent_id, plan.program)
 
     def _with_ledger_change(
         self,

@@ -48,6 +48,7 @@ class Handles:
 class SQLite(Database):
     types = {"serial": "INTEGER", "bytes": "BLOB", "clustered": " WITHOUT ROWID"}
     has_table = "SELECT 1 FROM sqlite_master WHERE name = ?"
+    body_contains = "instr(body, ?) > 0"
     errors = (sqlite3.Error, OSError, UnicodeError)
     retry_pause = 0.005
     handles = Handles

@@ -222,7 +222,7 @@ class StoredStops(Stops):
                 raise TaskClosedError(f"Task {name!r} has ended")
             return Target(agent_id, name, conversation)
         found = next(tasks_of_conversation(self.database, agent_id, name), None)
-        return Target(agent_id, *found) if found else None
+        return Target(agent_id, found.task_id, found.key_digest) if found else None
 
     def resume_named(self, agent_id: str, name: str | None, act: Act) -> list[Stop]:
         """`resume` for a name as `find` takes it, also where the stop knew the task by no more."""

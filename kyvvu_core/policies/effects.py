@@ -50,7 +50,7 @@ def severity_of(then: str | None) -> str:
 def then_of(severity: str, then: Then | None = None, raised: bool = False) -> Then:
     """What a policy does when it is enforced. Nobody is asked about one that `raised` an error."""
     if then is None or (then == "ask" and raised):
-        return "block" if _EFFECTS[severity].blocks else "warn"
+        return "block" if severity == "critical" else "warn"
     return then
 
 

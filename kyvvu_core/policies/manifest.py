@@ -14,16 +14,17 @@ from typing import Any, NamedTuple
 
 from pydantic import ValidationError
 
+from kyvvu_core.expressions.limits import OverLimit
 from kyvvu_core.loading.document import Document, parse, read_bytes
 from kyvvu_core.loading.settings import expand_home
 from kyvvu_core.parsers.functions import PARSER_FUNCTIONS, Parsers
-from kyvvu_core.policies.effects import MODES, Mode, effect_of, severity_of
+from kyvvu_core.policies.effects import MODES, Mode, Then, effect_of, severity_of, then_of
 from kyvvu_core.policies.entries import Header, PolicyEntry
-from kyvvu_core.policies.short_form import Lowering
+from kyvvu_core.policies.short_form import Lowering, ShortForm
 from kyvvu_core.policies.tools import ManifestTools, alike_text, folding_alike
 from kyvvu_core.rules import RULE_TYPES
 from kyvvu_core.rules.base import ParamsContext, Rule
-from kyvvu_core.rules.conditions import Meter
+from kyvvu_core.rules.conditions import AllOf, AnyOf, Atom, Condition, Meter, Not
 from kyvvu_core.rules.selectors import folded_names
 from kyvvu_core.vocabulary.behavior import repaired_text
 from kyvvu_core.vocabulary.errors import LoadError, PolicyLoadError
@@ -68,6 +69,24 @@ class Policy:
         return self.entry.severity or severity_of(self.entry.then)
 
     @property
+    def then(self) -> Then:
+        """What it does about a violation, or in shadow mode would do."""
+        return then_of(self.severity, self.entry.then)
+
+    @property
+    def limit(self) -> OverLimit | None:
+        return self.rule.limit if isinstance(self.rule, ShortForm) else None
+
+    @cached_property
+    def condition_digest(self) -> str:
+        """Equal for policies that the same steps violate, whatever their names and effects."""
+        entry, rule = self.entry, self.rule
+        passes = rule.passes_unasked() if isinstance(rule, ShortForm) else rule.passes()
+        scope = (entry.risk_classification or "").lower(), entry.environment, entry.agent_id
+        text = ascii((_unordered(passes), scope, entry.enforcement_point))
+        return sha256(text.encode()).hexdigest()[:16]
+
+    @property
     def blocks(self) -> bool:
         return effect_of(self.severity, self.mode).blocks
 
@@ -78,6 +97,10 @@ class Policy:
         text += "shadow" if self.mode == "shadow" else ""
         return text.encode(errors="backslashreplace")
 
+    def is_for_agent(self, agent_id: str) -> bool:
+        named = self.entry.agent_id
+        return named is None or repaired_text("agent_id", named) == agent_id
+
     def applies_to(self, context: Context) -> bool:
         entry = self.entry
         wanted = (entry.risk_classification or "").lower()
@@ -87,12 +110,23 @@ class Policy:
         return (
             entry.enabled
             and not (entry.environment and elsewhere)
-            and (
-                entry.agent_id is None
-                or repaired_text("agent_id", entry.agent_id) == context.agent_id
-            )
+            and self.is_for_agent(context.agent_id)
             and _RISK_ORDER.index(context.risk_classification) >= from_rank
         )
+
+
+def _unordered(condition: Condition) -> str:
+    """A text that does not depend on the order of its parts, empty parts or a limit's name."""
+    if isinstance(condition, (AllOf, AnyOf)):
+        sort = type(condition).__name__
+        parts = sorted(set(map(_unordered, condition.parts)) - {f"{sort}()"})
+        return parts[0] if len(parts) == 1 else f"{sort}({', '.join(parts)})"
+    if isinstance(condition, Not):
+        return f"Not({_unordered(condition.atom)})"
+    if isinstance(condition, OverLimit):
+        terms = condition.terms
+        return f"Limit({condition.claim_digest}, {terms.max.normalize()}, {terms.window})"
+    return condition.digest if isinstance(condition, Atom) else repr(condition)
 
 
 class PolicySet(list[Policy]):

@@ -51,9 +51,11 @@ class ShortForm(Rule):
         """The steps that pass without `rule` being asked."""
         return ~self.selected | (~self.check if self.check is not None else NEVER)
 
+    def passes_unasked(self) -> Condition:
+        return self.spares() | (self.rule.passes() if self.rule else NEVER)
+
     def passes(self) -> Condition:
-        passing = self.spares() | (self.rule.passes() if self.rule else NEVER)
-        return passing | Approved() if self.asks else passing
+        return self.passes_unasked() | Approved() if self.asks else self.passes_unasked()
 
     def explain(self) -> str:
         return "the step keeps to the policy"  # engine/explanation.py says which part it broke.

@@ -6,6 +6,7 @@ import logging
 from collections import deque
 from contextlib import suppress
 
+from kyvvu_core.journal import policy_sets
 from kyvvu_core.journal.chain import BrokenChain
 from kyvvu_core.remote.connection import Connection, Refused, Unreachable
 from kyvvu_core.remote.outbox import Outbox, UnsentTask
@@ -25,6 +26,10 @@ class Shipper:
     def __init__(self, connection: Connection, outbox: Outbox) -> None:
         self._connection, self._outbox = connection, outbox
         self._refused: set[str] = set()
+        self._named: set[str | None] = set()
+        """The digests of the policy sets that records have named."""
+        self._described: set[str | None] = {None}
+        """Those of which the server has been told what they hold."""
 
     def send(self, agent_id: str, everything: bool) -> bool:
         """Send what waits now. False if some of it can never arrive. An outage raises."""
@@ -40,8 +45,16 @@ class Shipper:
                 task._replace(sent=sent) for task, sent in arrived.items() if sent < task.length
             ]
             queue.extendleft(reversed(unfinished))
+        self._describe_policy_sets(agent_id)
         is_stuck = any(map(self._is_stuck, waiting))
         return not is_stuck and not self._outbox.left_behind
+
+    def _describe_policy_sets(self, agent_id: str) -> None:
+        for digest in filter(None, self._named - self._described):
+            if found := policy_sets.find(self._outbox.database, agent_id, digest):
+                with suppress(Refused):  # Only reports need it, so it holds up no record.
+                    self._upload(agent_id, {}, policy_sets={digest: found.model_dump()})
+                self._described.add(digest)
 
     def _is_stuck(self, task: UnsentTask) -> bool:
         return task.task_id in self._refused and task.pruned_length is None
@@ -60,7 +73,8 @@ class Shipper:
             start = end = chain.head_at(task.sent)
             records = []
             try:
-                for end, _, body in chain.entries(start):  # noqa: B007
+                for end, entry, body in chain.entries(start):  # noqa: B007
+                    self._named.add(entry.get("policy_set"))
                     records.append(body.decode())
                     if (room := room - len(body)) <= 0:
                         break
@@ -92,10 +106,14 @@ class Shipper:
             return {task: sent for arrived in alone for task, sent in arrived.items()}
 
     def _upload(
-        self, agent_id: str, batch: dict[UnsentTask, JsonObject], seconds: float = 30
+        self,
+        agent_id: str,
+        batch: dict[UnsentTask, JsonObject],
+        seconds: float = 30,
+        **more: JsonObject,
     ) -> dict[UnsentTask, int]:
         sender, uploads = self._outbox.sender(agent_id)
-        body = {"agent_id": agent_id, "sender": sender, "uploads": uploads}
+        body = {"agent_id": agent_id, "sender": sender, "uploads": uploads, **more}
         answer = self._connection.call(
             "/records", {**body, "tasks": list(batch.values())}, seconds=seconds
         )
@@ -106,6 +124,7 @@ class Shipper:
                 self._connection.url,
             )
             self._outbox.start_over(agent_id)
+            self._described = {None}
             raise RecordsLost
         arrived = {}
         for task, receipt in zip(batch, answer["tasks"], strict=True):

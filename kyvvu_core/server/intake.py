@@ -8,6 +8,7 @@ from typing import Annotated, Literal
 import orjson
 from pydantic import BaseModel, ConfigDict, FailFast, Field, ValidationError
 
+from kyvvu_core.journal import policy_sets
 from kyvvu_core.journal.chain import LENGTH, BrokenChain, Chain, Head, closing_kind
 from kyvvu_core.journal.database import Database, Execute
 from kyvvu_core.policies.effects import Then
@@ -20,6 +21,7 @@ from kyvvu_core.server.models import (
     check_value_count,
 )
 from kyvvu_core.vocabulary.behavior import TASK_BOUNDARY_KINDS, checked_pair, checked_text
+from kyvvu_core.vocabulary.capture import captured
 from kyvvu_core.vocabulary.conversions import MAX_VALUES
 from kyvvu_core.vocabulary.errors import JournalError
 from kyvvu_core.vocabulary.values import JsonObject, place_text, shorten
@@ -127,6 +129,9 @@ def receive(database: Database, upload: Upload) -> Receipts:
     if uploads < upload.uploads:
         return Receipts(uploads=uploads, tasks=[])
     receipts = [_receive_task(database, upload.agent_id, part) for part in upload.tasks]
+    for digest, described in upload.policy_sets.items():
+        body = orjson.dumps(captured(described.model_dump()))
+        policy_sets.store(database, upload.agent_id, digest, body)
     # Counted last, so that any copy of the database that has the count has the records.
     database.change(_COUNT_UPLOAD, *sender)
     [(uploads,)] = database.rows(_UPLOADS, *sender) or [(0,)]

@@ -10,6 +10,7 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, StrictBool
 
 from kyvvu_core.client.policy_engine import EvalContext
+from kyvvu_core.journal.policy_sets import RecordedSet
 from kyvvu_core.journal.record import timestamp
 from kyvvu_core.policies.effects import Mode, Then
 from kyvvu_core.vocabulary.approval import may_approve, members_text
@@ -272,6 +273,9 @@ class Upload(Body):
     sender: ApprovalId = Field("anonymous", description="A random name for the client's journal.")
     uploads: int = Field(0, ge=0, description="The highest count that the sender was told of.")
     tasks: list[TaskRecords] = Field(max_length=1000, fail_fast=True)
+    policy_sets: dict[Annotated[str, Field(pattern="^[0-9a-f]{16}$")], RecordedSet] = Field(
+        {}, max_length=10, description="What the policy sets hold that records name by a digest."
+    )
 
 
 class Receipt(BaseModel):

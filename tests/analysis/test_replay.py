@@ -20,6 +20,7 @@ from support import (
 )
 
 from kyvvu_core import KyvvuBlockedError, Step
+from kyvvu_core.analysis.in_force import InForce
 from kyvvu_core.analysis.replay import Replay
 from kyvvu_core.cli.options import open_reader
 from kyvvu_core.engine import Program, State
@@ -56,6 +57,12 @@ def replay(*policies, options=()):
     return [
         (each["policy"], each["old"], each["new"], each["steps"]) for each in report["policies"]
     ]
+
+
+def forget_policy_sets():
+    """Make it a journal of a version that did not describe them."""
+    with closing(sqlite3.connect("j.db")) as database, database:
+        database.execute("DROP TABLE kyvvu_policy_sets")
 
 
 def test_flips_are_grouped_by_policy_with_example_tasks():
@@ -132,7 +139,7 @@ class NoBadLabel(Rule):
 def test_a_plugins_machine_is_unknown_once_it_has_watched_a_withheld_value():
     record(recorder(NO_RM), "t", ("step.model", {"output": {"label": "good"}}))
     new = load_policies((), [policy("no_bad_label")], {"no_bad_label": NoBadLabel})
-    run, reader = Replay(LoadedPolicies(new)), open_reader("j.db")
+    run, reader = Replay(LoadedPolicies(new), InForce(None)), open_reader("j.db")
     run.add_task("tester", "t", reader.events(reader.task("t")))
     assert (run.steps, run.flipped, run.unknown) == (3, 0, 1)
 
@@ -140,12 +147,51 @@ def test_a_plugins_machine_is_unknown_once_it_has_watched_a_withheld_value():
 def test_an_unchanged_policy_keeps_its_recorded_answer():
     commands = [("step.exec", {"input": {"command": each}}) for each in ("ls", "rm")]
     record(recorder(NO_RM), "t", *commands)
+    assert replay(NO_RM) == replay(NO_RM, ONE_MODEL) == []
+    forget_policy_sets()
     assert replay(NO_RM) == []
     assert [each[2] for each in replay(NO_RM, ONE_MODEL)] == ["unknown", "unknown"]
     assert replay(NO_RM, ONE_MODEL, options=["--old", "old.yaml"]) == []
     wrong = ["--old", write_manifest(NO_RM, EXEC_NEEDS_GATE, file="wrong.yaml")]
     result = kyvvu("replay", "-m", "manifest.yaml", "--log-location", "j.db", *wrong)
     assert (result.exit_code, "settled nothing" in result.stderr) == (3, True)
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "flip"),
+    [
+        ({"severity": "high"}, {"severity": "critical"}, ("warn", "block")),
+        ({"severity": "high"}, {"severity": "low"}, None),
+        ({"then": "block"}, {"then": "warn"}, ("block", "warn")),
+        ({"then": "block"}, {"then": "ask"}, ("block", "ask")),
+        ({"then": "ask"}, {"then": "stop"}, ("ask", "stop")),
+        ({"then": "block", "mode": "shadow"}, {"then": "block"}, ("allow", "block")),
+        ({"then": "ask", "mode": "shadow"}, {"then": "ask"}, ("allow", "ask")),
+        ({"then": "block"}, {"then": "block", "mode": "shadow"}, ("block", "allow")),
+        ({"then": "warn", "mode": "shadow"}, {"then": "block", "mode": "shadow"}, None),
+    ],
+)
+def test_a_change_of_effect_is_told_from_the_violations_on_record(before, after, flip):
+    rule = {key: value for key, value in NO_RM.items() if key != "severity"}
+    commands = [("step.exec", {"input": {"command": each}}) for each in ("ls", "rm", "rm -r")]
+    record(recorder(rule | before), "t", *commands)
+    expected = [("no rm", *flip, 2)] if flip else []
+    assert replay(rule | after) == expected
+    forget_policy_sets()
+    assert replay(rule | after, options=["--old", "old.yaml"]) == expected
+
+
+def test_what_a_client_in_shadow_mode_recorded_previews_enforcing():
+    record(recorder(NO_RM, mode="shadow"), "t", ("step.exec", {"input": {"command": "rm"}}))
+    assert replay(NO_RM) == [("no rm", "allow", "block", 1)]
+
+
+def test_an_approved_call_under_a_policy_that_no_longer_asks():
+    big = {"name": "big", "when": "input.amount > 5", "then": "ask"}
+    record(recorder(big, approver=yes_once()), "t", ("step.exec", {"input": {"amount": 9}}))
+    assert replay(big) == []
+    for then in ("block", "warn"):
+        assert replay(big | {"then": then}) == [("big", "ask", then, 1)]
 
 
 def test_the_tools_and_the_root_are_those_on_record_at_each_step():
@@ -176,6 +222,8 @@ def test_a_block_for_a_link_on_disk_does_not_flip(tmp_path):
     assert replay(inside) == []
     assert replay(ONE_MODEL) == [("p", "block", "allow", 1)]
     narrower = policy("path_within_root", "p", field="properties.file", target_kinds=["step.exec"])
+    assert replay(inside, ONE_MODEL) == []
+    forget_policy_sets()
     assert replay(narrower) == replay(inside, ONE_MODEL) == [("p", "block", "unknown", 1)]
     assert replay(inside, ONE_MODEL, options=["--old", "old.yaml"]) == []
 
@@ -246,7 +294,7 @@ def _live_actions(rng, kv, new):
 @pytest.mark.parametrize("payloads", ["metadata_only", "full"])
 def test_a_verdict_is_the_live_engines_or_unknown(payloads, monkeypatch):
     told = {}
-    monkeypatch.setattr(Replay, "_count", lambda _, key, at, **__: told.update({at.seq: key[2]}))
+    monkeypatch.setattr(Replay, "_count", lambda _, key, at: told.update({at.seq: key[2]}))
     tally = dict.fromkeys(["same", "flipped", "unknown"], 0)
     for seed in range(ROUNDS * 7):
         rng = random.Random(seed)
@@ -262,7 +310,7 @@ def test_a_verdict_is_the_live_engines_or_unknown(payloads, monkeypatch):
             continue
         told.clear()
         reader = open_reader("j.db")
-        run = Replay(new, [LoadedPolicies(load_policies((), old))])
+        run = Replay(new, InForce(reader.database))
         run.add_task("tester", task_id, reader.events(reader.task(task_id)))
         for seq, (before, after) in actions.items():
             assert told.get(seq, before) in (after, "unknown"), (seed, seq)

@@ -1,5 +1,6 @@
 """A manifest with `tools`, `remember`, `user` and `approvers` gives the same verdicts anywhere."""
 
+import json
 from contextlib import suppress
 
 import chain_support
@@ -10,7 +11,7 @@ from langchain.agents import create_agent
 from langchain.agents.middleware import ToolRetryMiddleware
 from langchain_core.tools import tool as langchain_tool
 from server_support import serving
-from support import client, write_yaml
+from support import client, kyvvu, write_yaml
 
 from kyvvu_core import Decision, KyvvuBlockedError
 from kyvvu_crewai import KyvvuCrewAIListener
@@ -136,6 +137,9 @@ def test_shadow_mode_on_a_server_and_for_its_clients(tmp_path):
         with kv.task("linked"):
             assert kv.step()(shop([])["close_account"])() == "closed"
         assert kv.flush(30)
+
+        found = kyvvu("report", "--json", "--agent", "tester", "--log-location", server.store)
+        assert len(json.loads(found.stdout)["never_fired"]) == 3
 
         viewer.post("/signin", data={"key": viewer.key})
         for path, words in [

@@ -88,7 +88,9 @@ class _CheckReport(PathReport):
         entry = {"name": name, "manifest": policy.manifest_name, **self._answer(fires, name)}
         if failure := assessment.failure:
             self.say(f"{failure}.", "  It fires here only by failing: ")
-        entry["failure"] = failure
+        if policy.mode == "shadow":
+            self.say("It is in shadow mode, so it stops nothing.", "  ")
+        entry["failure"], entry["mode"] = failure, policy.mode
         if stops_every:
             self._remark(f"it stops every {', '.join(stops_every)}, whatever came before.")
         if covered_by:

@@ -34,7 +34,7 @@ def diff(
         LoadedPolicies.from_files([old]), LoadedPolicies.from_files([new]), seconds
     )
     report = PathReport(as_json, save)
-    differences, unknown, registration = [], [], []
+    differences, unknown = [], []
     for example, policy, before, after, way in comparison.differences:
         name = policy.name
         report.say(f"{before} becomes {after}: {name}", f"{way.upper()}  ")
@@ -46,11 +46,19 @@ def diff(
     for policy, way, reason in comparison.unknown:
         report.say(f"whether {policy.name!r} is {way}: {reason}.", "UNKNOWN  ")
         unknown.append({"policy": policy.name, "direction": way, "reason": reason})
-    if comparison.registration:
-        report.say("Registration policies, which are not searched:")
-    for name, how in comparison.registration:
-        report.say(name, f"    {how:<9}")
-        registration.append({"policy": name, "change": how})
-    report.say(_SUMMARIES[comparison.result])
-    found = {"differences": differences, "unknown": unknown, "registration": registration}
+    for count in comparison.counts:
+        report.say(f"{count.policy}: {count.reason}.", "AFRESH  " if count.afresh else "COUNT  ")
+    found: dict[str, object] = {"differences": differences, "unknown": unknown}
+    found["counts"] = [count._asdict() for count in comparison.counts]
+    for key, title, changes in (
+        ("registration", "Registration policies, which are not searched:", comparison.registration),
+        ("shadow", "Policies in shadow mode, which change no action:", comparison.shadow),
+    ):
+        if changes:
+            report.say(title)
+        for name, how in changes:
+            report.say(name, f"    {how:<9}")
+        found[key] = [{"policy": name, "change": how} for name, how in changes]
+    only_counts = comparison.counts and not differences
+    report.say("Different, in what is counted." if only_counts else _SUMMARIES[comparison.result])
     report.finish(comparison.result, **found, scope=SCOPE)

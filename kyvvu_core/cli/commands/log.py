@@ -1,6 +1,6 @@
 """`kyvvu log`: reading, verifying and pruning the journal."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 from typing import Annotated
 
@@ -32,6 +32,13 @@ def list_tasks(
     user: Annotated[
         str | None, Option(metavar="ID", help="Only tasks with a step for this user.")
     ] = None,
+    conversation: Annotated[
+        str | None,
+        Option("--conversation", "--task", metavar="ID", help="Only this conversation, or task."),
+    ] = None,
+    policy: Annotated[
+        str | None, Option(metavar="NAME", help="Only tasks in which this policy fired.")
+    ] = None,
     verdict: options.Verdict = None,
     since: options.Since = None,
     until: options.Until = None,
@@ -40,10 +47,16 @@ def list_tasks(
     log_location: options.LogLocation = None,
 ) -> None:
     """List tasks, newest first."""
-    wanted = TaskFilter(agent, verdict, since, until, user_id=user)
-    tasks = islice(options.open_reader(log_location).tasks(wanted, newest_first=True), limit)
+    wanted = TaskFilter(agent, verdict, since, until, user_id=user, policy=policy)
+    reader = options.open_reader(log_location)
+    if conversation is None:
+        tasks = islice(reader.tasks(wanted, newest_first=True), limit)
+    else:
+        tasks = islice(reader.tasks_named(conversation, wanted), limit)
     if as_json:
-        return print_array(task.as_json() for task in tasks)
+        return print_array(
+            {**task.as_json(), "conversation": reader.conversation_id(task)} for task in tasks
+        )
     first = next(tasks, None)
     if first is None:
         return say("No task matches.")
@@ -52,29 +65,49 @@ def list_tasks(
     for task in chain([first], tasks):
         started = timestamp(task.started)[:16].replace("T", " ")
         counts = task.steps, task.warned, task.blocked
-        say(row(started, task.state, *counts, task.task_id, task.agent_id), whole=True)
+        line = row(started, task.state, *counts, task.task_id, task.agent_id)
+        own_id = reader.conversation_id(task)
+        say(line if own_id is None else f"{line}  (conversation {own_id})", whole=True)
+
+
+def _one_agents_tasks(reader: JournalReader, name: str, agent: str | None) -> list[StoredTask]:
+    """The task with this id, or the tasks of the conversation with it, oldest first."""
+    tasks = reader.tasks_named(name, TaskFilter(agent, with_pruned=True))
+    if not tasks:
+        fail(
+            f"The journal at {reader.database.shown} has no task {name!r}, and no such conversation"
+        )
+    if len(agents := sorted({task.agent_id for task in tasks})) > 1:
+        fail(f"Several agents have a task {name!r}; name one of: {', '.join(agents)}")
+    return tasks[::-1]
 
 
 @log.command()
 def show(
-    task_id: Annotated[str, Argument(metavar="TASK", help="An id from `kyvvu log list`.")],
+    task_id: Annotated[str, Argument(metavar="TASK", help="A task's id, or a conversation's.")],
     agent: options.Agent = None,
     as_json: options.AsJson = False,
     log_location: options.LogLocation = None,
 ) -> None:
     """Show a task's timeline, and why each step was stopped."""
     reader = options.open_reader(log_location)
-    task = reader.task(task_id, agent)
-    if task.pruned:
-        fail(f"Task {task_id!r} was pruned. It had {task.length} records.")
-    records = with_progress(reader.records(task), "Reading", task.steps, prints=True)
+    tasks = _one_agents_tasks(reader, task_id, agent)
+    if tasks[-1].pruned:
+        fail(f"Task {task_id!r} was pruned. It had {tasks[-1].length} records.")
+
+    def records_of(task: StoredTask) -> Iterator[JsonObject]:
+        return with_progress(reader.records(task), "Reading", task.steps, prints=True)
+
     if as_json:
-        return print_array(records)
-    say(f"Task {task.task_id} of {task.agent_id}: {task.state}, {task.steps} steps")
-    say(f"Started {timestamp(task.started)}")
-    say()
-    for record in records:
-        _print_step(record, len(str(task.steps)))
+        return print_array(chain.from_iterable(map(records_of, tasks)))
+    for task in tasks:
+        if task is not tasks[0]:
+            say()
+        say(f"Task {task.task_id} of {task.agent_id}: {task.state}, {task.steps} steps")
+        say(f"Started {timestamp(task.started)}")
+        say()
+        for record in records_of(task):
+            _print_step(record, len(str(task.steps)))
 
 
 def _print_step(record: JsonObject, digits: int) -> None:
@@ -119,7 +152,7 @@ def _notes(record: JsonObject) -> Iterator[str]:
 @log.command()
 def export(
     task_id: Annotated[
-        str | None, Argument(metavar="TASK", help="Only the task with this id.")
+        str | None, Argument(metavar="TASK", help="Only this task, or conversation.")
     ] = None,
     agent: options.Agent = None,
     verdict: options.Verdict = None,
@@ -130,9 +163,11 @@ def export(
 ) -> None:
     """Write one JSON line for each step to stdout."""
     reader = options.open_reader(log_location)
+    wanted = TaskFilter(agent, verdict, since, until)
+    tasks: Iterable[StoredTask] = reader.tasks(wanted)
     if task_id is not None:
-        agent = reader.task(task_id, agent).agent_id
-    tasks = reader.tasks(TaskFilter(agent, verdict, since, until, task_id))
+        agent = _one_agents_tasks(reader, task_id, agent)[0].agent_id
+        tasks = reader.tasks_named(task_id, wanted._replace(agent_id=agent))[::-1]
     for task in with_progress(tasks, "Exporting", prints=True):
         print_lines(reader.records(task))
 

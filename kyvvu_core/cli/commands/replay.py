@@ -5,6 +5,7 @@ from typing import Annotated
 
 from typer import Option
 
+from kyvvu_core.analysis.in_force import InForce
 from kyvvu_core.analysis.policies import direction
 from kyvvu_core.analysis.replay import Replay
 from kyvvu_core.cli import options
@@ -19,7 +20,7 @@ def replay(
     manifest: Annotated[list[str], options.manifest_option("The new manifest.")],
     old: Annotated[
         list[str] | None,
-        Option(help="The manifest that was in force. It settles unknowns. Repeatable."),
+        Option(help="Was in force, if the journal does not say. Repeatable."),
     ] = None,
     agent: options.Agent = None,
     since: options.Since = None,
@@ -31,17 +32,21 @@ def replay(
 
     Exits with 0 if none would, 1 if some would, 3 for unknown, and 2 if it could not run.
     """
-    in_force = LoadedPolicies.from_files(old or BASELINE)
-    run = Replay(LoadedPolicies.from_files(manifest), [in_force])
+    in_force, new = LoadedPolicies.from_files(old or BASELINE), LoadedPolicies.from_files(manifest)
     reader = options.open_reader(log_location)
+    run = Replay(new, InForce(reader.database, [in_force.policies, new.policies]))
     wanted = TaskFilter(agent, None, since, until)
     total = reader.count() if wanted == TaskFilter() else None
-    for task in with_progress(reader.tasks(wanted), "Replaying", total):
-        run.add_task(task.agent_id, task.task_id, reader.events(task))
+    for task in with_progress(reader.tasks(run.tasks_to_read(wanted)), "Replaying", total):
+        is_wanted = agent in (None, task.agent_id) and (since is None or task.last_at >= since)
+        run.add_task(task.agent_id, task.task_id, reader.events(task), is_wanted)
+    run.finish()
     if not run.steps:
         fail("No recorded step matches, so nothing was replayed", CANNOT_RUN)
     if old and policies_digest(in_force.policies) not in run.policy_sets:
         warn("No step was recorded under exactly the --old manifests, so they settled nothing.")
+    if in_shadow := sum(policy.mode == "shadow" for policy in new.at_steps):
+        warn(f"Policies in shadow mode flip nothing: {in_shadow}. Remove `mode` to preview them.")
 
     report = Report(as_json)
     groups = sorted(run.groups.values(), key=lambda g: (g.new == "unknown", -g.steps, g.policy))
@@ -59,8 +64,8 @@ def replay(
     )
     if run.unknown:
         report.say(
-            "An unknown verdict needs something that the journal does not hold. --old may "
-            'settle it, and log_payloads="full" stores the values.'
+            "An unknown verdict needs something that the journal does not hold. Run the policy "
+            'in shadow mode first, or store the values with log_payloads="full".'
         )
     counts = {key: getattr(run, key) for key in ("tasks", "steps", "flipped", "unknown")}
     report.finish(run.result, **counts, policies=list(map(asdict, groups)))

@@ -1,0 +1,60 @@
+"""The questions that people were asked in one task, each with its answer."""
+
+from collections import defaultdict, deque
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from kyvvu_core.journal.entry import policies_named
+from kyvvu_core.vocabulary.approval import REQUEST_ID_IN_META
+from kyvvu_core.vocabulary.values import JsonObject, lookup
+
+_About = tuple[str, tuple[str, ...]]
+"""A step's name, and the policies that blocked it."""
+
+
+class Question(NamedTuple):
+    policies: tuple[str, ...]
+    asked_at: float | None
+    """None where a framework did the asking."""
+    answered_at: float | None = None
+    by: str | None = None
+    """None if nobody answered."""
+    approved: bool = False
+
+
+class Questions:
+    def __init__(self) -> None:
+        self._open: dict[str, tuple[_About, float]] = {}
+        self._answered: list[tuple[_About | None, Question]] = []
+
+    def take(self, entry: JsonObject) -> None:
+        """Learn from the task's next decision or note."""
+        at = entry["at"]
+        if "approved_by" in entry and REQUEST_ID_IN_META not in entry.get("meta", ()):
+            self._answered.append((None, Question((), None, at, entry["approved_by"], True)))
+        if entry["seq"] or not isinstance(note := entry["properties"].get("approval"), dict):
+            return
+        policies = tuple(policies_named(entry))
+        about, request = (str(note.get("step_name")), policies), str(note.get("request"))
+        if (decision := lookup(entry, ("outcome", "output", "decision"))) is None:
+            self._open[request] = (about, at)
+            return
+        _, asked_at = self._open.pop(request, (None, None))
+        by = None if note.get("by") == "nobody" else str(note.get("by", "an approver"))
+        self._answered.append((about, Question(policies, asked_at, at, by, decision == "pass")))
+
+    def all(self) -> Iterator[Question]:
+        """A run that pauses for an answer asks again when it resumes. That is one question, which
+        has waited since it was first asked."""
+        unanswered: dict[_About | None, deque[float]] = defaultdict(deque)
+        for waiting, at in self._open.values():
+            unanswered[waiting].append(at)
+        last_asked: dict[_About | None, float] = {}
+        for about, question in self._answered:
+            earlier = unanswered[about]
+            last_asked[about] = asked_at = question.asked_at or question.answered_at or 0.0
+            is_repeated = earlier and earlier[0] <= asked_at
+            yield question._replace(asked_at=earlier.popleft()) if is_repeated else question
+        for about, times in unanswered.items():
+            if about:
+                yield from (Question(about[1], at) for at in times if at > last_asked.get(about, 0))

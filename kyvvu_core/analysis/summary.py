@@ -1,0 +1,248 @@
+"""What the policies did in a journal. Its size does not depend on the number of tasks."""
+
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+
+from kyvvu_core.analysis.in_force import InForce
+from kyvvu_core.analysis.questions import Question, Questions
+from kyvvu_core.journal import audit
+from kyvvu_core.journal.chain import BrokenChain
+from kyvvu_core.journal.entry import then_on_record
+from kyvvu_core.journal.policy_sets import RecordedPolicy
+from kyvvu_core.journal.reading import JournalReader, StoredTask, TaskFilter
+from kyvvu_core.journal.record import timestamp
+from kyvvu_core.vocabulary.errors import JournalError
+from kyvvu_core.vocabulary.values import JsonObject, lookup
+
+_DID = {"block": "blocked", "stop": "stopped", "ask": "blocked", "warn": "warned"}
+"""A step on record with the violation of a policy that asks is one that nobody approved."""
+EFFECTS = ("blocked", "stopped", "asked", "warned")
+SHADOW_EFFECTS = ("would_block", "would_stop", "would_ask", "would_warn")
+_STEP_COUNTS = ("allowed", "warned", "blocked", *SHADOW_EFFECTS)
+_EXAMPLES = 3
+_DAMAGE_LISTED = 10
+
+
+@dataclass
+class _PolicyCounts:
+    effects: Counter[str] = field(default_factory=Counter)
+    tasks: int = 0
+    examples: list[JsonObject] = field(default_factory=list)
+    latest_task: int | None = None
+
+
+@dataclass
+class _SetInForce:
+    first: float
+    last: float
+    steps: int = 0
+
+
+@dataclass
+class _Answers:
+    approved: int = 0
+    denied: int = 0
+    waits: Counter[float] = field(default_factory=Counter)
+    """Seconds, to three digits, so that there are only so many."""
+
+    def add(self, question: Question) -> None:
+        self.approved += question.approved
+        self.denied += not question.approved
+        if question.asked_at and question.answered_at:
+            seconds = round(max(question.answered_at - question.asked_at, 0.0), 3)
+            self.waits[float(f"{seconds:.3g}")] += 1
+
+    def as_json(self) -> JsonObject:
+        return {
+            "approved": self.approved,
+            "denied": self.denied,
+            "median_seconds": _median(self.waits),
+            "longest_seconds": max(self.waits, default=None),
+        }
+
+
+class Summary:
+    """Counts what happened between `since` and `until`, and verifies each task that it reads."""
+
+    def __init__(self, reader: JournalReader, wanted: TaskFilter, in_force: InForce) -> None:
+        self._reader, self._wanted, self._in_force = reader, wanted, in_force
+        self._totals: Counter[str] = Counter()
+        self._hours: dict[int, Counter[str]] = defaultdict(Counter)
+        self._policies: dict[str, _PolicyCounts] = defaultdict(_PolicyCounts)
+        self._sets: dict[tuple[str, str], _SetInForce] = {}
+        self._all_answers = _Answers()
+        self._answers: dict[str, _Answers] = defaultdict(_Answers)
+        self._damage: list[str] = []
+
+    def add_task(self, task: StoredTask) -> None:
+        self._totals["pruned" if task.pruned else "tasks"] += 1
+        questions = Questions()
+        try:
+            for entry in audit.verified_entries(self._reader, task):
+                self._totals["records"] += 1
+                if "kind" not in entry:
+                    continue
+                questions.take(entry)
+                if (entry["seq"] or "action" in entry) and self._is_in_period(entry["at"]):
+                    self._add_step(task, entry)
+        except BrokenChain:
+            try:
+                audit.verify_task(self._reader, task)  # It may only have ended meanwhile.
+            except BrokenChain as error:
+                self.add_damage(error)
+        for question in questions.all():
+            if self._is_in_period(question.answered_at or question.asked_at or 0.0):
+                self._add_question(task, question)
+
+    def add_damage(self, error: JournalError) -> None:
+        self._totals["damaged"] += 1
+        if len(self._damage) < _DAMAGE_LISTED:
+            self._damage.append(str(error))
+
+    def _is_in_period(self, at: float) -> bool:
+        since, until = self._wanted.since, self._wanted.until
+        return (since is None or at >= since) and (until is None or at <= until)
+
+    def _add_step(self, task: StoredTask, entry: JsonObject) -> None:
+        at, digest = entry["at"], entry["policy_set"]
+        counts = self._hours[int(at // 3600)]
+        counts[_DID.get(entry.get("action", ""), "allowed")] += 1
+        if "would" in entry:
+            counts[f"would_{entry['would']}"] += 1
+        if digest:
+            seen = self._sets.setdefault((task.agent_id, digest), _SetInForce(at, at))
+            seen.first, seen.last = min(seen.first, at), max(seen.last, at)
+            seen.steps += 1
+        for each in entry.get("violated", ()):
+            self._count(task, each["name"], _effect(then_on_record(each), "mode" in each), entry)
+        if entry["kind"] == "task.start":
+            self._add_registration(task, entry)
+        elif entry["kind"] == "step.gate" and entry["properties"].get("kind") == "human":
+            self._totals["human_gates"] += 1
+
+    def _add_registration(self, task: StoredTask, start: JsonObject) -> None:
+        """An agent's registration is on record at the start of each of its tasks."""
+        verdict = lookup(start, ("meta", "kyvvu.registration"))
+        if not isinstance(verdict, dict):
+            return
+        for key, together in (("violated", "action"), ("shadow_violated", "would")):
+            names = verdict.get(key)
+            for name in map(str, names if isinstance(names, list) else ()):
+                known = self._in_force.policies(task.agent_id, start["policy_set"]) or ()
+                strictest = "block" if verdict.get(together) == "block" else "warn"
+                then = next((each.then for each in known if each.name == name), strictest)
+                self._count(task, name, _effect(then, together == "would"), start)
+
+    def _add_question(self, task: StoredTask, question: Question) -> None:
+        self._totals["asked"] += 1
+        for name in question.policies:
+            self._count(task, name, "asked")
+        if question.by is None:
+            self._totals["unanswered"] += 1
+        else:
+            self._all_answers.add(question)
+            self._answers[question.by].add(question)
+
+    def _count(
+        self, task: StoredTask, name: str, effect: str, step: JsonObject | None = None
+    ) -> None:
+        counts = self._policies[name]
+        counts.effects[effect] += 1
+        if counts.latest_task == task.number:
+            return
+        counts.latest_task = task.number
+        counts.tasks += 1
+        if len(counts.examples) < _EXAMPLES:
+            where = {"seq": step["seq"] or None, "step_name": step["name"]} if step else {}
+            counts.examples.append({"task_id": task.task_id, "agent_id": task.agent_id, **where})
+
+    def as_json(self) -> JsonObject:
+        totals, wanted = self._totals, self._wanted
+        steps = sum(self._hours.values(), Counter[str]())
+        known = self._known_policies()
+        most_first = sorted(self._policies.items(), key=lambda p: (-p[1].effects.total(), p[0]))
+        return {
+            "journal": self._reader.database.shown,
+            "agent": wanted.agent_id,
+            "since": wanted.since and timestamp(max(wanted.since, 1e-6)),
+            "until": wanted.until and timestamp(max(wanted.until, 1e-6)),
+            "tasks": totals["tasks"],
+            "steps": steps["allowed"] + steps["warned"] + steps["blocked"],
+            "counts": {key: steps[key] for key in _STEP_COUNTS},
+            "policies": [
+                {
+                    **_policy_json(name, known.get(name)),
+                    **{effect: counts.effects[effect] for effect in (*EFFECTS, *SHADOW_EFFECTS)},
+                    "tasks": counts.tasks,
+                    "examples": counts.examples,
+                }
+                for name, counts in most_first
+            ],
+            "never_fired": [
+                _policy_json(name, known[name]) for name in sorted(known.keys() - self._policies)
+            ],
+            "approvals": {
+                "asked": totals["asked"],
+                **self._all_answers.as_json(),
+                "unanswered": totals["unanswered"],
+                "by": [{"by": by, **each.as_json()} for by, each in sorted(self._answers.items())],
+                "human_gates": totals["human_gates"],
+            },
+            "manifests": self._manifests(),
+            "chain": {
+                "ok": not totals["damaged"],
+                **{key: totals[key] for key in ("records", "pruned", "damaged")},
+                "errors": self._damage,
+            },
+            "hours": [
+                {"hour": timestamp(hour * 3600), **counts}
+                for hour, counts in sorted(self._hours.items())
+            ],
+        }
+
+    def _known_policies(self) -> dict[str, RecordedPolicy]:
+        """By name, each as it was last in force."""
+        latest_last = sorted(self._sets, key=lambda key: self._sets[key].last)
+        return {
+            each.name: each for key in latest_last for each in self._in_force.policies(*key) or ()
+        }
+
+    def _manifests(self) -> list[JsonObject]:
+        """One for each manifest of each set. A set that is not known has no count of policies."""
+        found = []
+        for (agent_id, digest), seen in sorted(self._sets.items(), key=lambda s: s[1].first):
+            policies = self._in_force.policies(agent_id, digest)
+            for name in dict.fromkeys(each.manifest for each in policies or ()) or [None]:
+                modes = [each.mode for each in policies or () if each.manifest == name]
+                found.append(
+                    {
+                        "name": name,
+                        "agent_id": agent_id,
+                        "policy_set": digest,
+                        "policies": None if policies is None else len(modes),
+                        "in_shadow": modes.count("shadow"),
+                        "first": timestamp(seen.first),
+                        "last": timestamp(seen.last),
+                        "steps": seen.steps,
+                    }
+                )
+        return found
+
+
+def _effect(then: str, in_shadow: bool) -> str:
+    return f"would_{then}" if in_shadow else _DID[then]
+
+
+def _policy_json(name: str, known: RecordedPolicy | None) -> JsonObject:
+    keys = ("manifest", "description", "then", "mode")
+    return {"name": name, **{key: known and getattr(known, key) for key in keys}}
+
+
+def _median(counts: Counter[float]) -> float | None:
+    middle = []
+    for position in {(counts.total() - 1) // 2, counts.total() // 2}:
+        for value in sorted(counts):
+            if (position := position - counts[value]) < 0:
+                middle.append(value)
+                break
+    return round(sum(middle) / len(middle), 3) if middle else None
