@@ -8,6 +8,7 @@ from kyvvu_core.analysis.questions import Question, Questions
 from kyvvu_core.journal import audit
 from kyvvu_core.journal.chain import BrokenChain
 from kyvvu_core.journal.entry import then_on_record
+from kyvvu_core.journal.operator import ACT_PREFIX
 from kyvvu_core.journal.policy_sets import RecordedPolicy
 from kyvvu_core.journal.reading import JournalReader, StoredTask, TaskFilter
 from kyvvu_core.journal.record import timestamp
@@ -19,6 +20,7 @@ _DID = {"block": "blocked", "stop": "stopped", "ask": "blocked", "warn": "warned
 EFFECTS = ("blocked", "stopped", "asked", "warned")
 SHADOW_EFFECTS = ("would_block", "would_stop", "would_ask", "would_warn")
 _STEP_COUNTS = ("allowed", "warned", "blocked", *SHADOW_EFFECTS)
+_ACT_BY = ("properties", "operator", "by")
 _EXAMPLES = 3
 _DAMAGE_LISTED = 10
 
@@ -72,10 +74,13 @@ class Summary:
         self._sets: dict[tuple[str, str], _SetInForce] = {}
         self._all_answers = _Answers()
         self._answers: dict[str, _Answers] = defaultdict(_Answers)
+        self._acts: Counter[tuple[str, str]] = Counter()
         self._damage: list[str] = []
 
     def add_task(self, task: StoredTask) -> None:
-        self._totals["pruned" if task.pruned else "tasks"] += 1
+        is_act = task.task_id.startswith(ACT_PREFIX)
+        self._totals["pruned"] += task.pruned
+        self._totals["tasks"] += not (task.pruned or is_act)
         questions = Questions()
         try:
             for entry in audit.verified_entries(self._reader, task):
@@ -83,7 +88,11 @@ class Summary:
                 if "kind" not in entry:
                     continue
                 questions.take(entry)
-                if (entry["seq"] or "action" in entry) and self._is_in_period(entry["at"]):
+                if not self._is_in_period(entry["at"]):
+                    continue
+                if is_act and "operator" in entry["properties"]:
+                    self._acts[entry["name"], str(lookup(entry, _ACT_BY))] += 1
+                elif entry["seq"] or "action" in entry:
                     self._add_step(task, entry)
         except BrokenChain:
             try:
@@ -188,6 +197,10 @@ class Summary:
                 "by": [{"by": by, **each.as_json()} for by, each in sorted(self._answers.items())],
                 "human_gates": totals["human_gates"],
             },
+            "operators": [
+                {"act": act, "by": by, "times": times}
+                for (act, by), times in sorted(self._acts.items())
+            ],
             "manifests": self._manifests(),
             "chain": {
                 "ok": not totals["damaged"],

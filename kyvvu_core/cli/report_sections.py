@@ -40,6 +40,8 @@ def sections(report: JsonObject) -> Iterator[Section]:
     yield _policies(report)
     yield _never_fired(report)
     yield _approvals(report["approvals"])
+    if acts := [Row([each["by"], each["act"], each["times"]]) for each in report["operators"]]:
+        yield Section("Stops, resumes and resets", [], ["By", "Act", "Times"], acts)
     yield _manifests(report["manifests"])
     yield _chain(report["chain"], report["tasks"])
 

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 from journal_support import change, log
 from playwright.sync_api import sync_playwright
+from server_support import eventually
 from support import client, kyvvu, policy, write_yaml
 
 from kyvvu_core import Decision, KyvvuBlockedError, Suspended
@@ -130,6 +131,17 @@ def test_a_registration_policy_fires_in_each_task():
         pass
     assert effects(report("j.db", "--json")) == {"owned": {"would_block": 1, "tasks": 1}}
     assert listed("j.db", "--policy", "owned") == ["t"]
+
+
+def test_a_stop_by_a_person_holds_in_shadow_mode_and_is_no_task():
+    kv = shop("j.db", mode="shadow")
+    with kv.task():
+        assert kyvvu("stop", "--agent", "tester", "--log-location", "j.db").exit_code == 0
+        with pytest.raises(KyvvuBlockedError):
+            eventually(lambda: kv.add_step("step.exec"), 10)
+    found = report("j.db", "--json")
+    assert (found["tasks"], [each["times"] for each in found["operators"]]) == (1, [1])
+    assert effects(found) == {"stopped": {"blocked": 1, "tasks": 1}}
 
 
 def test_damage_is_reported_and_the_other_tasks_still_count():
