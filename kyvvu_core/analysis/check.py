@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+from kyvvu_core.analysis.across_tasks import path_across_tasks
 from kyvvu_core.analysis.alphabet import PAIRS
 from kyvvu_core.analysis.confirmed_path import ConfirmedPath
 from kyvvu_core.analysis.graph import Question
@@ -77,9 +78,12 @@ class Checker(PathSearch):
         question = Question([policy], [policy], (), self.blockers)
         if policy.limit is not None:
             # A step that lacks the key is the shortest path, but says nothing of the count.
-            passing = self.ask(question._replace(without_errors=True), self.seconds * _REMARK_SHARE)
-            if passing.example:
+            seconds = self.seconds * _REMARK_SHARE
+            passing = self.ask(question._replace(without_errors=True), seconds)
+            if passing.result != "unknown":
                 return passing
+            if example := path_across_tasks(self, policy, Deadline(seconds)):
+                return Answer("found", example)
         return self.ask(question, self.seconds)
 
     def _stopped_kinds(self, policy: Policy, doubts: list[str]) -> list[str]:
@@ -114,8 +118,9 @@ class Checker(PathSearch):
                 # Of two that cover each other, one must stay.
                 self._covered.add(policy)
                 return other
-            if answer.example:
-                candidates &= answer.example.runs[0][-1].violated
+            deadline = Deadline(self.seconds * _REMARK_SHARE)
+            if apart := answer.example or path_across_tasks(self, policy, deadline, other):
+                candidates &= apart.runs[0][-1].violated
             else:
                 doubts.append(f"whether {other.name!r} covers it: {answer.reason}")
         return None

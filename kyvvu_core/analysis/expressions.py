@@ -128,17 +128,23 @@ def _values_read(
                 yield _NAME, [each for each in own or every if each and isinstance(each, str)]
             elif root in _ROOTS and keys:
                 yield (*_ROOTS[root], *keys), own or [*every, *_ANY_VALUES]
+            elif keys and isinstance(defined := language.defines.get(root), Expression):
+                # A `define` may be another name for a part of the step.
+                for first, *inner in dict.fromkeys(each.path for each in defined.source.uses):
+                    if first in _ROOTS:
+                        yield (*_ROOTS[first], *inner, *keys), own or [*every, *_ANY_VALUES]
 
 
 def _values_claimed(limit: OverLimit, times: Sequence[float]) -> Iterator[tuple[Path, list[Any]]]:
-    """One key, and amounts that just fit the limit and just do not."""
+    """One key, and amounts that just fit the limit, just do not, and are parts of it."""
     language = limit.memories.language
     yield from _values_read([limit.when] if limit.when else [], language, times)
     for path, _ in _values_read([limit.per] if limit.per else [], language, times):
         if path not in (_AT, _NAME):
             yield path, ["a"]
     for path, _ in _values_read([limit.amount] if limit.amount else [], language, times):
-        yield path, _near([float(limit.terms.max)])[:2]
+        most = float(limit.terms.max)
+        yield path, [*_near([most])[:2], most / 10, most / 100]
 
 
 def _fields_looked_up(check: Breaks, entry: Entry) -> Iterator[tuple[Path, list[Any]]]:

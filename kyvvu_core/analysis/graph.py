@@ -268,7 +268,7 @@ class Graph:
                 try:
                     if isinstance(check, OverLimit):
                         used = node[self._slot[index]]
-                        if total := _claimed(check, used, around, letter):
+                        if total := claimed(check, used, around, letter):
                             totals.append((index, total))
                     true |= check.holds(around, letter.step) << index
                 except Exception:
@@ -300,7 +300,7 @@ class Graph:
         return NextSteps(last, sorted(onward.values(), key=lambda each: each.is_blocked), can_end)
 
 
-def _claimed(limit: OverLimit, total: Total | None, around: State, letter: Letter) -> Total | None:
+def claimed(limit: OverLimit, total: Total | None, around: State, letter: Letter) -> Total | None:
     """Answer the step's claim in `around`, as a ledger would. Gives the total if the step runs."""
     claim = limit.claim(around, letter.step)
     around.claims = {limit.terms.name: claim} if claim else {}

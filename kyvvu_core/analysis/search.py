@@ -50,7 +50,7 @@ class PathSearch:
             for policy in side.at_steps
         }
         """Each policy, compiled for an agent that it applies to."""
-        self._atom_types = {type(atom) for each in self.compiled.values() for atom in each.atoms}
+        self.atom_types = {type(atom) for each in self.compiled.values() for atom in each.atoms}
 
     def judges(self, policy: Policy, pair: Pair) -> bool:
         """False if the policy passes every such step, whatever else is true."""
@@ -110,7 +110,7 @@ class PathSearch:
         """Runs the path on the real engine, which confirms it or shows what was in the way."""
         reason = f"the engine did not confirm a path of length {len(found.path):,}"
         refuted = Answer("unknown", reason=reason, was_refuted=True)
-        written = steps_file(found, self._atom_types)
+        written = steps_file(found, self.atom_types)
         try:
             path = StepsFile.model_validate(written)
             runs = [Trial(side, path).run() for side in self.sides]

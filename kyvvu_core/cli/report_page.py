@@ -10,7 +10,7 @@ from pathlib import Path
 from xml.etree.ElementTree import Element, tostring
 
 from kyvvu_core.analysis.summary import SHADOW_EFFECTS
-from kyvvu_core.cli.report_sections import Cell, Section, minute, scope_text, sections
+from kyvvu_core.cli.report_sections import Cell, Section, cell_text, minute, scope_text, sections
 from kyvvu_core.journal.record import timestamp
 from kyvvu_core.version import __version__
 from kyvvu_core.vocabulary.values import JsonObject, printable
@@ -82,21 +82,20 @@ def _section(section: Section) -> Element:
     element = _tag("section", _tag("h2", section.title))
     element.extend([_tag("p", sentence) for sentence in section.sentences])
     if section.rows:
-        looks = ["count" * isinstance(cell, int) for cell in section.rows[0].cells]
+        looks = ["count" * (at >= section.text_columns) for at in range(len(section.columns))]
         named = zip(section.columns, looks, strict=True)
         heading = _tag("tr", *(_tag("th", name, look=look) for name, look in named))
         table = _tag("table", _tag("thead", heading))
         for (first, *others), notes in section.rows:
             lines = (_tag("small", note) for note in notes)
-            table.append(_tag("tr", _tag("td", _tag("b", str(first)), *lines), *map(_cell, others)))
+            cells = map(_cell, others, looks[1:])
+            table.append(_tag("tr", _tag("td", _tag("b", str(first)), *lines), *cells))
         element.append(table)
     return element
 
 
-def _cell(cell: Cell) -> Element:
-    if isinstance(cell, str):
-        return _tag("td", cell)
-    return _tag("td", f"{cell:,}", look="count" if cell else "count soft")
+def _cell(cell: Cell, look: str) -> Element:
+    return _tag("td", cell_text(cell), look=look if cell else f"{look} soft")
 
 
 def _chart(hours: list[JsonObject]) -> Element:

@@ -9,6 +9,10 @@ from kyvvu_core.vocabulary.values import JsonObject
 Cell = str | int
 
 
+def cell_text(cell: Cell) -> str:
+    return cell if isinstance(cell, str) else f"{cell:,}"
+
+
 class Row(NamedTuple):
     cells: Sequence[Cell]
     notes: Sequence[str] = ()
@@ -20,6 +24,8 @@ class Section(NamedTuple):
     sentences: Sequence[str]
     columns: Sequence[str] = ()
     rows: Sequence[Row] = ()
+    text_columns: int = 1
+    """The columns after these hold figures."""
 
 
 def scope_text(report: JsonObject) -> str:
@@ -41,7 +47,7 @@ def sections(report: JsonObject) -> Iterator[Section]:
     yield _never_fired(report)
     yield _approvals(report["approvals"])
     if acts := [Row([each["by"], each["act"], each["times"]]) for each in report["operators"]]:
-        yield Section("Stops, resumes and resets", [], ["By", "Act", "Times"], acts)
+        yield Section("Stops, resumes and resets", [], ["By", "Act", "Times"], acts, 2)
     yield _manifests(report["manifests"])
     yield _chain(report["chain"], report["tasks"])
 
@@ -80,7 +86,7 @@ def _never_fired(report: JsonObject) -> Section:
     if any(each["policies"] is None for each in report["manifests"]):
         sentences = ["Some steps were judged by policies that are not known, which are not listed."]
     columns = ["Policy", "Manifest", "Then", "Mode"]
-    return Section("Policies that never fired", sentences, columns, rows)
+    return Section("Policies that never fired", sentences, columns, rows, 4)
 
 
 def _approvals(approvals: JsonObject) -> Section:
@@ -123,7 +129,7 @@ def _manifests(manifests: list[JsonObject]) -> Section:
     if any(each["policies"] is None for each in manifests):
         sentences.append("The journal does not describe every set. --manifest can name its files.")
     columns = ["Manifest", "Agent", "Policies", "In shadow", "Steps"]
-    return Section("Manifests in force", sentences if rows else ["None."], columns, rows)
+    return Section("Manifests in force", sentences if rows else ["None."], columns, rows, 2)
 
 
 def _chain(chain: JsonObject, tasks: int) -> Section:

@@ -139,6 +139,12 @@ def test_check_finds_a_path_that_passes_a_limit(terms, steps):
     assert found["failure"] is None
 
 
+def test_check_passes_a_limit_in_several_tasks_if_one_cannot():
+    manifest = write_manifest(limit(max=3), limit("once", max=1, scope="task"))
+    found = answer("check", manifest)["policies"][0]
+    assert [step["kind"] for step in found["path"]["steps"]].count("task.start") == 3
+
+
 def test_diff_of_a_limits_max():
     assert differences([limit(max=3)], [limit(max=5)]) == [("block", "allow", 4)]
     amounts = [[limit(max=most, sum="input.amount")] for most in (5000, 4000)]

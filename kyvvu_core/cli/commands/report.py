@@ -12,7 +12,7 @@ from kyvvu_core.analysis.in_force import InForce
 from kyvvu_core.analysis.summary import Summary
 from kyvvu_core.cli import options
 from kyvvu_core.cli.report_page import page
-from kyvvu_core.cli.report_sections import Section, label, scope_text, sections
+from kyvvu_core.cli.report_sections import Section, cell_text, label, scope_text, sections
 from kyvvu_core.cli.terminal import CANNOT_RUN, errors_as_exit, fail, with_progress
 from kyvvu_core.journal import audit
 from kyvvu_core.journal.chain import BrokenChain
@@ -90,9 +90,9 @@ def _lines(found: JsonObject) -> Iterator[str]:
 
 
 def _table(section: Section) -> Iterator[str]:
-    aligns = [">" if isinstance(cell, int) else "<" for cell in section.rows[0].cells]
+    aligns = ["<" if at < section.text_columns else ">" for at in range(len(section.columns))]
     texts = [
-        [printable(cell) if isinstance(cell, str) else f"{cell:,}" for cell in cells]
+        [printable(cell_text(cell)) for cell in cells]
         for cells in (section.columns, *(row.cells for row in section.rows))
     ]
     widths = [min(max(map(len, column)), _WIDEST_COLUMN) for column in zip(*texts, strict=True)]
