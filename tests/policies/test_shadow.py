@@ -3,11 +3,15 @@
 import asyncio
 import json
 import pickle
+import random
+from contextlib import suppress
 
 import pytest
 from journal_support import exported, log
+from random_cases import OUTPUTS, ROUNDS, random_policy, random_step
 from support import (
     EXEC_NEEDS_GATE,
+    attempt,
     client,
     deny_text,
     kyvvu,
@@ -15,6 +19,7 @@ from support import (
     try_json,
     write_manifest,
     write_yaml,
+    yes_once,
 )
 
 from kyvvu_core import (
@@ -27,6 +32,7 @@ from kyvvu_core import (
     PolicyEngine,
 )
 from kyvvu_core.vocabulary.conversions import MAX_VALUES
+from kyvvu_core.vocabulary.step import Outcome
 
 BIG = {"name": "big", "tool": "refund", "when": "input.amount > 200"}
 SHADOW = {"mode": "shadow"}
@@ -260,3 +266,27 @@ def test_try_test_and_doctor(monkeypatch):
     checks = {each["name"]: each for each in json.loads(kyvvu("doctor", "--json").stdout)["checks"]}
     assert checks["Policies"]["status"] == "warn"
     assert "0 enforcing, 1 in shadow mode" in checks["Policies"]["detail"]
+
+
+def test_random_shadow_policies_change_no_verdict_of_those_that_enforce():
+    would = blocked = 0
+    for seed in range(ROUNDS * 2):
+        rng = random.Random(seed)
+        enforcing = [{**random_policy(rng, f"e{n}"), "severity": "critical"} for n in range(2)]
+        # A copy shares all the machines of its original.
+        shadow = [{**random_policy(rng, "s"), **SHADOW}, {**enforcing[0], "name": "copy", **SHADOW}]
+        steps = [(random_step(rng), Outcome(rng.choice(OUTPUTS))) for _ in range(12)]
+        runs = []
+        for policies in (enforcing, enforcing + shadow):
+            kv, verdicts = client(*policies, approver=yes_once(), declared_tools=["run"]), []
+            with suppress(KyvvuBlockedError):
+                task = kv.runner.start_task("t")
+                for step, outcome in steps:
+                    call, result = attempt(kv, task, step)
+                    call.end(outcome)
+                    verdicts.append((result.action, result.approvable, result.violated))
+                    would += bool(result.would)
+            runs.append(verdicts)
+        assert runs[0] == runs[1], seed
+        blocked += sum(action == "block" for action, _, _ in runs[0])
+    assert would > blocked > ROUNDS
