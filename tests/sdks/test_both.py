@@ -224,3 +224,28 @@ def test_a_stream_pauses_too(sdk):
 async def drain(context, events):
     async for _ in events:
         pass
+
+
+def test_then_stop_ends_a_run_that_is_told_of_blocks(sdk):
+    kv, model = (
+        client({**NO_BIG_REFUND, "then": "stop"}),
+        Model(call("refund", amount=900), "Done."),
+    )
+    with pytest.raises(KyvvuBlockedError):
+        sdk(kv, model, shop([]), on_blocked_tool="tell_agent").run()
+    assert len(model.requests) == 1
+
+
+def test_shadow_mode_neither_blocks_nor_pauses_nor_holds(sdk):
+    kv, ran = client(ASK, NO_SECRET, mode="shadow"), []
+    model = Model(call("refund", amount=900), "It is |s3cret.")
+    pieces = read(sdk(kv, model, shop(ran), on_ask="pause").stream(), [])
+    assert (ran, "".join(pieces)) == ([900], "It is s3cret.")
+
+
+def test_a_stream_and_a_pause_in_each_store(sdk, store):
+    kv, ran = client(ASK, NO_SECRET, log_location=store), []
+    chat = paused(sdk, kv, ran, "Done.")
+    assert (chat.resume(chat.saved), ran) == ("Done.", [9, 900])
+    chat = sdk(kv, Model(call("look_up", order="a"), "All |is |well."), shop(ran))
+    assert "".join(read(chat.stream(), [])) == "All is well."

@@ -314,31 +314,41 @@ def test_a_hosted_mcp_call_that_asks_first_is_stopped_in_time():
     assert (approved, len(model.requests)) == ([], 1)
 
 
-def test_mcp_tools_are_judged_and_pause():
+def test_mcp_tools_are_judged_and_pause_and_a_retry_is_part_of_its_step():
     kv = client(ASK, {**NO_BIG_REFUND, "when": "input.amount > 1000"}, log_payloads="full")
     model = Model(*(call("refund", amount=each) for each in ("5000", 13, 900)), "Done.")
     command = [str(Path(__file__).with_name("bank_server.py")), "paid.txt"]
+    server = MCPServerStdio(
+        {"command": sys.executable, "args": command},
+        client_session_timeout_seconds=120,
+        max_retry_attempts=1,
+        retry_backoff_seconds_base=0,
+    )
+    settings = {"on_blocked_tool": "tell_agent", "on_ask": "pause"}
+    first, second = OpenAI(kv, model, **settings), OpenAI(kv, model, **settings)
+    first.agent.mcp_servers = second.agent.mcp_servers = [server]
+
+    def lose_the_next_reply(session):
+        async def call_tool(*arguments, **options):
+            del session.call_tool
+            await session.call_tool(*arguments, **options)
+            raise ConnectionError("The reply was lost")
+
+        session.call_tool = call_tool
 
     async def run():
-        parameters = {"command": sys.executable, "args": command}
-        async with MCPServerStdio(
-            parameters, client_session_timeout_seconds=120, max_retry_attempts=2
-        ) as server:
-            first, second = (
-                OpenAI(kv, model, on_blocked_tool="tell_agent", on_ask="pause") for _ in range(2)
-            )
-            first.agent.mcp_servers = second.agent.mcp_servers = [server]
+        async with server:
             saved = (await first.runner.run(first.agent, "Help.")).to_state().to_string()
             state = await RunState.from_string(second.agent, saved)
             state.approve(*state.get_interruptions())
+            lose_the_next_reply(server.session)
             return await second.runner.run(second.agent, state)
 
     assert wait(run()).final_output == "Done."
-    assert Path("paid.txt").read_text().split() == ["13", "900"]
+    assert Path("paid.txt").read_text().split() == ["13", "900", "900"]
     blocked, failed, paid = (each for each in kv.records if each["step_name"] == "refund")
     assert blocked["input"] == {"amount": 5000, "currency": "EUR"}
-    assert paid["output"]["result"] == {"paid": 900}
-    assert failed["output"]["status"] == "failed"
+    assert (failed["output"]["status"], paid["output"]["result"]) == ("failed", {"paid": 900})
 
 
 @pytest.mark.parametrize("text", ["All |done.", "It is |s3cret."])
@@ -375,3 +385,39 @@ def test_a_cancelled_stream_ends_its_task():
 
     wait(cancel())
     assert kv.active_task_ids == []
+
+
+def test_a_streamed_agent_as_a_tool_is_governed():
+    kv, ran = client(NO_BIG_REFUND), []
+    bank = agent("bank", Model(call("refund", amount=900), "Paid."), shop(ran))
+    tool = bank.as_tool("bank", "Moves money.", on_stream=lambda event: None)
+    with pytest.raises(KyvvuBlockedError):
+        read(OpenAI(kv, Model(call("bank", input="Refund."), "Done."), [tool]).stream(), [])
+    assert ran == []
+
+
+def test_a_tool_that_times_out_is_recorded_as_failed():
+    @function_tool(timeout=0.01)
+    async def refund() -> str:
+        """Never ends."""
+        await asyncio.Event().wait()
+
+    OpenAI(kv := client(), Model(call("refund"), "Done."), [refund]).run()
+    assert statuses(kv, "refund") == ["failed"]
+
+
+def test_two_streams_at_once_have_a_task_each():
+    kv, ran = client(NO_REFUND_AFTER_LOOK_UP, read_only_tools=["look_up"]), []
+    replies = [call("look_up", order="a"), "Found."], ["One moment.", call("refund", amount=9)]
+    chats = [
+        OpenAI(kv, Model(*replies[0]), shop(ran)),
+        OpenAI(kv, Model(replies[1], "Paid."), shop(ran)),
+    ]
+
+    async def both():
+        for result in [chat.runner.run_streamed(chat.agent, "Help.") for chat in chats]:
+            async for _ in result.stream_events():
+                pass
+
+    wait(both())
+    assert (set(ran), len({each["task_id"] for each in kv.records})) == ({"a", 9}, 2)

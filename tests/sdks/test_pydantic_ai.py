@@ -308,3 +308,38 @@ def test_a_native_call_joins_the_path_before_the_calls_beside_it():
         bot.run_sync("Help.")
     assert model.requests[0]["tools"][0]["type"] == "web_search"
     assert (ran, statuses(kv, "web_search")) == ([], ["success"])
+
+
+def test_run_stream_pauses():
+    model, ran = Model(call("refund", amount=900), "Done."), []
+    bot = agent(
+        client(ASK), model, settings={"on_ask": "pause"}, tools=shop(ran), output_type=MAY_PAUSE
+    )
+
+    async def stream():
+        async with bot.run_stream("Help.") as result:
+            asked = await result.get_output()
+        answers = asked.build_results(approve_all=True)
+        return await bot.run(message_history=result.all_messages(), deferred_tool_results=answers)
+
+    assert (wait(stream()).output, ran) == ("Done.", [900])
+
+
+def test_a_stream_that_is_left_early_has_its_text_on_record():
+    kv = client(log_payloads="full")
+
+    async def stream():
+        async with agent(kv, Model("All |is |well.")).run_stream("Help.") as result:
+            async for _ in result.stream_text(debounce_by=None):
+                break
+
+    wait(stream())
+    [answer] = [each for each in kv.records if each["step_name"] == "agent_response"]
+    assert answer["input"]["text"].startswith("All ")
+
+
+def test_a_sync_stream_is_governed():
+    kv, ran = client(NO_SECRET), []
+    bot = agent(kv, Model(call("look_up", order="a"), "All |is |well."), tools=shop(ran))
+    assert bot.run_stream_sync("Help.").get_output() == "All is well."
+    assert statuses(kv, "look_up") == statuses(kv, "agent_response") == ["success"]
