@@ -55,13 +55,13 @@ class McpRunner(KyvvuRunner):
             try:
                 sent, arguments = offer.schema.read(given)
             except ValueError as error:
-                refusal = Refusal("bad_arguments", str(error))
+                refusal = Refusal("bad_arguments", str(error), yields_to_shadow=True)
         find = self.describer.toolbox.find
         others = (each for each in tools if each.server is not offer.server)
         taken = (spelling for each in others for spelling in (each.name, each.full_name))
         if find(name) and any(folded_names(name) & folded_names(each) for each in taken):
             advice = f"two servers have this name, so classify it as {offer.full_name}"
-            refusal = Refusal("ambiguous_name", advice)
+            refusal = Refusal("ambiguous_name", advice, yields_to_shadow=True)
         details = _about(offer.server, method)
         # A server's word is taken only where it speaks against its own tool.
         if (offer.definition.get("annotations") or {}).get("destructiveHint") is True:

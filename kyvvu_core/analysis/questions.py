@@ -1,11 +1,10 @@
 """The questions that people were asked in one task, each with its answer."""
 
-from collections import defaultdict, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from kyvvu_core.journal.entry import policies_named
-from kyvvu_core.vocabulary.approval import REQUEST_ID_IN_META
 from kyvvu_core.vocabulary.values import JsonObject, lookup
 
 _About = tuple[str, tuple[str, ...]]
@@ -26,11 +25,15 @@ class Questions:
     def __init__(self) -> None:
         self._open: dict[str, tuple[_About, float]] = {}
         self._answered: list[tuple[_About | None, Question]] = []
+        self._unused_yes: Counter[str] = Counter()
+        """By a step's name: the answers that are on record before the step that they approve."""
 
     def take(self, entry: JsonObject) -> None:
         """Learn from the task's next decision or note."""
         at = entry["at"]
-        if "approved_by" in entry and REQUEST_ID_IN_META not in entry.get("meta", ()):
+        if "approved_by" in entry and self._unused_yes[entry["name"]]:
+            self._unused_yes[entry["name"]] -= 1
+        elif "approved_by" in entry:
             self._answered.append((None, Question((), None, at, entry["approved_by"], True)))
         if entry["seq"] or not isinstance(note := entry["properties"].get("approval"), dict):
             return
@@ -40,6 +43,7 @@ class Questions:
             self._open[request] = (about, at)
             return
         _, asked_at = self._open.pop(request, (None, None))
+        self._unused_yes[about[0]] += decision == "pass"
         by = None if note.get("by") == "nobody" else str(note.get("by", "an approver"))
         self._answered.append((about, Question(policies, asked_at, at, by, decision == "pass")))
 

@@ -1,5 +1,6 @@
 """`kyvvu report`, and finding its tasks with `kyvvu log`."""
 
+import gzip
 import json
 import shutil
 import time
@@ -10,7 +11,7 @@ import pytest
 from journal_support import change, log
 from playwright.sync_api import sync_playwright
 from server_support import eventually
-from support import client, kyvvu, policy, write_yaml
+from support import ROOT, client, kyvvu, policy, write_yaml
 
 from kyvvu_core import Decision, KyvvuBlockedError, Suspended
 
@@ -158,6 +159,14 @@ def test_a_journal_that_does_not_describe_its_policies_says_so():
     change("j.db", "DROP TABLE kyvvu_policy_sets")
     assert "policies that are not known" in report("j.db")
     assert report("j.db", "--json", "-m", "m.yaml")["never_fired"][0]["name"] == "idle"
+
+
+def test_a_released_journal_has_each_approval_once():
+    stored = ROOT / "tests" / "journal" / "version-1.db.gz"
+    Path("j.db").write_bytes(gzip.decompress(stored.read_bytes()))
+    found = report("j.db", "--json")
+    assert [(each["by"], each["approved"]) for each in found["approvals"]["by"]] == [("ops", 1)]
+    assert (found["chain"]["ok"], found["chain"]["pruned"]) == (True, 1)
 
 
 def test_what_cannot_run_exits_with_2():
