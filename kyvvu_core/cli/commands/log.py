@@ -9,7 +9,7 @@ from typer import Argument, Option, Typer
 from kyvvu_core.cli import options
 from kyvvu_core.cli.json_output import print_array, print_lines
 from kyvvu_core.cli.terminal import fail, print_json, say, with_progress
-from kyvvu_core.journal import audit, sealed_memory
+from kyvvu_core.journal import audit, idle, sealed_memory
 from kyvvu_core.journal.chain import BrokenChain
 from kyvvu_core.journal.operator import ACT_PREFIX
 from kyvvu_core.journal.reading import JournalReader, StoredTask, TaskFilter
@@ -239,7 +239,34 @@ def prune(
         return print_json({"pruned": pruned, "kept_open": kept_open, "dry_run": dry_run})
     say(f"{'Would prune' if dry_run else 'Pruned'} {pruned:,} tasks.")
     if kept_open:
-        say(f"Kept {kept_open:,} old tasks that are still open. --include-open removes them too.")
+        say(f"Kept {kept_open:,} old tasks that are still open: `kyvvu log end-idle` ends them.")
+
+
+@log.command("end-idle")
+def end_idle(
+    older_than: Annotated[float, options.time_option("End open tasks with no record since")],
+    agent: options.Agent = None,
+    dry_run: Annotated[bool, Option("--dry-run", help="Only count.")] = False,
+    as_json: options.AsJson = False,
+    log_location: options.LogLocation = None,
+) -> None:
+    """End idle tasks and conversations. Their records stay, and their taints no longer count."""
+    ended = uploaded = 0
+    reader = options.open_reader(log_location)
+    uploading = idle.uploading_agents(reader.database)
+    # Newest first, so that a link is judged before its task gets the record of an end.
+    for task in reader.tasks(TaskFilter(agent), newest_first=True):
+        if not idle.is_idle(reader, task, older_than):
+            continue
+        if task.agent_id in uploading:
+            uploaded += 1
+        else:
+            ended += dry_run or idle.end(reader, task)
+    if as_json:
+        return print_json({"ended": ended, "kept_uploaded": uploaded, "dry_run": dry_run})
+    say(f"{'Would end' if dry_run else 'Ended'} {ended:,} tasks.")
+    if uploaded:
+        say(f"Kept {uploaded:,} of agents that use api_url: run this on their own journals.")
 
 
 @log.command("reset-memory")
