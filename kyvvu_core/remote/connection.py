@@ -21,6 +21,7 @@ except ImportError as error:
 
 KEY_FORM = re.compile(r"KvKey-[A-Za-z0-9_-]{1,200}")
 MAX_REPLY = 64 * 2**20
+LONGEST_RETRY_AFTER = 300
 
 
 class Unreachable(KyvvuError):
@@ -40,6 +41,12 @@ def is_loopback(host: str) -> bool:
         return ipaddress.ip_address(host).is_loopback
     except ValueError:
         return host == "localhost"
+
+
+def retry_after(response: httpx.Response) -> float:
+    """The seconds that a reply asks us to wait. One, if it names no number."""
+    seconds = response.headers.get("retry-after", "")
+    return min(max(float(seconds), 1), LONGEST_RETRY_AFTER) if seconds.isdecimal() else 1
 
 
 def _checked_url(url: object) -> httpx.URL:
@@ -90,6 +97,8 @@ class Connection:
             "User-Agent": "kyvvu",
         }
         self._proxy = _proxy(parts)
+        self._not_before = {"GET": 0.0, "POST": 0.0}
+        """After a 429. The server limits the two apart, and news of a stop comes by GET."""
         self.open()
 
     def open(self) -> None:
@@ -114,19 +123,33 @@ class Connection:
         self._transport.close()
 
     def call(self, path: str, body: object = None, *, seconds: float = 30.0) -> Any:
-        """GET, or POST if there is a `body`. It follows no redirect."""
+        """GET, or POST if there is a `body`. It follows no redirect.
+
+        After a 429 it waits as told and tries again. A wait beyond `seconds` counts as an outage.
+        """
+        method, deadline = "GET" if body is None else "POST", time.monotonic() + seconds
         request = httpx.Request(
-            "GET" if body is None else "POST",
+            method,
             self._address + path,
             headers=self._headers,
             content=None if body is None else orjson.dumps(body),
             extensions={"timeout": httpx.Timeout(seconds, connect=5.0).as_dict()},
         )
-        try:
-            with closing(self._transport.handle_request(request)) as response:
-                status, answer = response.status_code, self._read(response, seconds)
-        except httpx.HTTPError as error:
-            raise Unreachable(f"{self.url} did not answer: {error!r}") from None
+        while self._not_before[method] < deadline:
+            if (pause := self._not_before[method] - time.monotonic()) > 0:
+                time.sleep(pause)
+            try:
+                with closing(self._transport.handle_request(request)) as response:
+                    answer = self._read(response, seconds)
+            except httpx.HTTPError as error:
+                raise Unreachable(f"{self.url} did not answer: {error!r}") from None
+            is_inbox_full = path == "/approvals" and "retry-after" not in response.headers
+            if response.status_code != 429 or is_inbox_full:
+                return self._checked(response.status_code, answer)
+            self._not_before[method] = time.monotonic() + retry_after(response)
+        raise Unreachable(f"{self.url} answered 429: this key has to wait for its turn")
+
+    def _checked(self, status: int, answer: object) -> Any:
         if status == 200 and isinstance(answer, dict):
             return answer
         detail = answer.get("detail", "") if isinstance(answer, dict) else "not Kyvvu's answer"
