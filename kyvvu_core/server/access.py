@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from codecs import BOM_UTF8
-from collections.abc import Callable, Coroutine, Sequence
+from collections.abc import AsyncIterator, Callable, Coroutine, Sequence
 from typing import Any, get_type_hints
 
 import orjson
@@ -18,13 +18,13 @@ from pydantic_core import from_json
 from kyvvu_core.server.keys import Key, Role
 from kyvvu_core.server.models import check_value_count
 from kyvvu_core.server.service import Service
+from kyvvu_core.server.shares import SMALL_BODY
 from kyvvu_core.server.threads import run_in_agents_pool
 from kyvvu_core.vocabulary.conversions import MAX_VALUES
 from kyvvu_core.vocabulary.values import JsonObject, shorten
 
 MAX_BODY = 16 * 2**20
 MAX_UPLOAD = 256 * 2**20
-_READ_BEFORE_KEY = 64 * 2**10
 Handler = Callable[[Request], Coroutine[Any, Any, Response]]
 
 
@@ -60,6 +60,13 @@ def router_for(
             raise HTTPException(403, f"This needs the role {needed}; the key's is {key.role}")
         request.scope["key"] = key
 
+    async def take_turn(request: Request) -> AsyncIterator[None]:
+        """For the routes that take no JSON. `_json_handler` does this for the others."""
+        share = service_of(request).shares.of(key_of(request), has_body=False)
+        with share.in_progress():
+            await share.read()
+            yield
+
     class Route(APIRoute):
         def get_route_handler(self) -> Handler:
             if "body" in self.endpoint.__annotations__:
@@ -67,7 +74,8 @@ def router_for(
             return super().get_route_handler()
 
     in_openapi = Depends(HTTPBearer(scheme_name="key", auto_error=False))
-    return APIRouter(route_class=Route, dependencies=[in_openapi, Depends(admit)], **options)
+    dependencies = [in_openapi, Depends(admit), Depends(take_turn)]
+    return APIRouter(route_class=Route, dependencies=dependencies, **options)
 
 
 def _json_handler(
@@ -94,16 +102,20 @@ def _json_handler(
         return json_response(answer.model_dump() if isinstance(answer, BaseModel) else answer)
 
     async def handle(request: Request) -> Response:
-        service, is_small = service_of(request), _declared_length(request) <= _READ_BEFORE_KEY
-        if not is_small:
+        service, size = service_of(request), _declared_length(request)
+        is_small, header = size <= SMALL_BODY, request.headers.get("authorization", "")
+        if not (share := is_small and service.shares.of_header(header)):
             await run_in_threadpool(admit, request)
+            share = service.shares.keep_header(header, key_of(request))
         # With PostgreSQL most of the time is spent waiting, which threads can do side by side.
         run = (
             service.short_jobs.run
             if is_small and not service.database.is_remote
             else run_in_agents_pool
         )
-        return await run(work, request, await read_body(request, limit))
+        with share.in_progress(int(size) if size <= limit else 0):
+            content = await read_body(request, limit)
+            return await share.run(len(content), run, work, request, content)
 
     return handle
 

@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
+import asyncio
 import logging
+from functools import partial
 from typing import Any
 
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.routing import APIRoute
 from starlette.exceptions import HTTPException
-from starlette.types import Receive, Scope, Send
+from starlette.types import Message, Receive, Scope, Send
 
 from kyvvu_core.server import pages, rest
 from kyvvu_core.server.access import json_response, problems
 from kyvvu_core.server.browser import problem_page, wants_page
 from kyvvu_core.server.service import Service
+from kyvvu_core.server.shares import OverShare
 from kyvvu_core.version import __version__
 from kyvvu_core.vocabulary.capture import captured
 from kyvvu_core.vocabulary.errors import JournalError, KyvvuValidationError, TaskStateError
@@ -52,16 +55,27 @@ class App(FastAPI):
         """An agent's requests skip the routing and middleware, which cost more than a decision."""
         handle = scope.get("method") == "POST" and _AGENT_POSTS.get(scope["path"])
         if not handle:
-            return await super().__call__(scope, receive, send)
+            return await super().__call__(scope, receive, partial(self._send, scope, send))
         request = Request({**scope, "app": self, "route": None}, receive)
         try:
             response = await handle(request)
         except _EXPECTED as error:
-            response = await _problem(request, error)
+            response, send = await _problem(request, error), partial(self._send, scope, send)
         await response(scope, receive, send)
+
+    async def _send(self, scope: Scope, send: Send, message: Message) -> None:
+        """Every 401 passes here. One for a request that offered no key is not held up."""
+        if message.get("status") == 401:
+            request = Request(scope)
+            if (header := request.headers.get("authorization")) or scope["path"] == "/signin":
+                self.service.shares.forget_header(header or "")
+                await self.service.wrong_keys.slow_down(request)
+        await send(message)
 
 
 async def _problem(request: Request, error: Exception) -> Response:
+    if isinstance(error, OverShare):
+        await asyncio.sleep(error.HELD_SECONDS)
     detail: Any
     match error:
         case HTTPException():

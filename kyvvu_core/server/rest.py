@@ -13,6 +13,7 @@ from typing import Annotated, Any
 import orjson
 from fastapi import APIRouter, HTTPException, Query, Request, Response
 from fastapi.concurrency import run_in_threadpool
+from prometheus_client import generate_latest
 
 from kyvvu_core.journal.counts import CountFilter, listed_counts, reset_count
 from kyvvu_core.journal.operator import Act
@@ -29,6 +30,7 @@ from kyvvu_core.server.agents import Registration, ServedAgent
 from kyvvu_core.server.decisions import verdict_json
 from kyvvu_core.server.inbox import RECONNECT_SECONDS
 from kyvvu_core.server.keys import Role
+from kyvvu_core.server.metrics import Metrics
 from kyvvu_core.vocabulary.values import JsonObject, printable
 
 _ANSWER_CHECK_SECONDS = 0.2
@@ -40,7 +42,7 @@ _PROBLEMS = {
     409: "The task or request is in another state, or is another agent's.",
     413: "The body is too large.",
     422: "The body is not JSON, or a field is missing or wrong.",
-    429: "The agent has too many requests in the inbox.",
+    429: "The key is over its share, so wait for `Retry-After`; or the agent's inbox is full.",
     503: "The journal cannot be used, so the step must not run.",
 }
 
@@ -238,6 +240,12 @@ def reset_limit(body: models.ResetOrder, request: Request) -> JsonObject:
     wanted = CountFilter(**body.model_dump(exclude={"reason"}))
     act = Act.now(key_of(request).name, body.reason)
     return reset_count(service_of(request).reader.database, wanted, act)
+
+
+@people.get("/metrics", include_in_schema=False)
+def metrics(request: Request) -> Response:
+    text = generate_latest(Metrics(service_of(request)))
+    return Response(text, media_type="text/plain; version=0.0.4")
 
 
 @every_role.get("/openapi.json", include_in_schema=False)

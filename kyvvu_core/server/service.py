@@ -19,10 +19,14 @@ from kyvvu_core.server.decisions import Decisions
 from kyvvu_core.server.inbox import Inbox
 from kyvvu_core.server.keys import Keys
 from kyvvu_core.server.outcomes import follow_approved_calls
+from kyvvu_core.server.shares import Shares
 from kyvvu_core.server.switch import Switch
 from kyvvu_core.server.tables import open_database
 from kyvvu_core.server.tally import Tally
 from kyvvu_core.server.threads import ShortJobs
+from kyvvu_core.server.webhook.jobs import Webhook
+from kyvvu_core.server.webhook.sender import Receiver
+from kyvvu_core.server.wrong_keys import WrongKeys
 from kyvvu_core.vocabulary.behavior import repaired_text
 from kyvvu_core.vocabulary.errors import KyvvuError
 from kyvvu_core.vocabulary.step import Context
@@ -44,8 +48,9 @@ class Service:
         full: bool = False,
         sync: bool = False,
         memory_key: object = None,
+        key_share: float = 1.0,
     ) -> None:
-        self.source = source
+        self.source, self._locations = source, locations
         # Each sort of work has a connection of its own, so a slow page holds up no decision.
         self.keys = Keys(open_database(locations, sync))
         self.keys.keep_revoked()
@@ -63,13 +68,20 @@ class Service:
         self.switch = Switch(journal.stops)
         self.claims = FleetClaims(journal.store.ledger, source)
         self.short_jobs = ShortJobs()
+        self.shares, self.wrong_keys = Shares(key_share), WrongKeys()
+        self.webhook: Webhook | None = None
         self.stopping = threading.Event()
+
+    def add_webhook(self, receiver: Receiver, public_url: str) -> None:
+        self.webhook = Webhook(open_database(self._locations), receiver, public_url)
+        self.tally.before_counting = self.webhook.watcher.read_records
 
     def status(self) -> PolicyStatus:
         return self.source.status(lambda policy: policy.entry.enabled)
 
     def start_background_jobs(self) -> None:
-        for job in (self._reload, self._tidy, self._follow, self._count):
+        webhook_jobs = self.webhook.jobs if self.webhook else ()
+        for job in (self._reload, self._tidy, self._follow, self._count, *webhook_jobs):
             threading.Thread(target=self._repeat, args=(job,), daemon=True).start()
 
     def _repeat(self, job: Callable[[], float]) -> None:
@@ -102,4 +114,6 @@ class Service:
         return 0.5
 
     def _count(self) -> float:
-        return 5.0 if self.tally.catch_up(0.1) else 0.02
+        if not self.tally.catch_up(0.1):
+            return 0.02
+        return 1.0 if self.webhook else 5.0  # A webhook hears of blocks as they are counted.

@@ -6,6 +6,7 @@ import itertools
 import threading
 import time
 from collections import Counter
+from collections.abc import Callable
 from typing import Any
 
 import orjson
@@ -23,7 +24,8 @@ _FULL_LOOK_EVERY = 100
 """Every so many looks cover all numbers, for a task that came later still."""
 _UNSEEN = """FROM kyvvu_tasks t WHERE number > ?
     AND NOT EXISTS (SELECT 1 FROM kyvvu_tallied WHERE task = t.number)"""
-_WITH_NEW_RECORDS = f"""SELECT c.task, c.position, c.steps, t.agent_id, t.ended_by IS NOT NULL
+_WITH_NEW_RECORDS = f"""SELECT c.task, c.position, c.steps, t.agent_id, t.task_id,
+        t.ended_by IS NOT NULL
     FROM kyvvu_tallied c JOIN kyvvu_tasks t ON t.number = c.task
     WHERE c.done = 0 AND c.task > ? AND (t.ended_by IS NOT NULL OR c.position < {LENGTH})
     ORDER BY c.task LIMIT {_TASKS_A_ROUND}"""
@@ -41,6 +43,9 @@ class Tally:
         self._database = database
         self._lock = threading.Lock()
         self._seen, self._looks = 0, itertools.count()
+        self.before_counting: Callable[[int, str, str, range, bool], None] | None = None
+        """Told at least once of all new records: their task's number, agent and id, their
+        positions, and whether any is a block."""
 
     def catch_up(self, seconds: float) -> bool:
         """Count new records for about that long at most. True if none is left."""
@@ -73,7 +78,7 @@ class Tally:
         """Count one batch of records. Gives the task number after which the next batch starts."""
         counted: dict[tuple[int, ...], Counts] = {}
         room, after = _RECORDS_A_ROUND, 0
-        for number, began_at, steps, agent_id, ended in tasks:
+        for number, began_at, steps, agent_id, task_id, ended in tasks:
             counts: Counts = Counter()
             position, rows = began_at, self._database.rows(_RECORDS, number, began_at)
             for position, at, steps_now, action, body in rows:  # noqa: B007
@@ -82,6 +87,10 @@ class Tally:
                     counts[hour, agent_id, "", action or "allow"] += 1
                     for policy, effect in _violated(body) if body else ():
                         counts[hour, agent_id, policy, effect] += 1
+            if self.before_counting:
+                positions = range(began_at + 1, position + 1)
+                has_blocks = any(action == "block" for _, _, _, action, _ in rows)
+                self.before_counting(number, agent_id, task_id, positions, has_blocks)
             is_all = len(rows) < _RECORDS_A_ROUND
             counted[position, steps, int(ended and is_all), number, began_at] = counts
             after = number if is_all else number - 1

@@ -32,6 +32,7 @@ ROLES = {
     "POST /stop": AGENT | APPROVER,
     "POST /resume": APPROVER,
     "GET /stops": PEOPLE,
+    "GET /metrics": PEOPLE,
     "POST /stops": AGENT,
     "POST /switch/{position}": APPROVER,
     "POST /claims/read": AGENT,

@@ -36,12 +36,16 @@ def serve(
     allow_ungoverned: Annotated[
         bool, Option("--allow-ungoverned", help="Start even if no policy is in effect.")
     ] = False,
+    key_share: Annotated[
+        float, Option(min=0.01, max=1, help="The part of its time that one of several keys gets.")
+    ] = 0.25,
 ) -> None:
     """Serve policies, decisions over REST, the pages and the approvals inbox."""
     try:
         from kyvvu_core.remote.connection import is_loopback
         from kyvvu_core.server.service import Service
         from kyvvu_core.server.transport import Server
+        from kyvvu_core.server.webhook.sender import Receiver, checked_url
     except ImportError as error:
         raise missing_extra("kyvvu serve", "server") from error
 
@@ -53,8 +57,12 @@ def serve(
     fully = settings.log_fully()
     settings.get("log_location", None)
     memory_key = settings.get("memory_key", None)
+    webhook_url, secret = settings.get("webhook_url", None), settings.get("webhook_secret", None)
+    public_url = settings.get("public_url", None)
     settings.refuse_misspelt()
-    service = Service(source, locations(log_location), *fully, memory_key)
+    receiver = Receiver(webhook_url, secret) if webhook_url else None
+    public_url = public_url and str(checked_url("KV_PUBLIC_URL", public_url))
+    service = Service(source, locations(log_location), *fully, memory_key, key_share)
     if not service.status().policy_count and not allow_ungoverned:
         fail("No policy is in effect. To serve all the same, pass --allow-ungoverned.")
     if tls_key and not tls_cert:
@@ -74,6 +82,9 @@ def serve(
         f"  Policies: {status.policy_count}, from {status.source}",
         f"  Journal:  {service.database.shown}",
     ]
+    if receiver:
+        service.add_webhook(receiver, public_url or url)
+        lines.append(f"  Webhook:  on, with links to {public_url or url} (KV_PUBLIC_URL)")
     if status.shadow_notice:
         lines.append(f"  Notice:   {status.shadow_notice}")
     if not any(key.role != "agent" and key.revoked is None for key in service.keys.all()):
