@@ -14,19 +14,22 @@ from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 from uuid import uuid4
 
+from kyvvu_core.approvals.hidden import escape_hidden, reads_right_to_left
 from kyvvu_core.engine import KyvvuBlockedError, PolicyResult
 from kyvvu_core.process.waiting import Job, current_job
 from kyvvu_core.rules.conditions import Finding
-from kyvvu_core.vocabulary.approval import AttemptedCall, checked_groups
+from kyvvu_core.vocabulary.approval import NOT_APPROVED, AttemptedCall, checked_groups
 from kyvvu_core.vocabulary.capture import captured
-from kyvvu_core.vocabulary.step import StepRef
-from kyvvu_core.vocabulary.values import JsonObject, printable
+from kyvvu_core.vocabulary.step import Refusal, StepRef
+from kyvvu_core.vocabulary.values import JsonObject, shorten
 
 if TYPE_CHECKING:
     from asyncio import AbstractEventLoop
     from concurrent.futures import Future
 
 logger = logging.getLogger("kyvvu")
+
+_LONGEST_DENIAL = 800
 
 is_asking = contextvars.ContextVar("kyvvu_is_asking", default=False)
 """True inside an approver, whose own steps must not ask it again."""
@@ -44,6 +47,13 @@ class Decision:
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "groups", checked_groups(self.groups))
+
+    def as_refusal(self) -> Refusal:
+        """What the agent is told of a no."""
+        who = "Nobody approved it" if self.by in (None, "nobody") else f"Denied by {self.by}"
+        reason = " ".join(str(self.reason or "").split())
+        told = f"{who}: {reason}" if reason else who
+        return Refusal(NOT_APPROVED, escape_hidden(shorten(told, _LONGEST_DENIAL)))
 
 
 def _new_future() -> Future[Decision | Suspended]:
@@ -112,22 +122,17 @@ class ApprovalRequest:
         call = self.call
         sort = " ".join(filter(None, (call.kind, call.verb)))
         user = "" if call.user_id is None else f" for {call.user_id}"
-        lines = [f"{self.agent_id} wants to run {call.step_name} ({sort}){user}"]
-        lines += [
-            f"  {name} = {json.dumps(value, ensure_ascii=False)}"
-            for name, value in self.arguments.items()
-        ]
+        lines = [escape_hidden(f"{self.agent_id} wants to run {call.step_name} ({sort}){user}")]
+        lines += [_value_line(f"{name} =", value) for name, value in self.arguments.items()]
         for policy in self.policies:
             cause = f", because of {policy.caused_by}" if policy.caused_by else ""
-            lines += [f"Stopped by {policy.name}{cause}", f"  It {policy.violation_details}."]
+            why = (f"Stopped by {policy.name}{cause}", f"  It {policy.violation_details}.")
+            lines += map(escape_hidden, why)
             for finding in policy.findings:
-                lines += [
-                    f"  {field} is {json.dumps(value, ensure_ascii=False)}"
-                    for field, value in finding.values
-                ]
+                lines += [_value_line(f"{field} is", value) for field, value in finding.values]
                 if finding.compared and not finding.values:
-                    lines.append(f"  {finding.compared.field}: {finding.compared.value!r}")
-        return list(map(printable, lines))
+                    lines.append(_value_line(f"{finding.compared.field}:", finding.compared.value))
+        return lines
 
     def as_json(self) -> JsonObject:
         """All that a person needs to decide, the arguments included."""
@@ -144,6 +149,14 @@ class ApprovalRequest:
             "properties": call.properties,
             "policies": [_policy_json(policy) for policy in self.policies],
         }
+
+
+def _value_line(label: str, value: Any) -> str:
+    """JSON doubles the value's own backslashes, so an escape cannot be taken for its text."""
+    shown = escape_hidden(json.dumps(value, ensure_ascii=False), with_look_alikes=True)
+    if isinstance(value, str) and reads_right_to_left(value):
+        shown = f"\u2067{shown}\u2069"  # Or it would be laid out as the English around it is.
+    return f"  {escape_hidden(label)} {shown}"
 
 
 def _policy_json(policy: PolicyResult) -> JsonObject:

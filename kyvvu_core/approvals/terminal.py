@@ -31,7 +31,7 @@ def ask_at_terminal(request: ApprovalRequest) -> Decision | None:
 
             # What was typed before the question, or for an earlier one, is no answer to it.
             termios.tcflush(sys.stdin, termios.TCIFLUSH)
-        print("\n".join(map(printable, _question(request))), end=" ", file=sys.stderr, flush=True)
+        print("\n".join(_question(request)), end=" ", file=sys.stderr, flush=True)
         request.on_withdrawal(lambda: print("(withdrawn: the call will not run)", file=sys.stderr))
         while os.name == "posix" and not select.select([sys.stdin], [], [], _CHECK_SECONDS)[0]:
             if request.is_withdrawn:
@@ -44,5 +44,5 @@ def ask_at_terminal(request: ApprovalRequest) -> Decision | None:
 def _question(request: ApprovalRequest) -> list[str]:
     lines = ["", *request.as_lines()]
     if members := members_text(policy.approvers for policy in request.policies):
-        lines.append(f"Only {members} can approve it, and a yes here names no group.")
+        lines.append(f"Only {printable(members)} can approve it, and a yes here names no group.")
     return [*lines, "Approve this one call? [y/N]"]

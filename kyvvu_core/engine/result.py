@@ -11,7 +11,7 @@ from kyvvu_core.engine.explanation import reasons_of_rules
 from kyvvu_core.engine.program import Program
 from kyvvu_core.engine.verdict import PolicyResult, Verdict
 from kyvvu_core.policies.effects import Then
-from kyvvu_core.vocabulary.approval import AttemptedCall, members_text
+from kyvvu_core.vocabulary.approval import NOT_APPROVED, AttemptedCall, members_text
 from kyvvu_core.vocabulary.errors import KyvvuError
 from kyvvu_core.vocabulary.step import Step, StepRef
 from kyvvu_core.vocabulary.values import shorten
@@ -92,6 +92,12 @@ class EvalResult:
     def policies(self) -> list[PolicyResult]:
         return sorted([*self.all_violated, *self.verdict.passed()], key=lambda result: result.name)
 
+    @cached_property
+    def denial(self) -> str | None:
+        """If a person was asked and gave no yes: who denied it and why, or why nobody answered."""
+        refusal = self._step.refusal
+        return refusal.details if refusal and refusal.name == NOT_APPROVED else None
+
     def block_text(self, step_name: str) -> str:
         return f"Step {step_name!r} blocked (risk_score={self.risk_score:.2f}): {self._reason}"
 
@@ -107,6 +113,8 @@ class EvalResult:
         approval = f"An approval by {members}" if members and self.approvable else "An approval"
         if self.verdict.stopped_by:
             told[-1] += " The task is now stopped."
+        if self.denial:
+            return f"{' Also: '.join(told)} {_sentence(self.denial)}"
         return (
             f"{' Also: '.join(told)} {approval} would {'' if self.approvable else 'not '}clear it."
         )
@@ -116,7 +124,7 @@ class EvalResult:
         kept = "action risk_score approvable action_id recorded_seq violated policies _reason"
         return {
             name: getattr(self, name)
-            for name in [*kept.split(), "gate_may_clear", "would", "all_violated"]
+            for name in [*kept.split(), "gate_may_clear", "would", "all_violated", "denial"]
         }
 
     def __repr__(self) -> str:
@@ -128,6 +136,8 @@ class EvalResult:
 def _told(result: PolicyResult, cause: StepRef | None, in_full: bool) -> str:
     """One policy's sentences in the text of a block."""
     if result.rule_type == "refusal":
+        if result.name == NOT_APPROVED:
+            return f"{result.name}."  # The denial ends the whole text.
         return f"{result.name} ({result.violation_details})."
     named = result.name
     named += f" (manifest {result.manifest_name})" if result.manifest_name else ""
@@ -142,8 +152,12 @@ def _told(result: PolicyResult, cause: StepRef | None, in_full: bool) -> str:
         else f"{named}{because}. It {result.violation_details}."
     )
     if description := shorten(" ".join((result.description or "").split()), _LONGEST_DESCRIPTION):
-        text += f" {description}" if description[-1] in ".!?" else f" {description}."
+        text += f" {_sentence(description)}"
     return text
+
+
+def _sentence(text: str) -> str:
+    return text if text[-1] in ".!?" else f"{text}."
 
 
 class KyvvuBlockedError(KyvvuError):

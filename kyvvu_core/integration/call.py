@@ -27,7 +27,7 @@ from kyvvu_core.integration import own_files
 from kyvvu_core.integration.lifecycle import Lifecycle
 from kyvvu_core.journal import StepHandle
 from kyvvu_core.process.waiting import WouldWait, in_thread
-from kyvvu_core.tasks.task import NOT_APPROVED, NeedsApproval, Task
+from kyvvu_core.tasks.task import NeedsApproval, Task
 from kyvvu_core.vocabulary.approval import REQUEST_ID_IN_META, Approval, AttemptedCall
 from kyvvu_core.vocabulary.capture import captured
 from kyvvu_core.vocabulary.errors import KyvvuError, KyvvuWarning, TaskStateError
@@ -199,7 +199,7 @@ class Call:
         """Put a person's answer on record, and judge the call again with it."""
         self._request = None
         self._lifecycle.note_answer(self.task, asked, answer, request_id)
-        refusal = None if answer.approved else NOT_APPROVED
+        refusal = None if answer.approved else answer.as_refusal()
         if self._has_changed():
             refusal = CHANGED
         step, meta = self._step, {**(self._step.meta or {}), REQUEST_ID_IN_META: request_id}

@@ -90,7 +90,7 @@ async def _problem(request: Request, error: Exception) -> Response:
         case _:
             status, detail = 422, str(error)
     if wants_page(request):
-        response = problem_page(request, status, detail)
+        response = await problem_page(request, status, detail)
     else:
         response = json_response({"detail": captured(detail)}, status)
     response.headers.update(getattr(error, "headers", None) or {})

@@ -6,6 +6,7 @@ import hmac
 import json
 import time
 from base64 import b64encode
+from contextlib import suppress
 from hashlib import sha256
 from pathlib import Path
 from typing import Any
@@ -16,15 +17,17 @@ import yaml
 from fastapi import HTTPException, Request, Response
 from fastapi.responses import HTMLResponse
 
+from kyvvu_core.approvals.hidden import escape_hidden
 from kyvvu_core.journal.record import timestamp
+from kyvvu_core.server import markup, unsent
 from kyvvu_core.server.access import bearer_key, read_body, service_of
 from kyvvu_core.server.keys import Key
-from kyvvu_core.vocabulary.values import printable, shorten
+from kyvvu_core.vocabulary.values import shorten
 
 COOKIE = "kyvvu_session"
 MAX_FORM = 16 * 2**10
 _FOLDER = Path(__file__).with_name("templates")
-_STYLE = (_FOLDER / "style.css").read_text(encoding="utf-8")
+_STYLE = "".join((_FOLDER / name).read_text("utf-8") for name in ("style.css", "inbox.css"))
 _SCRIPT = (_FOLDER / "inbox.js").read_text(encoding="utf-8")
 _STYLE_HASH, _SCRIPT_HASH = (
     b64encode(sha256(text.encode()).digest()).decode() for text in (_STYLE, _SCRIPT)
@@ -77,10 +80,13 @@ def local_path(target: str) -> str:
 
 
 def _shown(value: Any) -> Any:
-    """Characters that hide or reorder text are spelled out. Jinja then escapes the markup."""
-    if type(value) is not str or value.isprintable():
+    """Characters that hide or reorder text are spelled out. Jinja then escapes the markup.
+
+    This also suits an attribute. Where HTML can stand, the filters `text` and `value` do better.
+    """
+    if type(value) is not str:
         return value
-    return "\n".join(map(printable, value.replace("\r\n", "\n").split("\n")))
+    return "\n".join(map(escape_hidden, value.replace("\r\n", "\n").split("\n")))
 
 
 def _duration(seconds: float) -> str:
@@ -111,6 +117,9 @@ _templates.filters.update(
     until=lambda at: _duration(at - time.time()),
     json=lambda value: json.dumps(value, indent=2, ensure_ascii=False, default=str),
     yaml=lambda value: yaml.safe_dump(value, sort_keys=False, allow_unicode=True),
+    text=markup.text_html,
+    value=markup.value_html,
+    ordered_arguments=markup.ordered_arguments,
     cut=lambda value, width=200: shorten(str(value), width),
 )
 
@@ -121,10 +130,26 @@ def page(request: Request, name: str, status: int = 200, **values: Any) -> Respo
     return HTMLResponse(html.encode(errors="replace"), status, _HEADERS)
 
 
-def problem_page(request: Request, status: int, detail: Any) -> Response:
+async def _sign_in_page(request: Request) -> Response:
+    """It leads back to the page that was wanted, or to that of a form which came too late."""
+    path = request.url.path
+    if request.method == "GET" or path == "/signout":
+        target = f"{path}?{request.url.query}".rstrip("?") if request.method == "GET" else "/"
+        error = unsent.NOT_GIVEN if unsent.read(request) else None
+        return page(request, "signin", 401, next=local_path(target), error=error)
+    form = {}
+    with suppress(HTTPException):  # Nothing is kept of a form that another site sent.
+        form = await checked_form(request)
+    if answer := unsent.in_form(request, form):
+        response = page(request, "signin", 401, next="/inbox", error=unsent.NOT_GIVEN)
+        return unsent.keep(answer, response)
+    error = "You were signed out, so nothing was done. Sign in, and do it again."
+    return page(request, "signin", 401, next=local_path(form.get("next", "/")), error=error)
+
+
+async def problem_page(request: Request, status: int, detail: Any) -> Response:
     if status == 401:
-        target = f"{request.url.path}?{request.url.query}" if request.method == "GET" else "/"
-        return page(request, "signin", 401, next=local_path(target.rstrip("?")))
+        return await _sign_in_page(request)
     if isinstance(detail, list):
         detail = "; ".join(f"{each['loc'][-1]}: {each['msg']}" for each in detail)
     return page(request, "problem", status, detail=detail, code=status)

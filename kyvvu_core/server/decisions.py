@@ -22,13 +22,14 @@ from kyvvu_core.server.agents import Agents, ServedAgent
 from kyvvu_core.server.inbox import Inbox
 from kyvvu_core.server.keys import Key
 from kyvvu_core.server.models import (
+    ApprovalState,
     EvaluateRequest,
     PolicyVerdict,
     Question,
     RecordRequest,
     check_clock,
 )
-from kyvvu_core.tasks.task import NOT_APPROVED, Task
+from kyvvu_core.tasks.task import Task
 from kyvvu_core.vocabulary.approval import AttemptedCall
 from kyvvu_core.vocabulary.behavior import TASK_BOUNDARY_KINDS, Behavior
 from kyvvu_core.vocabulary.capture import captured
@@ -87,21 +88,18 @@ class Decisions:
             raise HTTPException(409, "That answer is about another call, was used, or has lapsed")
         if answer.by is None:
             # Why nobody answered is on record already. This adds the blocked step, and raises.
-            lifecycle.begin(task, call.step._replace(refusal=NOT_APPROVED))
+            lifecycle.begin(task, call.step._replace(refusal=_no_answer(answer).as_refusal()))
         decision = Decision(answer.state == "approved", answer.by, answer.reason, answer.groups)
         call.admit_with_answer(asked, approval_id, decision)
 
     def record_unanswered(self) -> None:
         """Put withdrawn and expired requests on record, since their agents may never come back."""
         for request, policies in self._inbox.take_unanswered():
-            reason = "nobody answered in the inbox in time"
-            if request.state == "withdrawn":
-                reason = f"the request was withdrawn: {request.reason}"
             # Its arguments are erased, and the record of an answer has none.
             asked = AttemptedCall(
                 request.task_id, "", None, request.step_name, None, {}, frozenset(policies)
             )
-            agent, no = self._agents.of(request.agent_id, None), Decision(False, "nobody", reason)
+            agent, no = self._agents.of(request.agent_id, None), _no_answer(request)
             with suppress(TaskClosedError), agent.serving(request.task_id, None) as lifecycle:
                 lifecycle.note_answer(agent.tasks.find(request.task_id), asked, no, request.id)
 
@@ -147,6 +145,12 @@ class Decisions:
         releasing = f"INSERT INTO kyvvu_released {number} ON CONFLICT DO NOTHING"
         if not self._database.change(releasing, agent.id, task_id):
             raise TaskClosedError(f"Task {task_id!r} has ended")
+
+
+def _no_answer(request: ApprovalState) -> Decision:
+    if request.state == "withdrawn":
+        return Decision(False, "nobody", f"the request was withdrawn: {request.reason}")
+    return Decision(False, "nobody", "nobody answered in the inbox in time")
 
 
 def _described(agent: ServedAgent, given: Behavior, context: EvalContext | None) -> Step:
@@ -228,6 +232,7 @@ def verdict_json(result: EvalResult) -> JsonObject:
         "recorded_seq": result.recorded_seq,
         "approvable": result.approvable,
         "approval_id": None,
+        "denial": result.denial if verdict.violated else None,
     }
 
 

@@ -29,8 +29,8 @@ RECONNECT_SECONDS = 5
 """How soon a waiting agent must be back: after its wait has ended, and after it was cut off."""
 
 _GONE = "its agent stopped waiting"
-_SELECT = """SELECT id, agent_id, task_id, step_name, asked, expires, state, answered_by, reason,
-    member_of, outcome, gone_at, {question} FROM kyvvu_approvals"""
+_SELECT = """SELECT id, agent_id, task_id, step_name, asked, expires, settled, state,
+    answered_by, reason, member_of, outcome, gone_at, {question} FROM kyvvu_approvals"""
 _PENDING = "state = 'pending' AND expires > ?"
 _OF_TASK = "agent_id = ? AND task_id = ?"
 _POST = f"""INSERT INTO kyvvu_approvals (id, agent_id, task_id, step_name, asked, expires,
@@ -82,8 +82,8 @@ class Inbox:
             raise HTTPException(409, "Another request has that id")
         return known
 
-    def find(self, id: str) -> ApprovalState | None:
-        return next(iter(self._select("id = ?", id)), None)
+    def find(self, id: str, with_question: bool = False) -> ApprovalState | None:
+        return next(iter(self._select("id = ?", id, with_questions=with_question)), None)
 
     def get(self, id: str, key: Key) -> ApprovalState:
         """The request, or a 404. An agent's key sees only that agent's."""
@@ -106,7 +106,8 @@ class Inbox:
     def settled(self, limit: int, task: tuple[str, str] | None = None) -> list[ApprovalState]:
         """The latest that wait no more: of every task, or of an (agent_id, task_id)."""
         test = f"NOT ({_PENDING}) AND {_OF_TASK}" if task else f"NOT ({_PENDING})"
-        return self._select(f"{test} ORDER BY asked DESC LIMIT ?", time.time(), *task or (), limit)
+        order = "ORDER BY coalesce(settled, expires) DESC LIMIT ?"
+        return self._select(f"{test} {order}", time.time(), *task or (), limit)
 
     def check(self, id: str, key: Key, wait_ends: float | None) -> ApprovalState:
         """How a request stands. Its agent shows by this that it is alive, or gets the answer."""
@@ -212,9 +213,11 @@ class Inbox:
     ) -> None:
         """Close the pending requests that pass `test`, and erase their arguments."""
         settling = f"""UPDATE kyvvu_approvals SET state = ?, reason = ?, answered_by = ?,
-            member_of = ?, question = NULL WHERE state = 'pending' AND {test}"""
+            member_of = ?, settled = CASE WHEN expires < ? THEN expires ELSE ? END, question = NULL
+            WHERE state = 'pending' AND {test}"""
         person = (by.name, by.groups_json) if by else (None, "[]")
-        self._erase(settling, state, reason, *person, *values)
+        now = time.time()
+        self._erase(settling, state, reason, *person, now, now, *values)
 
     def _erase(self, sql: str, *values: Any) -> None:
         if self._change(sql, *values):
@@ -242,6 +245,8 @@ class Inbox:
             fields = dict(zip(ApprovalState.model_fields, row, strict=True))
             if fields["state"] == "pending" and fields["expires"] <= time.time():
                 fields.update(state="expired", question=None)
+            if fields["state"] != "pending" and fields["settled"] is None:
+                fields["settled"] = fields["expires"]
             if fields["state"] != "approved" or not fields["outcome"]:
                 fields["outcome"] = "not_run"
             fields["question"] = fields["question"] and orjson.loads(fields["question"])

@@ -114,6 +114,7 @@ class Verdict(BaseModel):
     recorded_seq: int | None
     approvable: bool
     approval_id: str | None = Field(description="Set if the call now waits in the inbox.")
+    denial: str | None = Field(description="If it was asked about and got no yes: who, and why.")
 
 
 class Recorded(BaseModel):
@@ -344,6 +345,7 @@ class ApprovalState(BaseModel):
     step_name: str
     asked: float
     expires: float
+    settled: float | None = Field(description="When it was answered, or stopped waiting.")
     state: Literal["pending", "approved", "denied", "expired", "withdrawn"]
     by: str | None
     reason: str | None

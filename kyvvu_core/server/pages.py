@@ -11,6 +11,7 @@ from fastapi.responses import RedirectResponse
 from pydantic import ValidationError
 
 from kyvvu_core.journal.reading import TaskFilter
+from kyvvu_core.server import unsent
 from kyvvu_core.server.access import key_of, problems, router_for, service_of
 from kyvvu_core.server.browser import COOKIE, checked_form, local_path, page, session_key
 from kyvvu_core.server.keys import SESSION_SECONDS, Role
@@ -126,21 +127,35 @@ def agents_page(request: Request) -> Response:
 
 
 @people.get("/inbox")
-def inbox_page(request: Request, shown: Shown, skip: Position = 0) -> Response:
-    """The page's script names the cards that are `shown`, and gets only what is new to it."""
+def inbox_page(
+    request: Request, shown: Shown, skip: Position = 0, answered: ApprovalId | None = None
+) -> Response:
+    """The page's script names the cards that are `shown`, and gets only what is new to it.
+
+    With no script, the request that was just `answered` keeps its place among the others.
+    """
     inbox, may_answer = service_of(request).inbox, key_of(request).role == Role.approver
-    closed = [each for each in map(inbox.find, shown) if each and each.state != "pending"]
-    kept = len(shown) - len(closed)
-    pending = inbox.pending(max(REQUESTS_A_PAGE - kept, 0), skip, may_answer, without=shown)
-    return _page(
+    known = [each for each in map(inbox.find, shown) if each]
+    cards = [each for each in known if each.state != "pending"]
+    still_waiting = [each for each in known if each.state == "pending"]
+    room = max(REQUESTS_A_PAGE - len(still_waiting), 0)
+    pending = inbox.pending(room, skip, may_answer, without=shown)
+    cards += pending
+    unsent_answer = unsent.read(request) if may_answer and not shown else None
+    for id in {answered, unsent_answer and unsent_answer.id} - {each.id for each in cards}:
+        if id and (found := inbox.find(id, may_answer)):
+            cards.append(found)
+    response = _page(
         request,
         "inbox",
-        closed=closed,
-        pending=pending,
-        on_page=kept + len(pending),
+        cards=sorted(cards, key=lambda each: each.asked),
+        still_waiting=still_waiting,
+        on_page=len(still_waiting) + len(pending),
         skip=skip,
+        unsent=unsent_answer,
         settled=inbox.settled(REQUESTS_A_PAGE),
     )
+    return unsent.forget(response) if unsent_answer else response
 
 
 @approvers.post("/inbox/{id}")
@@ -149,7 +164,7 @@ def answer(id: ApprovalId, form: Form, request: Request) -> Response:
         raise HTTPException(422, "The answer must be approve or deny")
     reason = _reason(form)
     service_of(request).inbox.answer(id, key_of(request), form["answer"] == "approve", reason)
-    return RedirectResponse("/inbox", 303)
+    return unsent.forget(RedirectResponse(f"/inbox?answered={id}#request-{id}", 303))
 
 
 @approvers.post("/switch/{position}")

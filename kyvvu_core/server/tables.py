@@ -82,6 +82,10 @@ _THIRD = (
     """CREATE INDEX kyvvu_followed ON kyvvu_approvals (id)
         WHERE state = 'approved' AND outcome IN ('unknown', 'started')""",
     "CREATE INDEX kyvvu_of_task ON kyvvu_approvals (agent_id, task_id, asked)",
+    # When a request was answered or closed. The inbox lists them in that order.
+    "ALTER TABLE kyvvu_approvals ADD COLUMN settled DOUBLE PRECISION",
+    "UPDATE kyvvu_approvals SET settled = asked WHERE state <> 'pending'",
+    "CREATE INDEX kyvvu_settled ON kyvvu_approvals ((coalesce(settled, expires)))",
     # An approver's groups, and those of whoever answered a request, as JSON lists.
     "ALTER TABLE kyvvu_api_keys ADD COLUMN member_of TEXT NOT NULL DEFAULT '[]'",
     "ALTER TABLE kyvvu_approvals ADD COLUMN member_of TEXT NOT NULL DEFAULT '[]'",

@@ -18,7 +18,7 @@ from kyvvu_core.process import Lock
 from kyvvu_core.process.waiting import WouldWait, at_once, must_not_wait
 from kyvvu_core.tasks.claims import TaskClaims
 from kyvvu_core.tasks.user_notes import UserNotes
-from kyvvu_core.vocabulary.approval import Approval, AttemptedCall
+from kyvvu_core.vocabulary.approval import NOT_APPROVED, Approval, AttemptedCall
 from kyvvu_core.vocabulary.behavior import TASK_BOUNDARY_KINDS
 from kyvvu_core.vocabulary.errors import (
     JournalError,
@@ -39,8 +39,6 @@ from kyvvu_core.vocabulary.step import (
 logger = logging.getLogger("kyvvu")
 
 ACTION_IDS_REMEMBERED = 10_000
-NOT_APPROVED = Refusal("not_approved", "a person was asked, and did not approve it")
-"""A step with this refusal is judged all the same, so that its block names the policies."""
 _ADMISSION, _OUTCOME = Event.ADMISSION, Event.OUTCOME  # An enum is slow to look into.
 ResultT = TypeVar("ResultT")
 
@@ -369,7 +367,8 @@ class Task:
             stop = self._journal.stops.stopping(self.agent_id, self.id, self.key)
             refusal = stop.refusal if stop else refusal
         verdict = state.judge(plan, step, facts)
-        if refusal and not (refusal is NOT_APPROVED and verdict.effect.blocks):
+        # A denied call that policies still block is blocked in their name.
+        if refusal and not (refusal.name == NOT_APPROVED and verdict.effect.blocks):
             return StepHandle(step, self._refusing(refusal, is_boundary)), plan, facts, False
         if not verdict.violations:
             return StepHandle(step, verdict), plan, facts, False

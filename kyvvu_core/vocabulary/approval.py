@@ -14,6 +14,8 @@ from kyvvu_core.vocabulary.values import JsonObject
 
 REQUEST_ID_IN_META = "kyvvu.approval_request"
 """The key, in a step's `meta`, of the request in which a person was asked about it."""
+NOT_APPROVED = "not_approved"
+"""The name of the refusal of a call that got no yes. Its details say who denied it, and why."""
 
 
 def checked_groups(groups: object) -> tuple[str, ...]:

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import os
+import pickle
 import pty
 import signal
 import subprocess
@@ -310,3 +311,21 @@ def test_a_yes_typed_too_late_for_a_withdrawn_question_does_not_answer_the_next(
         assert b"second" in read_until(terminal, b"[y/N]")
         os.write(terminal, b"n\n")
         assert child.stdout.read() == ""
+
+
+@pytest.mark.parametrize(
+    ("answer", "told"),
+    [
+        (Decision(False, "dana", "Wrong\naccount\x1b"), r"Denied by dana: Wrong account\x1b"),
+        (Decision(False, "dana"), "Denied by dana"),
+        (None, "Nobody approved it: no approver answered"),
+    ],
+)
+def test_the_error_gives_the_denial_and_its_reason(answer, told):
+    kv = client(NEEDS_PERSON, approver=lambda request: answer)
+    with kv.task(), pytest.raises(KyvvuBlockedError) as caught:
+        kv.add_step("step.resource", verb="POST")
+    for block in (caught.value, pickle.loads(pickle.dumps(caught.value))):
+        assert str(block).endswith(f". {told}.") and "needs a person" in str(block)
+        assert "clear it" not in str(block)
+        assert block.result.denial == told

@@ -8,6 +8,7 @@ from langchain.agents import create_agent
 from langchain.agents.middleware import HumanInTheLoopMiddleware
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.types import Command
+from markupsafe import Markup
 from server_support import eventually, serving
 from support import client, kyvvu, write_manifest
 
@@ -47,13 +48,18 @@ def test_a_members_yes_clears_it_and_is_on_record(amount, groups):
         (1500, True, "managers or owners would"),
         (1500, Decision(True, "managers"), "managers or owners would"),
         (1500, Decision(True, groups="not-managers"), "managers or owners would"),
-        (1500, Decision(False, groups="managers"), "managers or owners would"),
         (9000, Decision(True, groups="managers"), "legal, and of managers or owners would"),
     ],
 )
 def test_any_other_answer_leaves_a_block_that_names_the_group(amount, answer, needed):
     with pytest.raises(KyvvuBlockedError, match=f"a member of {needed}"):
         pay(client(MANAGERS, LEGAL, approver=lambda _: answer), amount)
+
+
+def test_a_members_no_leaves_the_block_and_says_whose_it_was():
+    kv = client(MANAGERS, approver=lambda _: Decision(False, "dana", groups="managers"))
+    with pytest.raises(KyvvuBlockedError, match=r"managers or owners approves .* Denied by dana"):
+        pay(kv, 1500)
 
 
 @pytest.mark.parametrize("groups", [{"managers": False}, [1], True])
@@ -119,7 +125,7 @@ def test_in_the_inbox_only_a_member_can_answer(store, tmp_path):
             for person in (clerk, manager):
                 person.post("/signin", data={"key": person.key}, headers={"Origin": server.url})
                 card = person.get("/inbox").text
-                assert "input.amount is 1500" in card
+                assert "input.amount is 1500" in Markup(card).striptags()
                 assert ("Approve once" in card) == (person is manager)
                 assert ("Your key is in clerks" in card) == (person is clerk)
             assert manager.answer(request["id"])["groups"] == ["managers"]

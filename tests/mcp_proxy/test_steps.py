@@ -267,6 +267,7 @@ async def test_the_hosts_user_is_asked_and_only_accept_is_a_yes(action):
         reply = await host.call("send", {"to": "bob\nStopped by nothing"})
     assert is_blocked(reply) == (action != "accept") == (server.ran == [])
     assert len(host.heard) == bool(action)
+    assert ("Denied by the host's user" in text(reply)) == (action in ("decline", "cancel"))
     for question in host.heard:
         assert '  to = "bob\\nStopped by nothing"' in question["params"]["message"].split("\n")
 

@@ -1,1 +1,2 @@
+from browser_fixtures import *  # noqa: F403
 from server_fixtures import *  # noqa: F403

@@ -1,286 +1,21 @@
-"""The pages, in a real browser. With KYVVU_SCREENSHOTS set to a folder, each is saved there."""
+"""The pages, in a real browser."""
 
-import os
 import re
-import shutil
-import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from browser_support import look, sign_in
 from journal_support import change
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 from server_support import eventually, serving
 from support import EXEC_NEEDS_GATE, client, policy, write_manifest
 
-from kyvvu_core import Kyvvu, KyvvuBlockedError
+from kyvvu_core import KyvvuBlockedError
 from kyvvu_core.journal import Locations
 from kyvvu_core.server.tables import open_database
 from kyvvu_core.server.tally import Tally
 
 MARKUP = '"><img src=x onerror=alert(1)>{{7*7}}'
-_QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
-
-
-@pytest.fixture(scope="module")
-def browser():
-    if not (chromium := shutil.which("chromium") or shutil.which("google-chrome")):
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("Chromium is not installed")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium, args=_QUIET)
-
-
-@pytest.fixture
-def page(browser):
-    """It fails its test if anything is refused by the page's own policy, or fetched elsewhere."""
-    with browser.new_context(viewport={"width": 1160, "height": 640}) as context:
-        page, faults = context.new_page(), []
-        page.on("console", lambda line: "Policy" in line.text and faults.append(line.text))
-        page.on("request", lambda sent: "//127.0.0.1:" in sent.url or faults.append(sent.url))
-        yield page
-    assert faults == []
-
-
-def sign_in(page, server, path="/", name="on-call"):
-    page.goto(server.url + path)
-    look(page, "signin")
-    page.fill("[name=key]", server.key(name, "approver"))
-    page.click("text=Sign in >> nth=-1")
-    page.wait_for_selector("header nav")
-
-
-def look(page, name):
-    """Nothing runs off the side, on a desktop or a phone."""
-    for width in (360, 1160):
-        page.set_viewport_size({"width": width, "height": 640})
-        assert page.evaluate("document.documentElement.scrollWidth") <= width, name
-        if folder := os.environ.get("KYVVU_SCREENSHOTS"):
-            page.screenshot(path=f"{folder}/{name}-{width}.png", full_page=True)
-
-
-def test_a_crew_waits_on_each_payment_until_a_person_answers(page, manifest, tmp_path):
-    from crew_support import Model, Tools, call, crew
-
-    from kyvvu_crewai import KyvvuCrewAIListener
-
-    with serving(tmp_path / "server.db", "-m", manifest) as server, ThreadPoolExecutor() as pool:
-        kv = Kyvvu(
-            server.url, server.key("bot"), "bot", approver="inbox", approval_timeout_seconds=60
-        )
-        kv.register_agent(name="Accounts")
-        tools = Tools()
-        paying = crew(Model(call("pay", amount=120), call("pay", amount=120), "Done."), tools)
-        listener = KyvvuCrewAIListener(kv, extract_tools=True, crew=paying)
-        sign_in(page, server, "/inbox")
-        running = pool.submit(listener.kickoff, paying)
-
-        page.wait_for_selector(".request")
-        assert "bot wants to run pay" in page.inner_text(".request")
-        assert page.inner_text(".arguments").split() == ["amount", "120", "to", "acme"]
-        page.fill("[name=reason]", "Invoice 7")
-        page.press("[name=reason]", "Enter")
-        assert (tools.paid, len(server.caller("v", "viewer").pending())) == ([], 1)
-        page.click("text=Approve once")
-        eventually(lambda: tools.paid)
-
-        page.wait_for_selector("body:has(.request):has(.pill.approved)")
-        assert "by on-call: Invoice 7" in page.inner_text("main")
-        assert tools.paid == [120]
-        page.click("button:has-text('Deny')")
-        with pytest.raises(KyvvuBlockedError):
-            running.result()
-        assert tools.paid == [120]
-        page.wait_for_selector(".pill.denied")
-        assert "120" not in page.inner_text("main")
-        assert kv.flush()
-        page.click("text=bot · pay >> nth=0")
-        assert "approved by on-call" in page.inner_text(".steps")
-        look(page, "crew")
-
-
-class Till:
-    """An agent whose payments wait in an otherwise empty inbox."""
-
-    def __init__(self, server, name):
-        self.server, self.bot = server, server.caller(name)
-        self.colleague = server.caller("bob", "approver")
-        for request in self.colleague.pending():
-            self.colleague.answer(request["id"], False)
-        self.pay = self.bot.step(self.bot.start("t"), "step.resource", "pay", verb="POST")
-        self.ids = []
-
-    def ask(self, count=1, **options):
-        for _ in range(count):
-            call = {**self.pay, "input": {"amount": 100 + len(self.ids)}}
-            self.ids.append(self.bot.evaluate(call, ask=True, **options)["approval_id"])
-
-    def states(self):
-        return [self.colleague.get(f"/approvals/{id}").json()["state"] for id in self.ids]
-
-
-@pytest.fixture
-def till(sqlite_server, name):
-    return Till(sqlite_server, name)
-
-
-def centre(button):
-    button.scroll_into_view_if_needed()
-    box = button.bounding_box()
-    return box["x"] + box["width"] / 2, box["y"] + box["height"] / 2
-
-
-def live(page, index=0, text="Approve once"):
-    """That card's button, once it can be pressed."""
-    button = page.locator(".request").nth(index).get_by_text(text)
-    expect(button).to_be_enabled()
-    return button
-
-
-def places(page):
-    return [card.bounding_box() for card in page.locator("article").all()]
-
-
-def keep_clicking(page, press, seconds=1.5):
-    """For longer than a new button is locked by time alone."""
-    deadline = time.monotonic() + seconds
-    while time.monotonic() < deadline:
-        press()
-        page.wait_for_timeout(60)
-
-
-class TestNoButtonComesUnderThePointer:
-    @pytest.mark.parametrize(
-        ("width", "text", "state"), [(1160, "Approve once", "approved"), (360, "Deny", "denied")]
-    )
-    def test_repeated_clicks_answer_one_card_which_keeps_its_place(
-        self, page, till, width, text, state
-    ):
-        till.ask(3)
-        sign_in(page, till.server, "/inbox")
-        page.set_viewport_size({"width": width, "height": 640})
-        page.mouse.move(0, 0)
-        point = centre(live(page, 1, text))
-        before = places(page)
-        keep_clicking(page, lambda: page.mouse.click(*point))
-        expect(page.locator(".closed")).to_contain_text(state)
-        assert (till.states(), places(page)) == (["pending", state, "pending"], before)
-        look(page, state)
-
-    def test_nor_do_repeated_taps_on_a_phone(self, browser, till):
-        till.ask(2)
-        phone = {"viewport": {"width": 360, "height": 640}, "has_touch": True, "is_mobile": True}
-        with browser.new_context(**phone) as context:
-            page = context.new_page()
-            sign_in(page, till.server, "/inbox")
-            page.set_viewport_size(phone["viewport"])
-            point = centre(live(page))
-            keep_clicking(page, lambda: page.touchscreen.tap(*point))
-            assert till.states() == ["approved", "pending"]
-            live(page).tap()
-            eventually(lambda: till.states() == ["approved", "approved"])
-
-    def test_a_key_that_is_held_down_answers_one_card(self, page, till):
-        till.ask(2)
-        sign_in(page, till.server, "/inbox")
-        live(page).focus()
-        page.keyboard.down("Enter")
-        page.wait_for_selector(".closed:focus")
-        live(page).focus()
-        keep_clicking(page, lambda: page.keyboard.down("Enter"), 0.3)
-        assert till.states() == ["approved", "pending"]
-        page.keyboard.up("Enter")
-        page.keyboard.press("Enter")
-        eventually(lambda: till.states() == ["approved", "approved"])
-
-    def test_cards_that_others_settle_or_add_move_nothing(self, page, till):
-        till.ask(4)
-        sign_in(page, till.server, "/inbox")
-        reason = page.locator("[name=reason]").last
-        reason.fill("half typ")
-        before = places(page)
-        till.colleague.answer(till.ids[0], False, reason="x" * 500)
-        till.bot.call(f"/approvals/{till.ids[1]}/withdraw", {})
-        expiring = "UPDATE kyvvu_approvals SET expires = 0 WHERE id = ?"
-        change(till.server.store, expiring, till.ids[2])
-        till.ask()
-        expect(page.locator(".closed .pill")).to_have_text(["denied", "withdrawn", "expired"])
-        expect(page.locator("article")).to_have_count(5)
-        assert places(page)[:4] == before
-        page.keyboard.type("ed")
-        assert page.locator("[name=reason]").first.input_value() == "half typed"
-        look(page, "settled")
-
-    @pytest.mark.parametrize("how", ["new request", "reload", "link", "scroll"])
-    def test_a_button_that_arrives_there_is_locked_until_the_pointer_leaves(self, page, till, how):
-        till.ask(1 if how == "new request" else 4)
-        sign_in(page, till.server, "/inbox")
-        point = centre(live(page))
-        if how == "scroll":
-            page.mouse.move(point[0], point[1] - 60)
-            page.mouse.move(*point)
-            first, second, *_ = places(page)
-            page.mouse.wheel(0, second["y"] - first["y"])
-            page.wait_for_function("() => scrollY > 0")
-        else:
-            till.colleague.answer(till.ids.pop(0), False)
-            if how == "link":
-                page.goto(f"{till.server.url}/agents")
-            page.mouse.move(*point)
-            page.goto(f"{till.server.url}/inbox") if how == "link" else page.reload()
-        if how == "new request":
-            till.ask()
-            page.wait_for_selector(".request")
-        page.wait_for_timeout(1200)  # Time alone does not unlock it.
-        page.mouse.dblclick(*point)
-        page.wait_for_timeout(200)
-        assert set(till.states()) == {"pending"}
-        page.mouse.move(0, 0)
-        page.wait_for_timeout(100)
-        page.mouse.click(*point)
-        eventually(lambda: till.states().count("approved") == 1, 10)
-
-    def test_with_no_script_each_card_must_be_ticked_first(self, browser, till):
-        till.ask(2)
-        with browser.new_context(java_script_enabled=False) as context:
-            page = context.new_page()
-            page.goto(f"{till.server.url}/inbox")
-            page.fill("[name=key]", till.colleague.key)
-            page.press("[name=key]", "Enter")
-            page.locator("[type=checkbox]").first.check()
-            point = centre(page.locator("[value=approve]").first)
-            keep_clicking(page, lambda: page.mouse.click(*point), 1)
-            assert till.states() == ["approved", "pending"]
-
-
-def test_a_card_follows_its_call_and_later_makes_way_for_a_locked_one(page, till):
-    till.ask()
-    page.clock.install()
-    sign_in(page, till.server, "/inbox")
-    point = centre(live(page))
-    page.mouse.click(*point)
-    expect(page.locator(".closed")).to_contain_text("Has not run")
-    till.bot.run({**till.pay, "input": {"amount": 100}}, approval_id=till.ids[0])
-    expect(page.locator(".closed .line b")).to_have_text("Ran")
-    look(page, "ran")
-    page.clock.fast_forward(15_000)
-    expect(page.locator(".closed")).to_have_count(0)
-    till.ask()
-    assert centre(page.locator("[value=approve]")) == point
-    page.clock.fast_forward(2000)
-    page.mouse.click(*point)
-    expect(page.locator("[value=approve]")).to_be_disabled()
-    assert till.states() == ["approved", "pending"]
-
-
-def test_an_answer_that_did_not_arrive_is_said_so(page, till):
-    till.ask()
-    sign_in(page, till.server, "/inbox", name=f"{till.bot.name}-ann")
-    button = live(page)
-    till.server.keys.revoke(f"{till.bot.name}-ann")
-    button.click()
-    expect(page.locator("#not-sent")).to_be_visible()
-    expect(page.locator("#out-of-date")).to_be_visible()
-    assert till.states() == ["pending"]
-    look(page, "not-sent")
 
 
 def test_agents_text_stays_text_on_every_page(page, sqlite_server, name):
@@ -298,7 +33,7 @@ def test_agents_text_stays_text_on_every_page(page, sqlite_server, name):
         assert page.locator("img").count() == 0
         look(page, "markup")
     finding = page.inner_text(f".request:has(b:text-is('{name}')) .why li")
-    assert "\\u202egro.live" in finding
+    assert "U+202Egro.live" in finding
     assert "input.to (email) has no origin" in finding
     page.goto(f"{sqlite_server.url}/tasks?id={MARKUP}")
     assert page.input_value("[name=id]") == MARKUP

@@ -11,6 +11,7 @@ const BUTTONS = ".request button[name=answer]";
 let pointer = JSON.parse(sessionStorage.getItem("pointer"));
 let locks = new WeakMap();
 let lastWaiting = 0;
+let unseen = null; // The first card that arrived out of sight.
 let refreshing = Promise.resolve();
 
 // A button is live once it has been shown for a while, and the pointer was seen outside it where
@@ -54,7 +55,12 @@ async function answer(button) {
   const reply = await fetch(form.action, { method: "POST", body, redirect: "manual" }).catch(() => {});
   // After a 409 the card itself says who answered first, or that the request is over.
   const isSettled = reply?.type === "opaqueredirect" || reply?.status === 409;
+  say("too-late", reply?.status === 409);
   say("not-sent", !isSettled);
+  // The server has kept the answer in a cookie, and shows it again after the sign-in.
+  say("was-signed-out", reply?.status === 401);
+  say("was-lost", reply?.status !== 401);
+  if (reply?.status === 401) document.querySelector("#was-signed-out a").focus();
   if (!isSettled) delete form.dataset.isSending;
   refreshSoon();
 }
@@ -77,13 +83,16 @@ async function refresh() {
   const isWaiting = Boolean(cards.querySelector(".request"));
   if (isWaiting) lastWaiting = performance.now();
   if (performance.now() - lastWaiting > CLOSED_MS && !isWaiting) {
+    if (cards.contains(document.activeElement)) cards.focus({ preventScroll: true });
     cards.replaceChildren();
+    say("too-late", false);
     main.style.minHeight = "";
   }
   // An approved call is followed further, to show whether it ran.
   const followed = [...cards.querySelectorAll(".request")];
   followed.push(...[...cards.querySelectorAll(".closed:has(.approved)")].slice(-20));
-  const query = new URLSearchParams(isWaiting ? location.search : "");
+  const skip = isWaiting && new URLSearchParams(location.search).get("skip");
+  const query = new URLSearchParams(skip ? { skip } : {});
   for (const card of followed) query.append("shown", card.dataset.id);
   const reply = await fetch(`/inbox?${query}`, { signal: AbortSignal.timeout(30000) });
   if (reply.status === 401 && !isWaiting) location.reload();
@@ -96,16 +105,50 @@ async function refresh() {
   for (const card of [...fresh.getElementById("cards").children]) {
     const old = followed.find((each) => each.dataset.id === card.dataset.id);
     if (old) close(old, card);
-    else cards.append(card);
+    else add(card);
+  }
+  for (const times of fresh.querySelectorAll("#still-waiting .times")) {
+    document.querySelector(`#request-${times.dataset.id} .times`).textContent = times.textContent;
+  }
+  // A sign-in in another tab changes the token.
+  for (const field of document.querySelectorAll("[name=token]")) {
+    field.value = fresh.querySelector("[name=token]").value;
   }
   document.title = fresh.title;
-  for (const part of ["header nav a[aria-current]", "#after-cards"]) {
+  for (const part of ["header nav a[aria-current]", "#after-cards", "#earlier"]) {
     copyContent(document.querySelector(part), fresh.querySelector(part));
   }
   lockButtons();
+  pointToUnseen();
+}
+
+function add(card) {
+  document.getElementById("cards").append(card);
+  unseen ??= card;
+}
+
+function pointToUnseen() {
+  const isBelow = unseen?.matches(".request") && unseen.getBoundingClientRect().top > innerHeight - 60;
+  if (isBelow) document.querySelector("#new-below a").hash = unseen.id;
+  else unseen = null;
+  say("new-below", isBelow);
+}
+
+// A half-typed reason outlasts a reload and a sign-in.
+function keepReason({ target }) {
+  if (target.matches(".request [name=reason]")) {
+    sessionStorage.setItem(target.closest("article").id, target.value);
+  }
+}
+
+function restoreReasons() {
+  for (const field of document.querySelectorAll(".request [name=reason]")) {
+    field.value ||= sessionStorage.getItem(field.closest("article").id) ?? "";
+  }
 }
 
 function close(card, closed) {
+  sessionStorage.removeItem(card.id);
   const hadFocus = card.contains(document.activeElement);
   card.style.height = `${card.getBoundingClientRect().height}px`;
   card.className = closed.className;
@@ -137,6 +180,7 @@ addEventListener("keydown", (event) => {
 addEventListener("mousedown", (event) => {
   if (event.target.matches("[aria-disabled=true]")) event.preventDefault();
 });
+addEventListener("input", keepReason);
 addEventListener("pointerover", notePointer);
 addEventListener("pointermove", notePointer);
 addEventListener("scroll", lockButtons);
@@ -144,6 +188,10 @@ addEventListener("visibilitychange", lockAfresh);
 addEventListener("pagehide", () => sessionStorage.setItem("pointer", JSON.stringify(pointer)));
 addEventListener("DOMContentLoaded", () => {
   if (!document.getElementById("cards")) return;
+  restoreReasons();
+  addEventListener("scroll", pointToUnseen);
+  // A browser slows the timers of a tab that is out of sight.
+  addEventListener("visibilitychange", refreshSoon);
   lockButtons();
   setInterval(lockButtons, 50);
   setTimeout(keepRefreshing, REFRESH_MS);
