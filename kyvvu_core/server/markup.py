@@ -28,6 +28,8 @@ _FOLD = Markup(
 def text_html(text: object) -> Markup:
     """One line, in its own direction. What would deceive is a `mark`, which no text can imitate."""
     line = str(text)
+    if line.isascii() and line.isprintable():
+        return escape(line)
     pieces = (
         _codes(piece) if is_hidden and piece.strip("\t") else piece
         for piece, is_hidden in split_hidden(line)

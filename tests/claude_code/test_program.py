@@ -155,10 +155,12 @@ def test_a_question_is_a_no_when_headless_and_one_for_approvers_goes_to_the_inbo
         key = server.key("coder")
         project.environment |= {"KV_API_URL": server.url, "KV_API_KEY": key}
         lead = server.caller(key=server.key("ann", "approver", ["leads"]))
-        run = pool.submit(project.run, touch("lead.made"))
-        [request] = eventually(lambda: run.done() or lead.pending())
-        lead.answer(request["id"])
+        run = pool.submit(project.run, touch("lead.made"), touch("lead2.made"))
+        for approved in (True, False):
+            [request] = eventually(lambda: run.done() or lead.pending())
+            lead.answer(request["id"], approved, reason="One is enough")
         run.result()
+    assert "Denied by ann: One is enough" in project.model.seen
     assert made() == ["lead"]
 
 

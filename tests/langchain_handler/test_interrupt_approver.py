@@ -49,8 +49,9 @@ def test_a_yes_runs_the_tool_once_and_the_next_call_asks_again(run):
         graph, Command(resume={"approved": True, "by": "finance"}), config
     )
     assert desk.ran == ["pay 40"]
-    with pytest.raises(KyvvuBlockedError):
-        run(graph, Command(resume=False), config)
+    with pytest.raises(KyvvuBlockedError, match="Denied by finance: paid already"):
+        no = {"approved": False, "by": "finance", "reason": "paid already"}
+        run(graph, Command(resume=no), config)
     assert desk.ran == ["pay 40"]
     assert [
         each["meta"].get("kyvvu.approved_by") for each in kv.records if each["step_name"] == "pay"
@@ -82,6 +83,9 @@ def test_a_node_that_starts_over_with_another_call_asks_again(run):
     assert (question.value["arguments"], paid) == ({"amount": 9000}, [])
     with pytest.raises(KyvvuBlockedError):
         run(graph, Command(resume="yes please"), config)
+    run(graph, {}, config)
+    with pytest.raises(KyvvuBlockedError, match="Denied by whoever resumed the graph"):
+        run(graph, Command(resume=False), config)
     run(graph, {}, config)
     run(graph, Command(resume=True), config)
     assert paid == [9000]

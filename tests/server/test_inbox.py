@@ -44,7 +44,7 @@ def test_a_crew_waits_on_each_payment_until_a_person_answers(page, manifest, tmp
         assert "by on-call: Invoice 7" in page.inner_text("main")
         assert tools.paid == [120]
         page.click("button:has-text('Deny')")
-        with pytest.raises(KyvvuBlockedError):
+        with pytest.raises(KyvvuBlockedError, match="Denied by on-call"):
             running.result()
         assert tools.paid == [120]
         page.wait_for_selector(".pill.denied")
@@ -377,7 +377,7 @@ class TestAnAnswerAfterTheSignInHasEnded:
 
 
 def argument(page, name):
-    return page.locator(f".arguments dt:has(:text-is('{name}')) + dd")
+    return page.locator(f".arguments dt:text-is('{name}') + dd")
 
 
 def left_to_right(element, words):
