@@ -27,7 +27,8 @@ from kyvvu_core.integration import own_files
 from kyvvu_core.integration.lifecycle import Lifecycle
 from kyvvu_core.journal import StepHandle
 from kyvvu_core.process.waiting import WouldWait, in_thread
-from kyvvu_core.tasks.task import NeedsApproval, Task
+from kyvvu_core.tasks.blocks import NeedsApproval
+from kyvvu_core.tasks.task import Task
 from kyvvu_core.vocabulary.approval import REQUEST_ID_IN_META, Approval, AttemptedCall
 from kyvvu_core.vocabulary.capture import captured
 from kyvvu_core.vocabulary.errors import KyvvuError, KyvvuWarning, TaskStateError

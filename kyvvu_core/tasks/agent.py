@@ -16,6 +16,7 @@ from kyvvu_core.policies.manifest import PolicySet, policies_digest
 from kyvvu_core.policies.source import PolicySource, PolicyStatus
 from kyvvu_core.policies.tools import ManifestTools
 from kyvvu_core.process import Lock, forks
+from kyvvu_core.tasks.history import History
 from kyvvu_core.tasks.open_tasks import OpenTasks
 from kyvvu_core.tasks.task import Task
 from kyvvu_core.vocabulary.errors import KyvvuConfigError
@@ -157,7 +158,7 @@ class Agent:
                 file=sys.stderr,
             )
 
-    def forget(self, task: Task) -> None:
+    def forget(self, task: History) -> None:
         self.tasks.forget(task)
 
     @property

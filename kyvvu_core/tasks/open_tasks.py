@@ -8,7 +8,8 @@ from uuid import uuid4
 
 from kyvvu_core.journal import TaskLog
 from kyvvu_core.process import Lock, forks
-from kyvvu_core.tasks.task import Task, TaskOwner
+from kyvvu_core.tasks.history import History, TaskOwner
+from kyvvu_core.tasks.task import Task
 from kyvvu_core.vocabulary.behavior import checked_text
 from kyvvu_core.vocabulary.errors import TaskStateError
 
@@ -78,7 +79,7 @@ class OpenTasks:
                 self._recent.popitem(last=False)
         return task
 
-    def forget(self, task: Task) -> None:
+    def forget(self, task: History) -> None:
         with self._lock:
             for index, name in (
                 (self.by_id, task.id),
