@@ -22,7 +22,7 @@ from kyvvu_core.journal.entry import then_on_record
 from kyvvu_core.journal.policy_sets import RecordedPolicy
 from kyvvu_core.journal.reading import TaskFilter
 from kyvvu_core.journal.store import Events
-from kyvvu_core.policies.effects import Then, strictest, then_of
+from kyvvu_core.policies.effects import Then, strictest
 from kyvvu_core.policies.manifest import Policy
 from kyvvu_core.trial.loaded_policies import LoadedPolicies
 from kyvvu_core.vocabulary.behavior import Environment, RiskClassification
@@ -74,7 +74,7 @@ class _Judged(NamedTuple):
     def action_of(self, policy: Policy) -> str:
         if policy.mode == "shadow":
             return "allow"
-        return then_of(policy.severity, policy.entry.then, policy in self.violated.failed)
+        return policy.then_if(policy in self.violated.failed)
 
 
 class _Waiting(NamedTuple):

@@ -20,7 +20,6 @@ from kyvvu_core.policies.effects import (
     effect_of,
     strictest,
     strongest,
-    then_of,
 )
 from kyvvu_core.policies.manifest import Policy
 from kyvvu_core.rules.base import Compared, Finding
@@ -87,7 +86,7 @@ def _result(
         description=entry.description,
         approvers=tuple(entry.approvers or ()),
         mode=policy.mode,
-        then=then_of(policy.severity, entry.then, raised),
+        then=policy.then_if(raised),
     )
 
 
@@ -161,9 +160,7 @@ class Verdict:
     def stopped_by(self) -> str | None:
         """The name of a violated policy that also stops the task."""
         for policy, _, raised in self.violations:
-            # A limit that could not be judged only blocks, or an outage would stop every task.
-            is_unknown = raised and policy.entry.limit
-            if policy.entry.then == "stop" and policy.blocks and not is_unknown:
+            if policy.blocks and policy.then_if(raised) == "stop":
                 return policy.name
         return None
 

@@ -107,7 +107,8 @@ class OverLimit(Check):
             if (expression := self.when) and not run.is_true(expression):
                 return None
             if expression := self.per:
-                claim.key = per_text(run.value(expression))
+                for_key = self._with_nul_spelled_out(step, around) if run.unreadable else None
+                claim.key = per_text((for_key or run).value(expression))
             if (expression := self.amount) and not self.terms.counts_after:
                 claim.amount = _exact(run.value(expression))
         except Failure as failure:
@@ -164,6 +165,15 @@ class OverLimit(Check):
         if claim := self.claim(state, step):
             claim.fits = self.terms.allows(ZERO, claim.amount)
         return claim
+
+    def _with_nul_spelled_out(self, step: Step, around: Surroundings) -> Evaluation | None:
+        """CEL cannot read a NUL, but a `per` of the whole input must take binary data too."""
+        assert self.per
+        needs = needs_of([self.per])
+        if needs.get("input", ()) is not None:
+            return None
+        spelled = json.loads(_as_json(step.input).replace(r"\u0000", r"\u2400"))
+        return self._evaluation(needs, step._replace(input=spelled), around)
 
     def _evaluation(self, needs: Needs, step: Step, around: Surroundings) -> Evaluation:
         return Evaluation(self.memories.language, self.memories, needs, step, around, MAX_VALUES)

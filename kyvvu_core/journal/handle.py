@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 
 from kyvvu_core.engine import Verdict
+from kyvvu_core.journal.database import Execute
 from kyvvu_core.journal.ledger import Claimant
 from kyvvu_core.vocabulary.claims import Claim
 from kyvvu_core.vocabulary.step import Step, StepRef
@@ -33,3 +34,7 @@ class StepHandle:
     """What its outcome added, for `sum_after`."""
     to_claim: tuple[Sequence[Claim], Claimant] | None = None
     """What a durable store must add to its ledger along with the next event."""
+    to_stop: Callable[[Execute], None] | None = None
+    """Writes the stop that a policy made of this step, along with its record."""
+    left_to_claim: Sequence[Claim] = ()
+    """What its outcome adds to a ledger after its task's lock is released."""

@@ -94,8 +94,12 @@ class SqlLog:
             entry["key"], entry["own_id"] = key_digest(self.key), key_digest(own_id(self.key))
         has_memory = plan.program.has_memory or self._memory_size or handle.step.kept
         also = self._memory_change(event, handle, entry, plan) if has_memory else None
-        if handle.to_claim or (plan.program.has_task_limits and closing_kind(entry)):
-            also = partial(self._with_ledger_change, handle, closing_kind(entry), also)
+        if (
+            handle.to_claim
+            or handle.to_stop
+            or (plan.program.has_task_limits and closing_kind(entry))
+        ):
+            also = partial(self._with_shared_changes, handle, closing_kind(entry), also)
         if not (head := self.chain.append(self._head, entry, orjson.dumps(entry), also=also)):
             if is_first:
                 self._store.find(self.chain.agent_id, self.task_id)
@@ -110,7 +114,7 @@ class SqlLog:
         if (self.chain.agent_id, plan.program.digest) not in self._store.described:
             self._store.describe(self.chain.agent_id, plan.program)
 
-    def _with_ledger_change(
+    def _with_shared_changes(
         self,
         handle: StepHandle,
         ended_by: str | None,
@@ -118,8 +122,11 @@ class SqlLog:
         execute: Execute,
         number: int,
     ) -> None:
+        """Write `other`, and what the event changes outside its task: stops and counts."""
         if other:
             other(execute, number)
+        if handle.to_stop:
+            handle.to_stop(execute)
         # Last, since other tasks wait for these counts until the commit.
         if handle.to_claim:
             self._store.ledger.add_inside(execute, *handle.to_claim)

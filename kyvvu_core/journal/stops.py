@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import partial
 from typing import NamedTuple
 from uuid import uuid4
 
@@ -146,10 +147,16 @@ class Stops:
         act.publish(self._sinks, target.agent_id, entry)
         return stop
 
-    def stop_for_policy(self, policy: str, agent_id: str, task_id: str, key: str | None) -> None:
-        """The blocked step is the record of this."""
+    def of_policy(self, policy: str, agent_id: str, task_id: str, key: str | None) -> Stop:
+        """The stop that a policy makes. The blocked step is the record of it."""
         target = Target(agent_id, task_id, key and key_digest(key))
-        self.change(agent_id, added=[Stop(target, Act.now(f"the policy {policy!r}"), self.server)])
+        return Stop(target, Act.now(f"the policy {policy!r}"), self.server)
+
+    @contextmanager
+    def adding(self, stop: Stop) -> Iterator[Callable[[Execute], None] | None]:
+        """Add it along with the record that is stored inside. Gives what to commit with that."""
+        yield None
+        self.change(stop.target.agent_id, added=[stop])
 
     def resume(self, act: Act, target: Target, *also_known_as: Target) -> list[Stop]:
         """Lift its stops, on record, and give them."""
@@ -252,6 +259,12 @@ class StoredStops(Stops):
     def task_ended(self, agent_id: str, task_id: str) -> None:
         """The next change removes its stops."""
 
+    @contextmanager
+    def adding(self, stop: Stop) -> Iterator[Callable[[Execute], None] | None]:
+        self.database.ensure_tables("stop", _VERSIONS)
+        yield partial(self._write, stop.target.agent_id, [stop], (), None)
+        self.look(stop.target.agent_id)
+
     def change(
         self,
         agent_id: str,
@@ -259,20 +272,27 @@ class StoredStops(Stops):
         removed: Iterable[Stop] = (),
         on_record: tuple[Act, JsonObject] | None = None,
     ) -> None:
-        def write(execute: Execute) -> None:
-            execute(_NEW_VERSION, (agent_id, uuid4().hex))  # First, as it makes writers queue.
-            if on_record:
-                act, entry = on_record
-                if act.is_stored(execute, agent_id):
-                    return  # It was sent again, and may have been resumed since.
-                act.store(self.database, execute, agent_id, entry)
-            for stop in added:
-                body = orjson.dumps({**stop.as_json(), "server": stop.server})
-                execute(_ADD, (agent_id, stop.act.id, stop.lapses_with, body))
-            for stop in removed:
-                execute(f"DELETE {_OF_AGENT} AND id = ?", (agent_id, stop.act.id))
-            execute(_REMOVE_LAPSED, (agent_id,))
-
         self.database.ensure_tables("stop", _VERSIONS)
-        self.database.run(write, atomic=True)
+        self.database.run(partial(self._write, agent_id, added, removed, on_record), atomic=True)
         self.look(agent_id)
+
+    def _write(
+        self,
+        agent_id: str,
+        added: Iterable[Stop],
+        removed: Iterable[Stop],
+        on_record: tuple[Act, JsonObject] | None,
+        execute: Execute,
+    ) -> None:
+        execute(_NEW_VERSION, (agent_id, uuid4().hex))  # First, as it makes writers queue.
+        if on_record:
+            act, entry = on_record
+            if act.is_stored(execute, agent_id):
+                return  # It was sent again, and may have been resumed since.
+            act.store(self.database, execute, agent_id, entry)
+        for stop in added:
+            body = orjson.dumps({**stop.as_json(), "server": stop.server})
+            execute(_ADD, (agent_id, stop.act.id, stop.lapses_with, body))
+        for stop in removed:
+            execute(f"DELETE {_OF_AGENT} AND id = ?", (agent_id, stop.act.id))
+        execute(_REMOVE_LAPSED, (agent_id,))

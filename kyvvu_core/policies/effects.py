@@ -47,11 +47,14 @@ def severity_of(then: str | None) -> str:
     return "high" if then == "warn" else "critical"
 
 
-def then_of(severity: str, then: Then | None = None, raised: bool = False) -> Then:
-    """What a policy does when it is enforced. Nobody is asked about one that `raised` an error."""
-    if then is None or (then == "ask" and raised):
-        return "block" if severity == "critical" else "warn"
-    return then
+def then_of(severity: str, then: Then | None = None) -> Then:
+    """What a policy does when it is enforced."""
+    return then or ("block" if severity == "critical" else "warn")
+
+
+def then_after_error(then: Then, is_limit: bool) -> Then:
+    """The same if it could not be judged. Nobody is asked, and an outage stops no task."""
+    return "block" if then == "ask" or (then == "stop" and is_limit) else then
 
 
 def strictest(thens: Iterable[Then]) -> Then | None:

@@ -18,7 +18,15 @@ from kyvvu_core.expressions.limits import OverLimit
 from kyvvu_core.loading.document import Document, parse, read_bytes
 from kyvvu_core.loading.settings import expand_home
 from kyvvu_core.parsers.functions import PARSER_FUNCTIONS, Parsers
-from kyvvu_core.policies.effects import MODES, Mode, Then, effect_of, severity_of, then_of
+from kyvvu_core.policies.effects import (
+    MODES,
+    Mode,
+    Then,
+    effect_of,
+    severity_of,
+    then_after_error,
+    then_of,
+)
 from kyvvu_core.policies.entries import Header, PolicyEntry
 from kyvvu_core.policies.short_form import Lowering, ShortForm
 from kyvvu_core.policies.tools import ManifestTools, alike_text, folding_alike
@@ -72,6 +80,10 @@ class Policy:
     def then(self) -> Then:
         """What it does about a violation, or in shadow mode would do."""
         return then_of(self.severity, self.entry.then)
+
+    def then_if(self, raised: bool) -> Then:
+        """`then`, for a violation that may be an error."""
+        return then_after_error(self.then, self.entry.limit is not None) if raised else self.then
 
     @property
     def limit(self) -> OverLimit | None:

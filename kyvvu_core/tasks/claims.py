@@ -1,7 +1,7 @@
 """One task's dealings with the ledger.
 
-A step is judged on totals that were read with no lock held. Its claims are then made under the
-ledger's lock, and only if each answer is still the same. If not, the step is judged again.
+A step is judged on totals that were read without the ledger's lock. Its claims are then made under
+that lock, and only if each answer is still the same. If not, the step is judged again.
 """
 
 from __future__ import annotations
@@ -14,7 +14,8 @@ from time import time
 from kyvvu_core.engine import Plan, State
 from kyvvu_core.journal import Journal, StepHandle
 from kyvvu_core.journal.ledger import Claimant, JudgeAgain, Ledger, mark_unreachable
-from kyvvu_core.vocabulary.claims import Claim
+from kyvvu_core.process.waiting import WouldWait, must_not_wait
+from kyvvu_core.vocabulary.claims import Claim, Terms
 from kyvvu_core.vocabulary.errors import JournalError
 from kyvvu_core.vocabulary.step import Outcome, Step
 
@@ -22,25 +23,34 @@ logger = logging.getLogger("kyvvu")
 
 
 class TaskClaims:
-    """Not thread-safe: its task holds the lock."""
+    """Its task holds the lock, except for `read_ahead` and `make_rest`."""
 
     def __init__(self, journal: Journal, agent_id: str, task_id: str) -> None:
         self._journal, self._agent_id, self._task_id = journal, agent_id, task_id
         self.last_try: Sequence[Claim] = ()
         """The claims of the last try at storing the event in hand. Its task resets this."""
 
+    def of_fleet(self, state: State, step: Step) -> list[Claim]:
+        """What the step would ask of the fleet's ledger."""
+        limits = state.program.plans[step.pair].limits_on(step).values()
+        claims = (each.claim(state, step) for each in limits if self._is_fleets(each.terms))
+        return [claim for claim in claims if claim and not claim.failure]
+
+    def read_ahead(self, claims: list[Claim], step: Step) -> list[Claim]:
+        self._ask(claims, step)
+        for claim in claims:
+            claim.is_read_ahead = True
+        return claims
+
     def read(self, state: State, plan: Plan, step: Step) -> dict[str, Claim]:
         """What the step would claim, with the ledger's answers, by the limit's name."""
         claims = state.claims_of(plan, step)
-        for claim in self.last_try:
-            if claim.is_settled:
-                claims[claim.terms.name] = claim
-        by = Claimant(self._agent_id, self._task_id, step.at)
-        for ledger, asked in self._by_ledger(claims.values()):
-            try:
-                ledger.read(asked, by)
-            except JournalError as error:
-                mark_unreachable(asked, error)
+        for earlier in self.last_try:
+            claim = claims.get(earlier.terms.name)
+            still_holds = earlier.is_read_ahead and claim and claim.asks_the_same(earlier)
+            if earlier.is_settled or still_holds:
+                claims[earlier.terms.name] = earlier
+        self._ask([each for each in claims.values() if not each.is_read_ahead], step)
         return claims
 
     def make(self, state: State, plan: Plan, handle: StepHandle, outcome: Outcome | None) -> None:
@@ -49,39 +59,61 @@ class TaskClaims:
             if (outcome.output or {}).get("status") == "blocked":
                 return  # Its caller records that it did not run.
             _read_outcome(state, plan, handle.step.ended(outcome), handle.claims)
+        self.last_try = handle.claims
+        for claim in handle.claims:
+            claim.is_read_ahead = False
         self._add(handle, handle.claims, handle.step.at)
 
     def make_after(self, state: State, plan: Plan, handle: StepHandle) -> None:
-        """Add what `sum_after` reads of the outcome of a step."""
-        if not (claims := self.last_try):
-            counts = {each.terms.name: each.count for each in handle.claims if not each.failure}
-            if handle.entry:  # Another process may have admitted it.
-                counts = {
-                    each["limit"]: each.get("count") for each in handle.entry.get("limits", ())
-                }
-            claims = [
-                Claim(limit.terms, count=counts[name])
-                for name, limit in plan.limits_on(handle.step).items()
-                if limit.terms.counts_after and counts.get(name)
-            ]
-            _read_outcome(state, plan, handle.step, claims)
+        """Add what `sum_after` reads of the outcome of a step. The fleet's part is left."""
+        claims = self.last_try = self.last_try or _used_by(state, plan, handle.step, handle)
+        _leave(handle, [each for each in claims if self._is_fleets(each.terms)])
         handle.claims_after = claims
-        self._add(handle, claims, time())
+        self._add(handle, [each for each in claims if not self._is_fleets(each.terms)], time())
+
+    def make_late(self, state: State, handle: StepHandle, outcome: Outcome) -> None:
+        """The same for a step that outlived its task. That has no outcome, but has had its cost."""
+        step = handle.step
+        if handle.claims_after or (step.output or {}).get("status") not in (None, "abandoned"):
+            return
+        claims = _used_by(state, state.program.plans[step.pair], step.ended(outcome), handle)
+        _leave(handle, [each for each in claims if each.terms.scope != "task"])
+        handle.claims_after = claims
+
+    def make_rest(self, handle: StepHandle) -> None:
+        """Add what `make_after` or `make_late` has left. The step has run, so nothing raises."""
+        claims, handle.left_to_claim = handle.left_to_claim, ()
+        ledger = self._journal.fleet_ledger or self._journal.store.ledger
+        try:
+            ledger.add(claims, Claimant(self._agent_id, self._task_id, time()), _claim_id())
+        except JournalError as error:
+            mark_unreachable(claims, error)
+
+    def _ask(self, claims: list[Claim], step: Step) -> None:
+        by = Claimant(self._agent_id, self._task_id, step.at)
+        for ledger, asked in self._by_ledger(claims):
+            try:
+                ledger.read(asked, by)
+            except JournalError as error:
+                mark_unreachable(asked, error)
 
     def _add(self, handle: StepHandle, claims: Sequence[Claim], at: float) -> None:
         by, store = Claimant(self._agent_id, self._task_id, at), self._journal.store
-        self.last_try, handle.to_claim = claims, None
+        handle.to_claim = None
         for ledger, adding in self._by_ledger([each for each in claims if each.amount]):
             if ledger is store.ledger and store.is_durable:
                 handle.to_claim = (adding, by)
                 continue
             try:
-                ledger.add(adding, by, "" if ledger is store.ledger else os.urandom(16).hex())
+                ledger.add(adding, by, "" if ledger is store.ledger else _claim_id())
             except JournalError as error:
                 mark_unreachable(adding, error)
                 raise JudgeAgain from None
             for claim in adding:
                 claim.is_made = True
+
+    def _is_fleets(self, terms: Terms) -> bool:
+        return self._journal.fleet_ledger is not None and terms.scope != "task"
 
     def _by_ledger(self, claims: Iterable[Claim]) -> list[tuple[Ledger, list[Claim]]]:
         """The claims that are not settled. The fleet's come first, as they may yet be refused."""
@@ -90,9 +122,35 @@ class TaskClaims:
         fleet = self._journal.fleet_ledger
         for claim in claims:
             if not claim.is_settled:
-                (shared if fleet and claim.terms.scope != "task" else own).append(claim)
+                (shared if fleet and self._is_fleets(claim.terms) else own).append(claim)
         found = [(fleet, shared)] if fleet and shared else []
         return [*found, (self._journal.store.ledger, own)] if own else found
+
+
+def _claim_id() -> str:
+    return os.urandom(16).hex()
+
+
+def _leave(handle: StepHandle, claims: list[Claim]) -> None:
+    """Leave these to `make_rest`, which may wait, and so cannot be on an event loop."""
+    left = [each for each in claims if each.amount]
+    if left and must_not_wait.get():
+        raise WouldWait
+    handle.left_to_claim = left
+
+
+def _used_by(state: State, plan: Plan, ended: Step, handle: StepHandle) -> list[Claim]:
+    """What a step that has ended adds to the counts of `sum_after`."""
+    counts = {each.terms.name: each.count for each in handle.claims if not each.failure}
+    if handle.entry:  # Another process may have admitted it.
+        counts = {each["limit"]: each.get("count") for each in handle.entry.get("limits", ())}
+    claims = [
+        Claim(limit.terms, count=counts[name])
+        for name, limit in plan.limits_on(ended).items()
+        if limit.terms.counts_after and counts.get(name)
+    ]
+    _read_outcome(state, plan, ended, claims)
+    return claims
 
 
 def _read_outcome(state: State, plan: Plan, step: Step, claims: Iterable[Claim]) -> None:

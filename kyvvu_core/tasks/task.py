@@ -7,6 +7,9 @@ action run. It then runs outside the lock, and completes under it.
 from __future__ import annotations
 
 import logging
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
 
 from kyvvu_core.engine import EvalResult, Plan
 from kyvvu_core.journal import Event, StepHandle, TaskLog
@@ -16,6 +19,7 @@ from kyvvu_core.tasks.claims import TaskClaims
 from kyvvu_core.tasks.history import History, TaskOwner
 from kyvvu_core.vocabulary.approval import NOT_APPROVED, Approval
 from kyvvu_core.vocabulary.behavior import TASK_BOUNDARY_KINDS
+from kyvvu_core.vocabulary.claims import Claim
 from kyvvu_core.vocabulary.errors import (
     JournalError,
 )
@@ -53,11 +57,12 @@ class Task(History):
         blocks or abandons is added to `finished`. With `force` the step is recorded as it is,
         whatever its verdict. With `may_ask`, this may raise `NeedsApproval`.
         """
+        read_ahead = self._read_ahead(step, context) if self._journal.fleet_ledger else ()
         try:
             with self._locked():
                 if self._journal.sinks:
                     self._journal.flush()
-                self._claims.last_try = ()
+                self._claims.last_try = read_ahead
                 while True:
                     try:
                         return self._begin(step, context, finished, approval, force, may_ask)
@@ -87,15 +92,18 @@ class Task(History):
         except JournalError as error:
             name = handle.step.step_name
             logger.error("kyvvu: the outcome of %r was not stored. %s", name, error)
-            return False
+            is_stored = False
+        if handle.left_to_claim:
+            self._claims.make_rest(handle)
         if self._journal.sinks:
             self._write_sinks()
         return is_stored
 
     def check(self, step: Step, context: Context) -> EvalResult:
         """How `begin` would judge the step now. Records and reserves nothing."""
+        read_ahead = self._read_ahead(step, context) if self._journal.fleet_ledger else ()
         with self._locked():
-            self._claims.last_try = ()
+            self._claims.last_try = read_ahead
             self._up_to_date(self._catch_up)
             handle, _, _, approvable = self._up_to_date(self._judge, step, context, None)
         return EvalResult(handle.verdict, step, handle.causes, approvable=approvable)
@@ -114,6 +122,15 @@ class Task(History):
             self._up_to_date(store)
         self._write_sinks()
         return handle
+
+    def _read_ahead(self, step: Step, context: Context) -> Sequence[Claim]:
+        """Ask the fleet's ledger with no lock held, so that no other step waits for the server."""
+        if not self._state.program.plans[step.kind, step.verb].has_limits:
+            return ()
+        with self._locked():
+            state, state.context = self._state, context
+            claims = self._claims.of_fleet(state, step.placed(state.length + 1, False))
+        return self._claims.read_ahead(claims, step)
 
     def _begin(
         self,
@@ -142,25 +159,30 @@ class Task(History):
             self._context_on_record = context
             return handle
         block = block_error(self.id, handle, approvable)
-        if handle.verdict.stopped_by and must_not_wait.get():
-            raise WouldWait  # The stop is a second write, which must not be left undone.
-        if step.kind in TASK_BOUNDARY_KINDS:
-            handle.step = handle.step._replace(seq=0)
-            self._store(Event.NOTE, handle, plan, facts)
-            finished.append(handle)
-        else:
-            seq = block.result.recorded_seq = handle.step.seq
-            block.result.action_id = step.action_id or f"{self.id}:{seq}"
-            self._place(
-                handle, Outcome(blocked_output(step.kind, str(block))), plan, facts, finished
-            )
-            self._context_on_record = context
-        if policy := handle.verdict.stopped_by:
-            self._journal.stops.stop_for_policy(policy, self.agent_id, self.id, self.key)
+        with self._stopping_for(handle.verdict.stopped_by) as handle.to_stop:
+            if step.kind in TASK_BOUNDARY_KINDS:
+                handle.step = handle.step._replace(seq=0)
+                self._store(Event.NOTE, handle, plan, facts)
+                finished.append(handle)
+            else:
+                seq = block.result.recorded_seq = handle.step.seq
+                block.result.action_id = step.action_id or f"{self.id}:{seq}"
+                outcome = Outcome(blocked_output(step.kind, str(block)))
+                self._place(handle, outcome, plan, facts, finished)
+                self._context_on_record = context
         try:
             raise block
         finally:
             del block  # Or the error and this frame would hold each other, and the input.
+
+    def _stopping_for(self, policy: str | None) -> AbstractContextManager[Any]:
+        """If a policy stops the task, do that along with the record that is stored inside."""
+        if policy is None:
+            return nullcontext()
+        if must_not_wait.get():
+            raise WouldWait  # Once the record is stored, it is too late to go to a thread.
+        stops = self._journal.stops
+        return stops.adding(stops.of_policy(policy, self.agent_id, self.id, self.key))
 
     def _judge(
         self, step: Step, context: Context, approval: Approval | None
@@ -199,8 +221,10 @@ class Task(History):
     def _complete(self, handle: StepHandle, outcome: Outcome) -> bool:
         if self._was_interrupted:
             self._start_over()
-        running = handle.step
+        running, handle.left_to_claim = handle.step, ()
         if running.seq not in self.in_flight:
+            if self.closed_by:
+                self._claims.make_late(self._state, handle, outcome)
             return False
         state = self._state
         plan = state.program.plans[running.kind, running.verb]

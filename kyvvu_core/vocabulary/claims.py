@@ -54,6 +54,11 @@ class Claim:
     room_at: float | None = None
     """When a claim that does not fit will, if it ever will."""
     is_made: bool = False
+    is_read_ahead: bool = False
+    """Answered before its task's lock was taken, and not yet found to be out of date."""
+
+    def asks_the_same(self, other: Claim) -> bool:
+        return (self.terms, self.key, self.amount) == (other.terms, other.key, other.amount)
 
     @property
     def is_settled(self) -> bool:
