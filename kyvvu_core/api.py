@@ -5,7 +5,7 @@ from kyvvu_core.approvals.terminal import ask_at_terminal
 from kyvvu_core.client.kyvvu import Kyvvu
 from kyvvu_core.client.policy_engine import EvalContext, PolicyEngine
 from kyvvu_core.engine import EvalResult, KyvvuBlockedError, PolicyResult
-from kyvvu_core.events.arguments import converted_arguments
+from kyvvu_core.events.arguments import converted_arguments, schema_choices
 from kyvvu_core.events.results import result_value
 from kyvvu_core.events.template import BehaviorTemplate, default_template, load_template
 from kyvvu_core.events.texts import text_of
@@ -126,6 +126,7 @@ __all__ = [
     "printable",
     "repaired_text",
     "result_value",
+    "schema_choices",
     "setting",
     "text_of",
 ]

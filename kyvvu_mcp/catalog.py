@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections import Counter
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 from kyvvu_mcp import pins
@@ -36,6 +36,7 @@ class Offer:
     name: str
     definition: Json
     is_trusted: bool = True
+    fresh_until: float = field(default_factory=lambda: time.monotonic() + FRESH_SECONDS)
 
     @property
     def full_name(self) -> str:
@@ -76,20 +77,19 @@ class Catalog:
         self.servers = servers
         self.offers: dict[str, dict[str, Offer]] = {method: {} for method in LISTS}
         """For each list, its items by the names that the host knows."""
-        self.fresh_until: dict[str, float] = {}
 
-    async def fetch(self, method: str, meta: Json) -> Json:
-        """The result of a list method. A server that fails keeps the names that it had."""
+    async def fetch(self, method: str, meta: Json, only: Server | None = None) -> Json:
+        """The result of a list method. A server that fails or is not asked keeps its names."""
         items, key = LISTS[method]
         meta = {name: value for name, value in meta.items() if name.startswith(META)}
-        results = await ask_all(self.servers, method, {"_meta": meta} if meta else {})
-        if not (answered := [each for each in results if isinstance(each, dict)]):
+        asked = [only] if only else self.servers
+        results = await ask_all(asked, method, {"_meta": meta} if meta else {})
+        pairs = zip(asked, results, strict=True)
+        answered = {server: result for server, result in pairs if isinstance(result, dict)}
+        if not answered:
             raise next(each for each in results if isinstance(each, BaseException))
-        found: list[Offer] = []
-        for server, result in zip(self.servers, results, strict=True):
-            if isinstance(result, BaseException):
-                found += [each for each in self.offers[method].values() if each.server is server]
-                continue
+        found = [each for each in self.offers[method].values() if each.server not in answered]
+        for server, result in answered.items():
             named = (each for each in result.get(items) or () if _has_text(each, key))
             listed = {each[key]: Offer(server, each[key], each) for each in named}
             found += listed.values()
@@ -98,29 +98,38 @@ class Catalog:
                 tool.is_trusted = pins.is_trusted(server, tool.definition)
                 if not tool.is_trusted:
                     logger.warning("kyvvu: the tool %r has changed. Run `kyvvu mcp trust`.", name)
-        uses = Counter(each.name for each in found if key == "name")
+        # Long names count too, or one server could take the calls that are meant for another.
+        uses = Counter(name for each in found for name in (each.name, each.full_name))
         self.offers[method] = offers = {
-            each.full_name if uses[each.name] > 1 else each.name: each for each in found
+            each.full_name if key == "name" and uses[each.name] > 1 else each.name: each
+            for each in found
         }
-        self.fresh_until[method] = time.monotonic() + FRESH_SECONDS
         shown = [{**each.definition, key: name} for name, each in offers.items() if each.is_trusted]
-        return {**answered[0], items: shown}
+        return {**next(iter(answered.values())), items: shown}
+
+    def expire(self, server: Server) -> None:
+        """Have the server's lists fetched again before they are next used."""
+        for offer in (each for offers in self.offers.values() for each in offers.values()):
+            if offer.server is server:
+                offer.fresh_until = 0
 
     async def find(self, method: str, name: str, meta: Json) -> Offer:
         """What the host means by a name in that list."""
         if len(self.servers) == 1 and method != "tools/list":
             return Offer(self.servers[0], name, {})
-        if method == "prompts/list" and "tools/list" not in self.fresh_until:
+        if method == "prompts/list" and not self.offers["tools/list"]:
             with suppress(RpcError):  # Its name may also be that of another server's tool.
                 await self.fetch("tools/list", meta)
         offer = self.offers[method].get(name)
-        if not (offer and offer.is_trusted and time.monotonic() < self.fresh_until.get(method, 0)):
-            await self.fetch(method, meta)
+        if not (offer and offer.is_trusted and time.monotonic() < offer.fresh_until):
+            # Only its own server is asked, so that a busy one does not hold up the others' calls.
+            await self.fetch(method, meta, offer.server if offer else None)
         if offer := self.offers[method].get(name):
             return offer
         if method == "resources/list":
             await self.fetch("resources/templates/list", meta)
-            for template, offer in self.offers["resources/templates/list"].items():
-                if name.startswith(template.partition("{")[0]):
-                    return Offer(offer.server, name, {})
+            templates = self.offers["resources/templates/list"].items()
+            by_prefix = {template.partition("{")[0]: each.server for template, each in templates}
+            if fitting := [prefix for prefix in by_prefix if name.startswith(prefix)]:
+                return Offer(by_prefix[max(fitting, key=len)], name, {})
         raise UnknownName(f"No server has {name!r} among its {LISTS[method][0]}", BAD_PARAMS)

@@ -10,8 +10,10 @@ from pydantic import BaseModel, Field, ValidationError
 
 from kyvvu_core import KyvvuConfigError
 
+_VARIABLE = re.compile(r"\$\{(?:env:)?(?P<name>\w+)(?::-(?P<default>[^}]*))?\}")
 
-class ServerConfig(BaseModel):
+
+class ServerConfig(BaseModel, coerce_numbers_to_str=True):
     type: Literal["stdio", "http", "streamable-http", "streamableHttp"] | None = None
     command: str = ""
     args: list[str] = []
@@ -34,7 +36,7 @@ def read_servers(
     if command or not file:
         raise KyvvuConfigError("Give either a server's command after --, or --config FILE")
     try:
-        text = re.sub(r"\$\{(?:env:)?(\w+)\}", _variable, file.read_text(encoding="utf-8-sig"))
+        text = _VARIABLE.sub(_value, file.read_text(encoding="utf-8-sig"))
         listed = _File.model_validate_json(text).servers
     except ValidationError as error:
         found = (f"{'.'.join(map(str, each['loc']))} {each['msg']}" for each in error.errors())
@@ -53,6 +55,9 @@ def read_servers(
     return servers
 
 
-def _variable(found: re.Match[str]) -> str:
+def _value(found: re.Match[str]) -> str:
     """The variable's value, as it must stand inside a JSON string."""
-    return json.dumps(os.environ[found[1]])[1:-1]
+    variables, name = {"userHome": str(Path.home()), **os.environ}, found["name"]
+    if found["default"] is not None and not variables.get(name):
+        return found["default"]
+    return json.dumps(variables[name])[1:-1]

@@ -48,6 +48,23 @@ def parsed(data: bytes | str) -> Json:
     raise RpcError("The message is not one JSON-RPC request or response", BAD_REQUEST)
 
 
+class Lines:
+    """Cuts a stream into lines. Of an oversized one, it keeps enough for `parsed` to refuse."""
+
+    def __init__(self) -> None:
+        self._unfinished = bytearray()
+
+    def add(self, chunk: bytes) -> list[bytes]:
+        """The lines that this chunk finishes, but for blank ones."""
+        *lines, beginning = chunk.split(b"\n")
+        if lines and self._unfinished:
+            lines[0] = bytes(self._unfinished + lines[0])
+            self._unfinished.clear()
+        if len(self._unfinished) <= MAX_BYTES:
+            self._unfinished += beginning
+        return [line for line in lines if line.strip()]
+
+
 @dataclass(eq=False)
 class Request:
     """A request that we serve. Without an `id` it is a notification, which gets no answer."""

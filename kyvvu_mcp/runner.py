@@ -45,21 +45,22 @@ class McpRunner(KyvvuRunner):
         self, turn: Turn, method: str, offer: Offer, given: Json, tools: Collection[Offer]
     ) -> tuple[Call, Json]:
         """The call of a tool, prompt or resource, and the params that its server is to get."""
-        name, sent, arguments = offer.name, given, given
+        name, arguments = offer.name, given
+        sent: Json = {"name": name, "arguments": given}
         refusal = None if offer.is_trusted else _CHANGED
         if method == "resources/read":
-            name, arguments = method, {"uri": offer.name}
+            name, sent, arguments = method, {"uri": name}, {"uri": name}
             if (uri := urlsplit(offer.name)).scheme == "file":
                 arguments["path"] = unquote(uri.path)
         elif not refusal:
             try:
-                sent, arguments = offer.schema.read(given)
+                sent["arguments"], arguments = offer.schema.read(given)
             except ValueError as error:
                 refusal = Refusal("bad_arguments", str(error), yields_to_shadow=True)
         find = self.describer.toolbox.find
         others = (each for each in tools if each.server is not offer.server)
         taken = (spelling for each in others for spelling in (each.name, each.full_name))
-        if find(name) and any(folded_names(name) & folded_names(each) for each in taken):
+        if not refusal and find(name) and any(folded_names(name) & folded_names(n) for n in taken):
             advice = f"two servers have this name, so classify it as {offer.full_name}"
             refusal = Refusal("ambiguous_name", advice, yields_to_shadow=True)
         details = _about(offer.server, method)
@@ -69,7 +70,7 @@ class McpRunner(KyvvuRunner):
         call = turn.tool(name, arguments, tool=find(offer.full_name), **details)
         if refusal:
             call.refuse(refusal)
-        return call, {"uri": offer.name} if name == method else {"name": name, "arguments": sent}
+        return call, sent
 
 
 def sampling_call(turn: Turn, server: Server, params: Json) -> Call:

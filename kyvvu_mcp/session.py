@@ -102,7 +102,7 @@ class Session:
         method, params, send = request.method, request.params, self._way_to_host(request)
         if request.id is None:
             if method.endswith("/list_changed"):
-                self.catalog.fresh_until.clear()
+                self.catalog.expire(server)
             await send({"method": method, "params": params})
             return {}
         if method != SAMPLING:

@@ -9,13 +9,13 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import BinaryIO
 
-from kyvvu_mcp.protocol import MAX_BYTES, Json, RpcError, Send, encoded, parsed
+from kyvvu_mcp.protocol import Json, Lines, RpcError, Send, encoded, parsed
 from kyvvu_mcp.session import Session
 
 
 async def serve(output: BinaryIO, new_session: Callable[[Send], Session]) -> None:
     """Serve until the input ends, or we are told to stop. `output` is the real stdout."""
-    loop, ended, line = asyncio.get_running_loop(), asyncio.Event(), bytearray()
+    loop, ended, lines = asyncio.get_running_loop(), asyncio.Event(), Lines()
 
     def write(message: Json) -> None:
         with suppress(BrokenPipeError):
@@ -26,16 +26,11 @@ async def serve(output: BinaryIO, new_session: Callable[[Send], Session]) -> Non
         write(message)
 
     def take(chunk: bytes) -> None:
-        *endings, beginning = (chunk or b"\n").split(b"\n")
-        for ending in endings:
+        for line in lines.add(chunk or b"\n"):
             try:
-                if (whole := bytes(line + ending)).strip():
-                    session.host.receive(parsed(whole))
+                session.host.receive(parsed(line))
             except RpcError as error:
                 write({"id": None, "error": error.error})
-            line.clear()
-        if len(line) <= MAX_BYTES:  # One that is longer will be refused, so its rest is dropped.
-            line.extend(beginning)
         if not chunk:
             ended.set()
 

@@ -14,7 +14,7 @@ from pathlib import Path
 import pytest
 import yaml
 from server_support import eventually
-from support import ROOT
+from support import ROOT, client, policy
 
 from kyvvu_mcp.config import ServerConfig
 from kyvvu_mcp.protocol import META, encoded, parsed
@@ -31,6 +31,15 @@ HELLO = {
     "capabilities": {},
     "clientInfo": {"name": "test", "version": "1"},
 }
+AFTER_READ = policy(
+    "tainted_path_block",
+    "Nothing leaves after a read",
+    taint_kind="step.resource",
+    taint_verb="GET",
+    target_kinds=["step.resource"],
+    target_verb="POST",
+)
+ASK = {"name": "Sends need a person", "tool": "send", "then": "ask"}
 
 
 def installed(path):
@@ -57,6 +66,11 @@ def on_a_loop(test):
 def manifest(*policies, **more):
     Path("p.yaml").write_text(yaml.safe_dump({"name": "p", "policies": list(policies), **more}))
     return "p.yaml"
+
+
+def governed(*policies, tools=None, **settings):
+    file = manifest(*policies, tools={"read": {"verb": "GET"}} if tools is None else tools)
+    return client(policy_file=file, log_payloads="full", **settings)
 
 
 def stateless(**capabilities):

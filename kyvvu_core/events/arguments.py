@@ -89,7 +89,7 @@ def _disposable(value: Any, streams: list[Any], parents: tuple[int, ...] = ()) -
 
 def _typed(value: Any, schema: Any, root: Any) -> Any:
     """A tool with a JSON Schema passes its input on, to a server that reads it by that schema."""
-    choices = _choices(schema, root)
+    choices = schema_choices(schema, root)
     if isinstance(value, dict):
         known: JsonObject = next(
             (each["properties"] for each in choices if "properties" in each), {}
@@ -109,11 +109,11 @@ def _typed(value: Any, schema: Any, root: Any) -> Any:
     return value
 
 
-def _choices(schema: Any, root: Any) -> list[Mapping[str, Any]]:
+def schema_choices(schema: Any, root: Any) -> list[Mapping[str, Any]]:
     """The schema and those that it refers to, or offers a choice of."""
     if not isinstance(schema, Mapping):
         return []
     inner = [each for key in ("anyOf", "oneOf", "allOf") for each in schema.get(key, ())]
     if schema.get("$ref", "").startswith("#"):
         inner.append(reduce(lambda at, key: at.get(key, {}), schema["$ref"].split("/")[1:], root))
-    return [schema, *(choice for each in inner for choice in _choices(each, root))]
+    return [schema, *(choice for each in inner for choice in schema_choices(each, root))]

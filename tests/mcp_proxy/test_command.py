@@ -159,10 +159,12 @@ def test_a_bad_configuration_names_the_file_and_the_place(written, said):
 
 def test_a_configuration_takes_variables(monkeypatch):
     monkeypatch.setenv("TOKEN", 'a"b\\')
-    server = {"command": "x", "args": ["${TOKEN}"], "env": {"T": "${env:TOKEN}"}}
+    arguments = ["${TOKEN}", "${NOT_SET:-a b}", "${userHome}"]
+    server = {"command": "x", "args": arguments, "env": {"T": "${env:TOKEN}", "PORT": 80}}
     (file := Path("s.json")).write_text(json.dumps({"mcpServers": {"a": server}}), "utf-8-sig")
     found = read_servers(None, file, "")["a"]
-    assert (found.args, found.env) == (['a"b\\'], {"T": 'a"b\\'})
+    assert found.args == ['a"b\\', "a b", str(Path.home())]
+    assert found.env == {"T": 'a"b\\', "PORT": "80"}
 
 
 def test_without_the_extra_it_says_what_to_install(monkeypatch):
