@@ -153,6 +153,8 @@ class PolicySet(list[Policy]):
         """A digest of what their manifests add to the parsers' tables, if that is anything."""
         self.mode: Mode = policies.mode if isinstance(policies, PolicySet) else "enforce"
         """That of the whole client."""
+        self.empty: list[str] = policies.empty if isinstance(policies, PolicySet) else []
+        """The manifests that add nothing."""
 
     def in_mode(self, mode: str) -> PolicySet:
         """The set as a client in that mode has it. `enforce` leaves each policy its own mode."""
@@ -273,6 +275,8 @@ class _Loader:
             self.errors.append(document.report(problem))
             return
         self.errors += map(document.report, _ignored_by_mistake(document.data))
+        if not any(map(document.data.get, ("policies", *_SECTIONS))):
+            self.policies.empty.append(manifest.source)
         header = None
         try:
             header = Header.model_validate(document.data)

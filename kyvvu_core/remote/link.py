@@ -26,7 +26,7 @@ from kyvvu_core.remote.outbox import Outbox
 from kyvvu_core.remote.policies import PolicyFeed
 from kyvvu_core.remote.shipping import RecordsLost, Shipper
 from kyvvu_core.remote.stops import StopSender
-from kyvvu_core.tasks.agent import Agent
+from kyvvu_core.tasks.agent import Agent, registration_findings
 from kyvvu_core.vocabulary.behavior import repaired_text
 from kyvvu_core.vocabulary.errors import KyvvuConfigError, KyvvuError
 from kyvvu_core.vocabulary.values import JsonObject
@@ -224,7 +224,7 @@ class Link:
         self._agent_id = context.agent_id or self._agent_id
         if record is None:
             return None
-        request = {
+        request: JsonObject = {
             "agent_data": record if self.stores_metadata else {**record, "metadata": None},
             "context": {
                 "agent_id": context.agent_id,
@@ -233,6 +233,8 @@ class Link:
                 "agent_allowed_tools": sorted(context.tools),
             },
         }
+        if agent.registration and (findings := registration_findings(agent.registration)):
+            request["findings"] = findings
         return None if request == self._registered else request
 
     def _before_exit(self, deadline: float) -> None:

@@ -20,7 +20,8 @@ from kyvvu_core.journal import Journal
 from kyvvu_core.journal.database import Database
 from kyvvu_core.policies.manifest import PolicySet
 from kyvvu_core.policies.source import PolicySource
-from kyvvu_core.tasks.agent import Agent
+from kyvvu_core.server.models import RegistrationFinding
+from kyvvu_core.tasks.agent import Agent, registration_findings
 from kyvvu_core.tasks.open_tasks import OpenTasks
 from kyvvu_core.vocabulary.behavior import Environment
 from kyvvu_core.vocabulary.errors import KyvvuConfigError, KyvvuValidationError
@@ -60,9 +61,15 @@ def _stored_context(base: Context, stored: str) -> Context:
     return _with_given_fields(base, EvalContext.model_validate_json(stored))
 
 
+def findings_of(verdict: EvalResult) -> list[RegistrationFinding]:
+    return [RegistrationFinding(**finding) for finding in registration_findings(verdict)]
+
+
 class Registration(BaseModel):
     record: JsonObject
     context: EvalContext
+    own_findings: list[RegistrationFinding] = []
+    """What the agent found by policies that the server does not have. They are only shown."""
 
     def for_rules(self, agent_id: str) -> Context:
         declared = self.record.get("declared_tools")
@@ -154,6 +161,8 @@ class Agents:
         except KyvvuConfigError as error:
             raise KyvvuValidationError(str(error)) from None
         result = self._judged(agent_id, registration)
+        served = findings_of(result)
+        registration.own_findings = [it for it in registration.own_findings if it not in served]
         body = registration.model_dump_json(
             exclude_unset=True, exclude={"context": {"user"}}
         ).encode()

@@ -53,9 +53,11 @@ def session_key(request: Request) -> Key | None:
     return service_of(request).keys.find_session(token)
 
 
-def wants_page(request: Request) -> bool:
-    is_browser = "text/html" in request.headers.get("accept", "") and "route" not in request.scope
-    return is_browser or "is_page" in request.scope
+def is_browser(request: Request) -> bool:
+    """A program sends its key in a header. Java's client asks for HTML unless it is told not to."""
+    headers = request.headers
+    is_program = "authorization" in headers or headers.get("user-agent", "").startswith("Java")
+    return "text/html" in headers.get("accept", "") and not is_program
 
 
 async def checked_form(request: Request) -> dict[str, str]:
@@ -96,7 +98,7 @@ def _duration(seconds: float) -> str:
     return f"{max(int(seconds), 0)} s"
 
 
-def _link(path: str, **query: object) -> str:
+def link(path: str, **query: object) -> str:
     given = {name: value for name, value in query.items() if value}
     return f"{path}?{urlencode(given, errors='replace')}" if given else path
 
@@ -109,7 +111,7 @@ _templates = jinja2.Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_templates.globals.update(link=_link, style=_STYLE, script=_SCRIPT)
+_templates.globals.update(link=link, style=_STYLE, script=_SCRIPT)
 _templates.filters.update(
     number="{:,}".format,
     moment=lambda at: timestamp(at)[:19].replace("T", " "),
@@ -126,7 +128,13 @@ _templates.filters.update(
 
 def page(request: Request, name: str, status: int = 200, **values: Any) -> Response:
     key, token = request.scope.get("key"), request.scope.get("form_token", "")
-    html = _templates.get_template(f"{name}.html").render(key=key, token=token, page=name, **values)
+    if key:
+        service = service_of(request)
+        policies = service.source.policies
+        values |= {"status_now": service.status(), "empty": policies and policies.empty}
+    html = _templates.get_template(f"{name}.html").render(
+        key=key, token=token, page=name, url=request.url, **values
+    )
     return HTMLResponse(html.encode(errors="replace"), status, _HEADERS)
 
 

@@ -9,6 +9,7 @@ from collections.abc import Iterator, Mapping
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
+from kyvvu_core.server.actions import WARNED_TOO
 from kyvvu_core.server.keys import Role
 from kyvvu_core.server.service import Service
 
@@ -18,7 +19,7 @@ MAX_UNKNOWN_POLICIES = 20
 OTHER = "(other)"
 _LOAD_STATES = ("enforcing", "shadow", "stale_cache", "none_configured")
 # Oldest first, so that a name which has a label keeps it.
-_TOTALS = """SELECT agent_id, policy, action, sum(count) FROM kyvvu_tally
+_TOTALS = """SELECT agent_id, policy, action, sum(count) FROM kyvvu_tally WHERE action <> ?
     GROUP BY 1, 2, 3 ORDER BY min(hour), 1, 2"""
 _WAITING = (
     "SELECT count(*), min(asked) FROM kyvvu_approvals WHERE state = 'pending' AND expires > ?"
@@ -46,7 +47,7 @@ class Metrics(Collector):
         violations: Counter[tuple[str, ...]] = Counter()
         agents: set[str] = set()
         unknown: dict[str, set[str]] = defaultdict(set)
-        for agent_id, policy, action, count in service.reader.database.rows(_TOTALS):
+        for agent_id, policy, action, count in service.reader.database.rows(_TOTALS, WARNED_TOO):
             agent = _label(agent_id, agents, MAX_AGENTS)
             if not policy:
                 decisions[agent, action] += int(count)

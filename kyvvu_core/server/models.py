@@ -62,9 +62,20 @@ class Body(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
 
+class RegistrationFinding(BaseModel):
+    name: Annotated[str, _IsJson]
+    severity: Literal["low", "medium", "high", "critical"]
+    details: Annotated[str | None, _IsJson] = None
+    mode: Mode = "enforce"
+    then: Then = "block"
+
+
 class RegisterRequest(Body):
     agent_data: Annotated[JsonObject, _IsJson]
     context: Context
+    findings: list[RegistrationFinding] = Field(
+        [], fail_fast=True, description="What a client that decides by itself found in the record."
+    )
 
 
 class EvaluateRequest(Body):

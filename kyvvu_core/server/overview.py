@@ -8,14 +8,14 @@ from typing import NamedTuple
 
 from kyvvu_core.journal.database import Database
 from kyvvu_core.journal.record import timestamp
+from kyvvu_core.server.actions import WARNED_TOO, WOULD
 
 PERIODS = {"24h": (1, 24), "7d": (6, 28), "30d": (24, 30)}
 """The hours in one bar, and the number of bars."""
-MOST_ROWS = 50
 
 
 class Series(NamedTuple):
-    """Decisions by their verdict: in all, and in each bar."""
+    """Decisions by their action: in all, and in each bar."""
 
     name: str
     total: Counter[str]
@@ -23,15 +23,26 @@ class Series(NamedTuple):
 
     @property
     def peak(self) -> int:
-        return max(bar.total() for bar in self.bars)
+        return max(bar.total() - bar[WARNED_TOO] for bar in self.bars)
+
+    @property
+    def decisions(self) -> int:
+        return self.total.total() - self.total[WARNED_TOO]
+
+    @property
+    def warned(self) -> int:
+        """The steps with a warning, whether or not they were also blocked."""
+        return self.total["warn"] + self.total[WARNED_TOO]
 
 
 class Overview(NamedTuple):
     all: Series
     agents: list[Series]
     policies: list[Series]
-    labels: list[str]
-    """When each bar begins."""
+    """What they did when they were enforced."""
+    shadow: list[Series]
+    starts: list[str]
+    """When each bar begins, to the minute."""
 
 
 def overview(database: Database, period: str, agent_id: str | None) -> Overview:
@@ -41,6 +52,7 @@ def overview(database: Database, period: str, agent_id: str | None) -> Overview:
 
     def series(column: str, test: str) -> list[Series]:
         bars: dict[str, list[Counter[str]]] = defaultdict(lambda: [Counter() for _ in range(count)])
+        totals: dict[str, Counter[str]] = defaultdict(Counter)
         for name, bar, action, decisions in database.rows(
             f"""SELECT {column}, (hour - {first}) / {hours}, action, sum(count) FROM kyvvu_tally
             WHERE hour >= ? AND {test}{" AND agent_id = ?" * len(whose)} GROUP BY 1, 2, 3""",
@@ -49,17 +61,19 @@ def overview(database: Database, period: str, agent_id: str | None) -> Overview:
         ):
             # A client's clock may be ahead.
             bars[name][min(bar, count - 1)][action] += int(decisions)
-        found = [Series(name, sum(each, Counter()), each) for name, each in bars.items()]
-        return sorted(
-            found, key=lambda each: (-each.total["block"], -each.total.total(), each.name)
-        )
+            totals[name][action] += int(decisions)
+        return sorted((Series(name, totals[name], bars[name]) for name in bars), key=_worst_first)
 
     agents = series("agent_id", "policy = ''")
     bars = [sum((agent.bars[index] for agent in agents), Counter[str]()) for index in range(count)]
-    starts = [timestamp((first + index * hours) * 3600) for index in range(count)]
     return Overview(
-        Series("all", sum(bars, Counter()), bars),
-        agents[:MOST_ROWS],
-        series("policy", "policy <> ''")[:MOST_ROWS],
-        [start[5:10] if hours == 24 else f"{start[5:10]} {start[11:16]}" for start in starts],
+        Series("", sum(bars, Counter()), bars),
+        agents,
+        series("policy", "policy <> '' AND action IN ('warn', 'block')"),
+        series("policy", f"action IN {WOULD}"),
+        [timestamp((first + index * hours) * 3600)[:16] for index in range(count)],
     )
+
+
+def _worst_first(series: Series) -> tuple[int, int, str]:
+    return -series.total["block"] - series.total["would_block"], -series.total.total(), series.name

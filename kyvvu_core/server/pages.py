@@ -1,129 +1,45 @@
-"""The pages. They run in FastAPI's threads, apart from decisions."""
+"""The inbox, signing in, and every form. Pages run in FastAPI's threads, apart from decisions."""
 
 from __future__ import annotations
 
-import time
-from itertools import groupby, islice
+from functools import partial
 from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Depends, HTTPException, Query, Request, Response
 from fastapi.responses import RedirectResponse
 from pydantic import ValidationError
 
-from kyvvu_core.journal.reading import TaskFilter
+from kyvvu_core.journal.counts import CountFilter, reset_count
+from kyvvu_core.journal.operator import Act
 from kyvvu_core.server import unsent
 from kyvvu_core.server.access import key_of, problems, router_for, service_of
-from kyvvu_core.server.browser import COOKIE, checked_form, local_path, page, session_key
+from kyvvu_core.server.browser import COOKIE, checked_form, link, local_path, page, session_key
 from kyvvu_core.server.keys import SESSION_SECONDS, Role
 from kyvvu_core.server.models import ApprovalId, StopOrder
-from kyvvu_core.server.overview import PERIODS, overview
-from kyvvu_core.server.timeline import STEPS_A_PAGE, timeline
 
-TASKS_A_PAGE = 50
 REQUESTS_A_PAGE = 20
-_AGES = {"1h": 3600, "24h": 86400, "7d": 7 * 86400, "30d": 30 * 86400}
 Name = Annotated[str, Query(max_length=300, pattern=r"^[^\x00]*$")]
 Position = Annotated[int, Query(ge=0, le=2**53)]
 Shown = Annotated[list[ApprovalId], Query(default_factory=list, max_length=100)]
 Form = Annotated[dict[str, str], Depends(checked_form)]
 
-people = router_for(Role.viewer, Role.approver, identify=session_key, include_in_schema=False)
+people_router = partial(
+    router_for, Role.viewer, Role.approver, identify=session_key, include_in_schema=False
+)
+people = people_router()
 approvers = router_for(Role.approver, identify=session_key, include_in_schema=False)
 anyone = APIRouter(include_in_schema=False)
 ROUTERS = (people, approvers, anyone)
 
 
-def _page(request: Request, name: str, **values: Any) -> Response:
+def full_page(request: Request, name: str, **values: Any) -> Response:
+    """With what every page says: how many calls wait, and what is stopped."""
     service = service_of(request)
-    return page(request, name, waiting=service.inbox.count(), status_now=service.status(), **values)
-
-
-@people.get("/")
-def overview_page(
-    request: Request, period: Literal["24h", "7d", "30d"] = "24h", agent: Name = ""
-) -> Response:
-    service = service_of(request)
-    is_counted = service.tally.catch_up(0.3)
-    figures = overview(service.reader.database, period, agent)
-    return _page(
-        request,
-        "overview",
-        figures=figures,
-        is_counted=is_counted,
-        period=period,
-        periods=PERIODS,
-        agent=agent,
+    # Those of whole agents first, and then the newest.
+    stops = sorted(
+        service.switch.stops.listed(None), key=lambda it: (bool(it.target.task_id), -it.act.at)
     )
-
-
-@people.get("/tasks")
-def tasks_page(
-    request: Request,
-    agent: Name = "",
-    verdict: Literal["", "allow", "warn", "block"] = "",
-    since: Literal["", "1h", "24h", "7d", "30d"] = "",
-    id: Name = "",
-    after: Position = 0,
-) -> Response:
-    wanted = TaskFilter(
-        agent.strip() or None,
-        verdict or None,
-        time.time() - _AGES[since] if since else None,
-        task_id=id.strip() or None,
-    )
-    service = service_of(request)
-    found = service.reader.tasks(wanted, newest_first=True, after=after or None)
-    tasks = list(islice(found, TASKS_A_PAGE + 1))
-    return _page(
-        request,
-        "tasks",
-        tasks=tasks[:TASKS_A_PAGE],
-        has_more=len(tasks) > TASKS_A_PAGE,
-        filters={"agent": agent, "verdict": verdict, "since": since, "id": id},
-        agents=service.keys.agent_ids(),
-    )
-
-
-@people.get("/task")
-def task_page(
-    request: Request, agent: Name, id: Name, step: Position = 0, after: Position = 0
-) -> Response:
-    service, wanted = service_of(request), TaskFilter(agent, task_id=id, with_pruned=True)
-    if not (task := next(service.reader.tasks(wanted), None)):
-        raise HTTPException(404, "The server has no such task. Its records may be on their way.")
-    chain = service.reader.chain(task)
-    if step > STEPS_A_PAGE // 2 and not task.pruned:
-        start = chain.head_before(min(step, task.steps), task.length)
-    else:
-        start = chain.head_at(after)
-    earlier = start.length and max(start.steps + 1 - STEPS_A_PAGE, 1)
-    steps, settled = timeline(chain, start), service.inbox.settled(REQUESTS_A_PAGE, (agent, id))
-    stops = service.switch.of_task(agent, id)
-    return _page(
-        request, "task", task=task, timeline=steps, earlier=earlier, settled=settled, stops=stops
-    )
-
-
-@people.get("/in-force")
-def policies_page(request: Request) -> Response:
-    service = service_of(request)
-    policies = service.source.policies or ()
-    manifests = [(name, list(each)) for name, each in groupby(policies, lambda p: p.manifest_name)]
-    return _page(request, "policies", manifests=manifests)
-
-
-@people.get("/agents")
-def agents_page(request: Request) -> Response:
-    service = service_of(request)
-    stops = service.switch.stops.listed(None)
-    return _page(
-        request,
-        "agents",
-        agents=list(service.agents.listed(service.reader.database)),
-        # Those of whole agents first, and then the newest.
-        stops=sorted(stops, key=lambda stop: (bool(stop.target.task_id), -stop.act.at)),
-        agent_ids=service.keys.agent_ids(),
-    )
+    return page(request, name, waiting=service.inbox.count(), all_stops=stops, **values)
 
 
 @people.get("/inbox")
@@ -145,7 +61,7 @@ def inbox_page(
     for id in {answered, unsent_answer and unsent_answer.id} - {each.id for each in cards}:
         if id and (found := inbox.find(id, may_answer)):
             cards.append(found)
-    response = _page(
+    response = full_page(
         request,
         "inbox",
         cards=sorted(cards, key=lambda each: each.asked),
@@ -180,6 +96,13 @@ def switch(position: Literal["stop", "resume"], form: Form, request: Request) ->
     switch = service_of(request).switch
     (switch.stop if position == "stop" else switch.resume)(order, key_of(request))
     return RedirectResponse(local_path(form.get("next", "/agents")), 303)
+
+
+@approvers.post("/in-use/reset")
+def reset(form: Form, request: Request) -> Response:
+    act = Act.now(key_of(request).name, _reason(form))
+    reset_count(service_of(request).reader.database, CountFilter(id=form.get("id")), act)
+    return RedirectResponse(link("/acts", id=act.task_id), 303)
 
 
 def _reason(form: dict[str, str]) -> str:

@@ -27,6 +27,7 @@ from kyvvu_core.server.access import (
     service_of,
 )
 from kyvvu_core.server.agents import Registration, ServedAgent
+from kyvvu_core.server.browser import is_browser, page
 from kyvvu_core.server.decisions import verdict_json
 from kyvvu_core.server.inbox import RECONNECT_SECONDS
 from kyvvu_core.server.keys import Role
@@ -102,7 +103,9 @@ def register_agent(body: models.RegisterRequest, request: Request) -> JsonObject
     """Judge and store the agent record. After a block, every step is blocked until one passes."""
     agent_id = _own_id(request, body.context.agent_id)
     models.check_clock(body.context)
-    registration = Registration(record=body.agent_data, context=body.context)
+    registration = Registration(
+        record=body.agent_data, context=body.context, own_findings=body.findings
+    )
     return verdict_json(service_of(request).agents.register(agent_id, registration))
 
 
@@ -253,12 +256,14 @@ async def openapi(request: Request) -> Response:
     return json_response(request.app.openapi())
 
 
-@anyone.get("/health")
-def health(request: Request) -> models.Health:
+@anyone.get("/health", response_model=models.Health)
+def health(request: Request) -> models.Health | Response:
     """Whether policies are in force. It names no file and no policy."""
     service, key = service_of(request), bearer_key(request)
     agent = service.agents.of(key.agent_id, key.registration) if key and key.agent_id else None
     status = service.status()
+    if is_browser(request):
+        return page(request, "health", load_state=status.load_state)
     return models.Health(
         loaded=status.loaded,
         load_state=status.load_state,

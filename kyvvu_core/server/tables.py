@@ -89,6 +89,23 @@ _THIRD = (
     # An approver's groups, and those of whoever answered a request, as JSON lists.
     "ALTER TABLE kyvvu_api_keys ADD COLUMN member_of TEXT NOT NULL DEFAULT '[]'",
     "ALTER TABLE kyvvu_approvals ADD COLUMN member_of TEXT NOT NULL DEFAULT '[]'",
+    # The index that tasks are searched by. Its rows with no policy count each decision once.
+    """CREATE TABLE kyvvu_task_effects (
+        task BIGINT NOT NULL,
+        policy TEXT NOT NULL,
+        action TEXT NOT NULL,
+        hour BIGINT NOT NULL,
+        count BIGINT NOT NULL,
+        first_at DOUBLE PRECISION NOT NULL,
+        last_at DOUBLE PRECISION NOT NULL,
+        PRIMARY KEY (task, policy, action, hour)){clustered}""",
+    """CREATE TABLE kyvvu_task_users (
+        task BIGINT NOT NULL,
+        digest TEXT NOT NULL,
+        PRIMARY KEY (task, digest)){clustered}""",
+    # Older records are read again for that index. Up to `counted_before`, the tally has them.
+    "ALTER TABLE kyvvu_tallied ADD COLUMN counted_before BIGINT NOT NULL DEFAULT 0",
+    "UPDATE kyvvu_tallied SET counted_before = position, position = 0, steps = 0, done = 0",
 )
 VERSIONS = (_FIRST, _SECOND, _THIRD)
 

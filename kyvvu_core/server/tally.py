@@ -1,4 +1,4 @@
-"""Decisions counted by the hour. It follows the journal, so it counts whoever wrote there."""
+"""Counts decisions by the hour, and indexes tasks. It follows the journal, whoever writes there."""
 
 from __future__ import annotations
 
@@ -7,14 +7,13 @@ import threading
 import time
 from collections import Counter
 from collections.abc import Callable
-from typing import Any
-
-import orjson
+from typing import Any, NamedTuple
 
 from kyvvu_core.journal.chain import LENGTH
 from kyvvu_core.journal.database import Database, Execute
-from kyvvu_core.policies.effects import effect_of
-from kyvvu_core.vocabulary.values import printable, shorten
+from kyvvu_core.journal.operator import ACT_PREFIX
+from kyvvu_core.server.actions import WARNED_TOO, effects, parsed
+from kyvvu_core.server.task_index import TaskIndex, forget_pruned
 
 _RECORDS_A_ROUND = 5000
 _TASKS_A_ROUND = 200
@@ -24,18 +23,35 @@ _FULL_LOOK_EVERY = 100
 """Every so many looks cover all numbers, for a task that came later still."""
 _UNSEEN = """FROM kyvvu_tasks t WHERE number > ?
     AND NOT EXISTS (SELECT 1 FROM kyvvu_tallied WHERE task = t.number)"""
+_START = f"""INSERT INTO kyvvu_tallied SELECT number, 0, 0, 0, 0 {_UNSEEN} AND number <= ?
+    ON CONFLICT DO NOTHING"""
 _WITH_NEW_RECORDS = f"""SELECT c.task, c.position, c.steps, t.agent_id, t.task_id,
-        t.ended_by IS NOT NULL
+        t.ended_by IS NOT NULL, c.counted_before
     FROM kyvvu_tallied c JOIN kyvvu_tasks t ON t.number = c.task
     WHERE c.done = 0 AND c.task > ? AND (t.ended_by IS NOT NULL OR c.position < {LENGTH})
     ORDER BY c.task LIMIT {_TASKS_A_ROUND}"""
-_RECORDS = f"""SELECT position, at, steps, action, CASE WHEN action IS NOT NULL THEN body END
+_WORTH_READING = (b'{"user":{', b'{"seq":0,')
+"""How the entry of a step with a user begins, and that of a note."""
+_RECORDS = f"""SELECT position, at, steps, action,
+        CASE WHEN action IS NOT NULL OR position = 1 OR substr(body, 1, 9) IN (?, ?) THEN body END
     FROM kyvvu_records WHERE task = ? AND position > ? ORDER BY position LIMIT {_RECORDS_A_ROUND}"""
 _MOVE = "UPDATE kyvvu_tallied SET position = ?, steps = ?, done = ? WHERE task = ? AND position = ?"
 _ADD = """INSERT INTO kyvvu_tally VALUES (?, ?, ?, ?, ?)
     ON CONFLICT (hour, agent_id, policy, action)
     DO UPDATE SET count = kyvvu_tally.count + excluded.count"""
 Counts = Counter[tuple[int, str, str, str]]
+
+
+class _Task(NamedTuple):
+    """One with new records. It has been read up to `position`, where it had so many `steps`."""
+
+    number: int
+    position: int
+    steps: int
+    agent_id: str
+    task_id: str
+    ended: bool
+    counted_before: int
 
 
 class Tally:
@@ -64,45 +80,44 @@ class Tally:
             self._lock.release()
 
     def _find_new_tasks(self) -> None:
-        after = self._seen - _LATE_COMMITS if next(self._looks) % _FULL_LOOK_EVERY else 0
+        is_full = next(self._looks) % _FULL_LOOK_EVERY == 0
+        after = 0 if is_full else self._seen - _LATE_COMMITS
         database = self._database
+        if is_full:
+            forget_pruned(database)
         [(newest,)] = database.rows("SELECT coalesce(max(number), 0) FROM kyvvu_tasks")
         # In parts, so that the first count of a large journal holds up no step.
         while numbers := database.rows(f"SELECT number {_UNSEEN} ORDER BY 1 LIMIT 5000", after):
-            adding = f"INSERT INTO kyvvu_tallied SELECT number, 0, 0, 0 {_UNSEEN} AND number <= ?"
             after = numbers[-1][0]
-            database.change(f"{adding} ON CONFLICT DO NOTHING", numbers[0][0] - 1, after)
+            database.change(_START, numbers[0][0] - 1, after)
         self._seen = newest
 
     def _count(self, tasks: list[tuple[Any, ...]]) -> int:
         """Count one batch of records. Gives the task number after which the next batch starts."""
-        counted: dict[tuple[int, ...], Counts] = {}
+        counted: dict[tuple[int, ...], tuple[Counts, TaskIndex]] = {}
         room, after = _RECORDS_A_ROUND, 0
-        for number, began_at, steps, agent_id, task_id, ended in tasks:
-            counts: Counts = Counter()
-            position, rows = began_at, self._database.rows(_RECORDS, number, began_at)
-            for position, at, steps_now, action, body in rows:  # noqa: B007
-                if action or steps_now > steps:
-                    hour, steps = int(at // 3600), steps_now
-                    counts[hour, agent_id, "", action or "allow"] += 1
-                    for policy, effect in _violated(body) if body else ():
-                        counts[hour, agent_id, policy, effect] += 1
+        for task in map(_Task._make, tasks):
+            number, began_at = task.number, task.position
+            rows = self._database.rows(_RECORDS, *_WORTH_READING, number, began_at)
+            position, steps = (rows[-1][0], rows[-1][2]) if rows else (began_at, task.steps)
+            read = _read(task, [] if _is_act(task.task_id, task.ended, rows) else rows)
             if self.before_counting:
                 positions = range(began_at + 1, position + 1)
                 has_blocks = any(action == "block" for _, _, _, action, _ in rows)
-                self.before_counting(number, agent_id, task_id, positions, has_blocks)
+                self.before_counting(number, task.agent_id, task.task_id, positions, has_blocks)
             is_all = len(rows) < _RECORDS_A_ROUND
-            counted[position, steps, int(ended and is_all), number, began_at] = counts
+            counted[position, steps, int(task.ended and is_all), number, began_at] = read
             after = number if is_all else number - 1
             if (room := room - len(rows)) <= 0:
                 break
 
         def write(execute: Execute) -> None:
             total: Counts = Counter()
-            for move, counts in counted.items():
+            for move, (counts, index) in counted.items():
                 # Another server process may have counted the same records.
                 if execute(_MOVE, move).rowcount:
                     total.update(counts)
+                    index.store(execute)
             for row, count in sorted(total.items()):
                 execute(_ADD, (*row, count))
 
@@ -110,15 +125,23 @@ class Tally:
         return after
 
 
-def _violated(body: bytes) -> set[tuple[str, str]]:
-    """Each policy's name, and its action or else `shadow`."""
-    try:
-        return {
-            (
-                shorten(printable(each["name"]), 300) or "?",
-                each.get("mode") or effect_of(each["severity"]).action.value,
-            )
-            for each in orjson.loads(body)["violated"]
-        }
-    except (ValueError, TypeError, KeyError, AttributeError):
-        return set()  # A damaged record, which its task's page and `kyvvu log verify` report.
+def _is_act(task_id: str, ended: bool, rows: list[tuple[Any, ...]]) -> bool:
+    """An operator's stop, resume or reset is stored as a task, but is no decision."""
+    return task_id.startswith(ACT_PREFIX) and ended and [row[0] for row in rows] == [1]
+
+
+def _read(task: _Task, rows: list[tuple[Any, ...]]) -> tuple[Counts, TaskIndex]:
+    counts: Counts = Counter()
+    index, steps = TaskIndex(task.number), task.steps
+    for position, at, steps_now, verdict, body in rows:
+        entry = parsed(body) if body else {}
+        if verdict or steps_now > steps:
+            steps = steps_now
+            for policy, action in effects(verdict, entry):
+                index.add(at, policy, action)
+                # The version that counted up to there did not know of `WARNED_TOO`.
+                if position > task.counted_before or action == WARNED_TOO:
+                    counts[int(at // 3600), task.agent_id, policy, action] += 1
+        if entry:
+            index.add_names(at, entry)
+    return counts, index

@@ -170,6 +170,20 @@ class Agent:
         return self.context.agent_id
 
 
+def registration_findings(result: EvalResult) -> list[JsonObject]:
+    """As a server is told of them. They hold no value of the record."""
+    return [
+        {
+            "name": each.name,
+            "severity": each.severity,
+            "details": each.violation_details,
+            "mode": each.mode,
+            "then": each.then,
+        }
+        for each in result.all_violated
+    ]
+
+
 def registration_text(result: EvalResult) -> str:
     names = "; ".join(each.name for each in result.violated)
     verdict = "block" if result.action == "block" else "warning"

@@ -12,7 +12,7 @@ from server_support import eventually, serving
 from support import kyvvu, write_manifest
 
 from kyvvu_core.journal import Locations
-from kyvvu_core.server import pages, rest
+from kyvvu_core.server.app import ROUTERS
 from kyvvu_core.server.keys import Keys, Role
 from kyvvu_core.server.tables import VERSIONS, open_database
 
@@ -45,6 +45,9 @@ ROLES = {
     "GET /task": PEOPLE,
     "GET /agents": PEOPLE,
     "GET /in-force": PEOPLE,
+    "GET /acts": PEOPLE,
+    "GET /in-use": PEOPLE,
+    "POST /in-use/reset": APPROVER,
     "GET /inbox": PEOPLE,
     "POST /inbox/{id}": APPROVER,
     "POST /signout": PEOPLE,
@@ -52,7 +55,7 @@ ROLES = {
 
 
 def test_the_table_has_every_route():
-    routes = [route for router in (*rest.ROUTERS, *pages.ROUTERS) for route in router.routes]
+    routes = [route for router in ROUTERS for route in router.routes]
     found = {f"{method} {route.path}" for route in routes for method in route.methods}
     assert found == {*ROLES, "GET /health", "POST /signin"}
 
@@ -222,6 +225,8 @@ def test_a_stored_database_is_read_and_a_newer_one_refused(manifest, tmp_path, v
         assert bot.get("/approvals/stored-request").json()["by"] == "ann"
         assert person.get("/task?agent=bot&id=open").status_code == 200
         assert person.get("/").status_code == 200
+        eventually(lambda: "being counted" not in person.get("/tasks").text)
+        assert ">ended</a>" in person.get("/tasks?verdict=some_allowed").text
     log(store, "verify")
     open_database(Locations.read(["new.db"]))
     tables = "SELECT sql FROM sqlite_master WHERE sql IS NOT NULL"

@@ -5,13 +5,14 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from browser_support import look, sign_in
-from journal_support import change
+from journal_support import change, database
 from playwright.sync_api import expect
 from server_support import eventually, serving
 from support import EXEC_NEEDS_GATE, client, policy, write_manifest
 
 from kyvvu_core import KyvvuBlockedError
 from kyvvu_core.journal import Locations
+from kyvvu_core.journal.reading import JournalReader, TaskFilter
 from kyvvu_core.server.tables import open_database
 from kyvvu_core.server.tally import Tally
 
@@ -53,13 +54,13 @@ def test_from_the_overview_to_the_step_that_caused_a_block(page, server, bot):
     assert [page.inner_text(f"#{each}") for each in ("allow", "warn", "block")] == ["190", "1", "1"]
     assert page.inner_text("tr:has-text('no deleting')").split()[-2:] == ["0", "1"]
     page.click("text=Tasks with a block")
-    assert page.locator("td a").all_inner_texts() == ["long"]
+    assert page.locator("a.task").all_inner_texts() == ["long"]
     page.select_option("[name=verdict]", "allow")
     page.click("text=Filter")
     page.wait_for_url("**verdict=allow**")
-    assert page.locator("td a").all_inner_texts() == ["quiet"]
+    assert page.locator("a.task").all_inner_texts() == ["quiet"]
     page.go_back()
-    page.click("td a")
+    page.click("a.task")
     page.click("text=Later steps")
     page.wait_for_selector("#step-101")
     assert page.locator(".steps > li").count() == 91
@@ -155,6 +156,6 @@ def test_an_approver_stops_and_resumes_a_task_and_an_agent(page, sqlite_server, 
     row.locator("text=Resume agent").click()
     expect(row).to_have_count(0)
     assert blocked() == [False, False]
-    page.goto(f"{server.url}/tasks?agent={name}")
-    page.click("a:has-text('operator:') >> nth=0")
-    expect(page.locator(".steps")).to_contain_text("by on-call")
+    [act, *_] = JournalReader(database(server.store)).tasks(TaskFilter(name), newest_first=True)
+    page.goto(f"{server.url}/task?agent={name}&id={act.task_id}")
+    expect(page.locator(".acts li")).to_contain_text("by on-call")
