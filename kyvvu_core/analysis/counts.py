@@ -48,5 +48,9 @@ def _edit(old: OverLimit, new: OverLimit) -> str | None:
     if repr(old.amount) != repr(new.amount):
         return "its amount has changed, and what was counted the old way stays in its total"
     if (new.terms.window or math.inf) > (old.terms.window or math.inf):
-        return "its window is longer, but what has left the old one may be forgotten"
+        return (
+            "its window is longer, but what had left the old one before the edit may be forgotten"
+        )
+    if new.terms.window != old.terms.window:
+        return "its window is shorter, so room is freed sooner"
     return None

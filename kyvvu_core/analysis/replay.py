@@ -223,7 +223,7 @@ class Replay:
     def _find_unchanged(self, agent_id: str, digest: str) -> dict[Policy, RecordedPolicy]:
         """Each new policy that was in force with the same condition, and how it was then."""
         old = [p for p in self._in_force.policies(agent_id, digest) or () if not p.at_registration]
-        # A record does not say which manifest a name is from, so only a unique name tells.
+        # Not every record says which manifest a name is from, so only a unique name tells.
         uses = Counter(policy.name for policy in old)
         by_condition = {p.condition: p for p in old if uses[p.name] == 1 and not p.limit}
         by_both = {(p.condition, p.name): p for p in old if uses[p.name] == 1}

@@ -1,6 +1,7 @@
 """What the policies did in a journal. Its size does not depend on the number of tasks."""
 
 from collections import Counter, defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from kyvvu_core.analysis.in_force import InForce
@@ -23,6 +24,8 @@ _STEP_COUNTS = ("allowed", "warned", "blocked", *SHADOW_EFFECTS)
 _ACT_BY = ("properties", "operator", "by")
 _EXAMPLES = 3
 _DAMAGE_LISTED = 10
+_Named = tuple[str, str | None]
+"""A policy's name, and its manifest's."""
 
 
 @dataclass
@@ -70,18 +73,20 @@ class Summary:
         self._reader, self._wanted, self._in_force = reader, wanted, in_force
         self._totals: Counter[str] = Counter()
         self._hours: dict[int, Counter[str]] = defaultdict(Counter)
-        self._policies: dict[str, _PolicyCounts] = defaultdict(_PolicyCounts)
+        self._policies: dict[_Named, _PolicyCounts] = defaultdict(_PolicyCounts)
         self._sets: dict[tuple[str, str], _SetInForce] = {}
         self._all_answers = _Answers()
         self._answers: dict[str, _Answers] = defaultdict(_Answers)
         self._acts: Counter[tuple[str, str]] = Counter()
         self._damage: list[str] = []
+        self._latest_set: Sequence[RecordedPolicy] = ()
+        """The policies that judged the latest step of the task in hand, if they are known."""
 
     def add_task(self, task: StoredTask) -> None:
         is_act = task.task_id.startswith(ACT_PREFIX)
         self._totals["pruned"] += task.pruned
         self._totals["tasks"] += not (task.pruned or is_act)
-        questions = Questions()
+        questions, self._latest_set = Questions(), ()
         try:
             for entry in audit.verified_entries(self._reader, task):
                 self._totals["records"] += 1
@@ -122,8 +127,11 @@ class Summary:
             seen = self._sets.setdefault((task.agent_id, digest), _SetInForce(at, at))
             seen.first, seen.last = min(seen.first, at), max(seen.last, at)
             seen.steps += 1
+            self._latest_set = self._in_force.policies(task.agent_id, digest) or ()
         for each in entry.get("violated", ()):
-            self._count(task, each["name"], _effect(then_on_record(each), "mode" in each), entry)
+            name, in_shadow = each["name"], "mode" in each
+            named = (name, each["manifest"]) if "manifest" in each else self._named(name, in_shadow)
+            self._count(task, named, _effect(then_on_record(each), in_shadow), entry)
         if entry["kind"] == "task.start":
             self._add_registration(task, entry)
         elif entry["kind"] == "step.gate" and entry["properties"].get("kind") == "human":
@@ -137,25 +145,31 @@ class Summary:
         for key, together in (("violated", "action"), ("shadow_violated", "would")):
             names = verdict.get(key)
             for name in map(str, names if isinstance(names, list) else ()):
-                known = self._in_force.policies(task.agent_id, start["policy_set"]) or ()
+                known, in_shadow = self._latest_set, together == "would"
                 strictest = "block" if verdict.get(together) == "block" else "warn"
                 then = next((each.then for each in known if each.name == name), strictest)
-                self._count(task, name, _effect(then, together == "would"), start)
+                self._count(task, self._named(name, in_shadow), _effect(then, in_shadow), start)
 
     def _add_question(self, task: StoredTask, question: Question) -> None:
         self._totals["asked"] += 1
         for name in question.policies:
-            self._count(task, name, "asked")
+            self._count(task, self._named(name, in_shadow=False), "asked")
         if question.by is None:
             self._totals["unanswered"] += 1
         else:
             self._all_answers.add(question)
             self._answers[question.by].add(question)
 
+    def _named(self, name: str, in_shadow: bool) -> _Named:
+        """The policy that a record knows only by its name."""
+        found = [each for each in self._latest_set if each.name == name]
+        found.sort(key=lambda each: ((each.mode == "shadow") != in_shadow, each.then != "ask"))
+        return name, found[0].manifest if found else None
+
     def _count(
-        self, task: StoredTask, name: str, effect: str, step: JsonObject | None = None
+        self, task: StoredTask, policy: _Named, effect: str, step: JsonObject | None = None
     ) -> None:
-        counts = self._policies[name]
+        counts = self._policies[policy]
         counts.effects[effect] += 1
         if counts.latest_task == task.number:
             return
@@ -169,7 +183,7 @@ class Summary:
         totals, wanted = self._totals, self._wanted
         steps = sum(self._hours.values(), Counter[str]())
         known = self._known_policies()
-        most_first = sorted(self._policies.items(), key=lambda p: (-p[1].effects.total(), p[0]))
+        most_first = sorted(self._policies.items(), key=lambda p: (-p[1].effects.total(), p[0][0]))
         return {
             "journal": self._reader.database.shown,
             "agent": wanted.agent_id,
@@ -188,7 +202,9 @@ class Summary:
                 for name, counts in most_first
             ],
             "never_fired": [
-                _policy_json(name, known[name]) for name in sorted(known.keys() - self._policies)
+                _policy_json(name, known[name])
+                for name in sorted(known, key=lambda name: name[0])
+                if name not in self._policies
             ],
             "approvals": {
                 "asked": totals["asked"],
@@ -213,11 +229,13 @@ class Summary:
             ],
         }
 
-    def _known_policies(self) -> dict[str, RecordedPolicy]:
-        """By name, each as it was last in force."""
+    def _known_policies(self) -> dict[_Named, RecordedPolicy]:
+        """Each as it was last in force."""
         latest_last = sorted(self._sets, key=lambda key: self._sets[key].last)
         return {
-            each.name: each for key in latest_last for each in self._in_force.policies(*key) or ()
+            (each.name, each.manifest): each
+            for key in latest_last
+            for each in self._in_force.policies(*key) or ()
         }
 
     def _manifests(self) -> list[JsonObject]:
@@ -246,9 +264,13 @@ def _effect(then: str, in_shadow: bool) -> str:
     return f"would_{then}" if in_shadow else _DID[then]
 
 
-def _policy_json(name: str, known: RecordedPolicy | None) -> JsonObject:
-    keys = ("manifest", "description", "then", "mode")
-    return {"name": name, **{key: known and getattr(known, key) for key in keys}}
+def _policy_json(name: _Named, known: RecordedPolicy | None) -> JsonObject:
+    keys = ("description", "then", "mode")
+    return {
+        "name": name[0],
+        "manifest": name[1],
+        **{key: known and getattr(known, key) for key in keys},
+    }
 
 
 def _median(counts: Counter[float]) -> float | None:

@@ -42,6 +42,13 @@ def label(key: str) -> str:
     return key.replace("_", " ").capitalize()
 
 
+def policy_label(policy: JsonObject, listed: Sequence[JsonObject]) -> str:
+    """Its name, with its manifest's where another has that name too."""
+    is_shared = sum(each["name"] == policy["name"] for each in listed) > 1
+    where = f" ({policy['manifest']})" if is_shared and policy["manifest"] else ""
+    return f"{policy['name']}{where}"
+
+
 def sections(report: JsonObject) -> Iterator[Section]:
     yield _policies(report)
     yield _never_fired(report)
@@ -62,7 +69,7 @@ def _policies(report: JsonObject) -> Section:
         sentences.append("A call that was asked about and not approved counts as blocked too.")
     rows = [
         Row(
-            [each["name"], *(each[key] for key in effects), each["tasks"]],
+            [policy_label(each, policies), *(each[key] for key in effects), each["tasks"]],
             [*filter(None, [each["description"]]), *map(_example_text, each["examples"])],
         )
         for each in policies

@@ -331,7 +331,7 @@ class Kyvvu(TaskCalls, StopSwitch):
         return self._link is None or self._link.flush(timeout)
 
     def policy_status(self) -> PolicyStatus:
-        return self.agent.status()
+        return replace(self.agent.status(), stopped=self._why_stopped())
 
     @property
     def policy_load_state(self) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from kyvvu_core.integration.client_base import ClientBase
@@ -9,7 +10,7 @@ from kyvvu_core.journal.conversations import holder_id, key_digest, own_id
 from kyvvu_core.journal.operator import Act
 from kyvvu_core.journal.stops import StoredStops, Target
 from kyvvu_core.vocabulary.behavior import checked_text
-from kyvvu_core.vocabulary.errors import KyvvuConfigError
+from kyvvu_core.vocabulary.errors import KyvvuConfigError, KyvvuError
 
 if TYPE_CHECKING:
     from kyvvu_core.remote.link import Link
@@ -55,6 +56,13 @@ class StopSwitch(ClientBase):
             was_stopped = self._link.resume(as_named, reason, api_key)
         lifted = self.agent.journal.stops.resume(Act.now(by, reason), target, as_named)
         return was_stopped or bool(lifted)
+
+    def _why_stopped(self) -> str | None:
+        """None unless the whole agent is known to be stopped."""
+        with suppress(KyvvuError):  # It has no id yet, or its journal cannot be read.
+            if stop := self.agent.journal.stops.stopping(self.agent.id, "", None):
+                return stop.refusal.details
+        return None
 
     def _target(self, name: str | None) -> Target | None:
         agent_id, stops = self.agent.id, self.agent.journal.stops

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 from typing import Any, TypeVar
@@ -21,6 +22,7 @@ from kyvvu_core.rules.conditions import (
     ValueTest,
 )
 from kyvvu_core.rules.matching import UNFINISHED
+from kyvvu_core.vocabulary.claims import Terms
 from kyvvu_core.vocabulary.step import Context
 
 AtomT = TypeVar("AtomT")
@@ -84,8 +86,17 @@ class CompiledPolicies:
         return CompiledPolicies(enforcing, self.context).has_memory
 
     @cached_property
+    def limit_terms(self) -> list[Terms]:
+        return [limit.terms for _, limit in self.each(OverLimit, self.every)]
+
+    @cached_property
     def has_task_limits(self) -> bool:
-        return any(limit.terms.scope == "task" for _, limit in self.each(OverLimit, self.every))
+        return any(terms.scope == "task" for terms in self.limit_terms)
+
+    @cached_property
+    def shared_names(self) -> set[str]:
+        """Those that policies of several manifests have."""
+        return {name for name, times in Counter(p.name for p in self.offered).items() if times > 1}
 
     @cached_property
     def reads_user(self) -> bool:

@@ -7,8 +7,8 @@ It may be both. With no `seq` it is a note, which no rule sees. Keys with no val
 from __future__ import annotations
 
 import time
-from collections.abc import Mapping
-from itertools import starmap, zip_longest
+from collections.abc import Container, Mapping
+from itertools import zip_longest
 
 from kyvvu_core.engine import Plan, PolicyResult
 from kyvvu_core.journal.handle import StepHandle
@@ -59,7 +59,10 @@ def decision_entry(handle: StepHandle, full: bool) -> JsonObject:
         )
         if verdict.would:
             entry["would"] = verdict.would
-        entry["violated"] = list(starmap(_violation, zip_longest(verdict.violated, handle.causes)))
+        entry["violated"] = [
+            _violation(result, cause, verdict.program.shared_names if verdict.program else ())
+            for result, cause in zip_longest(verdict.violated, handle.causes)
+        ]
     if step.kind == "task.start" and verdict.program and verdict.program.offered.mode == "shadow":
         entry["mode"] = "shadow"
     if handle.claims:
@@ -83,7 +86,9 @@ def _claim(claim: Claim) -> JsonObject:
     return part if claim.fits is None else {**part, "used": f"{claim.used:f}"}
 
 
-def _violation(result: PolicyResult, cause: StepRef | None) -> JsonObject:
+def _violation(
+    result: PolicyResult, cause: StepRef | None, shared_names: Container[str]
+) -> JsonObject:
     violation: JsonObject = {
         "name": result.name,
         "rule_type": result.rule_type,
@@ -91,6 +96,8 @@ def _violation(result: PolicyResult, cause: StepRef | None) -> JsonObject:
         "violated": True,
         "violation_details": result.violation_details,
     }
+    if result.name in shared_names:
+        violation["manifest"] = result.manifest_name
     if result.mode == "shadow":
         violation["mode"] = result.mode
     if result.mode == "shadow" or result.then in ("ask", "stop"):

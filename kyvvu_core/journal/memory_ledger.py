@@ -8,15 +8,15 @@ import shutil
 import tempfile
 import weakref
 from bisect import bisect_right
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from decimal import Decimal
 from functools import partial
 from pathlib import Path
 
-from kyvvu_core.journal.ledger import Claimant, answer, check_unchanged, window_start
+from kyvvu_core.journal.ledger import Claimant, answer, check_unchanged, salt_and_mark, window_start
 from kyvvu_core.journal.sql_ledger import SqlLedger
 from kyvvu_core.process import Lock
-from kyvvu_core.vocabulary.claims import EXACT, ZERO, Claim
+from kyvvu_core.vocabulary.claims import EXACT, ZERO, Claim, Terms
 from kyvvu_core.vocabulary.errors import JournalError
 
 COUNTS_IN_MEMORY = 10_000
@@ -61,8 +61,23 @@ class MemoryLedger:
         self._of_task: dict[tuple[str, str], dict[str, Count]] = {}
         self._overflow: SqlLedger | None = None
         self._swept_at = -math.inf
+        self._windows: dict[str, int | None] = {}
         # Reentrant, since a finaliser that ends a task can run in the middle of any call.
         self._lock = Lock(reentrant=True)
+
+    def note_windows(self, limits: Iterable[Terms], agent_id: str) -> None:
+        """Keep earlier claims for these windows, even if they were made under shorter ones."""
+        with self._lock:
+            for terms in limits:
+                mark = salt_and_mark(self._salt, terms.name, terms.owner(agent_id, ""))[1]
+                if self._windows.get(mark, 0) == terms.window:
+                    continue
+                if self._overflow:
+                    self._overflow.note_windows([terms], agent_id)
+                self._windows[mark] = terms.window
+                for id, count in self._counts.items():
+                    if id.endswith(mark):
+                        count.expires = count.times[-1] + (terms.window or math.inf)
 
     def read(self, claims: Sequence[Claim], by: Claimant) -> None:
         with self._lock:

@@ -106,7 +106,7 @@ class SqlLog:
                 raise TaskStateError(f"Task {self.task_id!r} is already open: use resume_task")
             raise Behind
         self._head, self._memory_size = head, entry.get("memory", self._memory_size)
-        handle.stored_slots = handle.step.kept
+        handle.stored_slots, handle.to_stop = handle.step.kept, None
         if "kind" in entry:
             handle.entry = entry
         elif handle.entry:

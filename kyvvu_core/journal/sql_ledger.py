@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from decimal import Decimal
 from functools import cached_property, partial
 from typing import NamedTuple
@@ -27,6 +27,7 @@ from kyvvu_core.vocabulary.claims import EXACT, ZERO, Claim, Terms
 
 _RECEIPT_SECONDS = 3600
 _REMOVED_AT_ONCE = 200
+_WINDOWS_REMEMBERED = 10_000
 # Amounts are text, since SQLite has no exact decimals.
 _VERSIONS = [
     [
@@ -49,6 +50,8 @@ _VERSIONS = [
         "CREATE TABLE kyvvu_receipts (claim_id TEXT PRIMARY KEY, at DOUBLE PRECISION NOT NULL)",
         "CREATE INDEX kyvvu_old_receipts ON kyvvu_receipts (at)",
         "CREATE TABLE kyvvu_ledger_salt (id INTEGER PRIMARY KEY, salt {bytes} NOT NULL)",
+        # Each limit's window as it is now. A count knows only that of its last claim.
+        "CREATE TABLE kyvvu_windows (mark TEXT PRIMARY KEY, seconds BIGINT)",
     ]
 ]
 _SALT = "SELECT salt FROM kyvvu_ledger_salt"
@@ -62,6 +65,9 @@ _UPDATE = "UPDATE kyvvu_counts SET total = ?, last_at = ?, expires = ? WHERE id 
 _NOTE = "INSERT INTO kyvvu_claims VALUES (?, ?, ?) ON CONFLICT DO NOTHING"
 _DROP_CLAIMS = "DELETE FROM kyvvu_claims WHERE count_id = ? AND at <= ?"
 _RECEIPT = "INSERT INTO kyvvu_receipts VALUES (?, ?) ON CONFLICT DO NOTHING"
+_WINDOW = "SELECT seconds FROM kyvvu_windows WHERE mark = ?"
+_NEW_WINDOW = """INSERT INTO kyvvu_windows VALUES (?, ?)
+    ON CONFLICT (mark) DO UPDATE SET seconds = excluded.seconds"""
 _OF_TASK = "FROM kyvvu_counts WHERE task_id <> '' AND task_id = ? AND agent_id = ?"
 _COUNTS = """SELECT id, terms, agent_id, task_id, last_task_id, last_at FROM kyvvu_counts
     WHERE id > ? ORDER BY id"""
@@ -90,6 +96,7 @@ class SqlLedger:
         self._database = database
         self._has_tables = False
         self._swept_at = -math.inf
+        self._windows: dict[str, int | None] = {}
 
     @cached_property
     def _salt(self) -> bytes:
@@ -103,6 +110,17 @@ class SqlLedger:
         if not self._has_tables:
             self._database.ensure_tables("ledger", _VERSIONS)
             self._has_tables = True
+
+    def note_windows(self, limits: Iterable[Terms], agent_id: str) -> None:
+        """Keep earlier claims for these windows, even if they were made under shorter ones."""
+        for terms in limits:
+            mark = _window_mark(terms, agent_id)
+            if self._windows.get(mark, 0) != terms.window:
+                self.prepare()
+                self._database.change(_NEW_WINDOW, mark, terms.window)
+                if len(self._windows) >= _WINDOWS_REMEMBERED:
+                    self._windows.clear()
+                self._windows[mark] = terms.window
 
     def read(self, claims: Sequence[Claim], by: Claimant) -> None:
         for claim in claims:
@@ -178,10 +196,16 @@ class SqlLedger:
         receipts = execute(
             f"DELETE FROM kyvvu_receipts WHERE claim_id IN ({old})", (at - _RECEIPT_SECONDS,)
         ).rowcount
-        expired = f"SELECT id FROM kyvvu_counts WHERE expires <= ? {unlocked}"
-        counts = list(execute(expired, (math.floor(at),)))
-        for (count,) in counts:
-            _remove(execute, count)
+        expired = "SELECT id, terms, agent_id, last_at FROM kyvvu_counts WHERE expires <= ?"
+        counts = list(execute(f"{expired} {unlocked}", (math.floor(at),)))
+        for count, written, agent_id, last_at in counts:
+            mark = _window_mark(terms_from_json(orjson.loads(written)), agent_id)
+            [(window,)] = list(execute(_WINDOW, (mark,))) or [(0,)]
+            if window is None or last_at + window > at:  # It has been lengthened since.
+                expires = window and math.ceil(last_at + window)
+                execute("UPDATE kyvvu_counts SET expires = ? WHERE id = ?", (expires, count))
+            else:
+                _remove(execute, count)
         return _REMOVED_AT_ONCE in (receipts, len(counts))
 
 
@@ -199,6 +223,11 @@ def forget_task(database: Database, execute: Execute, agent_id: str, task_id: st
         task = (task_id, agent_id)
         execute(f"DELETE FROM kyvvu_claims WHERE count_id IN (SELECT id {_OF_TASK})", task)
         execute(f"DELETE {_OF_TASK}", task)
+
+
+def _window_mark(terms: Terms, agent_id: str) -> str:
+    """Names a limit of one agent, or one that all share."""
+    return salt_and_mark(b"", terms.name, terms.owner(agent_id, ""))[1]
 
 
 def _add(execute: Execute, claim: Claim, by: Claimant) -> None:

@@ -8,7 +8,8 @@ from typing import Protocol
 
 from kyvvu_core.engine import Plan
 from kyvvu_core.journal.handle import StepHandle
-from kyvvu_core.journal.ledger import Ledger
+from kyvvu_core.journal.memory_ledger import MemoryLedger
+from kyvvu_core.journal.sql_ledger import SqlLedger
 
 CLOSING_KINDS = ("task.end", "task.error")
 
@@ -70,7 +71,7 @@ class Store(Protocol):
     """Whether an append waits for the network."""
 
     @property
-    def ledger(self) -> Ledger: ...
+    def ledger(self) -> MemoryLedger | SqlLedger: ...
 
     def create(self, agent_id: str, task_id: str, key: str | None) -> TaskLog:
         """The log of a new task. Its first append raises if the id or key is taken by then."""

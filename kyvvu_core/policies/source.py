@@ -42,6 +42,8 @@ class PolicyStatus:
     """The names of those that only record what they would do. `policy_count` includes them."""
     held_back_tools: tuple[str, ...] = ()
     """Classified by a manifest in shadow mode, to no effect while other policies enforce."""
+    stopped: str | None = None
+    """From `kv.policy_status()`, while the whole agent is stopped: by whom, and why."""
 
     @classmethod
     def of(

@@ -69,6 +69,7 @@ class _Violated(_Part):
     severity: str
     violation_details: str | None
     caused_by: Cause | None = None
+    manifest: str | None = None
     mode: Literal["shadow"] = "shadow"
     then: Then = "block"
 

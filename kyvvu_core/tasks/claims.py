@@ -9,9 +9,10 @@ from __future__ import annotations
 import logging
 import os
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from time import time
 
-from kyvvu_core.engine import Plan, State
+from kyvvu_core.engine import Plan, Program, State
 from kyvvu_core.journal import Journal, StepHandle
 from kyvvu_core.journal.ledger import Claimant, JudgeAgain, Ledger, mark_unreachable
 from kyvvu_core.process.waiting import WouldWait, must_not_wait
@@ -29,6 +30,7 @@ class TaskClaims:
         self._journal, self._agent_id, self._task_id = journal, agent_id, task_id
         self.last_try: Sequence[Claim] = ()
         """The claims of the last try at storing the event in hand. Its task resets this."""
+        self._program: Program | None = None
 
     def of_fleet(self, state: State, step: Step) -> list[Claim]:
         """What the step would ask of the fleet's ledger."""
@@ -44,6 +46,8 @@ class TaskClaims:
 
     def read(self, state: State, plan: Plan, step: Step) -> dict[str, Claim]:
         """What the step would claim, with the ledger's answers, by the limit's name."""
+        if state.program is not self._program:
+            self._note_windows(state.program)
         claims = state.claims_of(plan, step)
         for earlier in self.last_try:
             claim = claims.get(earlier.terms.name)
@@ -88,6 +92,12 @@ class TaskClaims:
             ledger.add(claims, Claimant(self._agent_id, self._task_id, time()), _claim_id())
         except JournalError as error:
             mark_unreachable(claims, error)
+
+    def _note_windows(self, program: Program) -> None:
+        own = (terms for terms in program.limit_terms if not self._is_fleets(terms))
+        with suppress(JournalError):  # Reading a count will say so.
+            self._journal.store.ledger.note_windows(own, self._agent_id)
+            self._program = program
 
     def _ask(self, claims: list[Claim], step: Step) -> None:
         by = Claimant(self._agent_id, self._task_id, step.at)

@@ -55,7 +55,8 @@ class Task(History):
 
         A step that has its outcome is finished in the same act. Each step that this finishes,
         blocks or abandons is added to `finished`. With `force` the step is recorded as it is,
-        whatever its verdict. With `may_ask`, this may raise `NeedsApproval`.
+        whatever its verdict, though `then: stop` still stops the task. With `may_ask`, this may
+        raise `NeedsApproval`.
         """
         read_ahead = self._read_ahead(step, context) if self._journal.fleet_ledger else ()
         try:
@@ -155,7 +156,11 @@ class Task(History):
             outcome = Outcome() if step.kind in TASK_BOUNDARY_KINDS else step.outcome
             if handle.claims:
                 self._claims.make(self._state, plan, handle, outcome)
-            self._place(handle, outcome, plan, facts, finished)
+            if force and step.kind not in TASK_BOUNDARY_KINDS:
+                with self._stopping_for(handle.verdict.stopped_by) as handle.to_stop:
+                    self._place(handle, outcome, plan, facts, finished)
+            else:
+                self._place(handle, outcome, plan, facts, finished)
             self._context_on_record = context
             return handle
         block = block_error(self.id, handle, approvable)

@@ -160,6 +160,7 @@ def test_diff_of_a_limits_max():
         (limit(max=3), limit(max=3, per="user.id"), [True]),
         (limit(max=3), limit(max=3, scope="all"), [True]),
         (limit(max=3, window="1h"), limit(max=3, window="1d"), [False]),
+        (limit(max=3, window="1d"), limit(max=3, window="1h"), [False]),
         (limit(more={"id": 7}, max=3), limit("renamed", {"id": 7}, max=3), []),
     ],
 )

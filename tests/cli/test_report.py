@@ -207,3 +207,34 @@ def test_a_conversation_is_known_by_its_own_id(store):
     shown = log(store, "show", "order-7").stdout
     assert shown.index(first) < shown.index(second)
     assert "no task 'order-8'" in log(store, "show", "order-8", code=1).stderr
+
+
+def test_policies_of_one_name_are_told_apart_by_their_manifests():
+    def manifest(name, above, **more):
+        cap = {"name": "cap", "tool": "refund", "when": f"input.amount > {above}", **more}
+        return write_yaml(f"{name}.yaml", {"name": name, "policies": [cap]})
+
+    files = [
+        manifest("a", 100),
+        manifest("b", 10),
+        manifest("c", 999),
+        manifest("d", 1, mode="shadow"),
+    ]
+    kv = client(policy_file=files, log_location="j.db")
+    with kv.task():
+        refund(kv, 5, 50, 500)
+    found = report("j.db", "--json")
+    counts = {
+        each["manifest"]: (each["blocked"], each["would_block"]) for each in found["policies"]
+    }
+    assert counts == {"a": (1, 0), "b": (2, 0), "d": (0, 3)}
+    assert [each["manifest"] for each in found["never_fired"]] == ["c"]
+    assert "cap (b)" in report("j.db")
+
+
+def test_a_limit_that_could_not_be_judged_has_blocked_and_not_stopped():
+    cap = {"name": "cap", "tool": "refund", "limit": {"max": 9, "sum": "input.amount"}}
+    kv = client(cap | {"then": "stop"}, log_location="j.db")
+    with kv.task():
+        refund(kv, -1, 10)
+    assert effects(report("j.db", "--json"))["cap"] == {"blocked": 1, "stopped": 1, "tasks": 1}

@@ -114,7 +114,12 @@ def pydantic_ai(kv, tools, calls):
     openai_agents(kv, tools, calls, sdk_support.PydanticAI)
 
 
-@pytest.mark.parametrize("act", [decorator, crewai, langchain, mcp, openai_agents, pydantic_ai])
+everywhere = pytest.mark.parametrize(
+    "act", [decorator, crewai, langchain, mcp, openai_agents, pydantic_ai]
+)
+
+
+@everywhere
 def test_the_same_verdicts(act):
     def manager(request):
         return Decision(request.arguments["amount"] != 666, "dana", groups="managers")
@@ -129,3 +134,28 @@ def test_the_same_verdicts(act):
         verdicts = [[one["name"] for one in each["kyvvu.eval"]["policies"]] for each in steps]
         assert verdicts == [blocked_by for _, _, blocked_by in calls]
         assert ran == [name for name, _, blocked_by in calls if not blocked_by]
+
+
+@everywhere
+def test_in_shadow_mode_every_call_runs_and_nobody_is_asked(act):
+    kv = client(policy_file=shop_manifest(), approver=pytest.fail, mode="shadow")
+    calls = [refund("o-1", 666), ("delete_account", {}, []), *[look_up("o-1")] * 5]
+    with kv.acting_for(ANN):
+        act(kv, shop(ran := []), [(name, arguments) for name, arguments, _ in calls])
+    assert ran == [name for name, _, _ in calls]
+    steps = [each["meta"]["kyvvu.eval"] for each in kv.records if each["kind"] == "step.resource"]
+    assert [each.get("would") for each in steps] == ["block"] * 2 + [None] * 3 + ["stop"] * 2
+    assert {each["action"] for each in steps} == {"allow"}
+
+
+@everywhere
+def test_nothing_runs_after_the_agent_is_stopped(act):
+    def get_order(order_id: str) -> str:
+        """Looks an order up, while an operator stops the agent."""
+        kv.stop()
+        return "found"
+
+    kv = client(mode="shadow")
+    with suppress(KyvvuBlockedError):
+        act(kv, [get_order, *shop(ran := [])[1:]], [look_up("o-1")[:2], refund("o-1", 5)[:2]])
+    assert kv.policy_status().stopped and ran == []

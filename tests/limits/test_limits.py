@@ -408,3 +408,38 @@ def test_a_server_holds_it_for_rest_agents_across_a_kill():
         server.kill()
         server.start()
         assert is_blocked("second", 1) and not is_blocked("third", 2)
+
+
+@pytest.mark.parametrize("longer", ["1d", None])
+def test_a_window_that_is_lengthened_keeps_the_claims_that_it_held(anywhere, longer):
+    def policies(window):
+        return [limited(max=1, per="input.id", window=window), limited("other", "mail", max=9)]
+
+    current = policies("1m")
+    kv = client(policies=lambda: current, log_location=anywhere)
+    assert not refund(kv, NOON, id=1)
+    current = policies(longer)
+    kv.agent.refresh(wait=True)
+    assert not refund(kv, NOON + 3600, id=2)  # This removes what has expired.
+    assert refund(kv, NOON + 3601, id=1)
+    assert not refund(kv, NOON + 86_500, id=3)
+    assert bool(refund(kv, NOON + 86_501, id=1)) == (longer is None)
+
+
+def test_a_step_that_outlives_its_task_still_counts_what_it_used(anywhere):
+    kv = client(limited(max=10, sum_after="result"), log_location=anywhere)
+    with kv.task():
+        call = kv.runner.turn().open().tool("refund", {})
+        call.admit()
+        kv.end_task(call.task.id)
+    assert not call.complete(12) and not call.complete(12)
+    assert refund(kv).result.violated[0].compared.value == 12
+
+
+def test_a_loop_guard_takes_binary_arguments():
+    kv = client(limited(max=1, per="[step.name, input]"))
+    files = [b"\0a", b"\0b", {"\0": "\\u0000"}]
+    assert ran(kv, *({"file": each} for each in files * 2)) == [True] * 3 + [False] * 3
+    # What `when` reads is never respelled.
+    kv = client(limited(max=1, per="input") | {"when": "input.file == 'a'"})
+    assert "NUL" in str(refund(kv, file="a\0"))

@@ -206,3 +206,30 @@ def test_an_agent_can_neither_use_nor_free_what_is_anothers(server, name, connec
     other.call("/claims/read", {"task_id": "t", "claims": [hers]}, 409)
     used = {each["policy"]: each["used"] for each in counts(server, agent_id=name)}
     assert (used["twice"], used["shared"]) == ("1", "1")
+
+
+@pytest.mark.parametrize(("path", "tool"), [("/claims/read", "send"), ("/claims", "think")])
+def test_a_tasks_other_steps_do_not_wait_for_the_server(
+    server, name, connect, monkeypatch, path, tool
+):
+    kv, went_on = connect(server, name), []
+    task = kv.start_task()
+
+    def meanwhile(request, send):
+        other = threading.Thread(
+            target=lambda: went_on.append(kv.add_step("step.model", "plan", task_id=task))
+        )
+        other.start()
+        other.join(5)
+        assert went_on
+        return send(request)
+
+    intercept(kv, monkeypatch, path, meanwhile)
+    assert not block_of(kv, tool, lambda: 7) and len(went_on) == 1
+    assert len(counts(server, task_id=task)) == 1
+
+
+def test_a_server_takes_a_record_of_two_policies_with_one_name(server, name, connect):
+    kv = connect(server, name, policies=[{"name": "once", "tool": "wipe"}])
+    assert block_of(kv, "wipe") and kv.flush(30)
+    assert any(each["step_name"] == "wipe" for each in exported(server.store, "--agent", name))

@@ -108,3 +108,9 @@ def test_stops_hold_through_an_outage_and_restarts(manifest, tmp_path, connect):
         assert restarted.flush(30)
         assert [each["task_id"] for each in dana.get("/stops").json()["stops"]] == tasks[:2]
         log(server.store, "verify")
+
+
+def test_doctor_shows_the_servers_stop(sqlite_server, name, connect):
+    connect(sqlite_server, name, key := sqlite_server.key(name)).stop()
+    said = kyvvu("doctor", env={"KV_API_URL": sqlite_server.url, "KV_API_KEY": key}).stdout
+    assert f"stopped: {name}" in said

@@ -11,7 +11,14 @@ from server_support import eventually
 from stop_support import STOP_ON_WIPE, acts, block_of
 from support import EXEC_NEEDS_GATE, ROOT, client, kyvvu, write_manifest
 
-from kyvvu_core import KyvvuBlockedError, KyvvuValidationError, TaskStateError
+from kyvvu_core import (
+    Behavior,
+    EvalContext,
+    KyvvuBlockedError,
+    KyvvuValidationError,
+    PolicyEngine,
+    TaskStateError,
+)
 from kyvvu_core.journal import stops
 
 
@@ -262,3 +269,43 @@ def test_a_journal_of_the_last_release_can_be_stopped():
     kv = client(log_location="old.db")
     assert block_of(kv, kv.start_task())
     log("old.db", "verify")
+
+
+def test_a_policys_stop_is_committed_with_its_record(store, monkeypatch):
+    def die(*_):
+        raise SystemExit
+
+    kv = client(STOP_ON_WIPE, log_location=store)
+    task = kv.start_task()
+    with monkeypatch.context() as patch, pytest.raises(SystemExit):
+        patch.setattr("kyvvu_core.engine.State.admit", die)  # It comes right after the commit.
+        block_of(kv, task, "wipe")
+    assert "stopped by the policy" in block_of(client(log_location=store), task)
+
+
+def test_doctor_and_policy_status_say_what_is_stopped(monkeypatch):
+    def doctor():
+        checks = json.loads(kyvvu("doctor", "--json").stdout)["checks"]
+        return next((each["status"], each["detail"]) for each in checks if each["name"] == "Stops")
+
+    monkeypatch.setenv("KV_LOG_LOCATION", "journal.db")
+    kv = client(log_location="journal.db")
+    kv.stop(task := kv.start_task())
+    assert kv.policy_status().stopped is None
+    assert doctor() == ("warn", f"stopped: task {task} of tester")
+    kv.stop(by="dana", reason="It loops")
+    assert kv.policy_status().stopped == "the agent was stopped by dana: It loops"
+    assert kv.resume() and kv.resume(task)
+    assert doctor() == ("ok", "nothing is stopped")
+
+
+@pytest.mark.parametrize("status", ["blocked", "success"])
+def test_a_step_that_is_only_recorded_stops_its_task_too(status):
+    def step(name, **more):
+        return Behavior(agent_id="a", task_id="t", kind="step.exec", step_name=name, **more)
+
+    engine, context = PolicyEngine(), EvalContext(agent_id="a")
+    engine.load_policies([STOP_ON_WIPE])
+    assert engine.evaluate(step("wipe"), context).action == "block"
+    engine.record(step("wipe", output={"status": status}))
+    assert [each.name for each in engine.evaluate(step("work"), context).violated] == ["stopped"]

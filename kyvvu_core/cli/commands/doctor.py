@@ -16,10 +16,12 @@ from kyvvu_core.cli.terminal import print_json, say
 from kyvvu_core.client.kyvvu import Kyvvu
 from kyvvu_core.journal.memory_key import key_file, load_key
 from kyvvu_core.journal.sealed_memory import check_key
+from kyvvu_core.journal.stops import Stop, StoredStops
 from kyvvu_core.loading.settings import Settings, has_dotenv, read_environment
 from kyvvu_core.plugins.manager import installed_plugins
 from kyvvu_core.version import __version__
 from kyvvu_core.vocabulary.errors import KyvvuError, NoJournal
+from kyvvu_core.vocabulary.values import shorten
 
 _OUR_NAME = "kyvvu-suite"
 
@@ -40,6 +42,7 @@ def doctor(as_json: AsJson = False) -> None:
         "Server": _run(_server),
         "Policies": _run(_policies),
         "Trace sink": _run(lambda: Diagnosis("ok", locations(None).inspect())),
+        "Stops": _run(_stops),
         "Task memory": _run(_memory),
         "Local trial": _run(_trial),
         **_added_checks(),
@@ -146,6 +149,21 @@ def _policies() -> Diagnosis:
     if status.shadow_notice:
         return Diagnosis("warn", detail, f"Note that {status.shadow_notice}")
     return Diagnosis("ok", detail)
+
+
+def _stops() -> Diagnosis:
+    """Those of the server if there is one, or else of the journal."""
+    stops: list[Stop] = []
+    with suppress(KyvvuError):  # Another check says why.
+        if Settings(read_environment()).get("api_url", None):
+            stops = _client().agent.journal.stops.served().stops
+        elif (where := locations(None)).store:
+            stops = StoredStops(where.database(create=False)).listed(None)
+        if not stops:
+            return Diagnosis("ok", "nothing is stopped")
+        names = shorten("; ".join(str(stop.target) for stop in stops), 300)
+        return Diagnosis("warn", f"stopped: {names}", "`kyvvu stop --list` says by whom, and why.")
+    return Diagnosis("info", "none could be read")
 
 
 def _memory() -> Diagnosis:
