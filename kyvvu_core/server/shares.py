@@ -9,10 +9,11 @@ from __future__ import annotations
 import asyncio
 import logging
 import math
+import sys
 import time
 from collections import Counter, deque
 from collections.abc import Awaitable, Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any, NoReturn, TypeVar
 
 from fastapi import HTTPException
@@ -80,7 +81,8 @@ class Share:
             await self._wait_for_share(arrived)
             # A short job pauses the event loop, so let other keys' requests in first.
             await asyncio.sleep(0)
-            return await in_thread(self._charged, work, *arguments)
+            with nullcontext() if size <= SMALL_BODY else self._shares.giving_way():
+                return await in_thread(self._charged, work, *arguments)
 
     async def read(self) -> None:
         """Wait for the turn of a request with no body."""
@@ -132,6 +134,7 @@ class Shares:
         """By the key's role."""
         self._shares: dict[tuple[str, bool], Share] = {}
         self._by_header: dict[str, Share] = {}
+        self._giving_way, self._usual_interval = 0, sys.getswitchinterval()
         self._latest_key = ""
         self._latest_at = self._other_at = -math.inf
         """When that key last sent a body, and when any other did."""
@@ -156,6 +159,18 @@ class Shares:
 
     def forget_header(self, authorization: str) -> None:
         self._by_header.pop(authorization, None)
+
+    @contextmanager
+    def giving_way(self) -> Iterator[None]:
+        """Have threads take shorter turns during a large step. Always doing so slows small ones."""
+        self._giving_way += 1
+        sys.setswitchinterval(0.001)
+        try:
+            yield
+        finally:
+            self._giving_way -= 1
+            if not self._giving_way:
+                sys.setswitchinterval(self._usual_interval)
 
     def note_request(self, key: Key) -> float:
         """Gives the time."""

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-import sys
 from types import FrameType
 
 import uvicorn
@@ -66,8 +65,6 @@ class Server(uvicorn.Server):
         config.load()
         super().__init__(config)
         self._service = service
-        # A small request waits this long for the interpreter each time that it meets a large one.
-        sys.setswitchinterval(0.001)
 
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
         self._service.stopping.set()
