@@ -54,6 +54,8 @@ def run(
         user = json.loads(acting_for)
     except ValueError as error:
         raise BadParameter(f"it is not JSON: {error}", param_hint="--acting-for") from None
+    if task == "":  # As from a variable that is not set. The history would silently be empty.
+        raise BadParameter("it is empty", param_hint="--task")
     if task_header and http is None:
         raise BadParameter("it needs --http", param_hint="--task-header")
     # From here on, whatever a plugin prints goes to stderr.

@@ -4,8 +4,9 @@ import asyncio
 import json
 from contextlib import AsyncExitStack, suppress
 from functools import partial, reduce
+from typing import Any
 
-from kyvvu_core import Call, KyvvuBlockedError, Turn, __version__, deep_merge, text_of
+from kyvvu_core import Call, KyvvuBlockedError, Turn, __version__, text_of
 from kyvvu_mcp.catalog import LISTS, Catalog, Offer, UnknownName, ask_all
 from kyvvu_mcp.config import ServerConfig
 from kyvvu_mcp.host import Host
@@ -88,14 +89,13 @@ class Session:
                     await server.close()
                     await server.start()
             raise error
-        merged: Json = reduce(deep_merge, greetings)
+        merged: Json = reduce(_joined, greetings)
         # A task's result comes later, by another method, and so would escape its step.
         merged.get("capabilities", {}).pop("tasks", None)
         if greetings[1:]:
             merged["serverInfo"] = {"name": "kyvvu", "version": __version__}
-            merged["instructions"] = "\n\n".join(
-                each.get("instructions") or "" for each in greetings
-            )
+            instructions = filter(None, (each.get("instructions") for each in greetings))
+            merged["instructions"] = "\n\n".join(instructions)
         return merged
 
     async def _from_server(self, server: Server, request: Request) -> Json:
@@ -192,6 +192,13 @@ class Session:
                 sampling.fail("The host gave no answer")
         state = {"requestState": result["requestState"]} if "requestState" in result else {}
         return {"inputResponses": responses, **state}, _standing(call) == before
+
+
+def _joined(one: Any, other: Any) -> Any:
+    """Two greetings as one. What either server can do, the two can."""
+    if isinstance(one, dict) and isinstance(other, dict):
+        return one | {key: _joined(one.get(key), value) for key, value in other.items()}
+    return one or other
 
 
 def _standing(call: Call) -> tuple[list[str], int]:

@@ -167,6 +167,10 @@ def test_a_configuration_takes_variables(monkeypatch):
     assert found.env == {"T": 'a"b\\', "PORT": "80"}
 
 
+def test_an_empty_task_is_refused():
+    assert "it is empty" in kyvvu("mcp", "--task", "", "--", "true").stderr
+
+
 def test_without_the_extra_it_says_what_to_install(monkeypatch):
     monkeypatch.setattr("kyvvu_mcp.command.find_spec", lambda name: None)
     assert "kyvvu-suite[mcp]" in kyvvu("mcp", "--", "true").stderr

@@ -159,6 +159,17 @@ async def test_a_session_that_an_http_server_has_forgotten_is_opened_again():
 
 
 @on_a_loop
+async def test_the_host_is_told_of_what_any_server_can_do():
+    def server(name, **tools):
+        return Scripted(name=name, replies={"initialize": [{"result": {"capabilities": tools}}]})
+
+    servers = [server(str(each), tools={"listChanged": each == 1}) for each in range(3)]
+    async with hosting(governed(ASK), *servers, server("docs", prompts={}), greets=False) as host:
+        greeting = (await host.ask("initialize"))["result"]
+    assert greeting["capabilities"] == {"tools": {"listChanged": True}, "prompts": {}}
+
+
+@on_a_loop
 async def test_a_server_that_never_greets_gives_an_error(monkeypatch):
     monkeypatch.setattr(catalog, "PATIENCE_SECONDS", 0.05)
     async with hosting(governed(ASK), Scripted(replies={"initialize": []}), greets=False) as host:
