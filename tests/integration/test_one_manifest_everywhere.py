@@ -1,4 +1,4 @@
-"""The manual's shop manifest gives the same verdicts in every framework, and through MCP."""
+"""The shop manifest gives the same verdicts in every framework, and through MCP."""
 
 import re
 from contextlib import suppress
@@ -50,10 +50,21 @@ TASKS = [
 ]
 
 
+def first_manifest(page):
+    return re.search("```yaml\n(.*?)```", page.read_text(), re.S)[1]
+
+
+def specified_manifest():
+    """The one at the top of the specification, word for word."""
+    if not (page := ROOT.parent / "shared" / "spec" / "policies.md").exists():
+        pytest.skip(f"{page} is not here")
+    return write_yaml("shop.yaml", first_manifest(page))
+
+
 def shop_manifest():
     """The first example of the page on manifests, with the policies of the one on limits."""
-    pages = [(ROOT / "docs" / name).read_text() for name in ("manifests.md", "limit.md")]
-    shop, limits = (yaml.safe_load(re.search("```yaml\n(.*?)```", each, re.S)[1]) for each in pages)
+    pages = [ROOT / "docs" / name for name in ("manifests.md", "limit.md")]
+    shop, limits = (yaml.safe_load(first_manifest(page)) for page in pages)
     shop["policies"] += [each for each in limits["policies"] if each not in shop["policies"]]
     return write_yaml("shop.yaml", yaml.safe_dump(shop))
 
@@ -120,11 +131,12 @@ everywhere = pytest.mark.parametrize(
 
 
 @everywhere
-def test_the_same_verdicts(act):
+@pytest.mark.parametrize("manifest", [shop_manifest, specified_manifest])
+def test_the_same_verdicts(act, manifest):
     def manager(request):
         return Decision(request.arguments["amount"] != 666, "dana", groups="managers")
 
-    kv = client(policy_file=shop_manifest(), approver=manager)
+    kv = client(policy_file=manifest(), approver=manager)
     for user, calls in TASKS:
         kv.records.clear()
         is_stopped = calls[-1][2] == [REPEATS]
