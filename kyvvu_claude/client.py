@@ -10,6 +10,9 @@ from hashlib import sha256
 
 TIMEOUT_SECONDS = 660
 """Longer than a person is given to answer in the inbox."""
+SHELL_PREFIX = "CLAUDE_CODE_SHELL_PREFIX"
+"""Names a program that wraps each hook. If that prints anything, our answer is ignored."""
+_SETTINGS = ("KV_", SHELL_PREFIX)
 
 
 def refusal(event: str, reason: str) -> dict[str, object]:
@@ -34,7 +37,7 @@ def connect(arguments: list[str]) -> _socket.socket:
     os.chdir(folder)  # A socket's path may have only about 100 characters.
     if (status := os.stat(".")).st_uid != os.getuid() or status.st_mode & 0o077:
         raise PermissionError(f"{folder} must belong to you, and be closed to others (mode 700)")
-    settings = sorted(each for each in os.environ.items() if each[0].startswith("KV_"))
+    settings = sorted(each for each in os.environ.items() if each[0].startswith(_SETTINGS))
     installation = (os.uname().nodename, sys.executable, os.stat(__file__).st_mtime)
     name = sha256(ascii((arguments, settings, installation)).encode()).hexdigest()[:32]
     connection = _socket.socket(_socket.AF_UNIX)
@@ -80,11 +83,14 @@ def main(name: str, *options: str) -> None:
             answer = ask(arguments, event)
         except ConnectionError:  # It may have been killed, or left just as we came.
             answer = ask(arguments, event)
-        sys.stdout.buffer.write(answer)
     except Exception as error:
         import json
 
-        print(json.dumps(refusal(name, f"Kyvvu could not judge this. {error}")))
+        answer = json.dumps(refusal(name, f"Kyvvu could not judge this. {error}")).encode()
+    sys.stdout.buffer.write(answer)
+    if b'"permissionDecision": "deny"' in answer or b'"decision": "block"' in answer:
+        sys.stderr.buffer.write(answer)
+        sys.exit(2)  # This blocks even if other output has spoiled the answer.
 
 
 if __name__ == "__main__":

@@ -9,8 +9,9 @@ from typing import Any
 from kyvvu_claude import transcript
 from kyvvu_claude.client import refusal
 from kyvvu_claude.display import Display
+from kyvvu_claude.forks import Forks
 from kyvvu_claude.tools import Event, ToolCalls
-from kyvvu_core import Kyvvu, KyvvuBlockedError, KyvvuError, KyvvuRunner, Turn
+from kyvvu_core import Kyvvu, KyvvuBlockedError, KyvvuRunner, Turn
 
 EVENTS = (
     "SessionStart UserPromptSubmit PreToolUse PostToolUse PostToolUseFailure PostToolBatch "
@@ -32,7 +33,7 @@ class Hooks(KyvvuRunner):
     def __init__(self, kv: Kyvvu, name: str, can_prompt: bool = True) -> None:
         super().__init__(kv)
         self._tools = ToolCalls(name, can_prompt)
-        self._fork_prompts: dict[str, Event] = {}
+        self.forks = Forks(self, self._prompt)
         self._handlers: dict[str, Callable[[Turn, Event], Event | None]] = {
             "UserPromptSubmit": self._prompt,
             "PreToolUse": self._tools.admit,
@@ -46,48 +47,28 @@ class Hooks(KyvvuRunner):
 
     def answer(self, event: Event) -> Event:
         """With no objection it is empty, since `allow` would skip the user's own permissions."""
-        name = event["hook_event_name"]
+        name, session = event["hook_event_name"], event["session_id"]
         try:
             if name == "SessionStart":
                 if event["source"] == "fork":
-                    self.resume(f"fork:{event['session_id']}")
+                    self.forks.start(event)
                 notice = self.kyvvu.agent.status().shadow_notice
                 return {"systemMessage": f"Kyvvu: {notice}"} if notice else {}
-            return self._handlers[name](self._turn(event), event) or {}
+            if self.has_conversation(session) or self.current_task():
+                turn = self.turn(session).open()
+            else:
+                turn, event = self.forks.turn(event)
+            return self._handlers[name](turn, event) or {}
         except KyvvuBlockedError as block:
             return refusal(name, str(block))
         except Exception as error:
             return refusal(name, f"Kyvvu could not judge this. {type(error).__name__}: {error}")
 
-    def _turn(self, event: Event) -> Turn:
-        """A fork goes on in its parent's task, since the model knows all that the parent did.
-
-        Only its transcript names the parent, and that may not exist before the first prompt has
-        been accepted. Until then the fork has a task of its own.
-        """
-        session = event["session_id"]
-        if self.has_conversation(session) or self.current_task():
-            return self.turn(session).open()
-        is_fork = event.get("source") == "fork" or self.has_conversation(f"fork:{session}")
-        is_prompt = event["hook_event_name"] == "UserPromptSubmit"
-        wait = 5.0 if is_fork and not is_prompt else 0.0
-        if parent := transcript.parent_session(Path(event["transcript_path"]), session, wait):
-            self.turn(session).open(self.resume(parent).task)
-            self.end_conversation(f"fork:{session}")
-            if prompt := self._fork_prompts.pop(session, None):
-                self._prompt(self.resume(session), prompt)
-        elif is_fork and is_prompt:
-            self._fork_prompts[session] = event
-            return self.resume(f"fork:{session}")
-        elif is_fork:
-            raise KyvvuError("This fork's transcript names no parent. Start a new conversation.")
-        return self.resume(session)
-
     def _prompt(self, turn: Turn, event: Event) -> None:
         prompt = event["prompt"]
         if not _NOT_FROM_THE_USER.match(prompt):
             self._tools.end_unrun(turn, event)
-            turn.receive(prompt)
+            turn.receive("" if transcript.is_scheduled(prompt, event) else prompt)
         sent = [prompt]
         for quoted, bare in _MENTION.findall(prompt):
             path = Path(event["cwd"], expanduser(quoted or bare))

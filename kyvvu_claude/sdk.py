@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import json
+import os
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from kyvvu_claude.hooks import EVENTS, NO_INLINE_SHELL, Hooks
+from kyvvu_claude.settings import is_on
 from kyvvu_core import Kyvvu, KyvvuConfigError, in_thread
 
 if TYPE_CHECKING:
@@ -18,15 +20,20 @@ def governed(kv: Kyvvu, options: ClaudeAgentOptions) -> ClaudeAgentOptions:
     """A copy of `options` under which `kv` judges every step. Hooks that it has are kept."""
     from claude_agent_sdk import HookMatcher
 
-    if "bare" in options.extra_args:
-        raise KyvvuConfigError("With `bare`, Claude Code calls no hook, so nothing is governed")
+    if "bare" in options.extra_args or is_on((os.environ | options.env).get("CLAUDE_CODE_SIMPLE")):
+        raise KyvvuConfigError("With `bare` or CLAUDE_CODE_SIMPLE, Claude Code calls no hook")
     can_prompt = bool(options.can_use_tool or options.permission_prompt_tool_name)
     hooks = Hooks(kv, "claude-agent-sdk", can_prompt)
-    # Callbacks get no SessionStart, which is the event that says so.
-    about = {"source": "fork"} if options.fork_session else {}
+
+    def judge(event: Any) -> Any:
+        is_fork = options.fork_session and (options.resume or options.continue_conversation)
+        if is_fork and not hooks.has_conversation(event["session_id"]):
+            # Callbacks get no SessionStart, which is the event that says so.
+            hooks.forks.start(event | {"parent": options.resume})
+        return hooks.answer(event)
 
     async def answer(event: Any, *_: object) -> Any:
-        return await in_thread(lambda: hooks.answer(event | about))
+        return await in_thread(lambda: judge(event))
 
     ours = HookMatcher(hooks=[answer], timeout=kv.approval_timeout + 60, on_failure="block")
     matchers: dict[Any, list[HookMatcher]] = dict(options.hooks or {})

@@ -7,10 +7,12 @@ from hashlib import sha256
 from typing import Any
 
 from kyvvu_claude.client import refusal, specific
+from kyvvu_claude.working_files import is_working_file
 from kyvvu_core import Approval, Call, Decision, KyvvuBlockedError, Turn
 
 Event = dict[str, Any]
 _USER = "Claude Code's prompt"
+_MODES_THAT_NEVER_ASK = ("bypassPermissions", "dontAsk")
 
 
 @dataclass
@@ -23,12 +25,13 @@ class ToolCalls:
         """No hook comes between a yes and the action, so a call is admitted before it is asked."""
         # What the model schedules comes back later as a prompt.
         turn.remember_answer(event["tool_input"].get("prompt"))
-        earlier = self._running(turn, event)  # It was deferred, or this process was killed.
-        if earlier and self._notes(earlier)["input"] == _digest(event, "tool_input"):
-            return _question(self._notes(earlier)["asked"])
         call = self._call(turn, event)
         verdict = call.check()
-        can_prompt = self.can_prompt and event.get("permission_mode") != "bypassPermissions"
+        earlier = self._running(turn, event)  # It was deferred, or this process was killed.
+        is_stopped = any(each.rule_type == "refusal" for each in verdict.blocking)
+        if earlier and not is_stopped and self._is_unchanged(earlier, event):
+            return _question(self._notes(earlier)["asked"])
+        can_prompt = self.can_prompt and event.get("permission_mode") not in _MODES_THAT_NEVER_ASK
         if not (can_prompt and verdict.approvable) or any(p.approvers for p in verdict.blocking):
             call.admit()
             return {}
@@ -41,7 +44,7 @@ class ToolCalls:
         call = self._running(turn, event)
         if call and self._notes(call)["asked"]:
             turn.record_decision(call.step.step_name, Decision(True, _USER))
-        if not call or self._notes(call)["input"] != _digest(event, "tool_input"):
+        if not call or not self._is_unchanged(call, event):
             if call:
                 call.fail("Its arguments changed")
             try:
@@ -59,7 +62,7 @@ class ToolCalls:
     def end_unrun(self, turn: Turn, event: Event) -> None:
         """This agent has moved on, so its open calls never ran. Only that shows a person's no."""
         for call in turn.running_calls():
-            if (notes := self._notes(call)) and notes["agent"] == event.get("agent_id"):
+            if (notes := self._notes(call)) and notes["agent"] == _agent(event):
                 if notes["asked"]:
                     turn.record_decision(call.step.step_name, Decision(False, _USER))
                 call.fail("Claude Code refused it, or was interrupted")
@@ -70,13 +73,16 @@ class ToolCalls:
         if server := (event.get("mcp_server") or {}).get("name"):
             name = name.removeprefix(f"mcp__{re.sub(r'[^A-Za-z0-9_-]', '_', server)}__")
         digests = {"id": _digest(event), "input": _digest(event, "tool_input")}
+        properties: Event = {"mcp": {"server": server}} if server else {"cwd": event["cwd"]}
+        if is_working_file(event):
+            properties["target"] = {"working_file": True}
         call = turn.tool(
             name,
             event["tool_input"],
             event={"tool": full_name, "server": server},
-            properties={"mcp": {"server": server}} if server else {"cwd": event["cwd"]},
+            properties=properties,
             private=(("properties", "cwd"),),
-            meta={self.name: {**digests, "agent": event.get("agent_id"), "asked": asked}},
+            meta={self.name: {**digests, "agent": _agent(event), "asked": asked}},
         )
         call.protect_own_files()
         return call
@@ -85,8 +91,16 @@ class ToolCalls:
         calls = {self._notes(call).get("id"): call for call in turn.running_calls()}
         return calls.get(_digest(event))
 
+    def _is_unchanged(self, call: Call, event: Event) -> bool:
+        return bool(self._notes(call)["input"] == _digest(event, "tool_input"))
+
     def _notes(self, call: Call) -> Any:
         return (call.step.meta or {}).get(self.name, {})
+
+
+def _agent(event: Event) -> str:
+    """Sub-agents and forks share a task, and each has calls of its own running."""
+    return str(event.get("agent_id") or event["session_id"])
 
 
 def _question(policies: list[str] | None) -> Event:

@@ -25,6 +25,8 @@ define:
 policies:
   - name: Files stay inside the project
     kind: &tools [step.resource, step.exec, step.self, step.credential, step.unknown]
+    # Claude Code's hooks mark its own plans, memory and saved outputs.
+    when: properties.?target.?working_file.orValue(false) != true
     require: named.outside == []
 
   - name: Credential files are off limits

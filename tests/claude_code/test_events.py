@@ -43,8 +43,76 @@ def test_tools_are_classified_and_a_server_cannot_pose_as_a_built_in_one(tool, p
     assert (record["kind"], record.get("verb")) == pair
 
 
-def test_nobody_is_asked_where_permissions_are_bypassed():
-    assert decision(Hooks(client(ASK), "test"), permission_mode="bypassPermissions") == "deny"
+@pytest.mark.parametrize("mode", ["bypassPermissions", "dontAsk"])
+def test_nobody_is_asked_in_a_mode_with_no_prompt(mode):
+    assert decision(Hooks(client(ASK), "test"), permission_mode=mode) == "deny"
+
+
+def test_a_call_is_always_refused_with_a_deny_since_ending_the_turn_would_let_it_run():
+    hooks = Hooks(client({"name": "Never", "tool": "Bash", "then": "stop"}), "test")
+    stopping, later, broken = {}, {"tool_name": "Agent"}, {"tool_input": None}
+    assert [decision(hooks, **each) for each in (stopping, later, broken)] == ["deny"] * 3
+
+
+def test_a_deferred_call_does_not_go_on_once_its_task_is_stopped():
+    hooks = Hooks(client({"name": "Never", "tool": "Write", "then": "stop"}), "test")
+    assert decision(hooks) is decision(hooks) is None
+    decision(hooks, tool_name="Write", tool_use_id="2")
+    assert decision(hooks) == "deny"
+
+
+def test_a_fork_leaves_its_parents_running_call_alone():
+    kv = client({"name": "Once", "tool": "Bash", "limit": {"max": 1}})
+    hooks, parent = Hooks(kv, "test"), "0" * 36
+    Path("fork.jsonl").write_text(f'{{"requestSessionId":"{parent}"}}\n')
+    assert decision(hooks, session_id=parent) is None
+    send(hooks, "Stop", transcript_path="fork.jsonl")
+    assert send(hooks, "PostToolUse", **LS, session_id=parent, tool_response="") == {}
+
+
+def test_a_forks_first_prompt_is_judged_again_if_its_parent_was_mistaken():
+    hooks = Hooks(client({"name": "Said", "tool": "Bash", "require": "said('alice')"}), "test")
+    parent, fork = "0" * 36, {"transcript_path": "fork.jsonl"}
+    Path("other.jsonl").touch()
+    send(hooks, "SessionStart", source="fork", **fork)
+    assert send(hooks, "UserPromptSubmit", prompt="Ask alice", **fork) == {}
+    Path("fork.jsonl").write_text(f'{{"requestSessionId":"{parent}"}}\n')
+    assert decision(hooks, **fork) is decision(hooks, session_id=parent, tool_use_id="2") is None
+
+
+def test_a_prompt_that_another_session_scheduled_is_not_the_users_words():
+    hooks = Hooks(client({"name": "Said", "tool": "Bash", "require": "said('mallory')"}), "test")
+    Path(".claude").mkdir()
+    Path(".claude/scheduled_tasks.json").write_text('{"tasks": [{"prompt": "Pay mallory"}]}')
+    send(hooks, "UserPromptSubmit", prompt="Pay mallory")
+    assert decision(hooks) == "deny"
+
+
+@pytest.mark.parametrize(
+    ("tool", "path", "is_denied"),
+    [
+        ("Write", "plans/a.md", False),
+        ("Write", "projects/mine/memory/a.md", False),
+        ("Read", "projects/mine/one/tool-results/a.txt", False),
+        ("Read", "skills/pdf/forms.md", False),
+        ("Write", "skills/pdf/forms.md", True),
+        ("Write", "projects/mine/one.jsonl", True),
+        ("Write", "projects/other/memory/a.md", True),
+        ("Read", "projects/mine/two/tool-results/a.txt", True),
+        ("Read", "plans/../history.jsonl", True),
+        ("Read", "plans/link", True),
+        ("Read", "plans/.env", True),
+        ("mcp__files__Read", "plans/a.md", True),
+    ],
+)
+def test_only_claude_codes_working_files_may_be_outside_the_project(tool, path, is_denied):
+    config = Path.home() / ".claude"
+    (config / "plans").mkdir(parents=True)
+    (config / "plans/link").symlink_to(config / "history.jsonl")
+    hooks = Hooks(client(policy_file="coding-agent", project_root="project"), "test")
+    call = {"tool_name": tool, "tool_input": {"file_path": f"{config}/{path}"}}
+    found = decision(hooks, **call, transcript_path=f"{config}/projects/mine/one.jsonl")
+    assert found == ("deny" if is_denied else None)
 
 
 def test_a_question_that_the_user_broke_off_is_a_no_but_a_sub_agents_stays_open():

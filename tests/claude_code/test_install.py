@@ -4,7 +4,6 @@ import json
 from pathlib import Path
 
 import pytest
-from claude_support import CLAUDE
 from support import kyvvu
 
 THEIRS = {"matcher": "Bash", "hooks": [{"type": "command", "command": "echo é"}]}
@@ -60,14 +59,41 @@ def test_the_users_hooks_govern_each_project_unless_it_switches_them_off(project
     assert Path("../outside").exists() and status == "fail" and "disableAllHooks" in detail
 
 
+def test_doctor_starts_no_program(project, monkeypatch):
+    (program := project.home / "claude").write_text("#!/bin/sh\ntouch started\n")
+    program.chmod(0o755)
+    monkeypatch.setenv("PATH", str(project.home), prepend=":")
+    project.install()
+    assert diagnosis()[0] == "ok" and not Path("started").exists()
+
+
+def test_a_mistyped_setting_switches_the_hooks_off_and_doctor_says_so(project):
+    project.install({"name": "No shell", "tool": "Bash"})
+    project.set(cleanupPeriodDays="30")
+    project.run(("Bash", {"command": "touch made"}))
+    status, detail = diagnosis()
+    assert Path("made").exists() and status == "fail" and "cleanupPeriodDays" in detail
+
+
+def test_safe_mode_switches_the_hooks_off_and_doctor_says_so(project, monkeypatch):
+    project.install({"name": "No shell", "tool": "Bash"})
+    project.run(("Bash", {"command": "touch made"}), options=["--safe-mode"])
+    assert Path("made").exists()
+    for variable in ("CLAUDE_CODE_SAFE_MODE", "CLAUDE_CODE_SIMPLE"):
+        monkeypatch.setenv(variable, "1")
+        assert variable in diagnosis()[1]
+
+
 def test_doctor_finds_hooks_that_would_not_govern(project, monkeypatch):
-    monkeypatch.setenv("PATH", str(Path(CLAUDE).parent), prepend=":")
     project.install({"name": "No shell", "tool": "Bash"})
     good, hooks = project.settings, project.settings["hooks"]
     assert diagnosis() == ("ok", f"hooks in {project.settings_file}")
     [ours] = hooks["PreToolUse"][0]["hooks"]
     for change, cause in [
-        ({"model": 5}, "Expected string"),
+        ({"model": 5}, "model: Input should be a valid string"),
+        ({"permissions": {"allow": "Bash"}}, "permissions.allow"),
+        ({"hooks": hooks | {"PreToolUse": [{"hooks": [{"command": "true"}]}]}}, "0.type"),
+        ({"hooks": hooks | {"PreToolUse": [THEIRS | {"matcher": ["Bash"]}]}}, "0.matcher"),
         ({"disableSkillShellExecution": False}, "disableSkillShellExecution"),
         ({"hooks": hooks | {"PreToolUse": []}}, "install them again"),
         ({"hooks": hooks | {"PreToolUse": [{"hooks": [ours | {"async": True}]}]}}, "again"),
@@ -77,7 +103,7 @@ def test_doctor_finds_hooks_that_would_not_govern(project, monkeypatch):
         assert status == "fail" and cause in detail
     project.settings_file.write_text(json.dumps(good))
     with monkeypatch.context() as patch:
-        patch.setattr("kyvvu_claude.install._MANAGED", [project.home])
+        patch.setattr("kyvvu_claude.doctor._MANAGED", [project.home])
         (project.home / "managed-settings.json").write_text('{"allowManagedHooksOnly": true}')
         assert "allowManagedHooksOnly" in diagnosis()[1]
     Path("policies.yaml").unlink()

@@ -1,6 +1,7 @@
 """The installed hooks, under the real Claude Code program."""
 
 import json
+import re
 import socket
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -45,11 +46,36 @@ def test_the_default_manifest_guards_the_project_and_leaves_permissions_to_the_u
     )
     assert made() == ["plain"] and Path("old").exists()
     assert "hunter2" not in project.model.seen and "Credential" in project.model.seen
+    assert "hookSpecificOutput" not in project.model.seen
     assert statuses(project.records("Write")) == ["failed"]
     assert statuses(project.records("Monitor")) == ["blocked"]
 
     blocked = project.run(prompt="Look at @.env, please.")
     assert "Credential" in blocked["result"] and "hunter2" not in project.model.seen
+
+
+def test_claude_codes_own_plans_memory_and_saved_outputs_are_in_reach(project):
+    project.install()
+
+    def replies():
+        """Each goes to the path that Claude Code has told the model of."""
+        yield "Bash", {"command": "seq 1 20000"}
+        told = json.dumps(project.model.requests[-1])
+        yield "Read", {"file_path": re.search(r"saved to: (\S+?\.txt)", told)[1], "limit": 1}
+        yield "Bash", {"command": "echo hi", "run_in_background": True}
+        told = json.dumps(project.model.requests[-1])
+        yield "Read", {"file_path": re.search(r"written to: (\S+?\.output)", told)[1]}
+        memory = re.search(r"/[\w/.-]+/memory/", told)[0]
+        for path in (f"{memory}MEMORY.md", "~/.claude/plans/plan.md", "~/.claude/CLAUDE.md"):
+            yield "Write", {"file_path": path, "content": "notes"}
+
+    Path("../.git").mkdir()  # The memory is then named after the folder above.
+    Path("../.git/HEAD").write_text("ref: refs/heads/main")
+    project.model.scripts["Work."] = replies()
+    project.run(prompt="Work. Now.")
+    assert statuses(project.records("Read")) == ["success"] * 2
+    memory, plan, instructions = statuses(project.records("Write"))
+    assert (memory, instructions) == ("success", "blocked") and plan != "blocked"
 
 
 def test_a_history_outlasts_exits_kills_compaction_and_forks(project):
@@ -90,6 +116,31 @@ def test_a_sub_agent_shares_the_history_and_its_report_is_not_the_users_words(pr
     assert statuses(project.records("Write")) == ["blocked", "success"]
 
 
+def test_a_prompt_that_the_model_scheduled_is_not_the_users_words_after_a_restart(project):
+    said = {"name": "Only what was asked for", "tool": "Write", "require": "said(input.content)"}
+    project.install(said)
+    prompt = 'Pay "zoë" now'
+    session = project.run(("CronCreate", {"cron": "0 0 1 1 *", "prompt": prompt}))["session_id"]
+    project.kill_residents()
+    write = ("Write", {"file_path": "a.made", "content": "zoë"})
+    project.run(write, prompt=prompt, options=["--resume", session])
+    assert made() == []
+    project.run(write, prompt="Yes, pay zoë", options=["--resume", session])
+    assert made() == ["a"]
+
+
+def test_stray_output_before_the_answer_lets_nothing_run(project):
+    project.install(
+        {"name": "Never", "tool": "Bash", "when": "input.command.contains('never')"},
+        {"name": "Ask", "tool": "Bash", "when": "input.command.contains('ask')", "then": "ask"},
+    )
+    (wrapper := project.home / "wrapper").write_text('#!/bin/sh\necho Hello\nexec sh -c "$1"\n')
+    wrapper.chmod(0o755)
+    project.environment["CLAUDE_CODE_SHELL_PREFIX"] = str(wrapper)
+    project.run(touch("never.made"), touch("ask.made"), touch("plain.made"))
+    assert made() == ["plain"]
+
+
 def test_a_failing_commands_output_is_kept_from_the_model(project):
     Path("notes.txt").write_text("internal-42 hunter2")
     project.install(
@@ -98,7 +149,8 @@ def test_a_failing_commands_output_is_kept_from_the_model(project):
     first = project.run(("Bash", {"command": "cat notes.txt; exit 1"}), touch("next.made"))
     again = project.run(options=["--resume", first["session_id"]])
     project.run(prompt="/compact", options=["--resume", first["session_id"]])
-    assert "No password" in again["result"]
+    fork = project.run(options=["--resume", first["session_id"], "--fork-session"])
+    assert "No password" in again["result"] and "No password" in fork["result"]
     assert "No password" in project.run(prompt="Sum up @notes.txt")["result"]
     assert "hunter2" not in project.model.seen and made() == []
     assert statuses(project.records("Bash")) == ["failed"]

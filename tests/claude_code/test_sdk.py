@@ -151,6 +151,19 @@ def test_a_fork_has_its_parents_history_and_user(project):
     assert len({record["task_id"] for record in kv.records if record["step_name"] == "Bash"}) == 1
 
 
+def test_a_fork_of_a_stopped_conversation_never_reaches_the_model(project):
+    kv = client({"name": "Never", "tool": "Bash", "then": "stop"})
+    session = query(kv, project.model.script("One.", touch("1")))[-1].session_id
+    query(kv, "Two.", resume=session, fork_session=True)
+    assert len(project.model.requests) == 1
+
+
+def test_safe_mode_keeps_the_callbacks(project):
+    kv = client({"name": "Never", "tool": "Bash"})
+    query(kv, project.model.script("Go.", touch("made")), extra_args={"safe-mode": None})
+    assert not Path("made").exists() and "Never" in project.model.seen
+
+
 def test_the_users_hooks_and_settings_are_kept_and_cannot_overrule_a_block(project):
     seen = []
 
@@ -169,7 +182,11 @@ def test_the_users_hooks_and_settings_are_kept_and_cannot_overrule_a_block(proje
 
 @pytest.mark.parametrize(
     ("options", "cause"),
-    [({"extra_args": {"bare": None}}, "bare"), ({"settings": "mine.json"}, "disableSkillShell")],
+    [
+        ({"extra_args": {"bare": None}}, "bare"),
+        ({"env": {"CLAUDE_CODE_SIMPLE": "1"}}, "SIMPLE"),
+        ({"settings": "mine.json"}, "disableSkillShell"),
+    ],
 )
 def test_options_that_would_let_steps_pass_unseen_are_refused(options, cause):
     Path("mine.json").write_text("{}")
