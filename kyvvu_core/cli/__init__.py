@@ -1,5 +1,6 @@
 """The `kyvvu` command. A subcommand is imported only when it is asked for."""
 
+import gc
 from importlib import import_module
 from pkgutil import iter_modules
 from typing import Annotated, Any
@@ -76,4 +77,8 @@ _VERSION = typer.Option(
 
 
 @app.callback()
-def _options(version: Annotated[bool, _VERSION] = False) -> None: ...
+def _before_command(version: Annotated[bool, _VERSION] = False) -> None:
+    # What was imported stays for good. Searching it for garbage took a fifth of a short command.
+    if not gc.isenabled():
+        gc.freeze()
+        gc.enable()
