@@ -10,9 +10,8 @@ from hashlib import sha256
 
 TIMEOUT_SECONDS = 660
 """Longer than a person is given to answer in the inbox."""
-SHELL_PREFIX = "CLAUDE_CODE_SHELL_PREFIX"
-"""Names a program that wraps each hook. If that prints anything, our answer is ignored."""
-_SETTINGS = ("KV_", SHELL_PREFIX)
+_SETTINGS = ("KV_", "CLAUDE_CODE_SHELL_PREFIX", "CLAUDE_CODE_ENTRYPOINT")
+"""The variables that the resident process reads."""
 
 
 def refusal(event: str, reason: str) -> dict[str, object]:

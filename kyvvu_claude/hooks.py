@@ -86,7 +86,7 @@ class Hooks(KyvvuRunner):
 
         That includes a result that was blocked before, since it stays in the conversation.
         """
-        unanswered, usage = transcript.since_last_reply(Path(event["transcript_path"]))
+        unanswered, usage = transcript.since_last_reply(event)
         call = turn.model(event.get("model", "claude"), [*unanswered, new])
         call.admit()
         call.complete(usage=usage)

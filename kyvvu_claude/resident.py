@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 from threading import Thread
 
-from kyvvu_claude.client import SHELL_PREFIX, refusal
+from kyvvu_claude.client import refusal
 from kyvvu_claude.hooks import Hooks
 from kyvvu_claude.tools import Event
 from kyvvu_core import Kyvvu, KyvvuConfigError, KyvvuError
@@ -23,7 +23,9 @@ def load_hooks(root: str, agent: str, *manifests: str) -> Hooks:
     if not kv.agent.journal.store.is_durable:
         raise KyvvuConfigError("KV_LOG_LOCATION must name a database, to keep the history in.")
     kv.register_agent(agent, "Works on software in a project folder", getpass.getuser())
-    return Hooks(kv, agent, can_prompt=not os.environ.get(SHELL_PREFIX))
+    is_headless = os.environ.get("CLAUDE_CODE_ENTRYPOINT") == "sdk-cli"
+    # A program that wraps each hook may print something, and then our question is ignored.
+    return Hooks(kv, agent, not (is_headless or os.environ.get("CLAUDE_CODE_SHELL_PREFIX")))
 
 
 def serve(listener: socket.socket, answer: Callable[[Event], Event], idle_seconds: float) -> None:

@@ -57,8 +57,11 @@ def is_scheduled(prompt: str, event: dict[str, Any]) -> bool:
         return any(b'"type":"tool_use"' in text[text.rfind(b"\n", 0, at) + 1 : at] for at in places)
 
 
-def since_last_reply(path: Path) -> tuple[list[Any], Any]:
+def since_last_reply(event: dict[str, Any]) -> tuple[list[Any], Any]:
     """The messages that the model has not answered yet, and the token usage of its last reply."""
+    path = Path(event["transcript_path"])
+    if sub_agent := event.get("agent_id"):
+        path = path.with_suffix("") / "subagents" / f"agent-{sub_agent}.jsonl"
     entries = _from_last_reply(path)
     usage = entries[0].get("message", {}).get("usage") if entries else None
     return [entry["message"] for entry in entries if entry.get("type") == "user"], usage

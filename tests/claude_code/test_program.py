@@ -116,6 +116,19 @@ def test_a_sub_agent_shares_the_history_and_its_report_is_not_the_users_words(pr
     assert statuses(project.records("Write")) == ["blocked", "success"]
 
 
+def test_a_sub_agents_model_call_has_its_own_transcript(project):
+    Path("notes.txt").write_text("notes")
+    project.install({"name": "No searching", "tool": "WebSearch"})
+    job = project.model.script("A job for a helper.", READ, "Read it.")
+    helper = {"prompt": job, "description": "help", "subagent_type": "general-purpose"}
+    session = project.run(("Agent", helper))["session_id"]
+    [own] = project.home.glob(f".claude/projects/*/{session}/subagents/agent-*.jsonl")
+    own.write_text(own.read_text().replace('"output_tokens":7', '"output_tokens":900'))
+    about = {"transcript_path": f"{own.parents[1]}.jsonl", "tool_calls": []}
+    project.hook("PostToolBatch", agent_id=own.stem.removeprefix("agent-"), **about)
+    assert project.records("claude")[-1]["properties"]["usage"]["output_tokens"] == 900
+
+
 def test_a_prompt_that_the_model_scheduled_is_not_the_users_words_after_a_restart(project):
     said = {"name": "Only what was asked for", "tool": "Write", "require": "said(input.content)"}
     project.install(said)
@@ -137,6 +150,7 @@ def test_stray_output_before_the_answer_lets_nothing_run(project):
     (wrapper := project.home / "wrapper").write_text('#!/bin/sh\necho Hello\nexec sh -c "$1"\n')
     wrapper.chmod(0o755)
     project.environment["CLAUDE_CODE_SHELL_PREFIX"] = str(wrapper)
+    project.environment["CLAUDE_CODE_ENTRYPOINT"] = "sdk-py"  # A host that could ask.
     project.run(touch("never.made"), touch("ask.made"), touch("plain.made"))
     assert made() == ["plain"]
 
@@ -192,15 +206,14 @@ def test_a_slash_command_runs_no_shell_of_its_own(project):
     assert made() == ["a"]
 
 
-def test_a_question_is_a_no_when_headless_and_one_for_approvers_goes_to_the_inbox(project):
+def test_when_headless_a_question_goes_to_the_inbox_or_is_denied(project):
     ask = {"tool": "Bash", "then": "ask"}
     project.install(
         {**ask, "name": "Anyone", "when": "input.command.contains('own')"},
         {**ask, "name": "Leads", "when": "input.command.contains('lead')", "approvers": "leads"},
     )
     project.run(touch("own.made"), touch("lead.made"))
-    assert statuses(project.records("Bash")) == ["failed", "blocked"]
-    assert [each["output"]["decision"] for each in project.records("approval")] == ["deny"]
+    assert statuses(project.records("Bash")) == ["blocked", "blocked"]
 
     manifest = ["-m", project.root / "policies.yaml"]
     with serving(project.home / "server.db", *manifest) as server, ThreadPoolExecutor() as pool:
@@ -214,6 +227,23 @@ def test_a_question_is_a_no_when_headless_and_one_for_approvers_goes_to_the_inbo
         run.result()
     assert "Denied by ann: One is enough" in project.model.seen
     assert made() == ["lead"]
+
+
+def test_in_a_host_that_could_ask_the_question_is_claude_codes_and_its_no_is_on_record(project):
+    project.install({"name": "Ask", "tool": "Bash", "then": "ask"})
+    project.environment["CLAUDE_CODE_ENTRYPOINT"] = "sdk-py"
+    project.run(touch("ask.made"))
+    assert made() == [] and "Kyvvu needs your approval: Ask" in project.model.seen
+    assert [each["output"]["decision"] for each in project.records("approval")] == ["deny"]
+
+
+def test_a_question_that_nobody_could_be_asked_counts_towards_no_limit(project):
+    project.install(
+        {"name": "Ask", "tool": "Bash", "when": "input.command.contains('ask')", "then": "ask"},
+        {"name": "Once", "tool": "Bash", "limit": {"max": 1}},
+    )
+    project.run(touch("ask.made"), touch("plain.made"), touch("second.made"))
+    assert made() == ["plain"]
 
 
 def test_a_policy_that_stops_the_task_ends_the_turn_and_the_conversation(project):

@@ -92,6 +92,16 @@ class TestConformance(IntegrationSuite):
         query(kv, self.model.script("Go.", *calls))
         assert [Path(name).exists() for name in ("5000", "5001")] == [True, False]
 
+    def test_an_mcp_tools_number_that_is_given_as_text_does_not_pass_a_comparison(self):
+        def pay(amount):
+            """Pay an amount."""
+            paid.append(amount)
+            return "paid"
+
+        kv, paid = client({"name": "Small", "tool": "pay", "when": "input.amount > 200"}), []
+        self.run_agent(kv, Script([pay], [[("pay", {"amount": each})] for each in ("5000", 50)]))
+        assert paid == [50]
+
     def test_policies_find_everything_at_the_common_paths(self):
         """A model call's text is only what is new, and its usage is that of the reply before."""
 
