@@ -24,6 +24,10 @@ def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Col
     return None
 
 
+if not hasattr(pytest, "version_tuple"):
+    del pytest_collect_file  # Before version 7, pytest ends any run that has a hook of this form.
+
+
 class SuiteCollector(pytest.File):
     def collect(self) -> Iterator[pytest.Item]:
         from kyvvu_core.trial.suite import Suite

@@ -33,7 +33,7 @@ FAMILIES = (
 def _declared() -> Iterator[type[Rule]]:
     for family in FAMILIES:
         for value in vars(family).values():
-            if isinstance(value, type) and issubclass(value, Rule) and "rule_type" in vars(value):
+            if isinstance(value, type) and "rule_type" in vars(value) and issubclass(value, Rule):
                 yield value
 
 
