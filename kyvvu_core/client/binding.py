@@ -7,6 +7,7 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
+from kyvvu_core.events.arguments import signature_of
 from kyvvu_core.vocabulary.values import JsonObject
 
 Binder = Callable[[tuple[Any, ...], JsonObject], JsonObject]
@@ -16,9 +17,10 @@ def binder(function: Callable[..., Any]) -> Binder:
     """Gives a call's arguments by parameter name, defaults included."""
     if isinstance(function, functools.partial) and function.args:
         # Its signature leaves out the arguments that it holds, and the body gets them all the same.
-        whole, held = binder(functools.partial(function.func, **function.keywords)), function.args
-        return lambda args, kwargs: whole((*held, *args), kwargs)
-    signature = inspect.signature(function)
+        whole = binder(functools.partial(function.func, **function.keywords))
+        with_held = functools.partial(lambda *args: args, *function.args)  # Fills placeholders.
+        return lambda args, kwargs: whole(with_held(*args), kwargs)
+    signature = signature_of(function)
     bind = _binder(signature)
     if next(iter(signature.parameters), None) != "self":
         return bind

@@ -35,7 +35,7 @@ class StepDecorator:
     def __call__(self, function: Function) -> Function:
         if isinstance(function, (staticmethod, classmethod)):
             return type(function)(self(function.__func__))
-        body = function if inspect.isroutine(function) else _body_of(function)
+        body = _body_of(function)
         name = self.step_name or getattr(function, "__name__", None) or body.__name__
         if inspect.isgeneratorfunction(body) or inspect.isasyncgenfunction(body):
             raise TypeError(f"{name} is a generator, so its body would run after its step ended")
@@ -160,5 +160,7 @@ async def _finish(call: Call, is_own: bool, action: Function) -> Any:
 
 
 def _body_of(function: Any) -> Function:
-    body: Function = function.func if isinstance(function, partial) else function.__call__
+    if isinstance(function, partial):
+        return _body_of(function.func)
+    body: Function = function if inspect.isroutine(function) else function.__call__
     return body

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 import json
+import sys
 from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import suppress
 from functools import cache, reduce
@@ -46,10 +47,19 @@ def converted_arguments(
         return dict(arguments)
 
 
+def signature_of(function: Callable[..., Any]) -> inspect.Signature:
+    """From Python 3.14 an annotation may name what is not defined yet, or only for a checker."""
+    if sys.version_info >= (3, 14):
+        from annotationlib import Format
+
+        return inspect.signature(function, annotation_format=Format.FORWARDREF)
+    return inspect.signature(function)
+
+
 def missing_defaults(function: Callable[..., Any], arguments: Mapping[str, Any]) -> JsonObject:
     """The defaults that `function` would take for the arguments that are not given."""
     try:
-        parameters = inspect.signature(function).parameters.values()
+        parameters = signature_of(function).parameters.values()
     except ValueError:  # A built-in may have no signature.
         return {}
     named = (each for each in parameters if each.kind is not each.POSITIONAL_ONLY)

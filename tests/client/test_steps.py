@@ -2,7 +2,10 @@
 
 import asyncio
 import functools
+import inspect
+import os
 import pickle
+import sys
 import warnings
 from dataclasses import dataclass
 
@@ -19,6 +22,7 @@ from kyvvu_core import (
     TaskClosedError,
     TaskStateError,
 )
+from kyvvu_core.events.arguments import converted_arguments
 
 PII_TAINT = policy(
     "tainted_path_block",
@@ -317,6 +321,39 @@ def test_policies_see_the_arguments_that_a_partial_holds():
         assert listing("/srv") == ("ls", "/srv", "you")
         with pytest.raises(KyvvuBlockedError):
             kv.step("step.exec")(functools.partial(run, "rm -rf"))("/srv")
+
+
+def test_a_partial_of_an_object_is_judged_and_awaited():
+    kv = client(deny_text("input.command", "rm -rf"))
+
+    class Shell:
+        async def __call__(self, command):
+            return command
+
+    def run(command):
+        return kv.step("step.exec", step_name="run")(functools.partial(Shell(), command))
+
+    with kv.task():
+        assert inspect.iscoroutinefunction(run("ls")) and asyncio.run(run("ls")()) == "ls"
+        with pytest.raises(KyvvuBlockedError):
+            asyncio.run(run("rm -rf")())
+
+
+@pytest.mark.skipif(sys.version_info < (3, 14), reason="needs Python 3.14")
+def test_placeholders_and_annotations_that_name_nothing():
+    kv = client(deny_text("input.command", "rm -rf"))
+
+    def run(command: Undefined, folder: os.Undefined, user: Undefined = "me") -> Undefined:  # noqa: F821
+        return command, folder, user
+
+    whole = kv.step("step.exec")(run)
+    in_srv = kv.step("step.exec")(functools.partial(run, functools.Placeholder, "/srv"))
+    with kv.task():
+        assert whole("ls", "/srv") == in_srv("ls") == ("ls", "/srv", "me")
+        with pytest.raises(KyvvuBlockedError):
+            in_srv("rm -rf")
+    assert kv.records[2]["input"] == {"command": "ls", "folder": "/srv", "user": "me"}
+    assert converted_arguments({"command": "ls"}, run) == {"command": "ls", "user": "me"}
 
 
 def test_a_classification_that_no_policy_could_read_is_refused():
