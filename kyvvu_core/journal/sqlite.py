@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import sqlite3
-import sys
 import weakref
 from collections.abc import Callable
 from pathlib import Path
@@ -105,10 +104,11 @@ class SQLite(Database):
         )
         self._handles.open.append(connection)
         try:
-            self._hold_shared_lock()  # Before the log is opened, if it is in WAL already.
+            # Before the log is opened, if it is in WAL already.
+            sqlite_files.hold_shared_lock(path, self._handles.open)
             if self._prepare(connection) == "wal":
                 self._wal = sqlite_files.WriteAheadLog(path)
-                self._hold_shared_lock()
+                sqlite_files.hold_shared_lock(path, self._handles.open)
         except BaseException:
             self._handles.close()
             raise
@@ -131,9 +131,3 @@ class SQLite(Database):
                 execute("BEGIN IMMEDIATE")
             self.check_schema(execute)
         return str(mode)
-
-    def _hold_shared_lock(self) -> None:
-        if sys.platform == "linux":
-            if len(opened := self._handles.open) == 1:
-                opened.append(self._path.open("rb", buffering=0))
-            sqlite_files.hold_shared_lock(opened[1])

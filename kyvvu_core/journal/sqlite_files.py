@@ -8,7 +8,7 @@ import struct
 import sys
 from contextlib import suppress
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 from kyvvu_core.journal.disk import OpenFile
 
@@ -18,6 +18,7 @@ _NETWORK_FILE_SYSTEMS = ("nfs", "nfs4", "cifs", "smb3", "ceph", "lustre", "fuse.
 _SHARED_LOCK_BYTES = (2**30 + 2, 510)
 _WAL_FORMAT = b"\2"
 """The 19th byte of the file."""
+_never_closed: list[BinaryIO] = []
 
 
 class WriteAheadLog(OpenFile):
@@ -44,17 +45,35 @@ class WriteAheadLog(OpenFile):
                     self._checkpoint_past = WAL_BYTES
 
 
-def hold_shared_lock(database: BinaryIO) -> None:
+def hold_shared_lock(path: Path, handles: list[Any]) -> None:
     """SQLite's own lock goes when any code in this process closes the file, as a tool that
     searches its folder does, or another client. The next process to leave would then delete the
     log in use. A database that is not in WAL yet is left alone, as the lock would bar the change.
-    """
-    if sys.platform == "linux" and os.pread(database.fileno(), 1, 18) == _WAL_FORMAT:
-        import fcntl
 
+    `handles` has the connection, and gets the file that holds our lock.
+    """
+    if sys.platform not in ("linux", "darwin") or _never_closed:
+        return
+    if len(handles) == 1:
+        handles.append(path.open("rb", buffering=0))
+    if os.pread(handles[1].fileno(), 1, 18) == _WAL_FORMAT:
+        try:
+            _lock_until_closed(handles[1])
+        except BlockingIOError:
+            pass  # Another process is removing the log. We come back once it is open again.
+        except OSError:
+            # Some sandboxes lack such locks. Closing the file would drop another client's.
+            _never_closed.append(handles.pop())
+
+
+def _lock_until_closed(file: BinaryIO) -> None:
+    import fcntl
+
+    if sys.platform == "darwin":  # Python may have no name for F_OFD_SETLK there.
+        fcntl.fcntl(file, 90, struct.pack("qqihh", *_SHARED_LOCK_BYTES, 0, fcntl.F_RDLCK, 0))
+    else:
         lock = struct.pack("hhqqi", fcntl.F_RDLCK, os.SEEK_SET, *_SHARED_LOCK_BYTES, 0)
-        with suppress(OSError):  # Some sandboxes lack such locks.
-            fcntl.fcntl(database, fcntl.F_OFD_SETLK, lock)
+        fcntl.fcntl(file, fcntl.F_OFD_SETLK, lock)
 
 
 def create_private_file(path: Path) -> None:

@@ -1,10 +1,13 @@
 """SQLite and file sinks, among other programs that touch their files."""
 
+import errno
+import fcntl
 import json
 import os
 import shutil
 import sqlite3
 import stat
+import struct
 import subprocess
 import sys
 import threading
@@ -12,6 +15,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from journal_support import exported
@@ -131,19 +135,35 @@ def test_a_task_that_a_finaliser_ends_during_a_write_gets_its_line_once():
     assert [json.loads(line)["task_id"] for line in lines] == [first, "other", first, "other"]
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="only Linux has such locks")
-@pytest.mark.parametrize("while_it_opens", [False, True])
-def test_reading_the_file_in_the_agents_process_loses_no_record(while_it_opens, monkeypatch):
-    count = """if True:
-        import sqlite3
-        connection = sqlite3.connect("journal.db")
-        print(*connection.execute("SELECT count(*) FROM kyvvu_records").fetchone())
-        connection.close()"""
+COUNT = """if True:
+    import sqlite3
+    connection = sqlite3.connect("journal.db")
+    print(*connection.execute("SELECT count(*) FROM kyvvu_records").fetchone())
+    connection.close()"""
 
+
+@pytest.fixture(params=["this system", "macOS, played by Linux"])
+def system(request, monkeypatch):
+    def as_macos(file, command, lock, real=fcntl.fcntl):
+        assert command == 90  # F_OFD_SETLK and `struct flock`, as in its sys/fcntl.h.
+        start, length, pid, sort, whence = struct.unpack("qqihh", lock)
+        real(file, fcntl.F_OFD_SETLK, struct.pack("hhqqi", sort, whence, start, length, pid))
+
+    if request.param != "this system":
+        if sys.platform != "linux":
+            pytest.skip("this is not Linux")
+        monkeypatch.setattr(sqlite_files, "sys", SimpleNamespace(platform="darwin"))
+        monkeypatch.setattr(fcntl, "fcntl", as_macos)
+
+
+@pytest.mark.parametrize("while_it_opens", [False, True])
+def test_reading_the_file_in_the_agents_process_loses_no_record(
+    while_it_opens, system, monkeypatch
+):
     def prepare(*arguments, prepare=sqlite.SQLite._prepare):
         mode = prepare(*arguments)
         Path("journal.db").read_bytes()
-        python(count)
+        python(COUNT)
         return mode
 
     if while_it_opens:
@@ -151,9 +171,20 @@ def test_reading_the_file_in_the_agents_process_loses_no_record(while_it_opens, 
         monkeypatch.setattr(sqlite.SQLite, "_prepare", prepare)
     kv = started()
     Path("journal.db").read_bytes()
-    assert int(python(count)) == 1
+    assert int(python(COUNT)) == 1
     kv.end_task()
-    assert int(python(count)) == 2
+    assert int(python(COUNT)) == 2
+
+
+def test_with_only_sqlites_locks_a_client_that_leaves_loses_no_record_of_another(mocker):
+    mocker.patch("fcntl.fcntl", side_effect=OSError(errno.EINVAL, "Invalid argument"))
+    mocker.patch.object(sqlite_files, "_never_closed", [])
+    leaving, staying, later = started(), started(), started()
+    for each in (leaving, later):
+        each.agent.journal.store.database._handles.close()
+    assert len(exported("journal.db")) == int(python(COUNT)) == 3
+    staying.end_task()
+    assert int(python(COUNT)) == 4
 
 
 @pytest.mark.parametrize("another_empties_it", [False, True])
