@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import getpass
 import os
-import select
 import sys
 import time
 
@@ -18,6 +17,27 @@ _PAUSE_SECONDS = 2.0
 """After a withdrawal. A `y` that was meant for that question must not answer the next one."""
 _one_question_at_a_time = Lock()
 
+if sys.platform == "win32":
+    import msvcrt
+
+    def _discard_input() -> None:
+        while msvcrt.kbhit():
+            msvcrt.getwch()
+
+    def _wait_for_input() -> bool:
+        time.sleep(_CHECK_SECONDS)
+        return msvcrt.kbhit()
+
+else:
+    import select
+    import termios
+
+    def _discard_input() -> None:
+        termios.tcflush(sys.stdin, termios.TCIFLUSH)
+
+    def _wait_for_input() -> bool:
+        return bool(select.select([sys.stdin], [], [], _CHECK_SECONDS)[0])
+
 
 def ask_at_terminal(request: ApprovalRequest) -> Decision | None:
     """Show the whole call, and take only `y` or `yes` for a yes. With no terminal, no answer."""
@@ -26,14 +46,11 @@ def ask_at_terminal(request: ApprovalRequest) -> Decision | None:
     with _one_question_at_a_time:
         if request.is_withdrawn:
             return None
-        if os.name == "posix":
-            import termios
-
-            # What was typed before the question, or for an earlier one, is no answer to it.
-            termios.tcflush(sys.stdin, termios.TCIFLUSH)
+        # What was typed before the question, or for an earlier one, is no answer to it.
+        _discard_input()
         print("\n".join(_question(request)), end=" ", file=sys.stderr, flush=True)
         request.on_withdrawal(lambda: print("(withdrawn: the call will not run)", file=sys.stderr))
-        while os.name == "posix" and not select.select([sys.stdin], [], [], _CHECK_SECONDS)[0]:
+        while not _wait_for_input():
             if request.is_withdrawn:
                 time.sleep(_PAUSE_SECONDS)
                 return None
