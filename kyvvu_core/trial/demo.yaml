@@ -1,4 +1,4 @@
-# The path that `kyvvu try` shows by default: the four steps of the `kyvvu init` agent.
+# The path that `kyvvu try` shows by default.
 agent:
   agent_id: hello-kyvvu
   name: Hello Kyvvu

@@ -16,8 +16,9 @@ def test_init_writes_an_agent_that_runs_and_never_overwrites():
     Path("hello/README.md").write_text("mine")
     assert kyvvu("init", "hello").exit_code == 0
     done = subprocess.run([sys.executable, "hello/agent.py"], capture_output=True, text=True)
-    assert [line.split(":")[0] for line in done.stdout.splitlines()] == ["reply", "blocked", "ran"]
-    assert done.stderr == ""
+    said = [line.split(":")[0] for line in done.stdout.splitlines()]
+    assert (said, done.stderr) == (["searched", "blocked", "mailed dana@acme.test", "reply"], "")
+    assert kyvvu("test").stdout == "6 passed, 0 failed; 5 of 5 step policies fired.\n"
 
     Path("hello/agent.py").write_text("mine")
     assert kyvvu("init", "hello").exit_code == 1

@@ -50,9 +50,8 @@ def test_registration_asks_for_the_people_in_charge():
         client(policy_file="gdpr-personal-data").register_agent(name="Screener")
 
 
-@pytest.mark.parametrize("manifest", [BASELINE, ROOT / "kyvvu_core/cli/scaffold/policies.yaml"])
-def test_a_disclosure_unlocks_no_code_and_a_person_does(manifest):
-    kv, ran = client(policy_file=manifest, declared_tools=["run"]), []
+def test_a_disclosure_unlocks_no_code_and_a_person_does():
+    kv, ran = client(policy_file=BASELINE, declared_tools=["run"]), []
     run = kv.step("step.exec", step_name="run")(lambda command: ran.append(command))
     with kv.task():
         kv.gate("ai_disclosure", kind="guardrail", decision="pass")

@@ -13,17 +13,18 @@ from kyvvu_core.cli.terminal import fail, say
 _FILES = {
     "agent.py": "agent.py.txt",
     "policies.yaml": "policies.yaml",
+    "policies.kyvvu.yaml": "tests.yaml",
     "README.md": "README.md",
     ".env.example": "env.txt",
     ".gitignore": "gitignore.txt",
 }
-_ESSENTIAL = ("agent.py", "policies.yaml")
+_ESSENTIAL = ("agent.py", "policies.yaml", "policies.kyvvu.yaml")
 
 
 def init(
     directory: Annotated[Path, Argument(help="Where to write the project.")] = Path(),
 ) -> None:
-    """Write a small governed agent that runs at once, offline. Never overwrites a file."""
+    """Write a small offline agent, its policies and their test. Never overwrites a file."""
     there = [name for name in _FILES if os.path.lexists(directory / name)]
     if taken := [name for name in there if name in _ESSENTIAL]:
         fail(f"{directory / taken[0]} already exists, so nothing was written.")
@@ -35,4 +36,6 @@ def init(
     for name in _FILES:
         say(str(directory / name), "kept   " if name in there else "wrote  ")
     say()
-    say(f"python {shlex.quote(str(directory / 'agent.py'))}", "Run it: ", whole=True)
+    say(f"python {shlex.quote(str(directory / 'agent.py'))}", "Run it:  ", whole=True)
+    test = shlex.quote(str(directory / "policies.kyvvu.yaml"))
+    say(f"kyvvu test {test}", "Test it: ", whole=True)
