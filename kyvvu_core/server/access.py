@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import time
 from codecs import BOM_UTF8
 from collections.abc import AsyncIterator, Callable, Coroutine, Sequence
 from typing import Any, get_type_hints
@@ -64,7 +65,7 @@ def router_for(
         """For the routes that take no JSON. `_json_handler` does this for the others."""
         share = service_of(request).shares.of(key_of(request), has_body=False)
         with share.in_progress():
-            await share.read()
+            await share.wait_for_turn(time.monotonic())
             yield
 
     class Route(APIRoute):

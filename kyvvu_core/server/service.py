@@ -45,10 +45,10 @@ class Service:
         self,
         source: PolicySource,
         locations: Locations,
-        full: bool = False,
-        sync: bool = False,
-        memory_key: object = None,
-        key_share: float = 1.0,
+        shares: Shares,
+        full: bool,
+        sync: bool,
+        memory_key: object,
     ) -> None:
         self.source, self._locations = source, locations
         # Each sort of work has a connection of its own, so a slow page holds up no decision.
@@ -68,7 +68,7 @@ class Service:
         self.switch = Switch(journal.stops)
         self.claims = FleetClaims(journal.store.ledger, source)
         self.short_jobs = ShortJobs()
-        self.shares, self.wrong_keys = Shares(key_share), WrongKeys()
+        self.shares, self.wrong_keys = shares, WrongKeys()
         self.webhook: Webhook | None = None
         self.stopping = threading.Event()
 

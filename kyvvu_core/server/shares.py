@@ -1,6 +1,7 @@
 """Gives each key a share of a server process, so that one key cannot starve the others.
 
-A request's size says little about its cost, so a key is charged the CPU time that it takes.
+A key always has a rate of requests. A request's size says little about its cost, so while others
+want the process too, a key is also charged the CPU time that it takes.
 All but `Share._charged` runs on the event loop, and needs no lock.
 """
 
@@ -14,6 +15,7 @@ import time
 from collections import Counter, deque
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, nullcontext
+from functools import partial
 from typing import Any, NoReturn, TypeVar
 
 from fastapi import HTTPException
@@ -40,16 +42,34 @@ _LOG_EVERY_SECONDS = 60
 ResultT = TypeVar("ResultT")
 
 
+class Allowance:
+    """It grows by `per_second`, and what is not spent is saved, up to `most`."""
+
+    def __init__(self, per_second: float, most: float) -> None:
+        self._per_second, self._seconds_saved = per_second, most / per_second
+        self._charges: deque[float] = deque()
+        self.spend = self._charges.append
+        """Worker threads call it too."""
+        self._paid_until = -math.inf
+        """When it will have covered all that was spent."""
+
+    def seconds_in_debt(self) -> float:
+        now = time.monotonic()
+        self._paid_until = max(self._paid_until, now - self._seconds_saved)
+        while self._charges:
+            self._paid_until += self._charges.popleft() / self._per_second
+        return self._paid_until - now
+
+
 class Share:
     """What one key is using: of requests with a body, or of those without."""
 
     def __init__(self, shares: Shares, key: Key, max_requests: int) -> None:
         self._shares, self._key, self._max_requests = shares, key, max_requests
         self._requests = self._bytes = 0
-        self._charges: deque[float] = deque()
-        """Worker threads add to it."""
-        self._paid_until = self._logged_at = -math.inf
-        """When its share will have covered all that it has used."""
+        self._rate = Allowance(shares.rate, shares.rate)
+        self._cpu_time = Allowance(shares.fraction, SAVED_SECONDS)
+        self._logged_at = -math.inf
         # Large steps that run side by side only take the interpreter from everyone else.
         self._small_lane, self._large_lane = asyncio.Semaphore(8), asyncio.Semaphore(1)
 
@@ -76,39 +96,36 @@ class Share:
         """Do the `work` for a body of that size, when it is the request's turn."""
         arrived = self._shares.note_request(self._key)
         async with self._small_lane if size <= SMALL_BODY else self._large_lane:
-            if not self._shares.is_contended(self._key):
-                return await in_thread(work, *arguments)
-            await self._wait_for_share(arrived)
-            # A short job pauses the event loop, so let other keys' requests in first.
-            await asyncio.sleep(0)
+            is_contended = await self.wait_for_turn(arrived)
             with nullcontext() if size <= SMALL_BODY else self._shares.giving_way():
-                return await in_thread(self._charged, work, *arguments)
+                return await in_thread(
+                    partial(self._charged, work) if is_contended else work, *arguments
+                )
 
-    async def read(self) -> None:
-        """Wait for the turn of a request with no body."""
-        if self._shares.is_contended(self._key):
-            await self._wait_for_share(time.monotonic())
+    async def wait_for_turn(self, arrived: float) -> bool:
+        """True if the request's CPU time is to be charged."""
+        await self._spend(self._rate, 1, arrived, "has sent more requests than its rate allows")
+        if not self._shares.is_contended(self._key):
+            return False
+        cause = "has used more than its share of the server"
+        await self._spend(self._cpu_time, REQUEST_SECONDS, arrived, cause)
+        # A short job pauses the event loop, so let other keys' requests in first.
+        await asyncio.sleep(0)
+        return True
 
     def _charged(self, work: Callable[..., ResultT], *arguments: Any) -> ResultT:
         began = time.thread_time()
         try:
             return work(*arguments)
         finally:
-            self._charges.append(time.thread_time() - began)
+            self._cpu_time.spend(time.thread_time() - began)
 
-    async def _wait_for_share(self, arrived: float) -> None:
-        while (seconds := self._seconds_in_debt()) > 0:
+    async def _spend(self, allowance: Allowance, amount: float, arrived: float, cause: str) -> None:
+        while (seconds := allowance.seconds_in_debt()) > 0:
             if time.monotonic() + seconds > arrived + PATIENCE_SECONDS:
-                self._refuse("has used more than its share of the server", seconds)
+                self._refuse(cause, seconds)
             await asyncio.sleep(max(seconds, 0.001))
-        self._charges.append(REQUEST_SECONDS)
-
-    def _seconds_in_debt(self) -> float:
-        now, fraction = time.monotonic(), self._shares.fraction
-        self._paid_until = max(self._paid_until, now - SAVED_SECONDS / fraction)
-        while self._charges:
-            self._paid_until += self._charges.popleft() / fraction
-        return self._paid_until - now
+        allowance.spend(amount)
 
     def _refuse(self, cause: str, seconds: float) -> NoReturn:
         self._shares.refused[self._key.role] += 1
@@ -127,7 +144,9 @@ class OverShare(HTTPException):
 
 
 class Shares:
-    def __init__(self, fraction: float) -> None:
+    def __init__(self, fraction: float, rate: float) -> None:
+        self.rate = rate
+        """One key's requests a second, alone or not."""
         self.fraction = fraction
         """Of the process's time, which one key may use while another wants it too."""
         self.refused: Counter[str] = Counter()

@@ -39,6 +39,23 @@ def test_a_key_over_its_share_gets_429_and_the_others_are_served(server, bot, na
     assert 'kyvvu_limited_requests_total{role="agent"} 0' not in metrics
 
 
+def test_a_key_that_is_alone_is_held_to_its_rate(manifest, tmp_path):
+    with serving(tmp_path / "server.db", "-m", manifest, "--key-rate", 1) as server:
+        bot = server.caller("bot")
+
+        def start(number):
+            return bot.post("/record", json={"step": bot.step(f"t{number}", "task.start")})
+
+        with ThreadPoolExecutor(30) as pool:
+            replies = list(pool.map(start, range(30)))
+        refused = [reply for reply in replies if reply.status_code == 429]
+        assert refused and all(int(reply.headers["Retry-After"]) >= 1 for reply in refused)
+        assert "than its rate allows" in refused[0].text and "rate allows" in server.said
+        assert bot.get("/policies").status_code == 200  # It still hears of a stop.
+        eventually(lambda: start(30).status_code == 200)
+        assert len(exported(server.store)) == 31 - len(refused)
+
+
 def test_a_keys_requests_in_progress_are_limited_and_released(server, bot, name):
     head = f"POST /evaluate HTTP/1.1\r\nHost: x\r\nAuthorization: Bearer {bot.key}\r\n"
     step = bot.step(bot.start("t"), "step.message", verb="GET")
@@ -60,7 +77,7 @@ def key(id):
 
 
 def test_bodies_in_progress_are_limited_by_size_but_one_alone_is_not():
-    share = shares.Shares(0.25).of(key("a"), has_body=True)
+    share = shares.Shares(0.25, 3000).of(key("a"), has_body=True)
     with ExitStack() as requests:
         for size in (2 * shares.MAX_BYTES, 100):
             requests.enter_context(share.in_progress(size))
@@ -74,7 +91,7 @@ def test_a_key_has_the_whole_server_until_another_wants_it(monkeypatch):
     clock = SimpleNamespace(now=100.0, cpu=0.0)
     fake = SimpleNamespace(monotonic=lambda: clock.now, thread_time=lambda: clock.cpu)
     monkeypatch.setattr(shares, "time", fake)
-    server = shares.Shares(0.25)
+    server = shares.Shares(0.25, 3000)
 
     async def in_thread(work, *arguments):
         return work(*arguments)

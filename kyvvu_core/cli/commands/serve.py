@@ -39,11 +39,13 @@ def serve(
     key_share: Annotated[
         float, Option(min=0.01, max=1, help="The part of its time that one of several keys gets.")
     ] = 0.25,
+    key_rate: Annotated[int, Option(min=1, help="The requests a second of any one key.")] = 3000,
 ) -> None:
     """Serve policies, decisions over REST, the pages and the approvals inbox."""
     try:
         from kyvvu_core.remote.connection import is_loopback
         from kyvvu_core.server.service import Service
+        from kyvvu_core.server.shares import Shares
         from kyvvu_core.server.transport import Server
         from kyvvu_core.server.webhook.sender import Receiver, checked_url
     except ImportError as error:
@@ -62,7 +64,8 @@ def serve(
     settings.refuse_misspelt()
     receiver = Receiver(webhook_url, secret) if webhook_url else None
     public_url = public_url and str(checked_url("KV_PUBLIC_URL", public_url))
-    service = Service(source, locations(log_location), *fully, memory_key, key_share)
+    shares = Shares(key_share, key_rate)
+    service = Service(source, locations(log_location), shares, *fully, memory_key)
     if not service.status().policy_count and not allow_ungoverned:
         fail("No policy is in effect. To serve all the same, pass --allow-ungoverned.")
     if tls_key and not tls_cert:
