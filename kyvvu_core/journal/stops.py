@@ -42,9 +42,8 @@ _OF_AGENT = "FROM kyvvu_stops WHERE agent_id = ?"
 _ADD = "INSERT INTO kyvvu_stops VALUES (?, ?, ?, ?) ON CONFLICT DO NOTHING"
 _TASK = """SELECT ended_by, body FROM kyvvu_tasks
     LEFT JOIN kyvvu_records ON task = number AND position = 1 WHERE agent_id = ? AND task_id = ?"""
-_REMOVE_LAPSED = """DELETE FROM kyvvu_stops WHERE agent_id = ? AND EXISTS
-    (SELECT 1 FROM kyvvu_tasks t WHERE t.agent_id = kyvvu_stops.agent_id
-        AND task_id = lapses_with AND ended_by IS NOT NULL)"""
+_HAS_LAPSED = """EXISTS (SELECT 1 FROM kyvvu_tasks t WHERE t.agent_id = kyvvu_stops.agent_id
+    AND task_id = lapses_with AND ended_by IS NOT NULL)"""
 
 
 class Target(NamedTuple):
@@ -243,13 +242,14 @@ class StoredStops(Stops):
         found = "SELECT 1 FROM kyvvu_tasks WHERE agent_id = ? AND task_id NOT LIKE ? LIMIT 1"
         return bool(self.database.rows(found, agent_id, f"{ACT_PREFIX}%"))
 
-    def listed(self, agent_id: str | None) -> list[Stop]:
-        """Those of one agent, or of all."""
-        if agent_id is not None:
-            return self.look(agent_id).stops
-        found = "SELECT DISTINCT agent_id FROM kyvvu_stops ORDER BY agent_id"
-        agents = self.database.rows(found) if self._is_used() else []
-        return [stop for (agent_id,) in agents for stop in self.look(agent_id).stops]
+    def listed(self, agent_id: str | None, with_lapsed: bool = False) -> list[Stop]:
+        """Those of one agent, or of all. One has lapsed if it has nothing left to stop."""
+        whose = [] if agent_id is None else [agent_id]
+        found = f"SELECT body {_OF_AGENT if whose else 'FROM kyvvu_stops WHERE TRUE'}"
+        found += "" if with_lapsed else f" AND NOT {_HAS_LAPSED}"
+        rows = self.database.rows(found, *whose) if self._is_used() else []
+        stops = (Stop.from_json(orjson.loads(body)) for (body,) in rows)
+        return sorted(stops, key=lambda stop: (stop.target.agent_id, stop.act.at))
 
     def _is_used(self) -> bool:
         if not self._has_tables:
@@ -295,4 +295,4 @@ class StoredStops(Stops):
             execute(_ADD, (agent_id, stop.act.id, stop.lapses_with, body))
         for stop in removed:
             execute(f"DELETE {_OF_AGENT} AND id = ?", (agent_id, stop.act.id))
-        execute(_REMOVE_LAPSED, (agent_id,))
+        execute(f"DELETE {_OF_AGENT} AND {_HAS_LAPSED}", (agent_id,))

@@ -8,7 +8,6 @@ from functools import partial
 from typing import Any
 
 from fastapi import FastAPI, Request, Response
-from fastapi.concurrency import run_in_threadpool
 from fastapi.exceptions import RequestValidationError
 from fastapi.routing import APIRoute
 from starlette.exceptions import HTTPException
@@ -16,10 +15,10 @@ from starlette.types import Message, Receive, Scope, Send
 
 from kyvvu_core.server import fleet_pages, pages, rest, task_pages
 from kyvvu_core.server.access import json_response, problems
-from kyvvu_core.server.browser import is_browser, problem_page
+from kyvvu_core.server.browser import is_browser
+from kyvvu_core.server.problem_pages import problem_page
 from kyvvu_core.server.service import Service
 from kyvvu_core.server.shares import OverShare
-from kyvvu_core.server.stray import stray_page
 from kyvvu_core.version import __version__
 from kyvvu_core.vocabulary.capture import captured
 from kyvvu_core.vocabulary.errors import JournalError, KyvvuValidationError, TaskStateError
@@ -92,9 +91,7 @@ async def _problem(request: Request, error: Exception) -> Response:
             status, detail = 409, str(error).replace(": use resume_task", "")
         case _:
             status, detail = 422, str(error)
-    if "is_page" not in request.scope and is_browser(request):
-        response = await run_in_threadpool(stray_page, request, status)
-    elif "is_page" in request.scope:
+    if "is_page" in request.scope or is_browser(request):
         response = await problem_page(request, status, detail)
     else:
         response = json_response({"detail": captured(detail)}, status)

@@ -6,7 +6,6 @@ import hmac
 import json
 import time
 from base64 import b64encode
-from contextlib import suppress
 from hashlib import sha256
 from pathlib import Path
 from typing import Any
@@ -19,7 +18,7 @@ from fastapi.responses import HTMLResponse
 
 from kyvvu_core.approvals.hidden import escape_hidden
 from kyvvu_core.journal.record import timestamp
-from kyvvu_core.server import markup, unsent
+from kyvvu_core.server import markup
 from kyvvu_core.server.access import bearer_key, read_body, service_of
 from kyvvu_core.server.keys import Key
 from kyvvu_core.vocabulary.values import shorten
@@ -136,28 +135,3 @@ def page(request: Request, name: str, status: int = 200, **values: Any) -> Respo
         key=key, token=token, page=name, url=request.url, **values
     )
     return HTMLResponse(html.encode(errors="replace"), status, _HEADERS)
-
-
-async def _sign_in_page(request: Request) -> Response:
-    """It leads back to the page that was wanted, or to that of a form which came too late."""
-    path = request.url.path
-    if request.method == "GET" or path == "/signout":
-        target = f"{path}?{request.url.query}".rstrip("?") if request.method == "GET" else "/"
-        error = unsent.NOT_GIVEN if unsent.read(request) else None
-        return page(request, "signin", 401, next=local_path(target), error=error)
-    form = {}
-    with suppress(HTTPException):  # Nothing is kept of a form that another site sent.
-        form = await checked_form(request)
-    if answer := unsent.in_form(request, form):
-        response = page(request, "signin", 401, next="/inbox", error=unsent.NOT_GIVEN)
-        return unsent.keep(answer, response)
-    error = "You were signed out, so nothing was done. Sign in, and do it again."
-    return page(request, "signin", 401, next=local_path(form.get("next", "/")), error=error)
-
-
-async def problem_page(request: Request, status: int, detail: Any) -> Response:
-    if status == 401:
-        return await _sign_in_page(request)
-    if isinstance(detail, list):
-        detail = "; ".join(f"{each['loc'][-1]}: {each['msg']}" for each in detail)
-    return page(request, "problem", status, detail=detail, code=status)

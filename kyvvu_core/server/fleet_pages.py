@@ -9,7 +9,6 @@ from typing import Literal
 from fastapi import Request, Response
 
 from kyvvu_core.journal.counts import CountFilter, listed_counts
-from kyvvu_core.policies.short_form import ShortForm
 from kyvvu_core.server import search
 from kyvvu_core.server.access import service_of
 from kyvvu_core.server.overview import PERIODS, overview
@@ -46,11 +45,13 @@ def overview_page(
 def agents_page(request: Request) -> Response:
     service = service_of(request)
     service.tally.catch_up(0.3)
-    agents = roster(service)
+    last_day = overview(service.reader.database, "24h", None)
+    agents = roster(service, last_day)
     return full_page(
         request,
         "agents",
         agents=agents,
+        since={"from": last_day.starts[0]},
         agent_ids=sorted(agent.id for agent in agents),
         acts=search.acts(service.reader.database, LATEST_ACTS),
     )
@@ -95,8 +96,4 @@ def _share_used(count: JsonObject) -> float:
 
 
 def _limit_names(service: Service) -> list[str]:
-    return [
-        policy.name
-        for policy in service.source.policies or ()
-        if isinstance(policy.rule, ShortForm) and policy.rule.limit is not None
-    ]
+    return [policy.name for policy in service.source.policies or () if policy.limit is not None]

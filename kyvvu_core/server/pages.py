@@ -44,11 +44,11 @@ def full_page(request: Request, name: str, **values: Any) -> Response:
 
 @people.get("/inbox")
 def inbox_page(
-    request: Request, shown: Shown, skip: Position = 0, answered: ApprovalId | None = None
+    request: Request, shown: Shown, skip: Position = 0, card: ApprovalId | None = None
 ) -> Response:
     """The page's script names the cards that are `shown`, and gets only what is new to it.
 
-    With no script, the request that was just `answered` keeps its place among the others.
+    The `card` that a link names is among them, even if it is settled or would be on a later page.
     """
     inbox, may_answer = service_of(request).inbox, key_of(request).role == Role.approver
     known = [each for each in map(inbox.find, shown) if each]
@@ -58,7 +58,7 @@ def inbox_page(
     pending = inbox.pending(room, skip, may_answer, without=shown)
     cards += pending
     unsent_answer = unsent.read(request) if may_answer and not shown else None
-    for id in {answered, unsent_answer and unsent_answer.id} - {each.id for each in cards}:
+    for id in {card, unsent_answer and unsent_answer.id} - {each.id for each in cards}:
         if id and (found := inbox.find(id, may_answer)):
             cards.append(found)
     response = full_page(
@@ -80,7 +80,7 @@ def answer(id: ApprovalId, form: Form, request: Request) -> Response:
         raise HTTPException(422, "The answer must be approve or deny")
     reason = _reason(form)
     service_of(request).inbox.answer(id, key_of(request), form["answer"] == "approve", reason)
-    return unsent.forget(RedirectResponse(f"/inbox?answered={id}#request-{id}", 303))
+    return unsent.forget(RedirectResponse(f"/inbox?card={id}#request-{id}", 303))
 
 
 @approvers.post("/switch/{position}")
@@ -94,7 +94,14 @@ def switch(position: Literal["stop", "resume"], form: Form, request: Request) ->
     except ValidationError as error:
         raise HTTPException(422, problems(error.errors())) from None
     switch = service_of(request).switch
-    (switch.stop if position == "stop" else switch.resume)(order, key_of(request))
+    if position == "resume":
+        switch.resume(order, key_of(request))
+    elif not switch.stop(order, key_of(request)).is_known:
+        name = order.task_id or order.agent_id
+        detail = (
+            f"It is stopped, but nothing of {name} is on record yet. Check that the id is right."
+        )
+        return page(request, "problem", detail=detail, back="/agents")
     return RedirectResponse(local_path(form.get("next", "/agents")), 303)
 
 

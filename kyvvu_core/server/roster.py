@@ -9,7 +9,7 @@ from kyvvu_core.journal.stops import Stop, Target
 from kyvvu_core.policies.effects import effect_of, strongest
 from kyvvu_core.server.agents import Registration, findings_of
 from kyvvu_core.server.models import RegistrationFinding
-from kyvvu_core.server.overview import Series, overview
+from kyvvu_core.server.overview import Overview, Series
 from kyvvu_core.server.service import Service
 
 
@@ -31,14 +31,14 @@ class Listed(NamedTuple):
         return strongest(effect_of(each.severity, each.mode) for each in findings).action.value
 
 
-def roster(service: Service) -> list[Listed]:
+def roster(service: Service, last_day: Overview) -> list[Listed]:
     """Those that are stopped or blocked come first."""
     database = service.reader.database
     registered = {
         agent_id: (at, registration, findings_of(verdict))
         for agent_id, at, registration, verdict in service.agents.listed(database)
     }
-    last_day = {each.name: each for each in overview(database, "24h", None).agents}
+    counted = {each.name: each for each in last_day.agents}
     with_tasks = database.rows("SELECT DISTINCT agent_id FROM kyvvu_tally")
     with_keys = (key.agent_id for key in service.keys.all() if key.agent_id and not key.revoked)
     stops = [stop for stop in service.switch.stops.listed(None) if not stop.target.task_id]
@@ -47,7 +47,7 @@ def roster(service: Service) -> list[Listed]:
         Listed(
             id,
             [stop for stop in stops if stop.target == Target(id)],
-            last_day.get(id),
+            counted.get(id),
             *registered.get(id, ()),
         )
         for id in {*registered, *with_keys, *stopped, *(id for (id,) in with_tasks)}

@@ -9,6 +9,7 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 from kyvvu_core.journal.chain import LENGTH
+from kyvvu_core.journal.conversations import tasks_of_conversation
 from kyvvu_core.journal.database import Database
 from kyvvu_core.journal.operator import ACT_PREFIX
 from kyvvu_core.journal.reading import JournalReader, StoredTask
@@ -35,6 +36,7 @@ _ACTIONS: dict[str, Sequence[str]] = {
     "shadow": WOULD,
     **{would: [would] for would in WOULD},
 }
+_MOST_OF_CONVERSATION = 500
 _BATCH = 100
 _FINDINGS = f"""SELECT at, position, body FROM kyvvu_records
     WHERE task = ? AND action = ? AND (at, position) > (?, ?)
@@ -55,6 +57,8 @@ class Search(NamedTuple):
     policy: str = ""
     since: float | None = None
     before: float | None = None
+    among: Sequence[str] = ()
+    """Whole ids of tasks."""
 
     def tests(self) -> Iterator[tuple[str, Sequence[Any]]]:
         """Conditions on the task `t`, each with its values."""
@@ -63,6 +67,8 @@ class Search(NamedTuple):
             yield "t.agent_id = ?", [self.agent]
         if self.id:
             yield f"substr(t.task_id, 1, {len(self.id)}) = ?", [self.id]
+        if self.among:
+            yield f"t.task_id IN ({', '.join('?' * len(self.among))})", self.among
         if self.state:
             yield _STATES[self.state], ()
         if self.user:
@@ -103,10 +109,17 @@ def moment(field: str, text: str, ends_range: bool = False) -> float | None:
 
 
 def find_tasks(reader: JournalReader, search: Search, after: int, most: int) -> list[StoredTask]:
-    """The newest first, from below the number `after` if that is not 0."""
+    """The newest first, from below the number `after` if that is not 0.
+
+    An id that begins no task's is taken for a conversation's, which is slower to find.
+    """
     test, values = _all_of([*search.tests(), ("t.number < ?", [after or 2**63 - 1])])
     found = f"SELECT task_id, agent_id FROM kyvvu_tasks t WHERE {test} ORDER BY number DESC"
     names = reader.database.rows(f"{found} LIMIT {most}", *values)
+    if search.id and not names:
+        parts = tasks_of_conversation(reader.database, search.agent or None, search.id)
+        if ids := [part.task_id for part in islice(parts, _MOST_OF_CONVERSATION)]:
+            return find_tasks(reader, search._replace(id="", among=ids), after, most)
     return [with_all_warnings(reader.database, reader.task(*each)) for each in names]
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import time
 from itertools import islice
 from typing import Annotated, Literal
 
@@ -22,7 +21,6 @@ from kyvvu_core.server.service import Service
 TASKS_A_PAGE = 50
 FINDINGS_A_PAGE = 10
 ACTS_A_PAGE = 50
-_AGES = {"1h": 3600, "24h": 86400, "7d": 7 * 86400, "30d": 30 * 86400}
 Would = Literal["shadow", "would_stop", "would_block", "would_ask", "would_warn"]
 
 router = people_router()
@@ -39,15 +37,12 @@ class Filters(BaseModel):
     policy: Name = ""
     state: Literal["", "open", "ended", "failed"] = ""
     verdict: Literal["", "block", "warn", "allow", "some_allowed", Would] = ""
-    since: Literal["", "1h", "24h", "7d", "30d"] = ""
     start: Name = Field("", alias="from")
     to: Name = ""
     after: Position = 0
 
     def search(self) -> search.Search:
         since = search.moment("from", self.start)
-        if self.since:
-            since = max(since or 0, time.time() - _AGES[self.since])
         before = search.moment("to", self.to, ends_range=True)
         if since is not None and before is not None and before <= since:
             raise HTTPException(422, "The range of time ends before it begins")

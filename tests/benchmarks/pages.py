@@ -29,7 +29,7 @@ PAGES = [
     "/?period=30d",
     "/?period=30d&agent=agent-7",
     "/tasks",
-    "/tasks?agent=agent-7&verdict=block&since=7d",
+    "/tasks?agent=agent-7&verdict=block&from=2020-01-01",
     "/tasks?agent=nobody",
     "/tasks?verdict=warn",
     "/tasks?id=task-900",

@@ -189,6 +189,9 @@ def test_the_page_is_one_file_with_a_chart_in_which_text_stays_text():
         assert page.locator("svg rect:visible").count() >= 3
         assert page.locator("img, script").count() == 0
         assert HOSTILE[:-4] in page.inner_text("table")
+        page.set_viewport_size({"width": 360, "height": 640})
+        assert page.evaluate("document.documentElement.scrollWidth") <= 360
+        assert page.locator("td").first.bounding_box()["width"] > 120
 
 
 def test_a_conversation_is_known_by_its_own_id(store):

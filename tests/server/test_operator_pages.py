@@ -211,6 +211,9 @@ def test_the_filters(page, fleet, name):
     assert found(state="open") == ["open"]
     assert found(from_=timestamp(day + 900)[:16], to=timestamp(day + HOUR)[:16]) == ["ab2"]
     assert page.input_value("[name=from]") == timestamp(day + 900)[:16]
+    with kv.runner.turn("chat:order-7"):
+        pass
+    assert len(found(id="order-7")) == 1 and found(id="order-8") == []
     page.goto(f"{fleet.shown.url}/tasks?agent={name}&to={timestamp(day)[:10]}")
     assert listed(page) == ["ab2", "a_1"]
     assert page.goto(f"{fleet.shown.url}/tasks?from=soon").status == 422
@@ -237,7 +240,7 @@ def test_agents_shows_its_own_block_and_those_that_never_registered(page, fleet,
     assert served.startswith("Says what it is for\nIt ") and "purpose" in served
     assert "owner_id" in its_own and "found this itself" in its_own
     expect(row(f"{name}-keyed")).to_contain_text("never registered")
-    expect(row(f"{name}-direct")).to_contain_text("3 decisions in 24 hours")
+    assert leads_to(page, f"li:has(a:text-is('{name}-direct')) >> text=3 decisions") == ["t"]
 
 
 def test_limits_and_the_stop_switch_and_their_record(page, fleet, name):
@@ -277,6 +280,23 @@ def test_limits_and_the_stop_switch_and_their_record(page, fleet, name):
     assert page.locator(".acts .pill").all_inner_texts() == ["resume", "stop", "reset"]
     expect(page.locator(".acts")).to_contain_text("by on-call: A test order")
     look(page, "acts")
+
+
+def test_the_switch_says_when_it_has_stopped_nothing(page, fleet, name):
+    bot, person = fleet.server.caller(name), fleet.shown.caller("v", "viewer")
+    bot.call("/stop", {"agent_id": name, "task_id": bot.start("over")})
+    bot.call("/end_task", {"agent_id": name, "task_id": "over"})
+    assert person.get(f"/stops?agent_id={name}").json()["stops"] == []
+    fleet.open(page, "/agents")
+    assert name not in "".join(page.locator(".stops").all_inner_texts())
+    for task, words in [("over", "has ended"), ("mistyped", "nothing of mistyped is on record")]:
+        page.select_option("select[name=agent]", name)
+        page.fill("input[aria-label=Task]", task)
+        follow(page, "button:text-is('Stop')")
+        expect(page.locator(".door")).to_contain_text(words)
+        look(page, "problem")
+        follow(page, "text=Go back")
+    expect(page.locator(".stops")).to_contain_text("mistyped")
 
 
 def test_no_address_gives_a_browser_json(page, fleet):

@@ -98,6 +98,8 @@ def test_requests_made_from_the_openapi_document_never_give_a_500(server, bot):
 
     def make_plausible(body):
         """Random names would never get past the first checks."""
+        if "id" in body and "step_name" in body:
+            body["id"] = f"{bot.name}-request-{next(numbers)}"
         for part in (body, *body.values()):
             if isinstance(part, dict) and "agent_id" in part:
                 part["agent_id"] = bot.name
@@ -117,8 +119,6 @@ def test_requests_made_from_the_openapi_document_never_give_a_500(server, bot):
             operation.as_strategy(generation_mode=each) for each in schemathesis.GenerationMode
         ]
 
-        @settings(max_examples=25)
-        @given(st.one_of(modes), st.booleans())
         def check(case, plausible):
             if plausible and isinstance(case.body, dict):
                 make_plausible(case.body)
@@ -131,7 +131,10 @@ def test_requests_made_from_the_openapi_document_never_give_a_500(server, bot):
             assert status < 500
             reached[case.operation.label] += status == 200
 
-        check()
+        # The first example is always the simplest, so reaching a route takes no luck.
+        valid = operation.as_strategy(generation_mode=schemathesis.GenerationMode.POSITIVE)
+        settings(max_examples=5)(given(valid, st.just(True))(check))()
+        settings(max_examples=20)(given(st.one_of(modes), st.booleans())(check))()
     assert {label for label, count in reached.items() if not count} <= {
         "POST /records",
         "POST /limits/reset",
@@ -208,9 +211,12 @@ def test_odd_addresses_and_forms_are_answered(server, bot):
     bot.start("t")
     for path, field in [
         *(("/", name) for name in ("agent", "period")),
-        *(("/tasks", name) for name in ("agent", "verdict", "since", "id", "after")),
+        *(
+            ("/tasks", name)
+            for name in ("agent", "verdict", "from", "to", "user", "policy", "id", "after")
+        ),
         *((f"/task?agent={bot.name}&id=t", name) for name in ("id", "step", "after")),
-        *(("/inbox", name) for name in ("skip", "shown")),
+        *(("/inbox", name) for name in ("skip", "shown", "card")),
         ("/approvals/abcdefgh", "wait"),
     ]:
         for value in ("%00", "%ff", "%ED%A0%80", "-1", "9" * 15, "9" * 30, "nan", "'%22<", ""):

@@ -110,6 +110,7 @@ def test_a_waiting_call_its_answer_a_block_and_a_stop_are_sent(server, receiver,
         assert event["text"].endswith(f" {event['data']['url']}")
         assert dana.get(event["data"]["url"]).status_code == 200
     assert 'id="step-2"' in dana.get(events[BLOCKED]["data"]["url"]).text
+    assert f'id="request-{id}"' in dana.get(events["approval.requested"]["data"]["url"]).text
     assert PRIVATE not in json.dumps(events)
     _, body, headers = receiver.tries[-1]
     with pytest.raises(WebhookVerificationError):

@@ -66,7 +66,8 @@ class Events:
             f"Approval needed: {inert(request.agent_id)} wants to run {inert(request.step_name)}."
         )
         data = {**_about(request), "expires": timestamp(request.expires)}
-        data["url"] = f"{self._url}/inbox"
+        card = _in_link(request.id)
+        data["url"] = f"{self._url}/inbox?card={card}#request-{card}"
         event = _event("approval.requested", [request.id, request.asked], request.asked, text, data)
         return event._replace(awaits=request.id)
 

@@ -56,7 +56,7 @@ class Watcher:
 
     def _stops_in_force(self) -> Iterator[Event]:
         horizon = self._horizon()
-        for target, act, _ in self._stops.listed(None):
+        for target, act, _ in self._stops.listed(None, with_lapsed=True):
             if act.at > horizon:
                 yield self._events.stopped(act.id, act.at, target.agent_id, target.task_id, act.by)
 
