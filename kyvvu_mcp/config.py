@@ -3,10 +3,11 @@
 import json
 import os
 import re
+from codecs import BOM_UTF8
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import BaseModel, BeforeValidator, Field, ValidationError
 
 from kyvvu_core import KyvvuConfigError
 
@@ -24,8 +25,29 @@ class ServerConfig(BaseModel, coerce_numbers_to_str=True):
     disabled: bool = False
 
 
+def _with_variables(server: Any) -> Any:
+    """A server's entry, with the value of each variable in the place of its name."""
+    if not isinstance(server, dict):
+        return server
+    if server.get("disabled") is True:
+        return {"disabled": True}
+    variables, own = {"userHome": str(Path.home()), **os.environ}, server.get("env") or {}
+
+    def value(found: re.Match[str]) -> str:
+        name = found["name"]
+        if found["default"] is not None and not variables.get(name):
+            return found["default"]
+        if name in variables:
+            return json.dumps(variables[name])[1:-1]
+        if isinstance(own, dict) and name in own and found[0] not in str(own[name]):
+            return found[0]  # The server fills it in from its own `env`, as mcp-remote does.
+        raise ValueError(f"the variable {name} is not set")
+
+    return json.loads(_VARIABLE.sub(value, json.dumps(server)))
+
+
 class _File(BaseModel):
-    servers: dict[str, ServerConfig] = Field(alias="mcpServers")
+    mcpServers: dict[str, Annotated[ServerConfig, BeforeValidator(_with_variables)]]
 
 
 def read_servers(
@@ -36,14 +58,10 @@ def read_servers(
     if command or not file:
         raise KyvvuConfigError("Give either a server's command after --, or --config FILE")
     try:
-        text = _VARIABLE.sub(_value, file.read_text(encoding="utf-8-sig"))
-        listed = _File.model_validate_json(text).servers
+        listed = _File.model_validate_json(file.read_bytes().removeprefix(BOM_UTF8)).mcpServers
     except ValidationError as error:
         found = (f"{'.'.join(map(str, each['loc']))} {each['msg']}" for each in error.errors())
         raise KyvvuConfigError(f"{file}: {'; '.join(found).strip()}") from None
-    except (KeyError, UnicodeError) as error:
-        cause = "A variable is not set" if isinstance(error, KeyError) else "It is not UTF-8"
-        raise KyvvuConfigError(f"{file}: {cause}: {error}") from None
     servers = {key: each for key, each in listed.items() if not each.disabled}
     for name, server in servers.items():
         if bool(server.command) == bool(server.url):
@@ -53,11 +71,3 @@ def read_servers(
     if not servers:
         raise KyvvuConfigError(f"{file}: mcpServers names no server that is enabled")
     return servers
-
-
-def _value(found: re.Match[str]) -> str:
-    """The variable's value, as it must stand inside a JSON string."""
-    variables, name = {"userHome": str(Path.home()), **os.environ}, found["name"]
-    if found["default"] is not None and not variables.get(name):
-        return found["default"]
-    return json.dumps(variables[name])[1:-1]

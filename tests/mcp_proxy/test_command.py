@@ -13,7 +13,7 @@ from mcp_support import HELLO, KYVVU_MCP, Scripted, is_blocked, manifest, text
 from server_support import eventually, serving
 from support import kyvvu, policy
 
-from kyvvu_mcp.config import read_servers
+from kyvvu_mcp.config import ServerConfig, read_servers
 from kyvvu_mcp.protocol import MAX_BYTES
 
 ONE_CALL = policy("execution_max_steps", kind="step.resource", max_steps=1)
@@ -148,11 +148,13 @@ def test_a_fault_at_the_start_is_an_error_on_stderr(options, environment, said):
         ('{"mcpServers": {"a": {"command": "x", "args": "y"}}}', "mcpServers.a.args"),
         ('{"mcpServers": {"a": {"type": "sse", "url": "http://localhost"}}}', "mcpServers.a.type"),
         ('{"mcpServers": {"a": {"command": "${NOT_SET}"}}}', "NOT_SET"),
+        ('{"mcpServers": {"a": {"command": "x", "env": {"KEY": "${KEY}"}}}}', "KEY is not set"),
+        ('{"mcpServers": {"a": {"command": "Zo\xeb"}}}', "line 1"),
         ('{"mcpServers": {"a": {"command": "x", "args": ["mcp", "servers.json"]}}}', "itself"),
     ],
 )
 def test_a_bad_configuration_names_the_file_and_the_place(written, said):
-    Path("servers.json").write_text(written)
+    Path("servers.json").write_text(written, "latin-1")
     result = kyvvu("mcp", "--config", "servers.json")
     assert result.exit_code == 1 and "servers.json" in result.stderr and said in result.stderr
 
@@ -165,6 +167,14 @@ def test_a_configuration_takes_variables(monkeypatch):
     found = read_servers(None, file, "")["a"]
     assert found.args == ['a"b\\', "a b", str(Path.home())]
     assert found.env == {"T": 'a"b\\', "PORT": "80"}
+
+
+def test_a_variable_that_is_not_ours_to_fill_in_need_not_be_set():
+    remote = {"command": "npx", "args": ["Authorization:${AUTH}"], "env": {"AUTH": "Bearer a"}}
+    unused = {"type": "sse", "url": "${NOT_SET}", "disabled": True}
+    written = {"mcpServers": {"remote": remote, "unused": unused}, "preferences": "${NOT_SET}"}
+    (file := Path("s.json")).write_text(json.dumps(written))
+    assert read_servers(None, file, "") == {"remote": ServerConfig(**remote)}
 
 
 def test_an_empty_task_is_refused():
