@@ -9,6 +9,9 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
+import orjson
+from pydantic_core import from_json
+
 from kyvvu_core import KyvvuError
 
 Json = dict[str, Any]
@@ -28,14 +31,26 @@ class RpcError(KyvvuError):
 
 
 def encoded(message: Json) -> bytes:
-    return json.dumps({"jsonrpc": "2.0", **message}).encode() + b"\n"
+    """Only ASCII, since some readers take another character for the end of a line."""
+    message = {"jsonrpc": "2.0", **message}
+    with suppress(TypeError):  # The fast library refuses huge integers and half characters.
+        if (line := orjson.dumps(message, option=orjson.OPT_APPEND_NEWLINE)).isascii():
+            return line
+    return json.dumps(message).encode() + b"\n"
+
+
+def _decoded(data: bytes | str) -> Any:
+    try:
+        return from_json(data)  # Not orjson, which would round a huge integer.
+    except ValueError:
+        return json.loads(data)  # It also reads half a character, as in a text that was cut.
 
 
 def parsed(data: bytes | str) -> Json:
     if len(data) > MAX_BYTES:
         raise RpcError(f"The message is larger than {MAX_BYTES} bytes", BAD_REQUEST)
     try:
-        message: Json = json.loads(data)
+        message: Json = _decoded(data)
     except (ValueError, RecursionError) as error:
         raise RpcError(f"The message is not JSON: {error}", NOT_JSON) from None
     match message:
