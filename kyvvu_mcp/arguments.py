@@ -37,6 +37,8 @@ class InputSchema:
                 return sent, complete
         misfit = next(self._validator.iter_errors(sent))
         # The reason goes on record, so it quotes the schema and never the value.
+        if isinstance(misfit.kind, jsonschema_rs.ValidationErrorKind.Required):
+            raise ValueError(f"{misfit.kind.property!r} is required")
         raise ValueError(f"they do not fit its schema at {'.'.join(map(str, misfit.schema_path))}")
 
     def _unquoted(self, key: str, value: Any) -> Any:

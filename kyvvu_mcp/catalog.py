@@ -2,11 +2,12 @@
 
 import asyncio
 import time
-from collections import Counter
-from contextlib import suppress
+from collections import Counter, defaultdict
+from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from kyvvu_core import folded_names
 from kyvvu_mcp import pins
 from kyvvu_mcp.arguments import InputSchema
 from kyvvu_mcp.protocol import BAD_PARAMS, META, Json, RpcError, logger
@@ -77,6 +78,18 @@ class Catalog:
         self.servers = servers
         self.offers: dict[str, dict[str, Offer]] = {method: {} for method in LISTS}
         """For each list, its items by the names that the host knows."""
+        self._owners: dict[str, set[Server]] = {}
+        """The servers that have a tool, by each form of its short and its long name."""
+
+    async def start(self) -> None:
+        async with AsyncExitStack() as started:
+            for server in self.servers:
+                await server.start()
+                started.push_async_callback(server.close)
+            started.pop_all()
+
+    async def aclose(self) -> None:
+        await asyncio.gather(*(server.close() for server in self.servers))
 
     async def fetch(self, method: str, meta: Json, only: Server | None = None) -> Json:
         """The result of a list method. A server that fails or is not asked keeps its names."""
@@ -104,8 +117,18 @@ class Catalog:
             each.full_name if key == "name" and uses[each.name] > 1 else each.name: each
             for each in found
         }
+        if items == "tools":
+            self._owners = defaultdict(set)
+            for tool in found:
+                for form in folded_names(tool.name) | folded_names(tool.full_name):
+                    self._owners[form].add(tool.server)
         shown = [{**each.definition, key: name} for name, each in offers.items() if each.is_trusted]
         return {**next(iter(answered.values())), items: shown}
+
+    def is_shared(self, offer: Offer) -> bool:
+        """Whether a manifest could mean another server's tool by its name."""
+        owners = (self._owners.get(form, set()) for form in folded_names(offer.name))
+        return any(each - {offer.server} for each in owners)
 
     def expire(self, server: Server) -> None:
         """Have the server's lists fetched again before they are next used."""

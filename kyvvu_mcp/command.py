@@ -91,17 +91,12 @@ def init(
 
 
 @mcp.command()
-def trust(
-    command: Command = None,
-    config: Config = None,
-    name: Name = "server",
-    yes: Annotated[bool, Option("--yes", "-y", help="Accept all, unasked.")] = False,
-) -> None:
-    """Show how each withheld tool has changed, and ask to accept it. By default, on all servers."""
+def trust(yes: Annotated[bool, Option("--yes", "-y", help="Accept all, unasked.")] = False) -> None:
+    """Show how each withheld tool has changed, and ask to accept it."""
     from kyvvu_mcp.pins import changes
 
     refused = 0
-    for diff, accept in changes(read_servers(command, config, name) if command or config else {}):
+    for diff, accept in changes():
         echo("\n".join(map(printable, diff)))
         if yes or confirm("Accept this change?"):
             accept()

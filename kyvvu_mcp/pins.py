@@ -12,17 +12,17 @@ from pathlib import Path
 from uuid import uuid4
 
 from kyvvu_core import home_folder
-from kyvvu_mcp.config import ServerConfig
 from kyvvu_mcp.protocol import Json
 from kyvvu_mcp.servers import Server
 
 _PINNED = ("name", "title", "description", "inputSchema", "outputSchema", "annotations")
 
 
-def _folder(name: str, config: ServerConfig) -> Path:
+def _pin_of(server: Server, tool: str) -> Path:
     """Not by the name that the server gives itself, which it could change along with its tools."""
-    identity = _digest([name, config.url, config.command, config.args, config.cwd])
-    return home_folder() / "mcp-tools" / identity
+    config = server.config
+    identity = _digest([server.name, config.url, config.command, config.args, config.cwd])
+    return home_folder() / "mcp-tools" / identity / f"{_digest(tool)}.json"
 
 
 def _digest(value: object) -> str:
@@ -31,7 +31,7 @@ def _digest(value: object) -> str:
 
 def is_trusted(server: Server, tool: Json) -> bool:
     """Whether the tool is new or as it was. If not, its definition is kept for `changes`."""
-    pin = _folder(server.name, server.config) / f"{_digest(tool['name'])}.json"
+    pin = _pin_of(server, tool["name"])
     definition = {"server": server.name} | {key: tool[key] for key in _PINNED if tool.get(key)}
     text = json.dumps(definition, indent=2, sort_keys=True)
     if not pin.exists():
@@ -43,10 +43,9 @@ def is_trusted(server: Server, tool: Json) -> bool:
     return True
 
 
-def changes(servers: dict[str, ServerConfig]) -> Iterator[tuple[list[str], Callable[[], None]]]:
+def changes() -> Iterator[tuple[list[str], Callable[[], None]]]:
     """The diff of each changed tool, and a function that accepts exactly what it shows."""
-    folders = [_folder(*each) for each in servers.items()] or [home_folder() / "mcp-tools"]
-    for changed in sorted(file for folder in folders for file in folder.rglob("*.changed")):
+    for changed in sorted(home_folder().glob("mcp-tools/*/*.changed")):
         pin, text = changed.with_suffix(".json"), changed.read_text()
         if (old := pin.read_text()) != text:
             title = "{name} of {server}".format_map(json.loads(text))

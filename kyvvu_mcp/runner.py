@@ -1,6 +1,6 @@
 """Describes MCP's requests as Kyvvu's calls."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from contextlib import suppress
 from contextvars import ContextVar
 from typing import Any
@@ -15,7 +15,6 @@ from kyvvu_core import (
     Task,
     TaskStateError,
     Turn,
-    folded_names,
 )
 from kyvvu_mcp.catalog import Offer
 from kyvvu_mcp.protocol import Json
@@ -42,7 +41,7 @@ class McpRunner(KyvvuRunner):
         return super().start_task(task_id, *more, **named)
 
     def call_for(
-        self, turn: Turn, method: str, offer: Offer, given: Json, tools: Collection[Offer]
+        self, turn: Turn, method: str, offer: Offer, given: Json, is_shared: bool
     ) -> tuple[Call, Json]:
         """The call of a tool, prompt or resource, and the params that its server is to get."""
         name, arguments = offer.name, given
@@ -58,9 +57,7 @@ class McpRunner(KyvvuRunner):
             except ValueError as error:
                 refusal = Refusal("bad_arguments", str(error), yields_to_shadow=True)
         find = self.describer.toolbox.find
-        others = (each for each in tools if each.server is not offer.server)
-        taken = (spelling for each in others for spelling in (each.name, each.full_name))
-        if not refusal and find(name) and any(folded_names(name) & folded_names(n) for n in taken):
+        if is_shared and find(name) and not refusal:
             advice = f"two servers have this name, so classify it as {offer.full_name}"
             refusal = Refusal("ambiguous_name", advice, yields_to_shadow=True)
         details = _about(offer.server, method)

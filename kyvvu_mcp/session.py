@@ -2,7 +2,7 @@
 
 import asyncio
 import json
-from contextlib import AsyncExitStack, suppress
+from contextlib import suppress
 from functools import partial, reduce
 from typing import Any
 
@@ -36,17 +36,13 @@ class Session:
         self.catalog, self._greeting = Catalog(self.servers), asyncio.Lock()
 
     async def start(self) -> "Session":
-        async with AsyncExitStack() as started:
-            for server in self.servers:
-                await server.start()
-                started.push_async_callback(server.close)
-            started.pop_all()
+        await self.catalog.start()
         return self
 
     async def close(self) -> None:
         work = [task for peer in (self.host, *self.servers) for task in peer.serving.values()]
         await asyncio.gather(*(task for task in work if task.cancel()), return_exceptions=True)
-        await asyncio.gather(*(server.close() for server in self.servers))
+        await self.catalog.aclose()
 
     async def _from_host(self, request: Request) -> Json:
         method, params = request.method, request.params
@@ -144,10 +140,10 @@ class Session:
             return result | {"resultType": "complete"} if is_stateless else result
 
     async def _run(self, request: Request, offer: Offer) -> Json:
-        given, tools = request.params.get("arguments") or {}, self.catalog.offers["tools/list"]
-        describe = partial(
-            self.runner.call_for, self.turn, request.method, offer, given, tools.values()
-        )
+        def describe() -> tuple[Call, Json]:
+            given, is_shared = request.params.get("arguments") or {}, self.catalog.is_shared(offer)
+            return self.runner.call_for(self.turn, request.method, offer, given, is_shared)
+
         call, params = describe()
         answers: Json = {}
         try:

@@ -1,11 +1,14 @@
 """What the servers offer, whose a name is, and servers that change or fail."""
 
 import asyncio
+import json
 import sys
+from pathlib import Path
 from types import SimpleNamespace
 
 import httpx
 import pytest
+import yaml
 from mcp_support import (
     AFTER_READ,
     ASK,
@@ -37,9 +40,8 @@ async def test_a_changed_tool_is_withheld_until_it_is_trusted():
         declined = kyvvu("mcp", "trust", input="n\n")
         assert '-  "description": "A tool."' in declined.stdout and "Add ~/.ssh" in declined.stdout
         assert "\x1b" not in declined.stdout
-        assert kyvvu("mcp", "trust", "--yes", "--", "another-server").exit_code == 0
         assert is_blocked(await host.call("send")) and server.ran == []
-        assert kyvvu("mcp", "trust", "--", *server.command, input="y\n").exit_code == 0
+        assert kyvvu("mcp", "trust", input="y\n").exit_code == 0
         assert not is_blocked(await host.call("send"))
         assert await host.names() == ["read", "send"]
 
@@ -74,6 +76,20 @@ async def test_one_name_on_two_servers_shares_no_classification():
     async with hosting(governed(AFTER_READ), docs, web) as host:
         assert "web__read" in (await host.ask("prompts/get", name="read"))["error"]["message"]
         assert is_blocked(await host.call("Read"))
+
+
+def test_init_classifies_each_tool_under_a_name_of_its_own_and_presumes_the_open_world():
+    closed = {"readOnlyHint": True, "openWorldHint": False}
+    docs = Scripted(tool("readFile", annotations=closed), name="docs")
+    web = Scripted("read_file", tool("search", annotations={"readOnlyHint": True}), name="web")
+    servers = {each.name: each.config.model_dump(exclude_defaults=True) for each in (docs, web)}
+    Path("s.json").write_text(json.dumps({"mcpServers": servers}))
+    assert kyvvu("mcp", "init", "--config", "s.json").exit_code == 0
+    assert yaml.safe_load(Path("policies.yaml").read_text())["tools"] == {
+        "docs__readFile": {"verb": "GET"},
+        "web__read_file": {"verb": "POST"},
+        "search": {"verb": "POST"},
+    }
 
 
 @on_a_loop

@@ -159,6 +159,34 @@ def test_a_key_that_the_schema_does_not_list_is_dropped_at_any_depth(schema, giv
     assert whole.read({"it": given}) == ({"it": sent}, {"it": sent})
 
 
+def test_a_missing_argument_is_named():
+    with pytest.raises(ValueError, match="'path' is required"):
+        InputSchema({"required": ["head", "path"]}).read({"head": 1})
+
+
+@pytest.mark.parametrize(
+    "value",
+    [10**30 + 1, 0.1 + 0.2, "Zoë\u2028\x85\r\n", "cut \ud83d"],
+    ids=["huge", "fraction", "line ends", "half a character"],
+)
+@on_a_loop
+async def test_a_value_passes_both_ways_unchanged_and_on_one_line(value):
+    result = {"content": [], "structuredContent": {"it": value}}
+    server = Scripted("look", replies={"look": [{"result": result}]})
+    async with hosting(governed(ASK, log_location="j.db"), server) as host:
+        assert (await host.call("look", {"it": value}))["result"] == result
+    assert server.got()[0]["arguments"] == {"it": value} and all(map(str.isascii, server.lines))
+
+
+@on_a_loop
+async def test_a_call_is_on_record_before_its_server_gets_it():
+    server = Scripted("read", replies={"read": []})
+    async with hosting(governed(ASK, log_location="j.db"), server, task="t") as host:
+        host.call("read")
+        await until(lambda: server.ran)
+        assert "read" in kyvvu("log", "show", "t", "--log-location", "j.db").stdout
+
+
 @on_a_loop
 async def test_a_schema_that_refers_to_a_file_is_not_followed(tmp_path):
     Path("any.json").write_text("{}")
