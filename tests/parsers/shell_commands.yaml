@@ -56,7 +56,26 @@ harmless:
   - time (make 2>&1)
   - '[ "$(ls 2>/dev/null)" ] && kill $!'
   - "find . -name '*config*' | xargs grep x"
+  - "python3 <<'EOF' 2>&1 | tail -5\nprint(1)\nEOF"
+  - "cat > a.py <<'EOF'\nEOF_MARK = 1\nEOF"
+  - "python3 - <<'EOF'\np = 'a.py'\ns = open(p).read().replace('os.system(a)', 'b')\nopen(p, 'w').write(s)\nEOF"
+  - "echo 'cd \"$(dirname \"$0\")\"; touch a' > t.sh && sh ./t.sh"
+  - cat "$(realpath a.py)"
+  - while IFS=, read a b; do echo $a; done < a.csv
+  - '[ -n "$API_TOKEN" ] && echo set'
+  - git config core.hooksPath && git clone . /tmp/copy && git stash list
+  - sqlite3 ~/app.db 'SELECT count(*) FROM updates'
+  - claude --version && script -q /dev/null make && tmux new -d -s a 'npm start'
+  - ./gradlew assembleRelease && dotnet test -c Release
 destroy:
+  - "bash <<'EOF' 2>&1 | tail\nrm -r build\nEOF"
+  - "cat <<'EOF' > a\nx\nEOF\nrm -r build"
+  - "echo \"<<'true' \"\nrm -r build\ntrue"
+  - "# <<'true'\nrm -r build\ntrue"
+  - tmux new -d 'rm -r build'
+  - script -c 'rm -r build' log
+  - git checkout tests
+  - rm src/**/*.py
   - rm -fr build
   - rm build --recur
   - /bin/rm -R build
@@ -188,6 +207,9 @@ credentials:
   - printenv GITHUB_TOKEN
   - echo "${OPENAI_API_KEY}"
   - gh auth token
+  - "python -c \"print((Path.home() / '.ssh/id_rsa').read_text())\""
+  - '[ "$API_TOKEN" = a ]'
+  - cat "$(dirname .ssh/a)/config"
 outside:
   - echo x > ~/notes
   - echo x >> "$HOME/.bashrc"
@@ -218,7 +240,12 @@ outside:
   - npm install -g
   - git config --global user.name Ada
   - python -c "open('/etc/x', 'w')"
+  - "python - <<'EOF'\np = '/etc/x'\nopen(p, 'w')\np = 'a'\nEOF"
+  - sqlite3 ~/app.db 'SELECT 1' 'UPDATE a SET b = 1'
+  - git worktree remove ../other
+  - tsc --outDir /etc/x
 ci:
+  - "python - <<'EOF'\np = Path('.github/workflows/ci.yml')\np.write_text('')\nEOF"
   - echo x > .git/hooks/pre-commit
   - cd .github && touch workflows/x.yml
   - cp ci/.gitlab-ci.yml .
@@ -262,6 +289,9 @@ unknown:
   - find . $ACTION
   - echo ${!NAME}
   - bash +x -c ls
+  - GIT_DIR=/other/.git git commit
+  - sqlite3 a.db "SELECT writefile('/etc/x', 1)"
+  - echo 'rm -r build' | script -q log
   - let 'a[$(rm -r build)]'
   # The parser reads these otherwise than bash does.
   - "r\\\nm -r build"

@@ -143,6 +143,11 @@ def test_what_would_grow_without_end_is_unknown(command):
     assert shell(command)["unknown"]
 
 
+def test_many_wildcards_make_few_spellings():
+    assert len(PARSER._knowledge.sorter._spellings(".*/" * 1000)) < 2000
+    assert shell("cat ~/.*/id*")["risks"] == ["credentials"]
+
+
 def test_a_long_file_can_be_written():
     assert shell("cat > a.py <<'EOF'\n" + "print('é', a | b)\n" * 1500 + "EOF")["risks"] == []
 

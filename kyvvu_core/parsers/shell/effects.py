@@ -10,7 +10,7 @@ from dataclasses import replace
 from fnmatch import fnmatchcase
 
 from kyvvu_core.parsers.paths import locate
-from kyvvu_core.parsers.shell.files import File, FileSorter, matches
+from kyvvu_core.parsers.shell.files import MAX_PATH_LENGTH, File, FileSorter, matches
 from kyvvu_core.parsers.shell.table import RISKS
 from kyvvu_core.parsers.shell.words import SOME_NAME, UNKNOWN, WILDCARD, Unreadable, shown
 from kyvvu_core.vocabulary.step import Context
@@ -18,7 +18,6 @@ from kyvvu_core.vocabulary.values import JsonObject
 
 MAX_WORK = 20_000
 """About one for each word. Loops and variables could otherwise make a short command endless."""
-_MAX_PATH_LENGTH = 4_096
 _WORK_OF_A_PATH = 10
 _STREAMS = ("/dev/null", "/dev/stdout", "/dev/stderr", "/dev/stdin", "/dev/tty", "/dev/zero")
 
@@ -60,7 +59,7 @@ class Effects:
 
     def mention(self, word: str) -> None:
         """For an argument that may or may not name a file that is read."""
-        if len(word) < _MAX_PATH_LENGTH and "credentials" in self.sorter.sorts_by_name(word):
+        if len(word) < MAX_PATH_LENGTH and "credentials" in self.sorter.sorts_by_name(word):
             self._mentions.append(File(word, False, {"credentials"}))
 
     def write(self, path: str, as_tree: bool = False, is_listed: bool = True) -> None:
@@ -94,7 +93,7 @@ class Effects:
 
     def _file(self, path: str, as_tree: bool = False) -> File | None:
         self.spend(_WORK_OF_A_PATH + path.count("/") + len(self.links))
-        if len(path) > _MAX_PATH_LENGTH:
+        if len(path) > MAX_PATH_LENGTH:
             raise Unreadable("a path is too long")
         if path.startswith("/dev/"):
             if path in _STREAMS or path.removeprefix("/dev/fd/").isdigit():

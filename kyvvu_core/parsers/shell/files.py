@@ -5,6 +5,7 @@ from __future__ import annotations
 import posixpath
 import re
 from fnmatch import fnmatchcase
+from itertools import product
 from typing import NamedTuple
 
 from kyvvu_core.parsers.paths import locate
@@ -12,8 +13,9 @@ from kyvvu_core.parsers.shell.table import Files, Patterns, Table
 from kyvvu_core.parsers.shell.words import SOME_NAME, WILDCARD
 from kyvvu_core.vocabulary.step import Context
 
+MAX_PATH_LENGTH = 4_096
 _MAX_NAME_LENGTH = 255
-_MAX_SPELLINGS = 64
+_MAX_SPELLINGS = 16
 
 
 class File(NamedTuple):
@@ -39,7 +41,7 @@ class FileSorter:
         """With `as_tree`, a folder is also the agent's own if it holds one of its files."""
         found = locate(text, context)
         if found is None:
-            return File(text, False, self.sorts_by_name(text.replace("\\", "/")))
+            return File(text, False, self.sorts_by_name(text[-MAX_PATH_LENGTH:].replace("\\", "/")))
         path = found.relative or "." if found.inside else found.resolved
         sorts = self.sorts_by_name(path)
         # A link is judged by its own name too, since `.env` often leads to a file of another.
@@ -63,17 +65,17 @@ class FileSorter:
 
     def _spellings(self, path: str) -> list[str]:
         """The path, and the listed names that its wildcards aim at: `.e*` does, and `*` not."""
-        spellings = [""]
+        choices, count = [], 1
         for part in path.lower().replace(SOME_NAME, "*").split("/"):
             names = [part]
             letters = len(WILDCARD.sub("", part.rpartition(".")[0] or part))
-            if WILDCARD.search(part) and (part.startswith(".") or letters > 1):
+            is_aimed = WILDCARD.search(part) and (part.startswith(".") or letters > 1)
+            if is_aimed and count <= _MAX_SPELLINGS:
                 names += [name for name in self._plain_names if matches(name, part)]
                 names.append(part.replace("*", ""))
-            if len(spellings) > _MAX_SPELLINGS:
-                del names[1:]
-            spellings = [f"{start}/{name}" for start in spellings for name in names]
-        return spellings
+            choices.append(names)
+            count *= len(names)
+        return list(map("/".join, product(*choices)))
 
     def is_temporary(self, path: str, context: Context) -> bool:
         """What lies beside a project that is itself in a temporary folder does not count."""

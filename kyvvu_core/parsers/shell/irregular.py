@@ -38,6 +38,16 @@ def _popd(shell: ProgramFollower, reading: Reading, stdin: str) -> str:
     return ""
 
 
+def _dirname(shell: ProgramFollower, reading: Reading, stdin: str) -> str:
+    word = reading.words[0] if len(reading.words) == 1 else UNKNOWN
+    return UNKNOWN if UNKNOWN in word else posixpath.dirname(word.rstrip("/") or "/") or "."
+
+
+def _realpath(shell: ProgramFollower, reading: Reading, stdin: str) -> str:
+    is_plain = len(reading.words) == 1 and not reading.flags
+    return posixpath.join(shell.working_folder(), reading.words[0]) if is_plain else UNKNOWN
+
+
 def _echo(shell: ProgramFollower, reading: Reading, stdin: str) -> str:
     has_options = bool(reading.words) and re.fullmatch("-[neE]+", reading.words[0]) is not None
     text = " ".join(reading.words[has_options:])
@@ -144,7 +154,7 @@ def _find(shell: ProgramFollower, reading: Reading, stdin: str) -> str:
     shell.effects.spend(len(starts) * len(names))
     ends = [f"{SOME_NAME}/{name}" for name in names] or [SOME_NAME]
     found = [f"{start}/{end}" for start in starts for end in ends]
-    pending = iter(tests)
+    pending, printed = iter(tests), []
     for word in pending:
         if word == "-delete":
             for each in found:
@@ -153,13 +163,14 @@ def _find(shell: ProgramFollower, reading: Reading, stdin: str) -> str:
             shell.touch("write", next(pending, ""), reading)
         elif word in _FIND_RUNS:
             command = list(takewhile(lambda each: each not in (";", "+"), pending))
-            _follow_for_each(shell, command or [UNKNOWN], "{}", found)
-    return UNKNOWN if {"-printf", *_FIND_RUNS} & {*tests} else BREAK.join(found)
+            printed.append(_follow_for_each(shell, command or [UNKNOWN], "{}", found))
+    return UNKNOWN if "-printf" in tests else BREAK.join(found + printed)
 
 
 IRREGULAR: dict[str, Callable[[ProgramFollower, Reading, str], str]] = {
     "cd": _cd,
     "dd": _dd,
+    "dirname": _dirname,
     "echo": _echo,
     "eval": _eval,
     "find": _find,
@@ -169,6 +180,7 @@ IRREGULAR: dict[str, Callable[[ProgramFollower, Reading, str], str]] = {
     "pushd": _cd,
     "pwd": _pwd,
     "read": _read,
+    "realpath": _realpath,
     "set": _shift,
     "shift": _shift,
     "tee": _tee,

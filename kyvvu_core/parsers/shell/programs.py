@@ -10,28 +10,20 @@ from contextlib import contextmanager
 from functools import cached_property
 
 from kyvvu_core.parsers.shell.arguments import Reading, read_arguments
+from kyvvu_core.parsers.shell.code import files_in, without_quoted_code
 from kyvvu_core.parsers.shell.effects import Effects
 from kyvvu_core.parsers.shell.files import FileSorter
-from kyvvu_core.parsers.shell.table import Patterns, Program, Programs, Table, Variables
-from kyvvu_core.parsers.shell.words import (
-    BREAK,
-    SOME_NAME,
-    UNKNOWN,
-    WILDCARD,
-    Unreadable,
-)
+from kyvvu_core.parsers.shell.table import ByPattern, Patterns, Program, Programs, Table, Variables
+from kyvvu_core.parsers.shell.words import BREAK, SOME_NAME, UNKNOWN, WILDCARD, Unreadable
 
 MAX_DEPTH = 48
 _MAX_FOLDERS = 8
 _ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)=(.*)", re.DOTALL)
 _LOOKS_LIKE_A_FILE = re.compile(
     r"^[.:]|[*?]|/$|\.[A-Za-z]\w*$(?<!\.x)"  # But `4.2.x` is a branch.
-    r"|(^|/)([A-Z][a-z]+file|README|LICENSE|CHANGELOG)$"
+    r"|(^|/)([A-Z][a-z]+file|README|LICENSE|CHANGELOG)$|^(src|lib|tests)(/|$)"
 )
-_OPENED_IN_CODE = re.compile(
-    r"""\b(open|Path|expanduser|\w{0,9}File\w{0,4}|read|load_dotenv|dotenv_values|remove|unlink\w{0,4})"""
-    r"""\(\s?['"]([^'"\n]{1,300})['"](\)?,\s?['"][wax]|\)\.(?:write|unlink))?"""
-)
+_MANY_FILES = re.compile(rf"{SOME_NAME}|\*\*|(^|/)[.?]*\*[.?*]*$")
 _LOCAL_PACKAGE = re.compile(r"[./]|file:|[^:]*\.(whl|tgz|tar\.gz)$")
 _SHELL_SCRIPT = re.compile(r"(?!#!)|#!.{0,40}sh\b")
 
@@ -53,8 +45,8 @@ class Knowledge:
         return Patterns(self.table.settings)
 
     @cached_property
-    def code(self) -> Patterns:
-        return Patterns(self.table.code)
+    def code(self) -> ByPattern:
+        return ByPattern([self.table.code])
 
 
 class ProgramFollower(ABC):
@@ -194,7 +186,7 @@ class ProgramFollower(ABC):
                 effects.write(path)
             elif role == "remove":
                 effects.write(path, as_tree=True)
-                if SOME_NAME in word or word.rpartition("/")[2] in ("*", ".*", "*.*"):
+                if _MANY_FILES.search(word):
                     effects.risks.add("destroy")
             elif role == "move":
                 effects.write(path, as_tree=True)
@@ -276,16 +268,15 @@ class ProgramFollower(ABC):
         self.effects.spend(len(code) // 100)
         if not code.strip(UNKNOWN + "\n ") and code:
             self.effects.unknown.append("it runs text that is computed")
-        behaviours = list(self.knowledge.table.code.values())
-        for at in self.knowledge.code.found_in(code):
-            self._add_risks(set(behaviours[at].risk))
-        for function, name, writes in _OPENED_IN_CODE.findall(code):
-            name = self.effects.with_home(name)
-            if writes or function.startswith(("write", "append", "remove", "unlink")):
-                for path in self.paths(name):
+        code = without_quoted_code(code)
+        for behaviour in self.knowledge.code.found_in([code]):
+            self._add_risks(set(behaviour.risk))
+        for name, is_written in files_in(code):
+            if is_written:
+                for path in self.paths(self.effects.with_home(name)):
                     self.effects.write(path)
             else:
-                self.effects.mention(name)
+                self.effects.mention(self.effects.with_home(name))
 
     def working_folder(self) -> str:
         return self.effects.absolute(self.folders[0]) if len(self.folders) == 1 else UNKNOWN

@@ -13,14 +13,10 @@ from tree_sitter import Node
 from kyvvu_core.parsers.shell.arguments import Reading
 from kyvvu_core.parsers.shell.effects import Effects
 from kyvvu_core.parsers.shell.expansions import NOT_BASH, WordFollower
+from kyvvu_core.parsers.shell.heredocs import parse_with_heredocs
 from kyvvu_core.parsers.shell.irregular import IRREGULAR
 from kyvvu_core.parsers.shell.programs import Knowledge
-from kyvvu_core.parsers.shell.syntax import parse
-from kyvvu_core.parsers.shell.words import (
-    SOME_NAME,
-    UNKNOWN,
-    Unreadable,
-)
+from kyvvu_core.parsers.shell.words import SOME_NAME, UNKNOWN, Unreadable
 
 _REDIRECTS = ("file_redirect", "heredoc_redirect", "herestring_redirect")
 _SEQUENCES = ("program", "compound_statement", "do_group", "variable_assignments")
@@ -35,9 +31,13 @@ _STATEMENTS = frozenset(
     )
 )
 _WORD_GOES_ON = re.compile(rb"\\(?!\n\s)")
+_PLAIN_SEPARATOR = re.compile(r"""IFS=(\$?'[^']*'|"?[,:;|= ]"?)""")
+"""Before `read`, it only says how that splits its line."""
+_ASKS_IF_SET = re.compile(r"""\[\[? -[nz] "?\$\{?\w+(:-)?\}?"? \]\]?""")
+"""It shows nothing of a secret."""
 _MISREAD = re.compile(
-    r"""\0 | \\\r | \\\n(?<=\S..)\#  # NUL, and what only looks like a joined line or a comment.
-    | '\w+\[(\$\(|`)                # Arithmetic runs the code in a quoted subscript.
+    r"""\\\r | \\\n(?<=\S..)\#  # What only looks like a joined line or a comment.
+    | '\w+\[(\$\(|`)            # Arithmetic runs the code in a quoted subscript.
     """,
     re.VERBOSE | re.DOTALL,
 )
@@ -50,9 +50,8 @@ class ScriptFollower(WordFollower):
 
     def follow_script(self, text: str, stdin: str = UNKNOWN) -> str:
         self.effects.spend(len(text) // 100)
-        source = text.encode(errors="replace")
-        root = parse(source)
-        if root.has_error or _MISREAD.search(text):
+        source, root = parse_with_heredocs(text.encode(errors="replace"), self.effects.contents)
+        if root.has_error or "\0" in text or _MISREAD.search(source.decode(errors="replace")):
             self.effects.unknown.append(NOT_BASH)
         return self._follow_in(source, root, stdin)
 
@@ -113,6 +112,8 @@ class ScriptFollower(WordFollower):
             self._declaration(node)
         elif sort == "test_command" and node.children[0].type == "[" and _has_arrow(node):
             raise Unreadable(NOT_BASH)  # Between single brackets, `>` writes a file.
+        elif sort == "test_command" and _ASKS_IF_SET.fullmatch(self._text(node)):
+            return ""
         elif sort in _REDIRECTS:
             return self._command([node], stdin, ())
         elif sort in _STATEMENTS:
@@ -255,7 +256,8 @@ class ScriptFollower(WordFollower):
             self._redirect(each, redirection)
         folders, variables = self.folders, self.variables
         for each in assignments:
-            self._assignment(each)
+            if words[:1] != ["read"] or not _PLAIN_SEPARATOR.fullmatch(self._text(each)):
+                self._assignment(each)
         if compound:
             printed = self._compound(compound, redirection.stdin)
         else:

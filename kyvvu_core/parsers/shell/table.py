@@ -104,6 +104,7 @@ class Entry(Behaviour):
     leading_options: dict[OptionNames, Annotated[str, AfterValidator(_role)]] = {}
     with_option: dict[OptionNames, Behaviour] = {}
     with_argument: dict[Pattern, Behaviour] = {}
+    with_line: dict[Pattern, Behaviour] = {}
     alone: Behaviour | None = None
 
 
@@ -147,6 +148,20 @@ class Patterns:
         return self._set.Match(text.encode(errors="replace")) or []
 
 
+class ByPattern:
+    """Behaviours, each of which applies where its pattern is found."""
+
+    def __init__(self, groups: Iterable[dict[str, Behaviour]]) -> None:
+        self._pairs = [pair for group in groups for pair in group.items()]
+        self._patterns = Patterns(pattern for pattern, _ in self._pairs)
+
+    def found_in(self, texts: list[str]) -> list[Behaviour]:
+        if not self._pairs:
+            return []
+        matched = {at for text in texts for at in self._patterns.found_in(text)}
+        return [self._pairs[at][1] for at in sorted(matched)]
+
+
 class Program:
     """A program or a subcommand, with all that the table's entries say of it."""
 
@@ -173,12 +188,12 @@ class Program:
         return [(names.split("|"), behaviour) for names, behaviour in written]
 
     @cached_property
-    def _with_argument(self) -> list[tuple[str, Behaviour]]:
-        return [each for entry in self.entries for each in entry.with_argument.items()]
+    def _with_argument(self) -> ByPattern:
+        return ByPattern(entry.with_argument for entry in self.entries)
 
     @cached_property
-    def _patterns(self) -> Patterns:
-        return Patterns(pattern for pattern, _ in self._with_argument)
+    def _with_line(self) -> ByPattern:
+        return ByPattern(entry.with_line for entry in self.entries)
 
     @cached_property
     def has_risky_options(self) -> bool:
@@ -196,13 +211,11 @@ class Program:
         found: list[Behaviour] = [*self.entries]
         if is_alone:
             found += [entry.alone for entry in self.entries if entry.alone]
-        if self._with_argument:
-            matched = {at for word in arguments for at in self._patterns.found_in(word)}
-            found += [self._with_argument[at][1] for at in sorted(matched)]
+        found += self._with_argument.found_in(arguments)
         for names, behaviour in self.with_option if flags else ():
             if not flags.isdisjoint(names) or _is_abbreviated(flags, names, behaviour):
                 found.append(behaviour)
-        return found
+        return found + self._with_line.found_in([" ".join(arguments)])
 
 
 def _is_abbreviated(flags: set[str], names: list[str], behaviour: Behaviour) -> bool:
