@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from fnmatch import translate
 from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
@@ -19,7 +19,14 @@ from kyvvu_core.parsers.sql_trees import (
     tables_of,
     unknown_in,
 )
-from kyvvu_core.parsers.sql_words import EVERY_SPELLING, SPELLINGS, Spelling, Word, words
+from kyvvu_core.parsers.sql_words import (
+    EVERY_SPELLING,
+    SPELLINGS,
+    Spelling,
+    Word,
+    is_spelled_alike,
+    words,
+)
 from kyvvu_core.vocabulary.step import Context
 from kyvvu_core.vocabulary.validation import StrictModel
 
@@ -111,23 +118,32 @@ class SqlParser(Parser):
         return Explained(answer, problem and f"the query is not read-only, as {problem}")
 
     def _read(self, query: str, dialect: str | None = None) -> _Reading:
-        """With no dialect, the first that can parse it counts, if no other would see more in it."""
+        """With no dialect, the first counts that can parse it and sees all that others would."""
         if len(query) > MAX_LENGTH:
             return _Reading(f"it is over the limit of {MAX_LENGTH:,} characters")
+        tried, problem = 0, _UNREADABLE
         for candidate in [dialect] if dialect else SPELLINGS:
             spelling = SPELLINGS.get(candidate, (Spelling(),))[0]
             found = list(words(query, spelling))
             reading = self._read_words(found, _Dialect(candidate, is_guess=not dialect))
-            if reading.problem == _UNREADABLE:
-                continue
-            seen = set(self._telling(found))
-            for other in set(SPELLINGS.get(dialect or "", EVERY_SPELLING)) - {spelling}:
-                if reading.tables and not seen.issuperset(self._telling(list(words(query, other)))):
-                    return _Reading("databases differ on where its quotes or comments end")
-            return reading
-        return _Reading(_UNREADABLE)
+            if reading.problem != _UNREADABLE:
+                others = set(SPELLINGS.get(dialect or "", EVERY_SPELLING)) - {spelling}
+                if not (reading.tables and self._hides_more(query, found, others)):
+                    return reading
+                problem = "databases differ on where its quotes or comments end"
+            tried += len(found)
+            if tried > MAX_WORDS:  # Each dialect's try takes as long again.
+                break
+        return _Reading(problem)
 
-    def _telling(self, found: list[Word]) -> Iterator[Word]:
+    def _hides_more(self, query: str, found: list[Word], others: set[Spelling]) -> bool:
+        if not others or is_spelled_alike(query):
+            return False
+        unlike = {tuple(words(query, other)) for other in others} - {tuple(found)}
+        seen = set(self._telling(found)) if unlike else set()
+        return not all(seen.issuperset(self._telling(each)) for each in unlike)
+
+    def _telling(self, found: Sequence[Word]) -> Iterator[Word]:
         """The words that could make a query do more, or read more."""
         yield from filter(_is_live_comment, found)
         code = [word for word in found if word.sort != "comment"]
@@ -171,12 +187,13 @@ class SqlParser(Parser):
             code = _explained(code)
         if not code or not (tree := parsed(code, dialect.name)):
             return _Reading(_UNREADABLE)
-        if not all(self._is_known_function(*call, dialect) for call in calls_in(tree)):
+        nodes = list(tree.walk())
+        if not all(self._is_known_function(*call, dialect) for call in calls_in(nodes)):
             return _Reading("it calls a function that is not known to be harmless")
-        if unknown := unknown_in(tree, dialect.may_be("duckdb")):
+        if unknown := unknown_in(nodes, dialect.may_be("duckdb")):
             return _Reading(unknown)
-        read, written = tables = tables_of(tree)
-        if effect := effect_of(tree):
+        read, written = tables = tables_of(nodes)
+        if effect := effect_of(nodes):
             return _Reading(effect, tables)
         if dialect.may_be("tsql", "fabric") and self._begins_another_statement(code):
             return _Reading("it has several statements")
@@ -197,7 +214,10 @@ class SqlParser(Parser):
         """Its condition could call or query anything, and Snowflake's `->>` adds a statement."""
         names = [word.name for word in code]
         calls = {before for before, name in pairwise(names) if name == "("} - {"in", "count"}
-        goes_on = calls or {"select", ":="} & set(names) or ("-", ">") in pairwise(names)
+        calls -= {"current_user"}
+        goes_on = calls or {"select", "into", ":="} & set(names) or ("-", ">") in pairwise(names)
+        if any(word.sort in ("text", "quoted") for word in code[1:2]):
+            return False  # DuckDB describes a file of that name.
         shows_password = names[1:3] == ["create", "user"]
         return not (goes_on or shows_password or self._begins_another_statement(code[1:]))
 

@@ -17,7 +17,6 @@ functions:
     jaro_similarity charset coercibility collation get_byte set_byte set_bit strip_accents hash
     prefix suffix textcat base64_decode base64_encode from_base64 to_base64 to_hex to_ascii to_bin
     to_oct to_code_points try_parse parse isnumeric isdate isjson choose nlssort textlen to_clob string_split
-   
     to_nchar rawtohex hextoraw ora_hash fnv_hash func_sha1 format_bytes aes_encrypt aes_decrypt
     uncompress random_bytes dump vsize bar is_normalized sys_connect_by_path text_analyze
     bag_of_words tf_idf ml.distance ml.ngrams
@@ -76,6 +75,7 @@ functions:
     json_storage_size json_schema_valid is_valid_json
   - xmlagg xmlattributes xmlcomment xmlconcat xmlexists xmlforest xmlparse xmlpi xmlroot xmlserialize
     xpath xpath_exists parse_xml extractvalue to_xml xml_is_well_formed*
+    (value).value (value).query (value).exist  # T-SQL's methods of XML.
   # Search, networks and geometry
   - to_tsvector to_tsquery plainto_tsquery phraseto_tsquery websearch_to_tsquery ts_rank ts_rank_cd
     ts_headline setweight strip numnode tsvector_to_array array_to_tsvector bm25 highlight snippet
@@ -83,9 +83,14 @@ functions:
     tsquery_phrase get_current_ts_config
   - abbrev broadcast family host hostmask masklen netmask network set_masklen inet_aton inet_ntoa
     inet6_aton inet6_ntoa is_ipv4 is_ipv6 is_uuid bin_to_uuid uuid_to_bin uuid_generate_v4 uuidv4 uuidv7
-    cidr inet_merge inet_same_family sys_guid net.* hll_count.* kll_quantiles.* bqutil.fn.*
+    cidr inet_merge inet_same_family sys_guid net.host net.reg_domain net.public_suffix net.ip* net.safe_ip_*
+    hll_count.* kll_quantiles.* bqutil.fn.*
   - st_* h3_* s2_* to_geography to_geometry try_to_geography try_to_geometry point polygon box circle
     line lseg area center radius diameter height width npoints earth_distance ll_to_earth
+  - l1_distance l2_distance l2_normalize inner_product vector_dims vector_norm uuid_extract_*
+  # ClickHouse
+  - tostartof* toyyyy* todate* toint* touint* tofloat* todecimal* tostring toyear tomonth tohour
+    todayof* tounixtimestamp uniq uniqexact uniqif sumif avgif minif maxif grouparray jsonextract*
   # About the database
   - current_catalog current_database current_schema current_schemas current_setting current_user
     current_role current_account current_region current_version current_warehouse current_query
@@ -149,6 +154,8 @@ secret_tables:
     pg_ident_file_mappings pg_file_settings pg_largeobject user_mapping_options
   - mysql.user mysql.global_priv mysql.password_history mysql.servers mysql.slave_master_info
   - sql_logins syslogins sysxlgns sys.credentials user$ link$ sqlite_dbpage
+  - vault.secrets decrypted_secrets
+  - pragma_optimize pragma_wal_checkpoint pragma_incremental_vacuum  # To read these runs them.
 
 # Words that begin a statement in T-SQL, which needs no `;` before one. All are reserved there.
 statements:

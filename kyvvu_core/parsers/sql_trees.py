@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextvars import ContextVar
 from itertools import pairwise
 
@@ -14,12 +14,14 @@ from kyvvu_core.parsers.sql_words import Word
 
 _QUERIES = (exp.Query, exp.Values, exp.Subquery, exp.Pivot)
 _CHANGES = (exp.DML, exp.DDL, exp.Drop, exp.Alter, exp.TruncateTable, exp.Into)
+_DEFINITIONS = (exp.Create, exp.Drop, exp.Alter)
 _LOCK_HINTS = {"updlock", "xlock", "tablock", "tablockx", "holdlock", "paglock"}
 _LOCK_HINTS |= {"serializable", "repeatableread"}
 # DuckDB and Spark read a file that stands where a table would, and Snowflake a stage.
 _FILE = re.compile(
     r"(?i)\A[@~]|[/\\]|\.(?:[ct]sv|txt|(?:nd)?json|jsonl|parquet|avro|xlsx|(?:duck)?db|gz|zst)\Z"
 )
+_PLAIN_OPERATOR = re.compile(r"(pg_catalog\.)?\W+")
 _FILE_FORMATS = ("csv", "json", "parquet", "orc", "avro", "text", "binaryfile", "delta")
 # The parser goes back and tries again, which on nested input would take exponential time.
 _NODES_FOR_EACH_WORD = 20
@@ -50,14 +52,16 @@ def _joined(code: list[Word]) -> str:
     for before, word in pairwise(code):
         if before.text == "%" and word.sort == "number":
             pieces[-1] = "/"  # The parser takes `LIMIT 5 % 2` for a percentage.
+        if pieces[-2:] in (["<", "#"], [" <", "#"]) and word.text == ">":
+            pieces[-1] = "-"  # The parser knows pgvector's `<->`, and not its `<#>`.
         space = " " * (word.start > before.start + len(before.text))
         pieces.append(space + word.text + _KEEP_ARGUMENTS * (word.text == ")"))
     return "".join(pieces)
 
 
-def effect_of(tree: exp.Expr) -> str | None:
+def effect_of(nodes: list[exp.Expr]) -> str | None:
     """What the statement's own syntax does, beyond reading."""
-    for node in tree.walk():
+    for node in nodes:
         if isinstance(node, _CHANGES):
             return "it writes"
         hints = node.expressions if isinstance(node, exp.WithTableHint) else ()
@@ -74,14 +78,14 @@ def is_built_in(function: str, dialect: str) -> bool:
     return function.upper() in Dialect.get_or_raise(dialect).parser_class.FUNCTIONS
 
 
-def calls_in(tree: exp.Expr) -> Iterator[tuple[str, str]]:
+def calls_in(nodes: list[exp.Expr]) -> Iterator[tuple[str, str]]:
     """Each one's schema and name. One with a syntax of its own, such as `CAST`, has no name."""
-    for call in tree.find_all(exp.Func):
+    for call in (node for node in nodes if isinstance(node, exp.Func)):
         parent, schema = call.parent, ""
         if isinstance(parent, exp.Dot) and parent.expression is call:
             # In the order of the text, as a tree of dots leans left.
             schema = ".".join(each.name for each in parent.this.find_all(exp.Identifier, bfs=False))
-            schema = schema or "(a value)"
+            schema = schema if schema and not isinstance(parent.this, exp.Subquery) else "(value)"
         elif isinstance(parent, exp.Table) and parent.this is call:
             schema = ".".join(filter(None, (parent.catalog, parent.db)))
         elif isinstance(parent, exp.NetFunc):
@@ -90,16 +94,15 @@ def calls_in(tree: exp.Expr) -> Iterator[tuple[str, str]]:
         yield schema.lower(), call.name.lower() if is_named else ""
 
 
-def unknown_in(tree: exp.Expr, may_be_duckdb: bool) -> str | None:
+def unknown_in(nodes: list[exp.Expr], may_be_duckdb: bool) -> str | None:
     """What in the statement, apart from a function, could do anything to any table."""
-    for node in tree.walk():
-        if isinstance(node, exp.Operator):
-            return "it names an operator, which could be any function"
+    for node in nodes:
+        if isinstance(node, exp.Operator) and not _PLAIN_OPERATOR.fullmatch(node.text("operator")):
+            return "it names a schema's operator, which could be any function"
         if isinstance(node, exp.QueryTransform):
             return "it runs a program"
-        is_about_tables = str(node.args.get("kind")).upper() in ("TABLE", "VIEW", "INDEX")
-        is_definition = isinstance(node, (exp.Create, exp.Drop, exp.Alter))
-        if (is_definition and not is_about_tables) or node.args.get("cascade"):
+        defines = node.args.get("kind") if isinstance(node, _DEFINITIONS) else "TABLE"
+        if str(defines).upper() not in ("TABLE", "VIEW", "INDEX") or node.args.get("cascade"):
             return "it changes more than the tables that it names"
         is_rows = isinstance(node, exp.TableFromRows) and not isinstance(node.this, exp.Func)
         if is_rows or isinstance(node, exp.DynamicIdentifier):
@@ -121,16 +124,23 @@ def _is_file(table: exp.Table, may_be_duckdb: bool) -> bool:
     return isinstance(table.this, exp.Literal) or bool(_FILE.search(name))
 
 
-def tables_of(tree: exp.Expr) -> tuple[set[str], set[str]]:
+def tables_of(nodes: list[exp.Expr]) -> tuple[set[str], set[str]]:
     """The names of the tables that it reads, and of those that it writes."""
-    written = [table for node in tree.find_all(*_CHANGES) for table in _targets(node)]
+    written = [table for node in nodes if isinstance(node, _CHANGES) for table in _targets(node)]
     is_written = set(map(id, written))
-    read = (each for each in _tables_in(tree) if id(each) not in is_written and not _is_cte(each))
+    read = (
+        each for each in _tables_among(nodes) if id(each) not in is_written and not _is_cte(each)
+    )
     return set(map(_name_of, read)), set(map(_name_of, written))
 
 
 def _tables_in(node: exp.Expr) -> Iterator[exp.Table]:
-    return (each for each in node.find_all(exp.Table) if not isinstance(each.this, exp.Func))
+    return _tables_among(node.walk())
+
+
+def _tables_among(nodes: Iterable[exp.Expr]) -> Iterator[exp.Table]:
+    tables = (node for node in nodes if isinstance(node, exp.Table))
+    return (each for each in tables if not isinstance(each.this, exp.Func))
 
 
 def _name_of(table: exp.Table) -> str:

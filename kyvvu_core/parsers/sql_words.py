@@ -17,11 +17,8 @@ class Word(NamedTuple):
     """`name`, `quoted` (a name), `text`, `number`, `comment`, `mark`, or `open` (never closed)."""
     text: str
     start: int
-
-    @property
-    def name(self) -> str:
-        """In lower case, with no quotes."""
-        return (self.text[1:-1] if self.sort == "quoted" else self.text).lower()
+    name: str = ""
+    """In lower case, with no quotes."""
 
 
 def _between(quote: str, has_escapes: bool = False) -> str:
@@ -76,6 +73,7 @@ SPELLINGS = {
     ),
 }
 EVERY_SPELLING = tuple(dict.fromkeys(each for group in SPELLINGS.values() for each in group))
+_DISPUTED = re.compile(r"""[\\"`\[$#@]|--|//|/\*|'''|[qQ]'|:[\w:]{1,200}\(""")
 _COMMENT_MARK = re.compile(r"/\*|\*/")
 
 
@@ -85,7 +83,13 @@ def words(query: str, spelling: Spelling) -> Iterator[Word]:
         sort, start, at = str(found.lastgroup), found.start(), found.end()
         if sort == "block":
             sort, at = _block_comment(query, at, spelling.nests_comments)
-        yield Word(sort, query[start:at], start)
+        text = query[start:at]
+        yield Word(sort, text, start, (text[1:-1] if sort == "quoted" else text).lower())
+
+
+def is_spelled_alike(query: str) -> bool:
+    """Whether it has none of the quotes, comments and variables on which databases disagree."""
+    return not _DISPUTED.search(query)
 
 
 @cache

@@ -6,7 +6,9 @@ import random
 import pytest
 from expressions_support import block, shop
 
+from kyvvu_core.parsers import sql as sql_module
 from kyvvu_core.parsers.functions import Parsers
+from kyvvu_core.parsers.sql_words import EVERY_SPELLING, is_spelled_alike, words
 from kyvvu_core.vocabulary.errors import PolicyLoadError
 
 PARSER = Parsers().parser("sql")
@@ -24,6 +26,8 @@ READS = {
         "EXPLAIN (ANALYZE, FORMAT JSON) SELECT 1",
         "SELECT * FROM pg_catalog.generate_series(1, 2)",
         "EXPLAIN ANALYZE VERBOSE SELECT * FROM t",
+        "SELECT e <#> $1, l2_distance(e, $1) FROM t WHERE a OPERATOR(pg_catalog.~) 'a'",
+        "SELECT * FROM t ORDER BY e <=> '[1, 2]'",
         *(
             "SHOW search_path",
             "SHOW ALL",
@@ -45,7 +49,10 @@ READS = {
         *("PRAGMA table_info(t)", "PRAGMA main.index_list('t');", "PRAGMA user_version"),
         "EXPLAIN QUERY PLAN SELECT [a b], julianday('now') FROM t",
     ],
-    "tsql": ["SELECT TOP 5 [delete], DATEADD(day, 1, a) FROM dbo.t WITH (NOLOCK) FOR JSON PATH"],
+    "tsql": [
+        "SELECT TOP 5 [delete], DATEADD(day, 1, a) FROM dbo.t WITH (NOLOCK) FOR JSON PATH",
+        "SELECT (SELECT ',' + a FROM t FOR XML PATH(''), TYPE).value('.', 'varchar(9)')",
+    ],
     "bigquery": [
         "SELECT NET.HOST(a), NET.IP_FROM_STRING(a), HLL_COUNT.MERGE(b), bqutil.fn.median(c)",
         "SELECT SAFE.PARSE_DATE('%Y', a), '''it's''', b[OFFSET(0)], r'\\d' FROM `p-1.d.t_*`",
@@ -70,6 +77,7 @@ OTHERS = {
         *("SELECT my_function()", "SELECT public.lower(a)", "SELECT * FROM app.upper('a')"),
         *("SELECT ('/etc/passwd'::text).pg_read_file", "SELECT x.pg_read_file FROM unnest(a) x"),
         *('SELECT U&"pg\\005fsleep"(1)', "SELECT 1 OPERATOR(app.+) 2"),
+        *("SELECT net.http_post('https://a.test')", "SELECT * FROM vault.decrypted_secrets"),
         "SELECT query_to_xml('DELETE FROM t', true, true, '')",
         "SELECT 1 FROM t ORDER BY (SELECT lo_import('/etc/passwd'))",
         "SELECT convert(a, my_function(), 'UTF8')",
@@ -94,11 +102,13 @@ OTHERS = {
         ),
         *("SHOW TABLES WHERE my_function()", "SHOW CREATE USER root", "REPLACE INTO t VALUES (1)"),
         *("SHOW TABLES WHERE a IN (SELECT 1 FROM t FOR UPDATE)", "DO 1", "HANDLER t OPEN"),
+        "SHOW TABLES INTO OUTFILE 'x'",
     ],
     "sqlite": [
         *("PRAGMA user_version = 1", "PRAGMA user_version(1)", "PRAGMA optimize", "PRAGMA"),
         *("ATTACH 'x' AS x", "SELECT load_extension('x')", "SELECT $abs(');DROP TABLE t;--')"),
         *("SELECT 1 AS ['];DROP TABLE t;--']", "EXPLAIN PRAGMA query_only = 0"),
+        "SELECT * FROM pragma_optimize",
     ],
     "tsql": [
         *("SELECT 1 SHUTDOWN", "SELECT 1DELETE FROM t", "SELECT * FROM t EXEC('x')", "sp_who"),
@@ -106,7 +116,13 @@ OTHERS = {
         *("SELECT 1 WAITFOR DELAY '1:00'", "SELECT * FROM OPENROWSET(BULK 'x', SINGLE_BLOB) a"),
         *("SELECT * FROM [sys].[sql_logins]", "SELECT dbo.f(1)", "SELECT 1. COMMIT"),
     ],
-    "duckdb": ["FROM 'a.csv'", "FROM a.csv", "FROM read_parquet('x')", "FROM glob('*')"],
+    "duckdb": [
+        "FROM 'a.csv'",
+        "FROM a.csv",
+        "FROM read_parquet('x')",
+        "FROM glob('*')",
+        "SHOW 'a.csv'",
+    ],
     "snowflake": [
         *("SELECT s.nextval", "SELECT $1 FROM @stage", "SELECT SYSTEM$ABORT_SESSION(1)"),
         *("SELECT * FROM IDENTIFIER('t')", "SELECT 1 // '\n; DROP TABLE t; --'"),
@@ -203,6 +219,25 @@ def test_no_query_reaches_a_log(caplog):
 def test_deep_nesting_is_refused(opening):
     for size in (30 * len(opening), 20_000, 2**20):
         assert not sql("SELECT " + opening * (size // len(opening)))["read_only"]
+
+
+def test_a_long_text_is_not_tried_in_every_dialect(mocker):
+    parsed = mocker.spy(sql_module, "parsed")
+    assert not sql("SELECT " + "abs(1), " * 3000 + "FROM FROM")["read_only"]
+    assert parsed.call_count == 2
+
+
+def test_what_is_spelled_alike_has_the_same_signs_in_each_database():
+    def signs(query, spelling):
+        return [word for word in words(query, spelling) if word.sort in ("mark", "comment")]
+
+    rng = random.Random(7)
+    pieces = [*"''''\"`()[];\\#$@:-/* \neqrn1", "''"]
+    queries = ("".join(rng.choices(pieces, k=rng.randint(2, 9))) for _ in range(10_000))
+    alike = list(filter(is_spelled_alike, queries))
+    assert len(alike) > 1000
+    for query in alike:
+        assert len({tuple(signs(query, each)) for each in EVERY_SPELLING}) == 1, query
 
 
 def test_mangled_queries_never_crash_and_never_hide_a_second_statement():
