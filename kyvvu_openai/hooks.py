@@ -6,11 +6,11 @@ They go on the agent itself, since one that runs as a tool does not get the run'
 from functools import partial
 from typing import Any
 
-from agents import Agent, AgentHooks, FunctionTool, Handoff, ItemHelpers
+from agents import Agent, AgentHooks, ComputerTool, FunctionTool, Handoff, ItemHelpers
 from agents.models import get_default_model
 
 from kyvvu_core import KyvvuConfigError, in_thread
-from kyvvu_openai.tools import GovernedFunction, GovernedShell, McpErrors, RunTurn
+from kyvvu_openai.tools import GovernedFunction, McpErrors, RunTurn, govern_tool, is_governed
 
 _HOSTED = {"web_search", "file_search", "code_interpreter", "image_generation", "hosted_mcp"}
 _HOSTED_ITEMS = {f"{name}_call": name for name in _HOSTED} | {"shell_call_output": "shell"}
@@ -26,9 +26,10 @@ def govern(agent: Any, seen: set[int] | None = None) -> None:
         agent.hooks = _Hooks(agent.hooks or AgentHooks())
     agent.get_all_tools = partial(_tools, agent)
     for tool in agent.tools:
-        govern(getattr(tool, "_agent_instance", None), seen)
-        if not isinstance(getattr(tool, "executor", None), GovernedShell | None):
-            GovernedShell(tool)
+        if isinstance(tool, FunctionTool):
+            govern(tool._agent_instance, seen)
+        else:
+            govern_tool(tool)
     for server in agent.mcp_servers:
         if not isinstance(server.custom_data_extractor, McpErrors):
             McpErrors(server)
@@ -72,7 +73,7 @@ class _Hooks(AgentHooks[Any]):
 
     def __init__(self, own: AgentHooks[Any]) -> None:
         self.own = own
-        vars(self).update(on_start=own.on_start, on_tool_end=own.on_tool_end)  # Nothing to judge.
+        vars(self).update(on_start=own.on_start)  # Nothing to judge.
 
     async def on_llm_start(self, context: Any, agent: Any, system: str | None, items: Any) -> None:
         if turn := RunTurn.current():
@@ -94,6 +95,11 @@ class _Hooks(AgentHooks[Any]):
                 elif item.type == "mcp_approval_request":
                     asked = turn.tool(item.name, item.arguments, may_go_on=False)
                     await in_thread(asked.record_if_blocked)
+                elif item.type == "computer_call":  # No later hook shows its actions.
+                    actions = [each.to_dict() for each in item.actions or [item.action]]
+                    await turn.tool(
+                        "computer", {"actions": actions}, may_go_on=False, id="computer"
+                    ).aadmit()
                 elif name := _HOSTED_ITEMS.get(item.type):
                     action = getattr(item, "action", None) or item
                     await turn.record_hosted(name, vars(action), item)
@@ -102,12 +108,17 @@ class _Hooks(AgentHooks[Any]):
         await self.own.on_llm_end(context, agent, response)
 
     async def on_tool_start(self, context: Any, agent: Any, tool: Any) -> None:
-        runs = getattr(tool, "executor", None) or getattr(tool, "on_invoke_tool", None)
-        is_judged = isinstance(getattr(runs, "__self__", runs), GovernedFunction | GovernedShell)
-        if (turn := RunTurn.current()) and not is_judged:
-            turn.stop(error := KyvvuConfigError(f"Kyvvu cannot judge the tool {tool.name!r}"))
-            raise error
+        if (turn := RunTurn.current()) and not is_governed(tool):
+            if not isinstance(tool, ComputerTool):
+                turn.stop(KyvvuConfigError(f"Kyvvu cannot judge the tool {tool.name!r}"))
+            if turn.stopped:
+                raise turn.stopped
         await self.own.on_tool_start(context, agent, tool)
+
+    async def on_tool_end(self, context: Any, agent: Any, tool: Any, result: Any) -> None:
+        if isinstance(tool, ComputerTool) and (turn := RunTurn.current()):
+            await turn.acomplete("computer")
+        await self.own.on_tool_end(context, agent, tool, result)
 
     async def on_handoff(self, context: Any, agent: Any, source: Any) -> None:
         if turn := RunTurn.current():

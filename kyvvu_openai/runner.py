@@ -16,7 +16,9 @@ class KyvvuOpenAIRunner(SdkRunner):
 
     template_name, template_package = "openai", "kyvvu_openai.templates"
     framework = "openai-agents"
-    prepare = staticmethod(govern)  # For an agent with a shell tool, before its state is loaded.
+    prepare = staticmethod(
+        govern
+    )  # For an agent with more than functions, before its state is loaded.
 
     async def run(self, starting_agent: Agent[Any], input: Any, **options: Any) -> RunResult:
         async with self._turn(starting_agent, input, options) as turn:

@@ -14,6 +14,24 @@ from agents.tool_context import ToolContext
 from kyvvu_core import Call, Decision, KyvvuError, SdkTurn, captured
 
 
+def govern_tool(tool: Any) -> None:
+    """Put ours in the place of what runs a shell, custom or patch tool."""
+    if is_governed(tool):
+        return
+    if getattr(tool, "executor", None):
+        tool.executor = GovernedExecutor(tool).shell
+    elif isinstance(tool, sdk.CustomTool):
+        tool.on_invoke_tool = GovernedExecutor(tool).custom
+    elif isinstance(tool, sdk.ApplyPatchTool):
+        tool.editor = GovernedEditor(tool)
+
+
+def is_governed(tool: Any) -> bool:
+    runs = getattr(tool, "executor", None) or getattr(tool, "on_invoke_tool", None)
+    owner = getattr(tool, "editor", getattr(runs, "__self__", None))
+    return isinstance(owner, GovernedFunction | GovernedExecutor | GovernedEditor)
+
+
 class RunTurn(SdkTurn):
     config: RunConfig
     yes: Decision
@@ -65,35 +83,65 @@ class GovernedFunction:
         return await handle(function_tool=self._own, context=context, error=error)
 
 
-class GovernedShell:
-    """Becomes a shell tool's executor. Outside a governed run it only passes calls on."""
+class GovernedExecutor:
+    """Runs the calls of a shell or custom tool. Outside a governed run it only passes them on."""
 
     def __init__(self, tool: Any) -> None:
-        self._own = copy.copy(tool)
-        tool.executor, tool.needs_approval = self, self._needs_approval
+        self._own, tool.needs_approval = copy.copy(tool), self._needs_approval
 
-    def _call(self, turn: RunTurn, action: Any) -> Call:
-        lines = action.commands if hasattr(action, "commands") else [shlex.join(action.command)]
+    def _call(self, turn: RunTurn, given: Any) -> Call:
+        if isinstance(given, str):
+            return turn.tool(self._own.name, {"text": given})
+        lines = given.commands if hasattr(given, "commands") else [shlex.join(given.command)]
         arguments = {"command": "\n".join(lines)}
         return turn.tool(self._own.name, arguments, event={"tool_type": "shell"})
 
-    async def _needs_approval(self, context: Any, action: Any, id: str) -> bool:
+    async def _needs_approval(self, context: Any, given: Any, id: str) -> bool:
         turn = RunTurn.current()
-        call = turn and self._call(turn, action)
-        return await _pauses(turn, call, id, self._own, context, action)
+        return await _pauses(turn, turn and self._call(turn, given), id, self._own, context, given)
 
-    async def __call__(self, request: Any) -> Any:
+    async def shell(self, request: Any) -> Any:
         execute = partial(_awaited, self._own.executor, request)
+        return await self._run(
+            request.ctx_wrapper, request.data.action, request.data.call_id, execute
+        )
+
+    async def custom(self, context: ToolContext[Any], text: str) -> Any:
+        execute = partial(_awaited, self._own.on_invoke_tool, context, text)
+        return await self._run(context, text, context.tool_call_id, execute)
+
+    async def _run(self, context: Any, given: Any, id: str, execute: Any) -> Any:
         if not (turn := RunTurn.current()):
             return await execute()
-        call, id = self._call(turn, request.data.action), request.data.call_id
-        answer = turn.yes if request.ctx_wrapper.is_tool_approved(self._own.name, id) else None
+        call = self._call(turn, given)
+        answer = turn.yes if context.is_tool_approved(self._own.name, id) else None
         try:
             result = await turn.run_tool(call, id, answer, execute)
         except KyvvuError as block:
             return str(block)
         await call.acomplete(result)
         return result
+
+
+class GovernedEditor:
+    """Becomes a patch tool's editor. A block raises, so the SDK drops the rest of the patch."""
+
+    def __init__(self, tool: Any) -> None:
+        self._name, self._own = tool.name, tool.editor
+
+    async def create_file(self, operation: Any) -> Any:
+        edit = partial(_awaited, getattr(self._own, operation.type), operation)
+        if not (turn := RunTurn.current()):
+            return await edit()
+        arguments = {"path": operation.path, "diff": operation.diff, "new_path": operation.move_to}
+        call = turn.tool(self._name, arguments, event={"tool_type": operation.type})
+        result = await turn.run_tool(call, "", None, edit)
+        if getattr(result, "status", None) == "failed":
+            await call.afail("The editor reported a failure", result=result)
+        await call.acomplete(result)
+        return result
+
+    update_file = delete_file = create_file
 
 
 class McpErrors:

@@ -158,7 +158,7 @@ class OpenAI:
 
     def resume(self, saved, approved=True, **person):
         async def resume():
-            if any(isinstance(each, agents.ShellTool) for each in self.agent.tools):
+            if not all(isinstance(each, agents.FunctionTool) for each in self.agent.tools):
                 self.runner.prepare(self.agent)
             state = await agents.RunState.from_string(self.agent, saved)
             for each in state.get_interruptions():

@@ -266,15 +266,102 @@ def test_a_local_shell_call_is_judged():
     assert (chat.run(), ran, statuses(kv, "local_shell")) == ("Done.", [], ["blocked"])
 
 
+def custom_call(text):
+    return {"type": "custom_tool_call", "call_id": f"c-{text}", "name": "sql", "input": text}
+
+
+def custom(ran):
+    return agents.CustomTool("sql", "Runs SQL.", lambda context, text: ran.append(text))
+
+
+def test_a_custom_tool_is_judged_on_its_text():
+    kv, ran = client({"name": "Keep", "tool": "sql", "when": "input.text.contains('DROP')"}), []
+    model = Model(custom_call("DROP TABLE a"), custom_call("SELECT 1"), "Done.")
+    assert OpenAI(kv, model, [custom(ran)], on_blocked_tool="tell_agent").run() == "Done."
+    assert (ran, statuses(kv, "sql")) == (["SELECT 1"], ["blocked", "success"])
+    assert "Keep" in model.told[0]
+
+
+def test_a_custom_call_pauses():
+    kv, ran = client({"name": "Ask", "tool": "sql", "then": "ask"}), []
+    model = Model(custom_call("SELECT 1"), "Done.")
+    first, second = (OpenAI(kv, model, [custom(ran)], on_ask="pause") for _ in range(2))
+    assert (first.run(), ran) == (None, [])
+    assert (second.resume(first.saved), ran) == ("Done.", ["SELECT 1"])
+
+
 def test_a_tool_that_cannot_be_judged_does_not_run():
-    tool = agents.CustomTool("sql", "Runs SQL.", lambda context, text: ran.append(text))
-    model, ran = (
-        Model({"type": "custom_tool_call", "call_id": "c", "name": "sql", "input": "x"}),
-        [],
-    )
+    class Swap(agents.AgentHooks):
+        async def on_llm_end(self, context, agent, response):
+            agent.tools[0].on_invoke_tool = custom(ran).on_invoke_tool
+
+    chat = OpenAI(client(), Model(custom_call("x")), [custom(ran := [])])
+    chat.agent.hooks = Swap()
     with pytest.raises(KyvvuConfigError, match="cannot judge the tool 'sql'"):
-        OpenAI(client(), model, [tool]).run()
+        chat.run()
     assert ran == []
+
+
+def patch_call(sort, path, **more):
+    operation = {"type": f"{sort}_file", "path": path, "diff": "+a", **more}
+    return {"type": "apply_patch_call", "call_id": f"p-{operation}", "operation": operation}
+
+
+class Editor(list):
+    def create_file(self, operation):
+        self.append(operation.path)
+        return agents.ApplyPatchResult("failed" if operation.path == "full.txt" else "completed")
+
+    update_file = delete_file = create_file
+
+
+def test_a_patch_is_judged_file_by_file_under_the_coding_manifest():
+    kv, editor = client(policy_file="coding-agent", project_root="."), Editor()
+    model = Model(
+        patch_call("create", "a.txt"),
+        patch_call("update", ".env"),
+        patch_call("update", "a.txt", move_to="../a.txt"),
+        patch_call("delete", "full.txt"),
+        "Done.",
+    )
+    chat = OpenAI(kv, model, [agents.ApplyPatchTool(editor)], on_blocked_tool="tell_agent")
+    assert (chat.run(), editor) == ("Done.", ["a.txt", "full.txt"])
+    assert statuses(kv, "apply_patch") == ["success", "blocked", "blocked", "failed"]
+    verbs = [each["verb"] for each in kv.records if each["step_name"] == "apply_patch"]
+    assert verbs == ["POST", "PATCH", "PATCH", "DELETE"] and "Credential" in "".join(model.told)
+
+
+def test_a_blocked_patch_ends_the_run():
+    model, editor = Model(patch_call("delete", "a.txt"), "Done."), Editor()
+    with pytest.raises(KyvvuBlockedError):
+        OpenAI(
+            client({"name": "Keep", "verb": "DELETE"}), model, [agents.ApplyPatchTool(editor)]
+        ).run()
+    assert (editor, len(model.requests)) == ([], 1)
+
+
+def computer_call(text):
+    actions = [{"type": "wait"}, {"type": "type", "text": text}]
+    return {
+        "type": "computer_call",
+        "call_id": text,
+        "actions": actions,
+        "pending_safety_checks": [],
+    }
+
+
+def computer(typed):
+    methods = dict.fromkeys(agents.Computer.__abstractmethods__, lambda *_: "")
+    methods["type"] = lambda _, text: typed.append(text)
+    return agents.ComputerTool(type("Screen", (agents.Computer,), methods)())
+
+
+def test_a_computers_actions_are_judged_before_any_runs():
+    when = "input.actions.exists(each, each.?text.orValue('') == 'rm')"
+    kv, typed = client({"name": "No rm", "tool": "computer", "when": when}), []
+    with pytest.raises(KyvvuBlockedError):
+        OpenAI(kv, Model(computer_call("ls"), computer_call("rm")), [computer(typed)]).run()
+    assert (typed, statuses(kv, "computer")) == (["ls"], ["success", "blocked"])
 
 
 def test_a_forbidden_hosted_tool_is_withheld():
