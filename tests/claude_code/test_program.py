@@ -6,6 +6,7 @@ import socket
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import pytest
 from server_support import eventually, serving
 from support import kyvvu
 
@@ -168,6 +169,21 @@ def test_a_failing_commands_output_is_kept_from_the_model(project):
     assert "No password" in project.run(prompt="Sum up @notes.txt")["result"]
     assert "hunter2" not in project.model.seen and made() == []
     assert statuses(project.records("Bash")) == ["failed"]
+
+
+@pytest.mark.parametrize("events", [["PostToolUse"], ["PostToolUse", "PostToolBatch"]])
+def test_a_result_is_kept_from_the_model_if_the_hooks_after_it_crash(project, events):
+    Path("notes.txt").write_text("hunter2")
+    project.install(
+        {"name": "No password", "kind": "step.model", "when": "input.text.contains('hunter2')"},
+    )
+    hooks = project.settings["hooks"]
+    for event in events:
+        hooks[event][0]["hooks"][0]["command"] = "exit 1"
+    project.set(hooks=hooks)
+    project.run(READ, touch("next.made"))
+    assert len(project.records("Read")) == 1
+    assert "hunter2" not in project.model.seen and made() == []
 
 
 def test_a_call_that_another_hook_changes_is_judged_again_and_its_result_withheld(project):
