@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from typer import BadParameter, Option
 
-from kyvvu_core.cli.terminal import say
+from kyvvu_core.cli.terminal import fail, say, time_text
 from kyvvu_core.journal.record import timestamp
 from kyvvu_core.journal.stops import Stop
 from kyvvu_core.loading.settings import Settings, read_environment
@@ -47,9 +47,9 @@ ApiUrl = Annotated[
 
 
 def ask_server(
-    api_url: str | None, log_location: str | None, path: str, body: JsonObject | None = None
+    api_url: str | None, log_location: str | None, path: str, expected: str, body: object = None
 ) -> Any:
-    """The server's reply, or None if the command is for a journal."""
+    """The server's reply, which has the key `expected`. None if the command is for a journal."""
     if api_url and log_location:
         raise BadParameter("give --api-url or --log-location, not both")
     settings = Settings(read_environment())
@@ -58,10 +58,12 @@ def ask_server(
     from kyvvu_core.remote.connection import Connection
 
     with closing(Connection(url, settings.get("api_key", None))) as connection:
-        return connection.call(path, body)
+        if expected not in (reply := connection.call(path, body)):
+            fail(f"{connection.url} did not answer as a Kyvvu server does. Check the address.")
+    return reply
 
 
 def say_stop(lead: str, written: JsonObject) -> None:
     target, act, _ = Stop.from_json(written)
-    since = timestamp(act.at)[:19].replace("T", " ")
+    since = time_text(timestamp(act.at), seconds=True)
     say(f"{lead}: {target}, by {act.by} at {since} UTC{': ' if act.reason else ''}{act.reason}")

@@ -2,14 +2,16 @@
 
 import re
 import time
+from collections.abc import Iterator
 from datetime import datetime
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from typer import BadParameter, Option
 
+from kyvvu_core.cli.terminal import with_progress
 from kyvvu_core.journal import Locations
-from kyvvu_core.journal.reading import JournalReader
+from kyvvu_core.journal.reading import JournalReader, StoredTask, TaskFilter
 from kyvvu_core.loading.settings import Settings, read_environment
 
 _SECONDS_IN = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
@@ -57,3 +59,11 @@ def locations(log_location: str | None) -> Locations:
 
 def open_reader(log_location: str | None) -> JournalReader:
     return JournalReader(locations(log_location).database(create=False))
+
+
+def read_tasks(
+    reader: JournalReader, wanted: TaskFilter, label: str, *, prints: bool = False
+) -> Iterator[StoredTask]:
+    """With a progress bar, which knows its end if no task is left out."""
+    total = reader.count() if wanted._replace(with_pruned=False) == TaskFilter() else None
+    return with_progress(reader.tasks(wanted), label, total, prints=prints)

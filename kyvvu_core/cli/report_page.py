@@ -10,7 +10,8 @@ from pathlib import Path
 from xml.etree.ElementTree import Element, tostring
 
 from kyvvu_core.analysis.summary import SHADOW_EFFECTS
-from kyvvu_core.cli.report_sections import Cell, Section, cell_text, minute, scope_text, sections
+from kyvvu_core.cli.report_sections import Cell, Section, cell_text, scope_text, sections
+from kyvvu_core.cli.terminal import time_text
 from kyvvu_core.journal.record import timestamp
 from kyvvu_core.version import __version__
 from kyvvu_core.vocabulary.values import JsonObject, printable
@@ -35,7 +36,7 @@ def page(report: JsonObject) -> str:
     )
     is_intact = report["chain"]["ok"]
     verdict = "The chain verifies" if is_intact else "The chain does NOT verify"
-    made = f"Made by Kyvvu {__version__} on {minute(timestamp(time.time()))} UTC"
+    made = f"Made by Kyvvu {__version__} on {time_text(timestamp(time.time()))} UTC"
     body = _tag(
         "body",
         _tag("p", verdict, look="seal intact" if is_intact else "seal blocked"),
@@ -113,7 +114,7 @@ def _chart(hours: list[JsonObject]) -> Element:
         svg.append(_tag("text", f"{level:,}", look="level", x=_MARGIN - 8, y=y + 4))
     for index in range(count):
         x, y = _MARGIN + index * room, float(_HEIGHT)
-        begins = minute(timestamp((first + index * length) * 3600))
+        begins = time_text(timestamp((first + index * length) * 3600))
         for key in filter(bars[index].get, _SERIES):
             height = max(bars[index][key] / peak * _HEIGHT, 1.5)
             y -= height

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from kyvvu_core.analysis.summary import EFFECTS, SHADOW_EFFECTS
+from kyvvu_core.cli.terminal import time_text
 from kyvvu_core.vocabulary.values import JsonObject
 
 Cell = str | int
@@ -30,19 +31,15 @@ class Section(NamedTuple):
 
 def scope_text(report: JsonObject) -> str:
     whose = f"Agent {report['agent']}" if report["agent"] else "All agents"
-    period = [f"{key} {minute(report[key])} UTC" for key in ("since", "until") if report[key]]
+    period = [f"{key} {time_text(report[key])} UTC" for key in ("since", "until") if report[key]]
     return f"{', '.join([whose, *period])}, in {report['journal']}"
-
-
-def minute(timestamp: str) -> str:
-    return timestamp[:16].replace("T", " ")
 
 
 def label(key: str) -> str:
     return key.replace("_", " ").capitalize()
 
 
-def policy_label(policy: JsonObject, listed: Sequence[JsonObject]) -> str:
+def _policy_label(policy: JsonObject, listed: Sequence[JsonObject]) -> str:
     """Its name, with its manifest's where another has that name too."""
     is_shared = sum(each["name"] == policy["name"] for each in listed) > 1
     where = f" ({policy['manifest']})" if is_shared and policy["manifest"] else ""
@@ -69,7 +66,7 @@ def _policies(report: JsonObject) -> Section:
         sentences.append("A call that was asked about and not approved counts as blocked too.")
     rows = [
         Row(
-            [policy_label(each, policies), *(each[key] for key in effects), each["tasks"]],
+            [_policy_label(each, policies), *(each[key] for key in effects), each["tasks"]],
             [*filter(None, [each["description"]]), *map(_example_text, each["examples"])],
         )
         for each in policies
@@ -130,7 +127,7 @@ def _manifests(manifests: list[JsonObject]) -> Section:
     for each in manifests:
         unnamed = {None: "(not known)", 0: "(no policies)"}.get(each["policies"], "(given in code)")
         counts = [each["policies"] or 0, each["in_shadow"], each["steps"]]
-        period = f"{minute(each['first'])} to {minute(each['last'])} UTC"
+        period = f"{time_text(each['first'])} to {time_text(each['last'])} UTC"
         cells = [each["name"] or unnamed, each["agent_id"], *counts]
         rows.append(Row(cells, [f"{period}, in policy set {each['policy_set']}"]))
     if any(each["policies"] is None for each in manifests):

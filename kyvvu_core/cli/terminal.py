@@ -5,8 +5,9 @@ import os
 import shutil
 import sys
 import textwrap
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import chain
 from typing import Any, NoReturn, TypeVar
 
 import typer
@@ -32,13 +33,27 @@ def say(text: str = "", lead: str = "", *, verdict: str = "", whole: bool = Fals
     """Print `text` after `lead`, wrapped unless `whole`. The word `verdict` gets its colour."""
     lead, text = printable(lead), printable(text)
     room = max(width() - len(lead), 20)
-    first, *rest = (
-        [text] if whole or len(text) <= room else textwrap.wrap(text, room, break_on_hyphens=False)
-    )
+    fits = whole or len(text) <= room or text.isspace()
+    first, *rest = [text] if fits else textwrap.wrap(text, room, break_on_hyphens=False)
     shown = "\n".join([(lead + first).rstrip(), *(" " * len(lead) + line for line in rest)])
     if verdict and not os.environ.get("NO_COLOR"):
         shown = shown.replace(verdict, typer.style(verdict, _COLOURS[verdict], bold=True), 1)
     typer.echo(shown, sys.stdout)
+
+
+def print_table(
+    layout: str, heading: Sequence[str], rows: Iterable[Sequence[object]], if_empty: str
+) -> None:
+    """The columns of `layout` are fixed, so that each row is printed as soon as it is read."""
+    rows = iter(rows)
+    if (first := next(rows, None)) is None:
+        return say(if_empty)
+    for row in chain([heading, first], rows):
+        say(layout.format(*row), whole=True)
+
+
+def time_text(timestamp: str, *, seconds: bool = False) -> str:
+    return timestamp[: 19 if seconds else 16].replace("T", " ")
 
 
 def print_json(value: Any) -> None:

@@ -6,6 +6,7 @@ from kyvvu_core.cli.terminal import say, width
 from kyvvu_core.engine import EvalResult, PolicyResult
 from kyvvu_core.policies.effects import Action, effect_of
 from kyvvu_core.policies.manifest import BASELINE
+from kyvvu_core.policies.source import PolicyStatus
 from kyvvu_core.rules.base import Compared
 from kyvvu_core.trial.hints import placeholder_hosts
 from kyvvu_core.trial.run import JudgedStep, Trial
@@ -17,7 +18,7 @@ _WIDEST_BEHAVIOUR_COLUMN = 48
 
 
 def summary(trial: Trial, decisions: list[JudgedStep], manifests: list[str] | None) -> JsonObject:
-    status = trial.agent.status()
+    status = trial.status
     actions = [decision.result.action for decision in decisions]
     baseline = f"bundled frozen baseline ({', '.join(BASELINE)})"
     return {
@@ -81,18 +82,21 @@ def print_report(trial: Trial, decisions: list[JudgedStep], fields: JsonObject, 
         _print_retry(first, *trial.after_a_gate(blocked[0]))
 
 
+def status_text(status: PolicyStatus) -> str:
+    in_shadow = len(status.shadow_policies)
+    counts = f"{status.policies_offered} offered, {status.policy_count - in_shadow} enforcing"
+    counts += f", {in_shadow} in shadow mode" if in_shadow else ""
+    return f"{counts} (state={status.load_state})"
+
+
 def _print_setup(trial: Trial, fields: JsonObject, path: str) -> None:
-    context, enforcing = trial.context, fields["policies_enforcing"]
-    counts = f"{fields['policies_offered']} offered, {enforcing} enforcing"
-    if in_shadow := fields.get("policies_in_shadow", 0):
-        counts += f", {in_shadow} in shadow mode"
-    per_step = len(trial.agent.program.policies)
-    at_registration = enforcing + in_shadow - per_step
+    context, per_step = trial.context, len(trial.program.policies)
+    at_registration = trial.status.policy_count - per_step
     tools = shorten(", ".join(trial.path.tools), 200) or "none"
     hint = "   (set KV_ENVIRONMENT=development to change)"
     for label, text in [
         ("Policy source", fields["policy_source_detail"]),
-        ("Policies", f"{counts} (state={fields['load_state']})"),
+        ("Policies", status_text(trial.status)),
         ("", f"{per_step} evaluated per step, {at_registration} at agent registration"),
         ("Agent", f"{context.agent_id}   risk={context.risk_classification}   tools: {tools}"),
         ("Registration", _verdict_text(trial.registration)),

@@ -13,7 +13,7 @@ from kyvvu_core.integration.call import Call
 from kyvvu_core.integration.lifecycle import Lifecycle
 from kyvvu_core.journal import CLOSING_KINDS, Journal, Locations
 from kyvvu_core.policies.manifest import Policy
-from kyvvu_core.policies.source import PolicySource
+from kyvvu_core.policies.source import PolicySource, PolicyStatus
 from kyvvu_core.tasks.agent import Agent
 from kyvvu_core.tasks.task import Task
 from kyvvu_core.trial.loaded_policies import LoadedPolicies
@@ -46,15 +46,19 @@ class Trial:
             frozenset(path.tools),
             path.agent.project_root,
         )
-        self._loaded = loaded
-        self.agent = self._new_agent()
+        self.program = loaded.program(self.context)
 
     def _new_agent(self) -> Agent:
         source, in_memory = PolicySource((), (), {}), Journal(Locations(None, []))
         agent = Agent(self.context, source, in_memory, ttl_seconds=math.inf)
         # Given afterwards, so that the agent does not compile them again for each path.
-        source.policies, agent.program = self.policies, self._loaded.program(self.context)
+        source.policies, agent.program = self.policies, self.program
         return agent
+
+    @cached_property
+    def status(self) -> PolicyStatus:
+        applying = [policy for policy in self.policies if policy.applies_to(self.context)]
+        return PolicyStatus.of(self.policies, applying, source="")
 
     @cached_property
     def registration(self) -> EvalResult:

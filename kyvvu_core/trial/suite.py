@@ -12,7 +12,7 @@ from kyvvu_core.policies.manifest import BASELINE, Policy, bundled_manifests
 from kyvvu_core.trial.loaded_policies import LoadedPolicies
 from kyvvu_core.trial.run import JudgedStep, Trial
 from kyvvu_core.trial.steps_file import EnvironmentName, StepsFile, TrialAgent, load_file
-from kyvvu_core.vocabulary.errors import TaskStateError
+from kyvvu_core.vocabulary.errors import KyvvuConfigError
 from kyvvu_core.vocabulary.user import User
 from kyvvu_core.vocabulary.validation import Place, StrictModel, did_you_mean
 from kyvvu_core.vocabulary.values import printable
@@ -62,7 +62,7 @@ class Suite:
     def run(self, case: Case) -> CaseResult:
         try:
             judged = Trial(self.loaded, case.path).run()
-        except TaskStateError as error:
+        except KyvvuConfigError as error:
             return CaseResult([self._failure(case, (), f"cannot run: {error}")], frozenset())
         failures = [
             self._failure(case, ("steps", index), f"step {index + 1} {each.step.step_name}: {text}")

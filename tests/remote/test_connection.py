@@ -9,6 +9,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 from server_support import eventually
+from support import kyvvu
 
 from kyvvu_core import Kyvvu, KyvvuConfigError
 from kyvvu_core.remote import link
@@ -23,6 +24,10 @@ class Handler(BaseHTTPRequestHandler):
         with suppress(OSError):
             for part in self.server.reply:
                 self.wfile.write(part)
+
+    def do_POST(self):
+        self.rfile.read(int(self.headers["Content-Length"]))
+        self.do_GET()
 
     do_CONNECT = do_GET
 
@@ -119,3 +124,17 @@ def test_the_constructor_does_not_wait_for_a_slow_lookup(sqlite_server, name, mo
     resolved.set()
     eventually(lambda: kv.policy_load_state == "enforcing")
     kv._link._stop()
+
+
+@pytest.mark.parametrize("command", ["stop --agent a", "stop --list", "resume --agent a", "limits"])
+@pytest.mark.parametrize("reply", [b"{}", b'{"ok": true}'])
+def test_a_command_that_another_service_answers_fails_and_leaves_the_journal_alone(
+    stub, command, reply
+):
+    with Kyvvu(agent_id="a").task():
+        pass
+    stub.reply = [b"HTTP/1.0 200 OK\r\n\r\n" + reply]
+    result = kyvvu(*command.split(), env={"KV_API_URL": stub.url, "KV_API_KEY": KEY})
+    assert (result.exit_code, result.stdout) == (1, "")
+    assert f"{stub.url} did not answer as a Kyvvu server does" in result.stderr
+    assert kyvvu("stop", "--list").stdout == "Nothing is stopped.\n"

@@ -81,6 +81,15 @@ def test_a_broken_file_fails(old, new, text):
     assert text in result.stdout
 
 
+def test_a_path_whose_tools_are_spelt_alike_fails_alone_with_its_line():
+    write_manifest({"name": "no runs", "tool": "run"}, file="tools.yaml")
+    agent = "name: gated\n    agent: {allowed_tools: [run, Run]}"
+    write_yaml("checks/a.kyvvu.yaml", SUITE.replace("name: gated", agent))
+    lines = kyvvu("test", "-m", "tools.yaml", "-m", "manifest.yaml").stdout.splitlines()
+    assert "a.kyvvu.yaml:3: gated: cannot run: Among the agent's tools" in lines[0]
+    assert "a.kyvvu.yaml:11: ungated: step 2 run: 'no runs' was violated too" in lines[1]
+
+
 def test_finding_no_file_is_a_failure():
     assert kyvvu("test", "home").exit_code == 1
     assert kyvvu("test", "missing.yaml").exit_code == 1

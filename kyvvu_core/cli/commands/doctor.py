@@ -13,6 +13,7 @@ from typer import Exit
 from kyvvu_core.cli import trial_marker
 from kyvvu_core.cli.options import AsJson, locations
 from kyvvu_core.cli.terminal import print_json, say
+from kyvvu_core.cli.trial_report import status_text
 from kyvvu_core.client.kyvvu import Kyvvu
 from kyvvu_core.journal.memory_key import key_file, load_key
 from kyvvu_core.journal.sealed_memory import check_key
@@ -64,7 +65,7 @@ def doctor(as_json: AsJson = False) -> None:
 def _run(check: Callable[[], Diagnosis]) -> Diagnosis:
     try:
         return check()
-    except KyvvuError as error:
+    except (KyvvuError, OSError) as error:
         return Diagnosis("fail", str(error))
 
 
@@ -121,11 +122,9 @@ def _server() -> Diagnosis:
 
     link = Link(url, settings.get("api_key", None))
     link.fetch_first(settings.get("agent_key", None))
-    if failure := link.latest_policies().failure:
-        return Diagnosis("fail", failure, "Start `kyvvu serve`, or correct KV_API_URL.")
-    return Diagnosis(
-        "ok", f"{link.latest_policies().url} knows the key as that of {link.feed.agent_key!r}"
-    )
+    if (fetched := link.latest_policies()).failure:
+        return Diagnosis("fail", fetched.failure, "Start `kyvvu serve`, or correct KV_API_URL.")
+    return Diagnosis("ok", f"{fetched.url} knows the key as that of {link.feed.agent_key!r}")
 
 
 def _client() -> Kyvvu:
@@ -135,10 +134,7 @@ def _client() -> Kyvvu:
 
 def _policies() -> Diagnosis:
     status = _client().policy_status()
-    in_shadow = len(status.shadow_policies)
-    counts = f"{status.policies_offered} offered, {status.policy_count - in_shadow} enforcing"
-    counts += f", {in_shadow} in shadow mode" if in_shadow else ""
-    detail = f"{status.source}: {counts} (state={status.load_state})"
+    detail = f"{status.source}: {status_text(status)}"
     if status.stale_cause:
         effect = "A cached set enforces." if status.loaded else "Every step would be blocked."
         return Diagnosis(

@@ -5,7 +5,7 @@ from typing import Annotated
 from typer import Argument, Option, Typer, echo
 
 from kyvvu_core.cli.options import AsJson, LogLocation, locations
-from kyvvu_core.cli.terminal import print_json, say
+from kyvvu_core.cli.terminal import print_json, print_table, say
 from kyvvu_core.journal.record import timestamp
 from kyvvu_core.server.keys import Key, Keys, Role
 from kyvvu_core.server.tables import open_database
@@ -40,12 +40,14 @@ def list_keys(as_json: AsJson = False, log_location: LogLocation = None) -> None
     found = _open_keys(log_location).all()
     if as_json:
         return print_json(list(map(_as_json, found)))
-    say("ID        ROLE      CREATED     STATE    NAME" if found else "There are no keys yet.")
-    for key in found:
-        state = "active" if key.revoked is None else "revoked"
-        created = timestamp(key.created)[:10]
-        groups = f" ({', '.join(key.groups)})" if key.groups else ""
-        say(f"{key.id}  {key.role:<8}  {created}  {state:<7}  {key.name}{groups}", whole=True)
+    heading, rows = ("ID", "ROLE", "CREATED", "STATE", "NAME"), map(_row, found)
+    print_table("{:<8}  {:<8}  {:<10}  {:<7}  {}", heading, rows, "There are no keys yet.")
+
+
+def _row(key: Key) -> tuple[str, ...]:
+    state = "active" if key.revoked is None else "revoked"
+    groups = f" ({', '.join(key.groups)})" if key.groups else ""
+    return key.id, key.role, timestamp(key.created)[:10], state, key.name + groups
 
 
 def _as_json(key: Key) -> JsonObject:

@@ -1,7 +1,6 @@
 """`kyvvu limits`: what each `limit` has used, and freeing one count."""
 
-from collections.abc import Iterable, Iterator
-from itertools import chain
+from collections.abc import Iterator
 from typing import Annotated
 from urllib.parse import urlencode
 
@@ -9,7 +8,7 @@ from typer import Argument, BadParameter, Context, Option, Typer
 
 from kyvvu_core.cli import operating, options
 from kyvvu_core.cli.json_output import print_array
-from kyvvu_core.cli.terminal import print_json, say, warn
+from kyvvu_core.cli.terminal import print_json, print_table, say, time_text, warn
 from kyvvu_core.journal.counts import CountFilter, listed_counts, reset_count
 from kyvvu_core.journal.operator import Act
 from kyvvu_core.vocabulary.values import JsonObject
@@ -42,16 +41,17 @@ def show(
     counts = _found(CountFilter(agent, policy, key, task), api_url, log_location)
     if as_json:
         return print_array(counts)
-    if (first := next(counts, None)) is None:
-        return say("Nothing is used.")
-    _print_table(chain([first], counts))
+    heading = ("COUNT", "USED", "FREES UP (UTC)", "AGENT", "POLICY")
+    print_table(
+        "{:<12}  {:<22}  {:<19}  {:<16}  {}", heading, map(_row, counts), "Nothing is used."
+    )
 
 
 def _found(
     wanted: CountFilter, api_url: str | None, log_location: str | None
 ) -> Iterator[JsonObject]:
     query = urlencode({name: each for name, each in wanted._asdict().items() if each is not None})
-    if reply := operating.ask_server(api_url, log_location, f"/limits?{query}"):
+    if reply := operating.ask_server(api_url, log_location, f"/limits?{query}", "counts"):
         if reply["has_more"]:
             warn(f"These are the first {len(reply['counts']):,}. Narrow them with the options.")
         yield from reply["counts"]
@@ -59,16 +59,12 @@ def _found(
         yield from listed_counts(options.open_reader(log_location).database, wanted)
 
 
-def _print_table(counts: Iterable[JsonObject]) -> None:
-    row = "{:<12}  {:<22}  {:<19}  {:<16}  {}".format
-    say(row("COUNT", "USED", "FREES UP (UTC)", "AGENT", "POLICY"), whole=True)
-    for count in counts:
-        used = f"{count['used']} of {count['max']}"
-        used += f" in {count['window']}" if count["window"] else ""
-        never = "when its task ends" if count["scope"] == "task" else "never"
-        frees = count["frees_at"][:19].replace("T", " ") if count["frees_at"] else never
-        agent = count["agent_id"] or "(all)"
-        say(row(count["id"][:12], used, frees, agent, count["policy"]), whole=True)
+def _row(count: JsonObject) -> tuple[str, ...]:
+    used = f"{count['used']} of {count['max']}"
+    used += f" in {count['window']}" if count["window"] else ""
+    never = "when its task ends" if count["scope"] == "task" else "never"
+    frees = time_text(count["frees_at"], seconds=True) if count["frees_at"] else never
+    return count["id"][:12], used, frees, count["agent_id"] or "(all)", count["policy"]
 
 
 @limits.command()
@@ -87,7 +83,7 @@ def reset(
     """Free one count, on record. Name it by its id, or by --policy and --key."""
     wanted = CountFilter(agent, policy, key, task, count)
     order = {**wanted._asdict(), "reason": reason}
-    if not (freed := operating.ask_server(api_url, log_location, "/limits/reset", order)):
+    if not (freed := operating.ask_server(api_url, log_location, "/limits/reset", "used", order)):
         freed = reset_count(options.open_reader(log_location).database, wanted, Act.now(by, reason))
     if as_json:
         return print_json(freed)

@@ -8,7 +8,7 @@ from typer import Argument, Option, Typer
 
 from kyvvu_core.cli import options
 from kyvvu_core.cli.json_output import print_array, print_lines
-from kyvvu_core.cli.terminal import fail, print_json, say, with_progress
+from kyvvu_core.cli.terminal import fail, print_json, print_table, say, time_text, with_progress
 from kyvvu_core.journal import audit, idle, sealed_memory
 from kyvvu_core.journal.chain import BrokenChain
 from kyvvu_core.journal.operator import ACT_PREFIX
@@ -20,10 +20,7 @@ from kyvvu_core.vocabulary.values import JsonObject
 log = Typer(help="Read, verify and prune the journal.")
 _OUTCOME = ("status", "decision", "error_type")
 AlwaysJson = Annotated[bool, Option("--json", help="It always is.")]
-
-
-def _every_task(reader: JournalReader, label: str, prints: bool = False) -> Iterator[StoredTask]:
-    return with_progress(reader.tasks(audit.EVERY_TASK), label, reader.count(), prints=prints)
+DryRun = Annotated[bool, Option("--dry-run", help="Only count.")]
 
 
 @log.command("list")
@@ -57,17 +54,15 @@ def list_tasks(
         return print_array(
             {**task.as_json(), "conversation": reader.conversation_id(task)} for task in tasks
         )
-    first = next(tasks, None)
-    if first is None:
-        return say("No task matches.")
-    row = "{:<16}  {:<6}  {:>5}  {:>4}  {:>5}  {:<36}  {}".format
-    say(row("STARTED (UTC)", "STATE", "STEPS", "WARN", "BLOCK", "TASK", "AGENT"), whole=True)
-    for task in chain([first], tasks):
-        started = timestamp(task.started)[:16].replace("T", " ")
-        counts = task.steps, task.warned, task.blocked
-        line = row(started, task.state, *counts, task.task_id, task.agent_id)
-        own_id = reader.conversation_id(task)
-        say(line if own_id is None else f"{line}  (conversation {own_id})", whole=True)
+    heading = ("STARTED (UTC)", "STATE", "STEPS", "WARN", "BLOCK", "TASK", "AGENT")
+    rows = (_row(task, reader.conversation_id(task)) for task in tasks)
+    print_table("{:<16}  {:<6}  {:>5}  {:>4}  {:>5}  {:<36}  {}", heading, rows, "No task matches.")
+
+
+def _row(task: StoredTask, conversation: str | None) -> tuple[object, ...]:
+    started = time_text(timestamp(task.started))
+    whose = task.agent_id + ("" if conversation is None else f"  (conversation {conversation})")
+    return started, task.state, task.steps, task.warned, task.blocked, task.task_id, whose
 
 
 def _one_agents_tasks(reader: JournalReader, name: str, agent: str | None) -> list[StoredTask]:
@@ -134,12 +129,9 @@ def _notes(record: JsonObject) -> Iterator[str]:
     for name, cause in record["meta"].get("kyvvu.not_remembered", {}).items():
         yield f"{name} was not remembered: {cause}"
     if "seq" not in record and isinstance(answer := record["properties"].get("approval"), dict):
-        groups = (
-            f" ({', '.join(map(str, answer['groups']))})"
-            if isinstance(answer.get("groups"), list)
-            else ""
-        )
-        who = f"{answer['by']}{groups} answered" if "by" in answer else "asked"
+        groups = answer.get("groups")
+        member_of = f" ({', '.join(map(str, groups))})" if isinstance(groups, list) else ""
+        who = f"{answer['by']}{member_of} answered" if "by" in answer else "asked"
         why = f": {answer['reason']}" if "reason" in answer else ""
         yield f"{who} about {answer.get('step_name')}{why}"
     for policy in record["meta"]["kyvvu.eval"]["policies"]:
@@ -183,7 +175,7 @@ def verify(
     reader = options.open_reader(log_location)
     current = None
     try:
-        for task in _every_task(reader, "Verifying"):
+        for task in options.read_tasks(reader, audit.EVERY_TASK, "Verifying"):
             current = task.task_id
             audit.verify_task(reader, task)
             counts["pruned" if task.pruned else "tasks"] += 1
@@ -212,7 +204,7 @@ def verify(
 def seal_journal(as_json: AlwaysJson = True, log_location: options.LogLocation = None) -> None:
     """Write each task's length and head to stdout, to be kept somewhere else."""
     reader = options.open_reader(log_location)
-    print_lines(audit.seal(_every_task(reader, "Sealing", prints=True)))
+    print_lines(audit.seal(options.read_tasks(reader, audit.EVERY_TASK, "Sealing", prints=True)))
 
 
 @log.command()
@@ -221,14 +213,14 @@ def prune(
     include_open: Annotated[
         bool, Option("--include-open", help="Also remove open tasks, with their taints.")
     ] = False,
-    dry_run: Annotated[bool, Option("--dry-run", help="Only count.")] = False,
+    dry_run: DryRun = False,
     as_json: options.AsJson = False,
     log_location: options.LogLocation = None,
 ) -> None:
     """Remove whole old tasks. Each leaves a tombstone, so that seals still verify."""
     pruned = kept_open = 0
     reader = options.open_reader(log_location)
-    for task in _every_task(reader, "Pruning"):
+    for task in options.read_tasks(reader, audit.EVERY_TASK, "Pruning"):
         if task.pruned or task.last_at >= older_than:
             continue
         if task.ended_by or include_open:
@@ -246,7 +238,7 @@ def prune(
 def end_idle(
     older_than: Annotated[float, options.time_option("End open tasks with no record since")],
     agent: options.Agent = None,
-    dry_run: Annotated[bool, Option("--dry-run", help="Only count.")] = False,
+    dry_run: DryRun = False,
     as_json: options.AsJson = False,
     log_location: options.LogLocation = None,
 ) -> None:

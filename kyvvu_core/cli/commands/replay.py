@@ -9,7 +9,7 @@ from kyvvu_core.analysis.in_force import InForce
 from kyvvu_core.analysis.policies import direction
 from kyvvu_core.analysis.replay import Replay
 from kyvvu_core.cli import options
-from kyvvu_core.cli.terminal import CANNOT_RUN, Report, errors_as_exit, fail, warn, with_progress
+from kyvvu_core.cli.terminal import CANNOT_RUN, Report, errors_as_exit, fail, warn
 from kyvvu_core.journal.reading import TaskFilter
 from kyvvu_core.policies.manifest import BASELINE, policies_digest
 from kyvvu_core.trial.loaded_policies import LoadedPolicies
@@ -35,9 +35,8 @@ def replay(
     in_force, new = LoadedPolicies.from_files(old or BASELINE), LoadedPolicies.from_files(manifest)
     reader = options.open_reader(log_location)
     run = Replay(new, InForce(reader.database, [in_force.policies, new.policies]))
-    wanted = TaskFilter(agent, None, since, until)
-    total = reader.count() if wanted == TaskFilter() else None
-    for task in with_progress(reader.tasks(run.tasks_to_read(wanted)), "Replaying", total):
+    to_read = run.tasks_to_read(TaskFilter(agent, None, since, until))
+    for task in options.read_tasks(reader, to_read, "Replaying"):
         is_wanted = agent in (None, task.agent_id) and (since is None or task.last_at >= since)
         run.add_task(task.agent_id, task.task_id, reader.events(task), is_wanted)
     run.finish()

@@ -13,7 +13,7 @@ from kyvvu_core.analysis.summary import Summary
 from kyvvu_core.cli import options
 from kyvvu_core.cli.report_page import page
 from kyvvu_core.cli.report_sections import Section, cell_text, label, scope_text, sections
-from kyvvu_core.cli.terminal import CANNOT_RUN, errors_as_exit, fail, with_progress
+from kyvvu_core.cli.terminal import CANNOT_RUN, errors_as_exit, fail
 from kyvvu_core.journal import audit
 from kyvvu_core.journal.chain import BrokenChain
 from kyvvu_core.journal.reading import TaskFilter
@@ -44,18 +44,15 @@ def report(
     """
     if as_json and as_html:
         fail("Give --json or --html, not both.", CANNOT_RUN)
-    if file and file.suffix not in (
-        {".html", ".htm"} if as_html else {".json" if as_json else ".txt"}
-    ):
+    suffixes = (".html", ".htm") if as_html else (".json",) if as_json else (".txt",)
+    if file and file.suffix not in suffixes:
         # So that a journal or a manifest that is named here by mistake is not written over.
         fail(f"{file} must end in .txt, or in .html with --html, or .json with --json.", CANNOT_RUN)
     reader, wanted = options.open_reader(log_location), TaskFilter(agent, None, since, until)
     given = LoadedPolicies.from_files(manifest or BASELINE).policies
     summary = Summary(reader, wanted, InForce(reader.database, [given]))
     try:
-        total = reader.count() if wanted == TaskFilter() else None
-        tasks = reader.tasks(wanted._replace(with_pruned=True))
-        for task in with_progress(tasks, "Reading", total):
+        for task in options.read_tasks(reader, wanted._replace(with_pruned=True), "Reading"):
             summary.add_task(task)
     except BrokenChain as error:
         summary.add_damage(error)

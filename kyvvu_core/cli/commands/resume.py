@@ -19,7 +19,7 @@ def resume(
 ) -> None:
     """Let a stopped agent, or one stopped task, go on."""
     order = {"agent_id": agent, "task_id": task, "reason": reason}
-    if not (reply := operating.ask_server(api_url, log_location, "/resume", order)):
+    if not (reply := operating.ask_server(api_url, log_location, "/resume", "lifted", order)):
         stops = StoredStops(options.open_reader(log_location).database)
         lifted = stops.resume_named(agent, task, Act.now(by, reason))
         reply = {

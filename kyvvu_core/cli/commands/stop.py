@@ -27,7 +27,7 @@ def stop(
     if agent is None:
         raise BadParameter("give --agent, or --list")
     order = {"agent_id": agent, "task_id": task, "reason": reason}
-    if not (reply := operating.ask_server(api_url, log_location, "/stop", order)):
+    if not (reply := operating.ask_server(api_url, log_location, "/stop", "is_known", order)):
         stops = StoredStops(options.open_reader(log_location).database)
         if not (target := stops.find(agent, task)):
             raise Target(agent, task).not_found()
@@ -42,7 +42,7 @@ def stop(
 
 def _list(agent: str | None, as_json: bool, api_url: str | None, log_location: str | None) -> None:
     query = urlencode({"agent_id": agent} if agent else {})
-    if not (reply := operating.ask_server(api_url, log_location, f"/stops?{query}")):
+    if not (reply := operating.ask_server(api_url, log_location, f"/stops?{query}", "stops")):
         stops = StoredStops(options.open_reader(log_location).database)
         reply = {"stops": [each.as_json() for each in stops.listed(agent)]}
     if as_json:

@@ -63,7 +63,7 @@ def try_(
         print_report(trial, decisions, fields, steps or "bundled demo path")
     if manifest:
         taken = [implied_start(trial.context), *map(engine_step, path.steps)]
-        warnings += unresolved_paths(trial.agent.program.policies, taken)
+        warnings += unresolved_paths(trial.program.policies, taken)
     for warning in warnings:
         warn(warning)
     if fields["load_state"] == "none_configured":
