@@ -6,7 +6,7 @@ import ipaddress
 import re
 import time
 import urllib.request
-from contextlib import closing
+from contextlib import closing, suppress
 from typing import Any
 
 import orjson
@@ -49,14 +49,20 @@ def retry_after(response: httpx.Response) -> float:
     return min(max(float(seconds), 1), LONGEST_RETRY_AFTER) if seconds.isdecimal() else 1
 
 
-def _checked_url(url: object) -> httpx.URL:
-    try:
-        parts = httpx.URL(str(url).strip())
+def http_url(text: object) -> httpx.URL | None:
+    """None unless a request could be sent there."""
+    with suppress(httpx.InvalidURL, ValueError):
+        url = httpx.URL(str(text).strip())
         # httpx takes names that the resolver would raise on, such as `a..b`.
-        is_plain = parts.host.encode("idna") and not (parts.userinfo or set("?#") & set(str(url)))
-    except (httpx.InvalidURL, ValueError):
-        is_plain = False
-    if not (is_plain and parts.scheme in ("http", "https") and 0 <= (parts.port or 0) < 2**16):
+        has_address = url.host.encode("idna") and 0 <= (url.port or 0) < 2**16
+        if has_address and url.scheme in ("http", "https"):
+            return url
+    return None
+
+
+def _checked_url(url: object) -> httpx.URL:
+    parts = http_url(url)
+    if parts is None or parts.userinfo or set("?#") & set(str(url)):
         raise KyvvuConfigError(
             "api_url must look like https://host:port, with no password or query"
         )

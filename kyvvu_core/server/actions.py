@@ -16,7 +16,7 @@ WARNED_TOO = "warned_too"
 """Counted beside the verdict of a blocked step, if another policy warned about it."""
 WOULD = tuple(f"would_{then}" for then in reversed(THENS))
 """What a policy in shadow mode would have done, the strictest first."""
-_DAMAGE = (ValueError, TypeError, KeyError, AttributeError)
+DAMAGE = (ValueError, TypeError, KeyError, AttributeError)
 """A task's page and `kyvvu log verify` report a damaged record. Here it is passed over."""
 
 
@@ -43,7 +43,7 @@ def violations(entry: JsonObject) -> set[tuple[str, str]]:
     """Each violated policy's name and action."""
     try:
         return {(policy_label(each["name"]), _action_of(each)) for each in entry["violated"]}
-    except _DAMAGE:
+    except DAMAGE:
         return set()
 
 
@@ -59,6 +59,6 @@ def effects(verdict: str | None, entry: JsonObject) -> list[tuple[str, str]]:
 
 def policies_mentioned(entry: JsonObject) -> set[str]:
     """Those that a registration violated, or that a person was asked about."""
-    with suppress(*_DAMAGE):
+    with suppress(*DAMAGE):
         return set(map(policy_label, policies_named({**entry, "violated": ()})))
     return set()

@@ -177,7 +177,7 @@ class Agents:
     def listed(self, reader: Database) -> Iterator[tuple[str, float, Registration, EvalResult]]:
         """Each agent, when it registered, and how today's policies judge that."""
         found = "SELECT agent_id, registered, registration FROM kyvvu_agents"
-        for agent_id, at, body in sorted(reader.rows(found)):
+        for agent_id, at, body in reader.rows(found):
             registration = Registration.model_validate_json(body)
             yield agent_id, at, registration, self._judged(agent_id, registration)
 

@@ -28,7 +28,7 @@ def overview_page(
     request: Request, period: Literal["24h", "7d", "30d"] = "24h", agent: Name = ""
 ) -> Response:
     service = service_of(request)
-    is_counted = service.tally.catch_up(0.3)
+    is_counted = service.tally.refresh()
     return full_page(
         request,
         "overview",
@@ -44,7 +44,7 @@ def overview_page(
 @router.get("/agents")
 def agents_page(request: Request) -> Response:
     service = service_of(request)
-    service.tally.catch_up(0.3)
+    service.tally.refresh()
     last_day = overview(service.reader.database, "24h", None)
     agents = roster(service, last_day)
     return full_page(
@@ -60,7 +60,7 @@ def agents_page(request: Request) -> Response:
 @router.get("/in-force")
 def policies_page(request: Request) -> Response:
     service = service_of(request)
-    service.tally.catch_up(0.3)
+    service.tally.refresh()
     policies, week = service.source.policies or (), overview(service.reader.database, "7d", None)
     return full_page(
         request,

@@ -92,9 +92,10 @@ class Inbox:
             raise HTTPException(404, "There is no such request")
         return found
 
-    def count(self) -> int:
-        counting = f"SELECT count(*) FROM kyvvu_approvals WHERE {_PENDING}"
-        return int(self._reader.rows(counting, time.time())[0][0])
+    def waiting(self) -> tuple[int, float | None]:
+        """How many requests wait, and when the oldest was asked."""
+        counting = f"SELECT count(*), min(asked) FROM kyvvu_approvals WHERE {_PENDING}"
+        return self._reader.rows(counting, time.time())[0]
 
     def pending(
         self, limit: int, skip: int, with_questions: bool, without: Collection[str] = ()

@@ -21,9 +21,6 @@ _LOAD_STATES = ("enforcing", "shadow", "stale_cache", "none_configured")
 # Oldest first, so that a name which has a label keeps it.
 _TOTALS = """SELECT agent_id, policy, action, sum(count) FROM kyvvu_tally WHERE action <> ?
     GROUP BY 1, 2, 3 ORDER BY min(hour), 1, 2"""
-_WAITING = (
-    "SELECT count(*), min(asked) FROM kyvvu_approvals WHERE state = 'pending' AND expires > ?"
-)
 
 
 class Metrics(Collector):
@@ -41,7 +38,7 @@ class Metrics(Collector):
 
     def _decisions(self) -> Iterator[Metric]:
         service = self._service
-        service.tally.catch_up(0.3)
+        service.tally.refresh()
         in_force = {policy.name for policy in service.source.policies or ()}
         decisions: Counter[tuple[str, ...]] = Counter()
         violations: Counter[tuple[str, ...]] = Counter()
@@ -65,7 +62,7 @@ class Metrics(Collector):
 
     def _approvals(self) -> Iterator[Metric]:
         now = time.time()
-        [(count, oldest)] = self._service.reader.database.rows(_WAITING, now)
+        count, oldest = self._service.inbox.waiting()
         yield GaugeMetricFamily("kyvvu_approvals_waiting", "Calls that wait for a person.", count)
         yield GaugeMetricFamily(
             "kyvvu_approvals_oldest_age_seconds",

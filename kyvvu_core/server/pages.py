@@ -39,7 +39,7 @@ def full_page(request: Request, name: str, **values: Any) -> Response:
     stops = sorted(
         service.switch.stops.listed(None), key=lambda it: (bool(it.target.task_id), -it.act.at)
     )
-    return page(request, name, waiting=service.inbox.count(), all_stops=stops, **values)
+    return page(request, name, waiting=service.inbox.waiting()[0], all_stops=stops, **values)
 
 
 @people.get("/inbox")

@@ -18,7 +18,7 @@ from kyvvu_core.server.task_index import user_digest
 from kyvvu_core.vocabulary.errors import KyvvuValidationError
 from kyvvu_core.vocabulary.values import JsonObject, lookup
 
-IS_ACT = f"""(substr(t.task_id, 1, {len(ACT_PREFIX)}) = '{ACT_PREFIX}'
+_IS_ACT = f"""(substr(t.task_id, 1, {len(ACT_PREFIX)}) = '{ACT_PREFIX}'
     AND t.ended_by IS NOT NULL AND {LENGTH} = 1)"""
 """An operator's act has one record. So no agent hides its steps by its choice of a task id."""
 _EFFECTS = "SELECT 1 FROM kyvvu_task_effects WHERE task = t.number"
@@ -42,7 +42,7 @@ _FINDINGS = f"""SELECT at, position, body FROM kyvvu_records
     WHERE task = ? AND action = ? AND (at, position) > (?, ?)
     ORDER BY at, position LIMIT {_BATCH}"""
 _ACTS = f"""SELECT number, agent_id, task_id, body FROM kyvvu_tasks t
-    JOIN kyvvu_records ON task = number AND position = 1 WHERE {IS_ACT}"""
+    JOIN kyvvu_records ON task = number AND position = 1 WHERE {_IS_ACT}"""
 
 
 class Search(NamedTuple):
@@ -62,7 +62,7 @@ class Search(NamedTuple):
 
     def tests(self) -> Iterator[tuple[str, Sequence[Any]]]:
         """Conditions on the task `t`, each with its values."""
-        yield f"t.pruned_head IS NULL AND NOT {IS_ACT}", ()
+        yield f"t.pruned_head IS NULL AND NOT {_IS_ACT}", ()
         if self.agent:
             yield "t.agent_id = ?", [self.agent]
         if self.id:

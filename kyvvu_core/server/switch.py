@@ -41,9 +41,10 @@ class Switch:
 
     def of_task(self, agent_id: str, task_id: str) -> list[Stop]:
         """Those that hold for a task: its own, and its agent's."""
+        in_force = self.stops.look(agent_id)
         with suppress(TaskClosedError):
-            if task := self.stops.find(agent_id, task_id):
-                return self.stops.look(agent_id).on(task, Target(agent_id))
+            if in_force.stops and (task := self.stops.find(agent_id, task_id)):
+                return in_force.on(task, Target(agent_id))
         return []
 
     def listed(self, agent_id: str | None) -> models.Stops:

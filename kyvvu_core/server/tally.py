@@ -7,6 +7,7 @@ import threading
 import time
 from collections import Counter
 from collections.abc import Callable
+from concurrent import futures
 from typing import Any, NamedTuple
 
 from kyvvu_core.journal.chain import LENGTH
@@ -14,6 +15,7 @@ from kyvvu_core.journal.database import Database, Execute
 from kyvvu_core.journal.operator import ACT_PREFIX
 from kyvvu_core.server.actions import WARNED_TOO, effects, parsed
 from kyvvu_core.server.task_index import TaskIndex, forget_pruned
+from kyvvu_core.vocabulary.errors import JournalError
 
 _RECORDS_A_ROUND = 5000
 _TASKS_A_ROUND = 200
@@ -58,10 +60,20 @@ class Tally:
     def __init__(self, database: Database) -> None:
         self._database = database
         self._lock = threading.Lock()
+        self._for_pages = futures.ThreadPoolExecutor(1, "kyvvu-tally")
         self._seen, self._looks = 0, itertools.count()
         self.before_counting: Callable[[int, str, str, range, bool], None] | None = None
         """Told at least once of all new records: their task's number, agent and id, their
         positions, and whether any is a block."""
+
+    def refresh(self) -> bool:
+        """`catch_up` for a page, which must not wait for a locked journal, or fail with it."""
+        counting = self._for_pages.submit(self.catch_up, 0.3)
+        try:
+            return counting.result(timeout=1)
+        except (futures.TimeoutError, JournalError):
+            counting.cancel()
+            return False
 
     def catch_up(self, seconds: float) -> bool:
         """Count new records for about that long at most. True if none is left."""

@@ -10,13 +10,11 @@ from fastapi.responses import RedirectResponse
 from pydantic import BaseModel, ConfigDict, Field
 
 from kyvvu_core.journal.operator import ACT_PREFIX
-from kyvvu_core.journal.reading import StoredTask, TaskFilter
-from kyvvu_core.journal.stops import Target
+from kyvvu_core.journal.reading import TaskFilter
 from kyvvu_core.server import search, timeline
 from kyvvu_core.server.access import service_of
 from kyvvu_core.server.browser import link
 from kyvvu_core.server.pages import REQUESTS_A_PAGE, Name, Position, full_page, people_router
-from kyvvu_core.server.service import Service
 
 TASKS_A_PAGE = 50
 FINDINGS_A_PAGE = 10
@@ -53,14 +51,15 @@ class Filters(BaseModel):
 @router.get("/tasks")
 def tasks_page(request: Request, filters: Annotated[Filters, Query()]) -> Response:
     service, wanted = service_of(request), filters.search()
-    is_counted = service.tally.catch_up(0.3)
+    is_counted = service.tally.refresh()
     tasks = search.find_tasks(service.reader, wanted, filters.after, TASKS_A_PAGE + 1)
+    still_open = (task for task in tasks if task.state == "open")
     return full_page(
         request,
         "tasks",
         tasks=tasks[:TASKS_A_PAGE],
         has_more=len(tasks) > TASKS_A_PAGE,
-        stopped={task.number for task in tasks if _is_stopped(service, task)},
+        stopped={it.number for it in still_open if service.switch.of_task(it.agent_id, it.task_id)},
         is_counted=is_counted,
         filters=filters.model_dump(by_alias=True, exclude={"after"}),
         wanted=wanted,
@@ -68,11 +67,6 @@ def tasks_page(request: Request, filters: Annotated[Filters, Query()]) -> Respon
         agents=service.keys.agent_ids(),
         policies=sorted({policy.name for policy in service.source.policies or ()}),
     )
-
-
-def _is_stopped(service: Service, task: StoredTask) -> bool:
-    targets = Target(task.agent_id), Target(task.agent_id, task.task_id, task.open_key)
-    return task.state == "open" and bool(service.switch.stops.in_force(task.agent_id).on(*targets))
 
 
 @router.get("/task")
@@ -106,7 +100,7 @@ def task_page(
         after = timeline.start_around(chain, record)
     elif before:
         after = timeline.start_before(chain, before)
-    service.tally.catch_up(0.3)
+    service.tally.refresh()
     found = list(islice(search.findings(database, task, policy), skip, skip + FINDINGS_A_PAGE + 1))
     return full_page(
         request,

@@ -1,7 +1,9 @@
 """The pages, in a real browser."""
 
 import re
+import sqlite3
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import pytest
 from browser_support import look, sign_in
@@ -108,6 +110,17 @@ def test_a_task_whose_commit_comes_very_late_is_counted(store):
     change(store, adding, *late)
     assert all(tally.catch_up(60) for _ in range(100))
     assert database.rows("SELECT sum(count) FROM kyvvu_tally") == [(2,)]
+
+
+def test_a_page_does_not_wait_to_count_in_a_locked_journal():
+    tally = Tally(open_database(Locations.read(["j.db"])))
+    with client(log_location="j.db").task():
+        pass
+    with closing(sqlite3.connect("j.db", isolation_level=None)) as lock:
+        lock.execute("BEGIN IMMEDIATE")
+        assert not tally.refresh()
+    eventually(tally.refresh)
+    assert database("j.db").rows("SELECT sum(count) FROM kyvvu_tally") == [(2,)]
 
 
 def test_each_decision_is_counted_once_by_any_number_of_servers(store, monkeypatch):

@@ -198,8 +198,8 @@ def test_a_locked_journal_holds_up_no_other_request(sqlite_server, name):
     with ThreadPoolExecutor(len(steps)) as pool, closing(lock):
         lock.execute("BEGIN IMMEDIATE")
         waiting = [pool.submit(bot.evaluate, step) for step in steps]
-        for _ in range(20):
-            assert viewer.get("/health").status_code == viewer.get("/tasks").status_code == 200
+        for path in ("/health", "/tasks", "/metrics"):
+            assert viewer.get(path).status_code == 200
         assert not any(each.done() for each in waiting)
         lock.close()
         verdicts = [(each.result()["action"], each.result()["action_id"]) for each in waiting]

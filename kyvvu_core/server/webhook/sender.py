@@ -10,7 +10,7 @@ from contextlib import suppress
 
 import httpx
 
-from kyvvu_core.remote.connection import is_loopback, retry_after
+from kyvvu_core.remote.connection import http_url, is_loopback, retry_after
 from kyvvu_core.server.webhook.queue import Delivery, Queue
 from kyvvu_core.vocabulary.errors import KyvvuConfigError
 
@@ -81,12 +81,9 @@ class Sender:
 
 
 def checked_url(variable: str, text: str) -> httpx.URL:
-    with suppress(httpx.InvalidURL, ValueError):
-        url = httpx.URL(text.strip())
-        has_address = url.host.encode("idna") and 0 <= (url.port or 0) < 2**16
-        if has_address and url.scheme in ("http", "https"):
-            return url
-    raise KyvvuConfigError(f"{variable} must look like https://host/path")
+    if (url := http_url(text)) is None:
+        raise KyvvuConfigError(f"{variable} must look like https://host/path")
+    return url
 
 
 def _signing_key(secret: str | None) -> bytes:

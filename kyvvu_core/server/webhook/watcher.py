@@ -11,6 +11,7 @@ import orjson
 from kyvvu_core.journal.database import Database
 from kyvvu_core.journal.operator import ACT_PREFIX
 from kyvvu_core.journal.stops import StoredStops
+from kyvvu_core.server.actions import DAMAGE
 from kyvvu_core.server.webhook.events import Event, Events, Request
 from kyvvu_core.server.webhook.queue import DAY, Queue
 
@@ -23,8 +24,6 @@ _SETTLED = f"""{_REQUEST} FROM kyvvu_approvals WHERE state <> 'pending'
 _BLOCKS = """SELECT position, body FROM kyvvu_records
     WHERE task = ? AND position <= ? AND action = 'block' AND position > ? ORDER BY position"""
 _FIRST = "SELECT body FROM kyvvu_records WHERE task = ? AND position = 1"
-_DAMAGED = (ValueError, TypeError, KeyError, AttributeError)
-"""From a record that is not what it should be. It must not hold up the others."""
 
 
 class Watcher:
@@ -74,7 +73,7 @@ class Watcher:
     ) -> Iterator[Event]:
         rows = self._database.stream(_BLOCKS, number, positions[-1], after=positions[0] - 1)
         for position, body in rows:
-            with suppress(*_DAMAGED):
+            with suppress(*DAMAGE):
                 entry = orjson.loads(body)
                 # A new task's blocks count whatever their time, as a client may have been offline.
                 if number > self._queue.last_old_task or entry["at"] > self._queue.started:
@@ -83,7 +82,7 @@ class Watcher:
     def _stop_on_record(self, number: int, agent_id: str, task_id: str) -> Iterator[Event]:
         """A stop that was lifted before `look` saw it is found here."""
         for (body,) in self._database.rows(_FIRST, number):
-            with suppress(*_DAMAGED):
+            with suppress(*DAMAGE):
                 entry = orjson.loads(body)
                 if entry["name"] == "stop" and entry["at"] > self._horizon():
                     id, said = task_id.removeprefix(ACT_PREFIX), entry["properties"]["operator"]
