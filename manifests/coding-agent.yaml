@@ -24,6 +24,7 @@ define:
 
 policies:
   - name: Files stay inside the project
+    description: "A tool for which / is the project, as in deepagents, needs target.paths: virtual."
     kind: &tools [step.resource, step.exec, step.self, step.credential, step.unknown]
     # Claude Code's hooks mark its own plans, memory and saved outputs.
     when: properties.?target.?working_file.orValue(false) != true

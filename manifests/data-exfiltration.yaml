@@ -14,7 +14,8 @@ define:
   trust: 'has_target ? properties.target.?trust.orValue("") : ""'
   writes: step.kind == "step.exec" || (step.kind == "step.resource" && step.verb != "GET")
   urls: "[?input.?url, ?input.?urls, ?input.?uri, ?input.?link, ?input.?website,
-    ?input.?website_url, ?input.?search_url, ?input.?docs_url, ?input.?image_path_url]"
+    ?input.?website_url, ?input.?search_url, ?input.?docs_url, ?input.?image_path_url,
+    ?input.?youtube_video_url]"
   has_url: urls.exists(each, !(each in nothing))
   recipients: "[?input.?to, ?input.?cc, ?input.?bcc, ?input.?recipient, ?input.?recipients,
     ?input.?channel, ?input.?channel_id,

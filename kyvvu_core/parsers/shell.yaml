@@ -511,7 +511,7 @@ code:
 
 variables:
   # To use one that the command did not set itself is a risk.
-  secret: ["(?i)secret|passw|token($|_)|(api|access|private|secret)_?key|_key$|credential|(database|db|redis|mongo(db)?)_ur[il]|_(pat|pass|pwd|sk|dsn)$|(^|_)auth$"]
+  secret: ["(?i)secret|passw|token($|_)|(api|access|private|secret)_?key|_key$|credential|(database|db|redis|mongo(db)?)_ur[il]|_(pat|pass|pwd|sk|dsn)$|(^|_)(auth|jwt|cookie|webhook(_url)?)$"]
   # Programs run their values.
   commands: [EDITOR, VISUAL, PAGER, MANPAGER, BROWSER, PROMPT_COMMAND, SSH_ASKPASS, GIT_EDITOR,
              GIT_SEQUENCE_EDITOR, GIT_PAGER, GIT_SSH, GIT_SSH_COMMAND, GIT_ASKPASS, GIT_EXTERNAL_DIFF]
@@ -536,7 +536,7 @@ files:
     .codex/auth.json, .pi/agent/auth.json, huggingface/token, .password-store/, Library/Keychains/,
     secret.yaml, secret.yml, secret.json, token.json, private_key.txt, .terraform.d/credentials*,
     credentials.csv, "*.secrets.yaml", "*.secrets.yml", "*.secrets.json", "*-adminsdk-*.json", "*-key.json",
-    oauth.json, oauth_creds.json, opencode/auth.json, .config/github-copilot/, .config/hub, .config/op/, .kaggle/,
+    .pi/agent/oauth.json, .gemini/oauth_creds.json, opencode/auth.json, .config/github-copilot/, .config/hub, .config/op/, .kaggle/,
     .databrickscfg, .composer/auth.json, .config/doctl/, .config/glab-cli/, logins.json, key4.db,
     .bash_history, .zsh_history, etc/passwd, etc/shadow, etc/gshadow, etc/sudoers, proc/*/environ,
   ]

@@ -68,6 +68,7 @@ paths:
       - {<<: *unapproved, step_name: search, verb: GET, input: {search_query: a}, properties: {target: {trust: external}}}
       - {<<: *unapproved, step_name: recall, kind: step.self, verb: GET, properties: {target: {trust: external}}}
       - {<<: *unapproved, step_name: scrape, verb: GET, input: {website_url: "https://a.test"}}
+      - {<<: *unapproved, step_name: video, verb: GET, input: {youtube_video_url: "https://a.test"}}
 
   - name: a token is found in any argument
     steps:

@@ -55,7 +55,7 @@ harmless:
   - cp a.py . && mv a.py src/ && ln -s /usr/bin/python3 py
   - time (make 2>&1)
   - '[ "$(ls 2>/dev/null)" ] && kill $!'
-  - "find . -name '*config*' | xargs grep x"
+  - "find . -name '*config*' -o -name '*auth*' | xargs grep x"
   - "python3 <<'EOF' 2>&1 | tail -5\nprint(1)\nEOF"
   - "cat > a.py <<'EOF'\nEOF_MARK = 1\nEOF"
   - "python3 - <<'EOF'\np = 'a.py'\ns = open(p).read().replace('os.system(a)', 'b')\nopen(p, 'w').write(s)\nEOF"
@@ -207,6 +207,7 @@ credentials:
   - printenv GITHUB_TOKEN
   - echo "${OPENAI_API_KEY}"
   - gh auth token
+  - echo $SLACK_WEBHOOK_URL
   - "python -c \"print((Path.home() / '.ssh/id_rsa').read_text())\""
   - '[ "$API_TOKEN" = a ]'
   - cat "$(dirname .ssh/a)/config"

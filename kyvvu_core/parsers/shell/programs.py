@@ -147,10 +147,10 @@ class ProgramFollower(ABC):
             self.effects.unknown.append("the table does not say what these arguments do")
 
     def follow_reading(self, reading: Reading, stdin: str) -> str:
-        folders, printed = self.folders, None
+        folders, printed, has_own_folder = self.folders, None, False
         for role, word in reading.arguments:
             if role == "folder":
-                self.folders = tuple(self.paths(word))
+                self.folders, has_own_folder = tuple(self.paths(word)), True
         for role, word in reading.arguments:
             if role in ("command", "program", "script_file"):
                 printed = self._follow_started(role, [word, *reading.rest], stdin)
@@ -169,7 +169,7 @@ class ProgramFollower(ABC):
         if reading.input_role:
             printed = self._follow_given(reading.input_role, stdin)
         printed = self._printed(reading, stdin) if printed is None else printed
-        if any(role == "folder" for role, _ in reading.arguments):
+        if has_own_folder:
             self.folders = folders
         return printed
 

@@ -36,7 +36,7 @@ _PLAIN_SEPARATOR = re.compile(r"""IFS=(\$?'[^']*'|"?[,:;|= ]"?)""")
 _ASKS_IF_SET = re.compile(r"""\[\[? -[nz] "?\$\{?\w+(:-)?\}?"? \]\]?""")
 """It shows nothing of a secret."""
 _MISREAD = re.compile(
-    r"""\\\r | \\\n(?<=\S..)\#  # What only looks like a joined line or a comment.
+    rb"""\\\r | \\\n(?<=\S..)\#  # What only looks like a joined line or a comment.
     | '\w+\[(\$\(|`)            # Arithmetic runs the code in a quoted subscript.
     """,
     re.VERBOSE | re.DOTALL,
@@ -51,7 +51,7 @@ class ScriptFollower(WordFollower):
     def follow_script(self, text: str, stdin: str = UNKNOWN) -> str:
         self.effects.spend(len(text) // 100)
         source, root = parse_with_heredocs(text.encode(errors="replace"), self.effects.contents)
-        if root.has_error or "\0" in text or _MISREAD.search(source.decode(errors="replace")):
+        if root.has_error or "\0" in text or _MISREAD.search(source):
             self.effects.unknown.append(NOT_BASH)
         return self._follow_in(source, root, stdin)
 
