@@ -149,7 +149,7 @@ def test_many_wildcards_make_few_spellings():
 
 
 def test_a_long_file_can_be_written():
-    assert shell("cat > a.py <<'EOF'\n" + "print('é', a | b)\n" * 1500 + "EOF")["risks"] == []
+    assert shell("cat > a.py <<'EOF'\n" + "print('é', a | b)\n" * 15_000 + "EOF")["risks"] == []
 
 
 def test_fuzzing_finds_no_crash_and_runs_nothing(monkeypatch, tmp_path):
