@@ -20,6 +20,7 @@ from kyvvu_core import (
     TaskClosedError,
     UserScope,
     setting,
+    text_of,
 )
 from kyvvu_crewai import hooks
 from kyvvu_crewai.action import Action, at_work, written_role
@@ -131,6 +132,9 @@ class Kickoff:
         """Keep a model's text from counting as the user's words, if it comes back as input."""
         for run in self.runs:
             run.turn.remember_answer(text)
+
+    def text_of(self, prompt: Any) -> Any:
+        return self.runs[0].turn.text_of(prompt) if self.runs else text_of(prompt)
 
     def keep_user(self, state: SavedState) -> None:
         """A flow with this state has paused, and will go on for the same user."""

@@ -18,7 +18,7 @@ from kyvvu_core import setting
 from kyvvu_crewai.action import MODEL, TOOL, Action, metadata_of, offered_name
 from kyvvu_crewai.hooks import has_other_hooks, hook
 from kyvvu_crewai.kickoff import Calls, Kickoff, current, current_or_adopted, listeners
-from kyvvu_crewai.texts import has_files, prompt_text
+from kyvvu_crewai.texts import has_files, prompt
 from kyvvu_crewai.tool_calls import as_step
 from kyvvu_crewai.wrapping import Function, Invocation, has_handler, off_loop, run_now, wrapped
 
@@ -76,7 +76,7 @@ class ModelCall:
         return result
 
     def _action(self, messages: Any) -> Action:
-        text = prompt_text(self.llm, messages, *self.offered)
+        text = self.kickoff.text_of(prompt(self.llm, messages, *self.offered))
         return Action(MODEL, str(getattr(self.llm, "model", self.llm)), text, self.metadata)
 
     async def _admit(self, action: Action, is_async: bool) -> None:
@@ -179,8 +179,8 @@ def _hooks_may_redact(call: Invocation, messages: Any) -> bool:
 async def count_tokens(call: Invocation) -> Any:
     """In a kickoff, an estimate takes the place of the request. Outside, it is a model call."""
     request = call.subject, call.argument(1, "messages"), call.argument(2, "tools")
-    if current():
-        return len(str(prompt_text(*request)).encode()) // 4 + 1
+    if kickoff := current():
+        return len(str(kickoff.text_of(prompt(*request))).encode()) // 4 + 1
     return await ModelCall(call, *request).make()
 
 

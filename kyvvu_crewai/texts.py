@@ -30,8 +30,8 @@ def answer_text(answer: Any, streamed: Iterable[str] = ()) -> Any:
     return text_of([raw, structured, *(reply for reply in streamed if reply not in raw)])
 
 
-def prompt_text(llm: Any, messages: Any, tools: Any = None, response_model: Any = None) -> Any:
-    """All the text of a request: the model object's options, the messages, and what is offered."""
+def prompt(llm: Any, messages: Any, tools: Any = None, response_model: Any = None) -> list[Any]:
+    """All that a request sends: the model object's options, the messages, and what is offered."""
     extra = getattr(llm, "additional_params", {})
     options = [getattr(llm, name, None) for name in _OPTIONS_SENT]
     options += [value for name, value in extra.items() if not _CONNECTION_OPTION.search(name)]
@@ -39,11 +39,11 @@ def prompt_text(llm: Any, messages: Any, tools: Any = None, response_model: Any 
         messages = [_with_files_read(each) if has_files(each) else each for each in messages]
     form: Any = response_model or getattr(llm, "response_format", None)
     schema = form.model_json_schema() if hasattr(form, "model_json_schema") else form
-    return text_of([options, messages, tools, schema])
+    return [options, messages, tools, schema]
 
 
 def has_files(message: Any) -> bool:
-    return isinstance(message, Mapping) and bool(message.get("files"))
+    return isinstance(message, (dict, Mapping)) and bool(message.get("files"))  # dict is quicker.
 
 
 def _with_files_read(message: Mapping[str, Any]) -> dict[str, Any]:

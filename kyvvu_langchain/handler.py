@@ -155,8 +155,9 @@ class KyvvuLangChainHandler(KyvvuRunner, GraphCallbackHandler):
         is_alone = not run.parent and self._governs_only_the_model(event)
         yield run.stop
         name, context = models.described(serialized, event)
-        prompts, text = models.texts_sent(sent, event.get("invocation_params") or {})
-        call = turn.model(name, text, {"prompts": prompts}, **run.prepare_step(event, context))
+        details = run.prepare_step(event, context)
+        prompts, text = models.texts_sent(turn, sent, event.get("invocation_params") or {})
+        call = turn.model(name, text, {"prompts": prompts}, **details)
         call.admit()
         run.model = models.ModelCall(turn, call, event, is_alone)
 

@@ -7,7 +7,7 @@ from dataclasses import fields, is_dataclass
 from functools import partial
 from typing import Any
 
-from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
+from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolMessage
 from langchain_core.prompt_values import PromptValue
 from pydantic import BaseModel
 
@@ -63,7 +63,12 @@ def _human_in(value: Any, plain: bool) -> Iterator[str]:
         isinstance(value, tuple) and _role_and_content(value)
     )
     for item in value if is_many else [value]:
-        if isinstance(item, str):
+        # Most of a long history is of these two sorts, which need no closer look.
+        if (sort := type(item)) is AIMessage and not item.__pydantic_extra__:
+            continue
+        if sort is HumanMessage and not (item.__pydantic_extra__ or item.additional_kwargs):
+            yield content_text(item.content, "\n")
+        elif isinstance(item, str):
             yield item if plain else ""
         elif (
             (said := _role_and_content(item)) and said[0] in _USER and not _is_added_by_agent(item)

@@ -36,9 +36,19 @@ _NOT_CONTENT = re.compile(
 
 def message_text(message: BaseMessage) -> Any:
     """All the text that a message holds for a model, one piece to a line."""
-    calls = [*getattr(message, "tool_calls", ()), *getattr(message, "invalid_tool_calls", ())]
-    asked = [[each.get("name"), each.get("args")] for each in calls]
-    return text_of([message.content, message.name, asked, message.additional_kwargs])
+    return text_of([_parts_sent(message)])
+
+
+def _parts_sent(message: BaseMessage) -> Any:
+    # Asking pydantic for an attribute that is not there takes ten times as long as this.
+    fields, extra = message.__dict__, message.__pydantic_extra__
+    if extra:
+        fields = {**fields, **extra}
+    calls, invalid = fields.get("tool_calls"), fields.get("invalid_tool_calls")
+    if not (calls or invalid or fields.get("name") or fields.get("additional_kwargs")):
+        return message.content
+    asked = [[each.get("name"), each.get("args")] for each in [*(calls or ()), *(invalid or ())]]
+    return [message.content, message.name, asked, message.additional_kwargs]
 
 
 def described(serialized: Any, event: Mapping[str, Any]) -> tuple[str, dict[str, Any]]:
@@ -51,9 +61,12 @@ def described(serialized: Any, event: Mapping[str, Any]) -> tuple[str, dict[str,
     return name, {**context, "provider": metadata.get("ls_provider")}
 
 
-def texts_sent(messages: list[Any], parameters: Mapping[str, Any]) -> tuple[list[Any], list[Any]]:
+def texts_sent(
+    turn: RunTurn, messages: list[Any], parameters: Mapping[str, Any]
+) -> tuple[list[Any], list[Any]]:
     """The texts of the messages and of parameters such as `system`; then those and the schemas."""
-    prompts = [each if isinstance(each, str) else message_text(each) for each in messages]
+    is_chat = bool(messages) and not isinstance(messages[0], str)
+    prompts = turn.texts_of([_parts_sent(each) for each in messages]) if is_chat else [*messages]
     schemas: list[Any] = []
     for name, value in [*(parameters.get("model_kwargs") or {}).items(), *parameters.items()]:
         is_setting = isinstance(value, (int, float)) or _NOT_CONTENT.search(name)

@@ -74,8 +74,10 @@ def _bookmark(state: RunState[Any]) -> Any:
 
 def _words(input: Any) -> str | None:
     """What the user wrote, of all that a run is given."""
-    items: Any = agents.ItemHelpers.input_to_new_input_list(input)
+    items = [{"role": "user", "content": input}] if isinstance(input, str) else input
     said = [item["content"] for item in items if item.get("role") == "user"]
+    as_list = agents.ItemHelpers.input_to_new_input_list  # Content may be any iterable.
+    said = [each if isinstance(each, str) else as_list(each) for each in said]
     return text_of(said) if items else None
 
 

@@ -17,6 +17,7 @@ from kyvvu_core.integration.decorated import MARK, Decoration, offered
 from kyvvu_core.integration.describer import Details
 from kyvvu_core.tasks.task import Task
 from kyvvu_core.vocabulary.behavior import TASK_BOUNDARY_KINDS, Pair, checked_pair, checked_text
+from kyvvu_core.vocabulary.resent import Resent
 from kyvvu_core.vocabulary.step import Step
 from kyvvu_core.vocabulary.values import JsonObject, Path
 
@@ -57,15 +58,18 @@ class StepDecorator:
             checked_pair(*tool.over(self.pair))
         details.usual = describer.usual({"kind": kind, "verb": verb, "name": name}, details)
 
-        def describe(arguments: Mapping[str, Any]) -> Step:
-            return describer.step({"kind": kind, "verb": verb, "name": name}, arguments, details)
+        def describe(arguments: Mapping[str, Any], resent: Resent | None = None) -> Step:
+            event = {"kind": kind, "verb": verb, "name": name}
+            return describer.step(event, arguments, details, resent)
 
         decoration = Decoration(kyvvu, self.step_name, describe, meta, private)
 
         def call_for(arguments: JsonObject) -> Call:
             """One that is running already if a framework has judged it, as its tool."""
-            taken = (offer := offered.get()) and offer.take(decoration, arguments)
-            return taken or Call(lifecycle, kyvvu.require_task(), describe(arguments), arguments)
+            if (offer := offered.get()) and (taken := offer.take(decoration, arguments)):
+                return taken
+            task = kyvvu.require_task()
+            return Call(lifecycle, task, describe(arguments, task.resent), arguments)
 
         def wrapper(*args: Any, **kwargs: Any) -> Any:
             call = call_for(bind(args, kwargs))

@@ -26,11 +26,13 @@ from kyvvu_core.vocabulary.behavior import (
 from kyvvu_core.vocabulary.capture import TooLarge, capture, checked_object
 from kyvvu_core.vocabulary.errors import KyvvuConfigError, KyvvuError
 from kyvvu_core.vocabulary.labels import PrivateName, is_label
+from kyvvu_core.vocabulary.resent import Resent, ResentCapture
 from kyvvu_core.vocabulary.step import Copied, Step, new_step
 from kyvvu_core.vocabulary.values import JsonObject, Path, deep_merge
 
 _NAME = ("step_name",)
 _MODEL = "step.model"
+_WITH_CONVERSATION = (_MODEL, "step.message")
 _valid_name = lru_cache(maxsize=1024)(partial(repaired_text, "step_name"))
 
 
@@ -88,17 +90,26 @@ class Describer:
     arguments_alias: str | None
     unmatched_pair: Pair | None
 
-    def step(self, event: JsonObject, input: Mapping[str, Any] | None, details: Details) -> Step:
-        """`event` has the default `kind`, `verb` and `name`, and is changed in place."""
+    def step(
+        self,
+        event: JsonObject,
+        input: Mapping[str, Any] | None,
+        details: Details,
+        resent: Resent | None = None,
+    ) -> Step:
+        """`event` has the default `kind`, `verb` and `name`, and is changed in place.
+
+        `resent` is that of its task.
+        """
         listed = self.toolbox.find(event["name"]) if details.is_tool else None
         copy, arguments, size, too_large = None, None, 0, None
         try:
             if input is not None:
-                copy, size = capture(input)
-                is_model = (
-                    details.is_function and ((listed and listed.kind) or event["kind"]) == _MODEL
-                )
-                if is_model and (text := text_of_arguments(copy)) is not None:
+                kind = (listed and listed.kind) or event["kind"]
+                walk = ResentCapture(resent) if resent and kind in _WITH_CONVERSATION else None
+                copy, size = capture(input, walk)
+                is_model = details.is_function and kind == _MODEL
+                if is_model and (text := text_of_arguments(copy, walk)) is not None:
                     arguments, (text, text_size) = copy, capture(text)
                     copy, size = {**copy, "text": text}, size + text_size
                 event[self.arguments_key] = copy

@@ -11,13 +11,14 @@ from typing import Any, TypeVar
 from kyvvu_core.approvals.asking import Decision
 from kyvvu_core.engine import KyvvuBlockedError
 from kyvvu_core.events.arguments import converted_arguments, parsed_arguments
-from kyvvu_core.events.texts import text_of, text_sent
+from kyvvu_core.events.texts import resent_text, resent_texts, text_of, text_sent
 from kyvvu_core.integration.call import Call
 from kyvvu_core.integration.decorated import Decoration, Offer, offered
 from kyvvu_core.integration.describer import Details
 from kyvvu_core.integration.draft import Draft
 from kyvvu_core.integration.turn_base import TurnBase
 from kyvvu_core.integration.turn_calls import TurnCall
+from kyvvu_core.tasks.task import Task
 from kyvvu_core.vocabulary.approval import AttemptedCall
 from kyvvu_core.vocabulary.behavior import Pair, checked_pair
 from kyvvu_core.vocabulary.capture import captured
@@ -46,7 +47,7 @@ class Turn(TurnBase):
         policies should see, and `details` are those of `call`.
         """
         parts = () if self.is_nested else [words] if isinstance(words, str) else words
-        text = self._runner.kyvvu.recent_answers.user_text(parts)
+        text = self._runner.kyvvu.recent_answers.user_text(parts, self._open_task().resent)
         return self._message("incoming", "GET", "user_input", text or None, input, **details)
 
     def outgoing(
@@ -127,6 +128,19 @@ class Turn(TurnBase):
         with suppress(ValueError):  # The turn has ended meanwhile.
             self._drafts.remove(record)
 
+    def text_of(self, value: Any) -> Any:
+        """`text_of(value)`, where messages that its task has sent before cost less."""
+        return resent_text(value, self._open_task().resent)
+
+    def texts_of(self, messages: list[Any]) -> list[Any]:
+        """The same for each message of a conversation."""
+        return resent_texts(messages, self._open_task().resent)
+
+    def _open_task(self) -> Task:
+        if not hasattr(self, "task"):
+            raise TaskStateError("The turn is not open: use `with`, or call `open()` first")
+        return self.task
+
     def model(
         self, name: str, messages: Any, input: Mapping[str, Any] | None = None, **details: Any
     ) -> Call:
@@ -137,7 +151,7 @@ class Turn(TurnBase):
         given = Details(**details)
         if given.event is None:
             given.properties = {"model": captured(name), **(given.properties or {})}
-        input = {**(input or {}), "text": text_sent(messages)}
+        input = {**(input or {}), "text": text_sent(messages, self._open_task().resent)}
         call = self._call(("step.model", None), name, input, given)
         call.messages = messages
         return call
@@ -195,16 +209,14 @@ class Turn(TurnBase):
     def _call(
         self, pair: Pair, name: str, input: Mapping[str, Any] | None, details: Details
     ) -> TurnCall:
-        if not hasattr(self, "task"):
-            raise TaskStateError("The turn is not open: use `with`, or call `open()` first")
-        task, (kind, verb) = self.task, pair
+        task, (kind, verb) = self._open_task(), pair
         event = {**(details.event or {}), "kind": kind, "verb": verb, "name": name or kind}
         event["task_id"] = task.id
         if details.id is not None:
             details.meta = {**(details.meta or {}), _CALL_ID: captured(str(details.id))}
         details.scope = details.scope or self._scope_of_call()
         try:
-            step = self._runner.describer.step(event, input, details)
+            step = self._runner.describer.step(event, input, details, task.resent)
         except Exception as error:
             self.count_block(error, may_go_on=False)
             raise

@@ -111,7 +111,8 @@ class TurnCall(Call):
     def _has_changed(self) -> bool:
         if self.messages is None or self._step.refusal:
             return super()._has_changed()
-        return bool(text_sent(self.messages) != self._step.value(("input", "text")))
+        text = text_sent(self.messages, self.task.resent)
+        return bool(text != self._step.value(("input", "text")))
 
     def admit_or_request(self, approval: Approval | None, may_ask: bool) -> ApprovalRequest | None:
         group = self.group

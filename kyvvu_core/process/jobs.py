@@ -10,6 +10,7 @@ import inspect
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, ExitStack
+from contextvars import Context
 from functools import partial, wraps
 from types import MethodType
 from typing import Any
@@ -22,7 +23,7 @@ Enter = Callable[[], AbstractContextManager[Any]]
 Carrier = Callable[[StartedThread | None], Enter | None]
 """Called by the code that hands work on, with the thread if the work is a whole new one.
 
-It gives what the work must be done inside, if anything.
+It gives what the work must be done inside, if anything: a block that sets context variables.
 """
 
 _carriers: list[Carrier] = []
@@ -79,6 +80,12 @@ def _call_pool(method: Function, /, *args: Any, **kwargs: Any) -> Any:
         _in_pool.now = False
 
 
+def _runs_in_own_context(job: Function) -> bool:
+    """As those of `asyncio.to_thread` do. It would not see the variables that a carrier sets."""
+    function = job.func if type(job) is partial else job
+    return type(getattr(function, "__self__", None)) is Context and function.__name__ == "run"
+
+
 def wrap_submit(submit: Function) -> Function:
     import asyncio
     from concurrent import futures
@@ -86,12 +93,13 @@ def wrap_submit(submit: Function) -> Function:
     other_interpreters = getattr(futures, "InterpreterPoolExecutor", ())
 
     def carrying(pool: Any, /, *args: Any, **kwargs: Any) -> Any:
-        carried, job = _carried(), current_job()
+        has_context = bool(args) and _runs_in_own_context(args[0])
+        carried, job = [] if has_context else _carried(), current_job()
         if is_awaited := asyncio._get_running_loop() is not None:
             job = Job()
         if job:
             carried.append(job.running)
-        if not carried or isinstance(pool, other_interpreters):
+        if not (carried or has_context) or isinstance(pool, other_interpreters):
             return submit(pool, *args, **kwargs)
         future = _call_pool(submit, pool, partial(_call_inside, carried), *args, **kwargs)
         if is_awaited:
@@ -113,7 +121,8 @@ def _wrap_cancel(cancel: Function) -> Function:
 
 def _wrap_add_done_callback(add: Function) -> Function:
     def carrying(future: Any, fn: Function) -> Any:
-        carried = _carried()
+        # asyncio's own callback only hands the result to the loop.
+        carried = [] if getattr(fn, "__module__", None) == "asyncio.futures" else _carried()
         return add(future, partial(_call_inside, carried, fn) if carried else fn)
 
     return carrying

@@ -25,6 +25,7 @@ from kyvvu_core.vocabulary.errors import (
     TaskClosedError,
     TaskStateError,
 )
+from kyvvu_core.vocabulary.resent import Resent
 from kyvvu_core.vocabulary.step import (
     Context,
     Outcome,
@@ -67,6 +68,7 @@ class History:
         self.closed_by: str | None = None
         self.in_flight: dict[int, StepHandle] = {}
         self.user_notes = UserNotes()
+        self.resent = Resent()
         self._context_on_record: Context | None = None
         self._owner = owner
         self._journal = owner.journal
@@ -108,6 +110,7 @@ class History:
         """Free the task. Nothing more is recorded in it, or runs in it."""
         self.closed_by = reason
         self.in_flight = {}
+        self.resent.close()
         self._log.release()
         self._owner.forget(self)
 

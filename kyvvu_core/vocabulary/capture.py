@@ -15,6 +15,7 @@ from kyvvu_core.vocabulary.values import JsonObject, place_text, shorten
 
 MAX_DEPTH = 200
 MAX_SIZE = 64 * 2**20
+LONG_LIST = 32
 _MANY_VALUES = 10_000
 CIRCULAR = "<circular reference>"
 
@@ -26,7 +27,7 @@ class TooLarge(KyvvuValidationError):
     """A value is past the limits of size or nesting."""
 
 
-def capture(value: Any) -> tuple[Any, int]:
+def capture(value: Any, walk: Capture | None = None) -> tuple[Any, int]:
     """Any value as I-JSON, and its size: one per character of text, and one per value."""
     if value is None:
         return None, 1
@@ -48,7 +49,7 @@ def capture(value: Any) -> tuple[Any, int]:
                 return value.copy(), size
     elif type(value) is str and value.isascii() and len(value) <= MAX_SIZE:
         return value, len(value) + 1
-    return _Capture().run(value)
+    return (walk or Capture()).run(value)
 
 
 def captured(value: Any) -> Any:
@@ -90,7 +91,9 @@ def _replacement(match: re.Match[str]) -> str:
     return match[0] if code > 0xFFFF and code & 0xFFFE != 0xFFFE else "\ufffd"
 
 
-class _Capture:
+class Capture:
+    """One walk over a value."""
+
     size = 0
     values = 1
     circles = 0
@@ -145,6 +148,8 @@ class _Capture:
         key: Any = 0
         try:
             if type(value) is list:
+                if len(value) >= LONG_LIST and (items := self.at_once(value, inside)):
+                    return items
                 items = value.copy()
                 for key, item in enumerate(items):
                     items[key] = self.copy(item, inside)
@@ -163,6 +168,13 @@ class _Capture:
         except _NotJson as error:
             error.place.append(key if isinstance(key, (str, int)) else repr(key))
             raise
+
+    def at_once(self, items: list[Any], parents: tuple[int, ...]) -> list[Any] | None:
+        """The copy of a long list, if that needs no walk."""
+        if set(map(type, items)) != {str} or not all(map(str.isascii, items)):
+            return None
+        self.size += sum(map(len, items))
+        return items.copy()
 
     def copy_once(self, value: Any, parents: tuple[int, ...]) -> Any:
         """Parts that are shared can multiply, so in a large value each is walked only once."""
@@ -228,7 +240,7 @@ class _Capture:
             return f"<unreadable {type(value).__name__}>"
 
 
-class _Check(_Capture):
+class _Check(Capture):
     """The same walk, refusing what the other one converts."""
 
     def clean(self, text: str) -> str:

@@ -30,6 +30,10 @@ class NumberText(str):
     __slots__ = ()
 
 
+def model_fields(model: BaseModel) -> dict[str, Any]:
+    return {**vars(model), **(model.__pydantic_extra__ or {})}
+
+
 def _in_order(items: Set[Any]) -> list[Any]:
     numbers = all(isinstance(item, (int, float)) for item in items)
     return sorted(items) if numbers else sorted(items, key=str)
@@ -65,7 +69,7 @@ _CONVERSIONS: list[tuple[Any, Conversion]] = [
     (float, lambda number: float(number) if math.isfinite(number) else str(Decimal(number))),
     ((bytes, bytearray, memoryview), lambda data: bytes(data).decode(errors="replace")),
     (RootModel, lambda model: model.root),
-    (BaseModel, lambda model: {**vars(model), **(model.__pydantic_extra__ or {})}),
+    (BaseModel, model_fields),
     (Mapping, dict),
     (Decimal, NumberText),
     ((UUID, UserString), str),
