@@ -15,6 +15,7 @@ from langchain_core.output_parsers import JsonOutputParser, StrOutputParser
 from langchain_core.prompts import ChatPromptTemplate
 from langchain_core.tools import tool
 from langgraph.graph import START, MessagesState, StateGraph
+from server_support import eventually
 from support import forbid, policy, rule
 
 from kyvvu_core import KyvvuBlockedError
@@ -122,7 +123,8 @@ def test_an_answer_blocked_whatever_it_says_releases_nothing(govern, stream, who
     g = govern(DISCLOSE)
     assert released(stream, g.config(), "a", "b", disable_streaming=whole) == ("", True)
     assert g.statuses("agent_response") == ["blocked"]
-    assert not g.kv.active_task_ids
+    # A model's own async stream tells its reader of the error before it tells the callbacks.
+    eventually(lambda: not g.kv.active_task_ids, seconds=10)
 
 
 def test_a_graphs_updates_are_judged_before_they_are_seen(govern):
