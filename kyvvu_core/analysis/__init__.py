@@ -6,4 +6,6 @@ each path that is found. `check` and `diff` only put questions to `search`.
 
 An *abstract* graph covers every real path and perhaps more, so it can prove that there is none.
 A *concrete* graph is made of real steps, perhaps too few, so it can give an example.
+
+`replay` and `summary`, which has the figures of `kyvvu report`, read a journal and search nothing.
 """

@@ -6,13 +6,13 @@ from decimal import Decimal
 
 from kyvvu_core.analysis.confirmed_path import ConfirmedPath, steps_file
 from kyvvu_core.analysis.graph import Found, PathStep, Question, claimed
-from kyvvu_core.analysis.limits import MAX_STEPS, Deadline, SearchStopped
 from kyvvu_core.analysis.search import PathSearch
+from kyvvu_core.analysis.search_bounds import MAX_STEPS, Deadline, SearchStopped
 from kyvvu_core.engine import State
 from kyvvu_core.policies.manifest import Policy
 from kyvvu_core.trial.run import JudgedStep, Trial
 from kyvvu_core.trial.steps_file import StepsFile
-from kyvvu_core.vocabulary.errors import TaskStateError
+from kyvvu_core.vocabulary.errors import KyvvuConfigError
 from kyvvu_core.vocabulary.values import JsonObject
 
 _NEXT_TASK = [{"step_name": kind, "kind": kind} for kind in ("task.end", "task.start")]
@@ -32,7 +32,7 @@ def path_across_tasks(
         deadline.check()
         return Trial(search.sides[0], StepsFile.model_validate(path)).run()
 
-    with suppress(SearchStopped, TaskStateError, ValueError):
+    with suppress(SearchStopped, KyvvuConfigError, ValueError):
         for amount, once in sorted(_calls(search, policy, deadline), key=lambda each: -each[0]):
             earlier = int(policy.limit.terms.max // amount)
             if 3 * earlier >= MAX_STEPS or run(once)[0].result.blocking:

@@ -7,9 +7,9 @@ from itertools import product
 from typing import NamedTuple
 
 from kyvvu_core.analysis.examples import Assignments, meter_examples
-from kyvvu_core.analysis.expressions import expression_examples
-from kyvvu_core.analysis.limits import Deadline, SearchStopped
-from kyvvu_core.analysis.variables import DECLARED, HOURS, Choice, Variables, step_with
+from kyvvu_core.analysis.expression_examples import expression_examples
+from kyvvu_core.analysis.search_bounds import Deadline, SearchStopped
+from kyvvu_core.analysis.variables import DECLARED, Choice, Variables, step_with
 from kyvvu_core.engine import Program, State
 from kyvvu_core.engine.formula import Formula, indexes
 from kyvvu_core.engine.moves import Transitions
@@ -145,7 +145,7 @@ class Alphabet:
             return []
         is_first = tuple(meters) not in self._tried
         self._tried |= {sort, tuple(meters)}
-        return expression_examples(meters.values(), self.program, HOURS, is_first)
+        return expression_examples(meters.values(), self.program, is_first)
 
     def _ran(self, pair: Pair, assignments: Assignments, facts: int, end: _Row) -> StepEnding:
         step = step_with(assignments + end.assignments, pair)

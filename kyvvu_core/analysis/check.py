@@ -8,9 +8,9 @@ from kyvvu_core.analysis.across_tasks import path_across_tasks
 from kyvvu_core.analysis.alphabet import PAIRS
 from kyvvu_core.analysis.confirmed_path import ConfirmedPath
 from kyvvu_core.analysis.graph import Question
-from kyvvu_core.analysis.limits import Deadline, SearchStopped
-from kyvvu_core.analysis.policies import blocking, is_as_strict
 from kyvvu_core.analysis.search import Answer, PathSearch
+from kyvvu_core.analysis.search_bounds import Deadline, SearchStopped
+from kyvvu_core.analysis.strictness import blocking, is_as_strict
 from kyvvu_core.policies.manifest import Policy
 from kyvvu_core.rules.conditions import Check
 from kyvvu_core.trial.loaded_policies import LoadedPolicies

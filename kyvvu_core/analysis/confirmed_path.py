@@ -7,8 +7,9 @@ from typing import Any
 
 import yaml
 
-from kyvvu_core.analysis.expressions import reads_the_clock, reads_the_root
 from kyvvu_core.analysis.graph import Found, PathStep
+from kyvvu_core.expressions.checks import Breaks
+from kyvvu_core.parsers.functions import READ_THE_PROJECT
 from kyvvu_core.rules.agent import ClassifiedAs, Declared
 from kyvvu_core.rules.conditions import Atom, ContextTest
 from kyvvu_core.rules.paths import InsideRoot
@@ -45,9 +46,10 @@ _Dumper.add_implicit_resolver(
 
 def steps_file(found: Found, atom_types: set[type[Atom]]) -> JsonObject:
     """The path with all that these types of atom read, so that it means the same anywhere."""
-    context = found.graph.context
+    context, program = found.graph.context, found.graph.alphabet.program
     declared = {each.letter.step.step_name: each.letter.is_declared for each in found.path}
-    needs_root = InsideRoot in atom_types or reads_the_root(found.graph.alphabet.program)
+    called = (check.parser_names for _, check in program.each(Breaks, program.every))
+    needs_root = InsideRoot in atom_types or any(names & READ_THE_PROJECT for names in called)
     agent = {
         "agent_id": context.agent_id,
         "risk_classification": context.risk_classification,
@@ -56,7 +58,7 @@ def steps_file(found: Found, atom_types: set[type[Atom]]) -> JsonObject:
     }
     timeless = {Declared, ClassifiedAs, InsideRoot}
     needs_time = any(issubclass(each, ContextTest) for each in atom_types - timeless)
-    needs_time |= reads_the_clock(found.graph.alphabet.program)
+    needs_time |= any("now" in getattr(atom, "needs", ()) for atom in program.atoms)
     steps = [_step(taken, needs_time) for taken in found.path]
     return {"agent": agent, "environment": context.environment, "steps": steps}
 

@@ -6,13 +6,14 @@ So there is one question for each changed policy, and if none has a path, the tw
 """
 
 import json
+from collections.abc import Hashable
 from typing import NamedTuple
 
 from kyvvu_core.analysis.confirmed_path import ConfirmedPath
-from kyvvu_core.analysis.counts import CountChange, count_changes
+from kyvvu_core.analysis.count_changes import CountChange, count_changes
 from kyvvu_core.analysis.graph import Question
-from kyvvu_core.analysis.policies import blocking, equivalence_key, is_as_strict, treatment_of
 from kyvvu_core.analysis.search import Answer, PathSearch
+from kyvvu_core.analysis.strictness import blocking, is_as_strict, treatment_of
 from kyvvu_core.policies.manifest import Policy
 from kyvvu_core.trial.loaded_policies import LoadedPolicies
 
@@ -116,5 +117,11 @@ def _changes(old: list[Policy], new: list[Policy]) -> list[tuple[str, str]]:
 
 
 def _only_in(these: list[Policy], others: list[Policy]) -> list[Policy]:
-    kept = set(map(equivalence_key, others))
-    return [policy for policy in these if equivalence_key(policy) not in kept]
+    kept = set(map(_equivalence_key, others))
+    return [policy for policy in these if _equivalence_key(policy) not in kept]
+
+
+def _equivalence_key(policy: Policy) -> Hashable:
+    """Equal for policies that always do the same."""
+    approvers = frozenset(policy.entry.approvers or ())
+    return policy.condition_digest, policy.then, policy.mode, approvers

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from kyvvu_core.analysis.alphabet import Alphabet, StepEnding
-from kyvvu_core.analysis.limits import MAX_STEPS
+from kyvvu_core.analysis.search_bounds import MAX_STEPS
 from kyvvu_core.engine.formula import Formula, indexes
 from kyvvu_core.rules.conditions import Machine
 

@@ -9,7 +9,7 @@ from ipaddress import IPv6Address
 from itertools import combinations, permutations
 from typing import Any
 
-from kyvvu_core.analysis.patterns import samples
+from kyvvu_core.analysis.pattern_samples import samples
 from kyvvu_core.rules.conditions import Atom, Meter
 from kyvvu_core.rules.counts import WithinBudget
 from kyvvu_core.rules.fields import InList, Matches, NotEmpty

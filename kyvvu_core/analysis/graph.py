@@ -4,24 +4,24 @@ from __future__ import annotations
 
 import math
 import pickle
-from collections.abc import Collection, Hashable, Iterator, Sequence
+from collections.abc import Collection, Hashable, Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from decimal import Decimal
 from heapq import heappop, heappush
 from typing import Any, NamedTuple
 
 from kyvvu_core.analysis.alphabet import Alphabet, Letter, StepEnding
 from kyvvu_core.analysis.distances import Distances
-from kyvvu_core.analysis.expressions import SearchProgram
-from kyvvu_core.analysis.limits import MAX_STATES, MAX_STEPS, Deadline, SearchStopped
-from kyvvu_core.engine import State
+from kyvvu_core.analysis.search_bounds import MAX_STATES, MAX_STEPS, Deadline, SearchStopped
+from kyvvu_core.engine import Program, State
 from kyvvu_core.engine.formula import Formula, indexes
 from kyvvu_core.expressions.limits import OverLimit
 from kyvvu_core.expressions.remember import Entry
 from kyvvu_core.policies.manifest import Policy
+from kyvvu_core.policies.short_form import ShortForm
 from kyvvu_core.policies.tools import UNCLASSIFIED
-from kyvvu_core.rules.conditions import Meter
+from kyvvu_core.rules.conditions import Atom, Condition, Meter
 from kyvvu_core.rules.counts import WithinBudget
 from kyvvu_core.rules.paths import InsideRoot
 from kyvvu_core.trial.run import implied_start
@@ -84,6 +84,26 @@ Parents = dict[Node, tuple[Node, PathStep] | None]
 """For each state that was reached, the state and the step before it."""
 
 
+@dataclass(frozen=True)
+class _Fails(Atom):
+    """Stands for an error in a check. No example sets it, but a proof must allow for it."""
+
+    check: str
+
+
+class _SearchProgram(Program):
+    def always_kept(self) -> Iterable[Meter]:
+        """A search follows only the memories that its own policies read."""
+        return ()
+
+    def passing(self, policy: Policy) -> Condition:
+        """A `when` that fails violates its policy, even where the policy's rule would pass."""
+        form = policy.rule
+        if isinstance(form, ShortForm) and form.rule and form.breaks is not None:
+            return form.passes() & (~form.selected | ~_Fails(form.breaks.key))
+        return form.passes()
+
+
 class Graph:
     """The states of the tracked policies, for one agent in one environment.
 
@@ -102,7 +122,7 @@ class Graph:
         self.question, self.context, self.deadline = question, context, deadline
         self._abstract = abstract
         program = (
-            abstract.alphabet.program if abstract else SearchProgram(question.tracked, context)
+            abstract.alphabet.program if abstract else _SearchProgram(question.tracked, context)
         )
         formulas = list(zip(program.policies, program.formulas, strict=True))
         # No example goes on after its task was stopped. A proof also covers the task's end.
@@ -287,17 +307,15 @@ class Graph:
                     # Of steps that do the same, one that runs makes the better example.
                     if key not in onward or (runs and onward[key].is_blocked):
                         onward[key] = PathStep(letter, ending, not runs, made)
-        # Arguments read better on a tool call than on a model call.
-        last.sort(key=lambda each: bool(each.step.input) and each.step.pair != UNCLASSIFIED)
-        # An expression that is merely given nothing to read makes a poor example.
-        last.sort(
-            key=lambda each: (
-                id(each) in failing,
-                bool(each.checks) and each.step.pair != UNCLASSIFIED,
-                -len(each.step.input or ()) if id(each) in failing else 0,
-            )
-        )
+        last.sort(key=lambda each: _rank_as_example(each, fails=id(each) in failing))
         return NextSteps(last, sorted(onward.values(), key=lambda each: each.is_blocked), can_end)
+
+
+def _rank_as_example(letter: Letter, fails: bool) -> tuple[int, ...]:
+    """Lowest for the best. An expression that is merely given nothing to read makes a poor example,
+    and arguments read better on a tool call than on a model call."""
+    no_tool, given = letter.step.pair != UNCLASSIFIED, len(letter.step.input or ())
+    return fails, no_tool and bool(letter.checks), -given if fails else 0, no_tool and given > 0
 
 
 def claimed(limit: OverLimit, total: Total | None, around: State, letter: Letter) -> Total | None:

@@ -9,10 +9,10 @@ from kyvvu_core.journal.policy_sets import RecordedPolicy, RecordedSet
 from kyvvu_core.policies.manifest import PolicySet, policies_digest
 
 
-class InForce:
+class PoliciesInForce:
     """Asks the journal, and also knows the `given` sets, which an older journal cannot describe."""
 
-    def __init__(self, database: Database | None, given: Iterable[PolicySet] = ()) -> None:
+    def __init__(self, database: Database, given: Iterable[PolicySet] = ()) -> None:
         self._database = database
         self._given = {policies_digest(each): each for each in given}
         self.policies = lru_cache(maxsize=1024)(self._policies)
@@ -22,5 +22,5 @@ class InForce:
         if digest in self._given:
             described = policy_sets.describe(self._given[digest], agent_id)
             return RecordedSet.model_validate(described).policies
-        found = self._database and policy_sets.find(self._database, agent_id, digest)
+        found = policy_sets.find(self._database, agent_id, digest)
         return found.policies if found else None

@@ -14,10 +14,10 @@ from dataclasses import dataclass, field, replace
 from functools import cache, cached_property, lru_cache, partial
 from typing import NamedTuple
 
-from kyvvu_core.analysis.in_force import InForce
-from kyvvu_core.analysis.policies import blocking, is_looser
+from kyvvu_core.analysis.in_force import PoliciesInForce
 from kyvvu_core.analysis.replay_limits import ReplayedClaim, ReplayLedger, add_outcome, claims_of
 from kyvvu_core.analysis.replay_state import ReplayProgram, ReplayState, Violated
+from kyvvu_core.analysis.strictness import MILDEST_FIRST, blocking, is_looser
 from kyvvu_core.journal.entry import then_on_record
 from kyvvu_core.journal.policy_sets import RecordedPolicy
 from kyvvu_core.journal.reading import TaskFilter
@@ -94,7 +94,7 @@ class Replay:
     name, effect or mode is now. Call `finish` after the last task.
     """
 
-    def __init__(self, new: LoadedPolicies, in_force: InForce) -> None:
+    def __init__(self, new: LoadedPolicies, in_force: PoliciesInForce) -> None:
         self.tasks = self.steps = self.flipped = self.unknown = 0
         self.groups: dict[Change, Group] = {}
         self.policy_sets: set[str] = set()
@@ -276,9 +276,7 @@ class Replay:
     def _add_changes(self, judged: _Judged, example: Example) -> None:
         """Count how the step's action changes, once for each policy that explains it."""
         (surely, perhaps, _), old = judged.violated, judged.old
-        new = "allow"
-        for action in map(judged.action_of, surely):
-            new = action if is_looser(new, action) else new
+        new = max(map(judged.action_of, surely), key=MILDEST_FIRST.index, default="allow")
         if names := {each.name for each in perhaps if is_looser(new, judged.action_of(each))}:
             self.unknown += 1
             new = "unknown"

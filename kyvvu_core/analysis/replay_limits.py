@@ -66,16 +66,12 @@ def claims_of(
             claim.amount, claim.failed = fresh.amount, bool(fresh.failure)
             claim.key, claim.key_from = (limit.terms.owner(*owner), fresh.key), "values"
         elif found and twin and "failure" not in found:
-            claim.amount, claim.key, claim.key_from = (
-                Decimal(found["amount"]),
-                found["count"],
-                twin.name,
-            )
+            claim.amount = Decimal(found["amount"])
+            claim.key, claim.key_from = found["count"], twin.name
         if found and twin:
             claim.failed = "failure" in found
-            claim.recorded = (
-                found if twin.window == limit.terms.window and "used" in found else None
-            )
+            if twin.window == limit.terms.window and "used" in found:
+                claim.recorded = found
         if limit.terms.counts_after:
             claim.amount = None
         yield claim
@@ -162,9 +158,9 @@ class ReplayLedger:
             if any(last > start for source, last in others if source != claim.key_from):
                 most = _ANY
         amount = claim.amount or ZERO
-        return (
-            True if terms.allows(most, amount) else None if terms.allows(least, amount) else False
-        )
+        if terms.allows(most, amount):
+            return True
+        return None if terms.allows(least, amount) else False
 
     def make(self, claim: ReplayedClaim, is_admitted: bool | None, was_admitted: bool) -> None:
         if not claim.failed:

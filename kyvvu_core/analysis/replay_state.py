@@ -12,7 +12,7 @@ from collections.abc import Iterable
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from kyvvu_core.analysis.policies import blocking
+from kyvvu_core.analysis.strictness import blocking
 from kyvvu_core.engine import Plan, Program, State, Verdict
 from kyvvu_core.engine.formula import indexes
 from kyvvu_core.engine.plan import Named
@@ -184,9 +184,8 @@ class ReplayState(State):
             elif (
                 knows_name and isinstance(check, Breaks) and self.can_ask(check, check.needs, step)
             ):
-                facts |= super()._checked(
-                    Named([], [(index, check)], None), step._replace(outcome=None)
-                )
+                alone = Named([], [(index, check)], None)
+                facts |= super()._checked(alone, step._replace(outcome=None))
             else:
                 facts |= program.unknown(bit)
         return facts

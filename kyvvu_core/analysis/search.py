@@ -15,7 +15,7 @@ from pydantic import ValidationError
 
 from kyvvu_core.analysis.confirmed_path import ConfirmedPath, steps_file
 from kyvvu_core.analysis.graph import Found, Graph, Question
-from kyvvu_core.analysis.limits import Deadline, SearchStopped
+from kyvvu_core.analysis.search_bounds import Deadline, SearchStopped
 from kyvvu_core.engine import Program
 from kyvvu_core.policies.manifest import Policy
 from kyvvu_core.rules.agent import ClassifiedAs
@@ -24,7 +24,7 @@ from kyvvu_core.trial.loaded_policies import LoadedPolicies
 from kyvvu_core.trial.run import Trial
 from kyvvu_core.trial.steps_file import StepsFile
 from kyvvu_core.vocabulary.behavior import Pair, RiskClassification, repaired_text
-from kyvvu_core.vocabulary.errors import TaskStateError
+from kyvvu_core.vocabulary.errors import KyvvuConfigError
 from kyvvu_core.vocabulary.step import Context
 
 _ENVIRONMENTS = ("production", "development", "staging", "qa")
@@ -114,7 +114,7 @@ class PathSearch:
         try:
             path = StepsFile.model_validate(written)
             runs = [Trial(side, path).run() for side in self.sides]
-        except (ValidationError, TaskStateError):
+        except (ValidationError, KyvvuConfigError):
             return refuted
         *earlier, last = (
             {policy for each in step for policy in each.violated}

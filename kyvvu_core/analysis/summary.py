@@ -4,8 +4,8 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from kyvvu_core.analysis.in_force import InForce
-from kyvvu_core.analysis.questions import Question, Questions
+from kyvvu_core.analysis.approvals import Answers, Approval, Approvals
+from kyvvu_core.analysis.in_force import PoliciesInForce
 from kyvvu_core.journal import audit
 from kyvvu_core.journal.chain import BrokenChain
 from kyvvu_core.journal.entry import then_on_record
@@ -43,40 +43,19 @@ class _SetInForce:
     steps: int = 0
 
 
-@dataclass
-class _Answers:
-    approved: int = 0
-    denied: int = 0
-    waits: Counter[float] = field(default_factory=Counter)
-    """Seconds, to three digits, so that there are only so many."""
-
-    def add(self, question: Question) -> None:
-        self.approved += question.approved
-        self.denied += not question.approved
-        if question.asked_at and question.answered_at:
-            seconds = round(max(question.answered_at - question.asked_at, 0.0), 3)
-            self.waits[float(f"{seconds:.3g}")] += 1
-
-    def as_json(self) -> JsonObject:
-        return {
-            "approved": self.approved,
-            "denied": self.denied,
-            "median_seconds": _median(self.waits),
-            "longest_seconds": max(self.waits, default=None),
-        }
-
-
 class Summary:
     """Counts what happened between `since` and `until`, and verifies each task that it reads."""
 
-    def __init__(self, reader: JournalReader, wanted: TaskFilter, in_force: InForce) -> None:
+    def __init__(
+        self, reader: JournalReader, wanted: TaskFilter, in_force: PoliciesInForce
+    ) -> None:
         self._reader, self._wanted, self._in_force = reader, wanted, in_force
         self._totals: Counter[str] = Counter()
         self._hours: dict[int, Counter[str]] = defaultdict(Counter)
         self._policies: dict[_Named, _PolicyCounts] = defaultdict(_PolicyCounts)
         self._sets: dict[tuple[str, str], _SetInForce] = {}
-        self._all_answers = _Answers()
-        self._answers: dict[str, _Answers] = defaultdict(_Answers)
+        self._all_answers = Answers()
+        self._answers: dict[str, Answers] = defaultdict(Answers)
         self._acts: Counter[tuple[str, str]] = Counter()
         self._damage: list[str] = []
         self._latest_set: Sequence[RecordedPolicy] = ()
@@ -86,13 +65,13 @@ class Summary:
         is_act = task.task_id.startswith(ACT_PREFIX)
         self._totals["pruned"] += task.pruned
         self._totals["tasks"] += not (task.pruned or is_act)
-        questions, self._latest_set = Questions(), ()
+        approvals, self._latest_set = Approvals(), ()
         try:
             for entry in audit.verified_entries(self._reader, task):
                 self._totals["records"] += 1
                 if "kind" not in entry:
                     continue
-                questions.take(entry)
+                approvals.take(entry)
                 if not self._is_in_period(entry["at"]):
                     continue
                 if is_act and "operator" in entry["properties"]:
@@ -104,9 +83,9 @@ class Summary:
                 audit.verify_task(self._reader, task)  # It may only have ended meanwhile.
             except BrokenChain as error:
                 self.add_damage(error)
-        for question in questions.all():
-            if self._is_in_period(question.answered_at or question.asked_at or 0.0):
-                self._add_question(task, question)
+        for approval in approvals.all():
+            if self._is_in_period(approval.answered_at or approval.asked_at or 0.0):
+                self._add_approval(task, approval)
 
     def add_damage(self, error: JournalError) -> None:
         self._totals["damaged"] += 1
@@ -150,15 +129,15 @@ class Summary:
                 then = next((each.then for each in known if each.name == name), strictest)
                 self._count(task, self._named(name, in_shadow), _effect(then, in_shadow), start)
 
-    def _add_question(self, task: StoredTask, question: Question) -> None:
+    def _add_approval(self, task: StoredTask, approval: Approval) -> None:
         self._totals["asked"] += 1
-        for name in question.policies:
+        for name in approval.policies:
             self._count(task, self._named(name, in_shadow=False), "asked")
-        if question.by is None:
+        if approval.by is None:
             self._totals["unanswered"] += 1
         else:
-            self._all_answers.add(question)
-            self._answers[question.by].add(question)
+            self._all_answers.add(approval)
+            self._answers[approval.by].add(approval)
 
     def _named(self, name: str, in_shadow: bool) -> _Named:
         """The policy that a record knows only by its name."""
@@ -271,13 +250,3 @@ def _policy_json(name: _Named, known: RecordedPolicy | None) -> JsonObject:
         "manifest": name[1],
         **{key: known and getattr(known, key) for key in keys},
     }
-
-
-def _median(counts: Counter[float]) -> float | None:
-    middle = []
-    for position in {(counts.total() - 1) // 2, counts.total() // 2}:
-        for value in sorted(counts):
-            if (position := position - counts[value]) < 0:
-                middle.append(value)
-                break
-    return round(sum(middle) / len(middle), 3) if middle else None

@@ -18,7 +18,7 @@ from kyvvu_core.analysis.examples import (
     open_examples,
     unused_text,
 )
-from kyvvu_core.analysis.limits import Deadline
+from kyvvu_core.analysis.search_bounds import Deadline
 from kyvvu_core.engine import Program
 from kyvvu_core.engine.formula import indexes
 from kyvvu_core.engine.reader import Reader

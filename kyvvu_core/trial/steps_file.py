@@ -21,7 +21,6 @@ from kyvvu_core.vocabulary.validation import Problem, StrictModel, problems
 from kyvvu_core.vocabulary.values import JsonObject
 
 ModelT = TypeVar("ModelT", bound=StrictModel)
-EnvironmentName = Literal["development", "qa", "staging", "production"]
 
 
 class TrialAgent(StrictModel):
@@ -90,10 +89,13 @@ class TrialStep(StrictModel):
         return self
 
 
-class StepsFile(StrictModel):
+class Circumstances(StrictModel):
     agent: TrialAgent = Field(default_factory=TrialAgent)
-    environment: EnvironmentName | None = None
+    environment: Literal["development", "qa", "staging", "production"] | None = None
     user: User = None
+
+
+class StepsFile(Circumstances):
     steps: list[TrialStep] = Field(min_length=1)
 
     @property

@@ -11,9 +11,8 @@ from kyvvu_core.loading.settings import expand_home
 from kyvvu_core.policies.manifest import BASELINE, Policy, bundled_manifests
 from kyvvu_core.trial.loaded_policies import LoadedPolicies
 from kyvvu_core.trial.run import JudgedStep, Trial
-from kyvvu_core.trial.steps_file import EnvironmentName, StepsFile, TrialAgent, load_file
+from kyvvu_core.trial.steps_file import Circumstances, StepsFile, load_file
 from kyvvu_core.vocabulary.errors import KyvvuConfigError
-from kyvvu_core.vocabulary.user import User
 from kyvvu_core.vocabulary.validation import Place, StrictModel, did_you_mean
 from kyvvu_core.vocabulary.values import printable
 
@@ -23,11 +22,8 @@ class NamedPath(StepsFile):
     description: str | None = None
 
 
-class SuiteFile(StrictModel):
+class SuiteFile(Circumstances):
     manifests: list[str] | None = Field(default=None, min_length=1)
-    agent: TrialAgent = Field(default_factory=TrialAgent)
-    environment: EnvironmentName | None = None
-    user: User = None
     paths: list[NamedPath] = Field(min_length=1)
 
 
@@ -111,11 +107,8 @@ def _model_for(data: Any) -> type[StrictModel]:
 
 
 def _with_defaults(path: NamedPath, suite: SuiteFile) -> StepsFile:
-    agent = path.agent if "agent" in path.model_fields_set else suite.agent
-    user = suite.user if path.user is None else path.user
-    return path.model_copy(
-        update={"agent": agent, "environment": path.environment or suite.environment, "user": user}
-    )
+    left_out = Circumstances.model_fields.keys() - path.model_fields_set
+    return path.model_copy(update={name: getattr(suite, name) for name in left_out})
 
 
 def _relative_to(file: str | os.PathLike[str], manifest: str) -> str:

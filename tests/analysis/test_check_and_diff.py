@@ -18,7 +18,7 @@ from support import (
 )
 
 from kyvvu_core.analysis.check import Checker
-from kyvvu_core.analysis.patterns import samples
+from kyvvu_core.analysis.pattern_samples import samples
 from kyvvu_core.policies.manifest import bundled_manifests, load_policies
 from kyvvu_core.rules import RULE_TYPES
 from kyvvu_core.rules.base import Rule

@@ -37,6 +37,13 @@ def diff(old, new, *options):
     return report("diff", manifest("old.yaml", **old), manifest("new.yaml", **new), *options)
 
 
+def test_a_path_that_no_agent_could_declare_is_unknown_and_ends_no_check():
+    seen = {"seen": {"tool": "refund", "when": "step.name == 'refund'", "value": "1"}}
+    more = [{"name": "No models", "kind": "step.model"}]
+    file = manifest(when="step.name == 'Refund' && seen() == 1", remember=seen, more=more)
+    assert [each["result"] for each in report("check", file)["policies"]] == ["unknown", "found"]
+
+
 @pytest.mark.parametrize(
     ("policy", "expected"),
     [
@@ -142,7 +149,7 @@ def random_path(rng):
 def counted_time(monkeypatch):
     """A search's clock moves each time that it is read, so that any machine gets as far."""
     clock = SimpleNamespace(thread_time=count(step=2e-5).__next__)
-    monkeypatch.setattr("kyvvu_core.analysis.limits.time", clock)
+    monkeypatch.setattr("kyvvu_core.analysis.search_bounds.time", clock)
 
 
 def test_check_says_when_its_example_only_fails():

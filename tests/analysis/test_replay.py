@@ -20,7 +20,7 @@ from support import (
 )
 
 from kyvvu_core import KyvvuBlockedError, Step
-from kyvvu_core.analysis.in_force import InForce
+from kyvvu_core.analysis.in_force import PoliciesInForce
 from kyvvu_core.analysis.replay import Replay
 from kyvvu_core.cli.options import open_reader
 from kyvvu_core.engine import Program, State
@@ -139,7 +139,8 @@ class NoBadLabel(Rule):
 def test_a_plugins_machine_is_unknown_once_it_has_watched_a_withheld_value():
     record(recorder(NO_RM), "t", ("step.model", {"output": {"label": "good"}}))
     new = load_policies((), [policy("no_bad_label")], {"no_bad_label": NoBadLabel})
-    run, reader = Replay(LoadedPolicies(new), InForce(None)), open_reader("j.db")
+    reader = open_reader("j.db")
+    run = Replay(LoadedPolicies(new), PoliciesInForce(reader.database))
     run.add_task("tester", "t", reader.events(reader.task("t")))
     assert (run.steps, run.flipped, run.unknown) == (3, 0, 1)
 
@@ -310,7 +311,7 @@ def test_a_verdict_is_the_live_engines_or_unknown(payloads, monkeypatch):
             continue
         told.clear()
         reader = open_reader("j.db")
-        run = Replay(new, InForce(reader.database))
+        run = Replay(new, PoliciesInForce(reader.database))
         run.add_task("tester", task_id, reader.events(reader.task(task_id)))
         for seq, (before, after) in actions.items():
             assert told.get(seq, before) in (after, "unknown"), (seed, seq)

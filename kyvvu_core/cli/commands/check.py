@@ -5,9 +5,9 @@ from typing import Annotated
 from typer import Argument, Option
 
 from kyvvu_core.analysis.check import Assessment, Breach, Checker, breaches
-from kyvvu_core.analysis.limits import SECONDS
-from kyvvu_core.analysis.policies import blocking
 from kyvvu_core.analysis.search import Answer
+from kyvvu_core.analysis.search_bounds import SECONDS
+from kyvvu_core.analysis.strictness import blocking
 from kyvvu_core.analysis.tool_check import tool_problems
 from kyvvu_core.analysis.tool_list import load_tools
 from kyvvu_core.cli.options import AsJson, SaveIn, Seconds

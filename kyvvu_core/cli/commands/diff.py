@@ -5,7 +5,7 @@ from typing import Annotated
 from typer import Argument
 
 from kyvvu_core.analysis.diff import compare
-from kyvvu_core.analysis.limits import SECONDS
+from kyvvu_core.analysis.search_bounds import SECONDS
 from kyvvu_core.cli.options import AsJson, SaveIn, Seconds
 from kyvvu_core.cli.path_report import SCOPE, PathReport
 from kyvvu_core.cli.terminal import CANNOT_RUN, errors_as_exit

@@ -5,9 +5,9 @@ from typing import Annotated
 
 from typer import Option
 
-from kyvvu_core.analysis.in_force import InForce
-from kyvvu_core.analysis.policies import direction
+from kyvvu_core.analysis.in_force import PoliciesInForce
 from kyvvu_core.analysis.replay import Replay
+from kyvvu_core.analysis.strictness import direction
 from kyvvu_core.cli import options
 from kyvvu_core.cli.terminal import CANNOT_RUN, Report, errors_as_exit, fail, warn
 from kyvvu_core.journal.reading import TaskFilter
@@ -34,7 +34,7 @@ def replay(
     """
     in_force, new = LoadedPolicies.from_files(old or BASELINE), LoadedPolicies.from_files(manifest)
     reader = options.open_reader(log_location)
-    run = Replay(new, InForce(reader.database, [in_force.policies, new.policies]))
+    run = Replay(new, PoliciesInForce(reader.database, [in_force.policies, new.policies]))
     to_read = run.tasks_to_read(TaskFilter(agent, None, since, until))
     for task in options.read_tasks(reader, to_read, "Replaying"):
         is_wanted = agent in (None, task.agent_id) and (since is None or task.last_at >= since)

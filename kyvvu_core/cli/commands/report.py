@@ -8,7 +8,7 @@ from typing import Annotated
 
 from typer import Argument, Exit, Option
 
-from kyvvu_core.analysis.in_force import InForce
+from kyvvu_core.analysis.in_force import PoliciesInForce
 from kyvvu_core.analysis.summary import Summary
 from kyvvu_core.cli import options
 from kyvvu_core.cli.report_page import page
@@ -50,7 +50,7 @@ def report(
         fail(f"{file} must end in .txt, or in .html with --html, or .json with --json.", CANNOT_RUN)
     reader, wanted = options.open_reader(log_location), TaskFilter(agent, None, since, until)
     given = LoadedPolicies.from_files(manifest or BASELINE).policies
-    summary = Summary(reader, wanted, InForce(reader.database, [given]))
+    summary = Summary(reader, wanted, PoliciesInForce(reader.database, [given]))
     try:
         for task in options.read_tasks(reader, wanted._replace(with_pruned=True), "Reading"):
             summary.add_task(task)

@@ -1,11 +1,11 @@
-"""Comparing policies, and comparing what they do."""
+"""What policies do to a step, and which of two does more."""
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Iterable
 
 from kyvvu_core.policies.effects import THENS, strictest
 from kyvvu_core.policies.manifest import Policy
 
-_MILDEST_FIRST = ("allow", *THENS)
+MILDEST_FIRST = ("allow", *THENS)
 
 
 def blocking(policies: Iterable[Policy]) -> list[Policy]:
@@ -34,15 +34,9 @@ def is_as_strict(policy: Policy, other: Policy) -> bool:
 
 
 def is_looser(action: str, than: str) -> bool:
-    return _MILDEST_FIRST.index(action) < _MILDEST_FIRST.index(than)
+    return MILDEST_FIRST.index(action) < MILDEST_FIRST.index(than)
 
 
 def direction(old: str, new: str) -> str:
     """Which way an action has changed."""
     return "unknown" if new == "unknown" else "looser" if is_looser(new, old) else "stricter"
-
-
-def equivalence_key(policy: Policy) -> Hashable:
-    """Equal for policies that always do the same."""
-    approvers = frozenset(policy.entry.approvers or ())
-    return policy.condition_digest, policy.then, policy.mode, approvers

@@ -7,22 +7,20 @@ import math
 import random
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from itertools import pairwise, product
 from typing import Any
 
 from kyvvu_core.analysis.examples import Assignments
-from kyvvu_core.analysis.patterns import samples
+from kyvvu_core.analysis.pattern_samples import samples
+from kyvvu_core.analysis.variables import HOURS
 from kyvvu_core.engine import Program
 from kyvvu_core.expressions.checks import Breaks
 from kyvvu_core.expressions.language import Expression, Language
 from kyvvu_core.expressions.limits import OverLimit
 from kyvvu_core.expressions.remember import Entry
-from kyvvu_core.expressions.source import Source, Token
-from kyvvu_core.parsers.functions import READ_THE_PROJECT, parser_type
-from kyvvu_core.policies.manifest import Policy
-from kyvvu_core.policies.short_form import ShortForm
-from kyvvu_core.rules.conditions import Atom, Condition, Meter
+from kyvvu_core.expressions.source import Source
+from kyvvu_core.parsers.functions import parser_type
+from kyvvu_core.rules.conditions import Meter
 from kyvvu_core.rules.memory import UserWords
 from kyvvu_core.vocabulary.values import Path, nested_values
 
@@ -37,38 +35,18 @@ _ROOTS = {name: (name,) for name in ("input", "properties", "user")} | {
 _AT, _NAME, _TEXT = ("at",), ("step_name",), ("input", "text")
 
 
-@dataclass(frozen=True)
-class Fails(Atom):
-    """Stands for an error in a check. No example sets it, but a proof must allow for it."""
-
-    check: str
-
-
-class SearchProgram(Program):
-    def always_kept(self) -> Iterable[Meter]:
-        """A search follows only the memories that its own policies read."""
-        return ()
-
-    def passing(self, policy: Policy) -> Condition:
-        """A `when` that fails violates its policy, even where the policy's rule would pass."""
-        form = policy.rule
-        if isinstance(form, ShortForm) and form.rule and form.breaks is not None:
-            return form.passes() & (~form.selected | ~Fails(form.breaks.key))
-        return form.passes()
-
-
 def expression_examples(
-    meters: Iterable[Meter], program: Program, times: Sequence[float], is_first: bool
+    meters: Iterable[Meter], program: Program, is_first: bool
 ) -> list[Assignments]:
     """Steps that may change what these checks say, or what these meters remember."""
     everywhere = [check for _, check in program.each(Breaks, program.every)]
     values = defaultdict[Path, list[Any]](list)
     for meter in meters:
         if isinstance(meter, (Breaks, Entry)):
-            for path, found in _values_read(meter.expressions, meter.memories.language, times):
+            for path, found in _values_read(meter.expressions, meter.memories.language):
                 values[path] += found
         if isinstance(meter, OverLimit):
-            for path, found in _values_claimed(meter, times):
+            for path, found in _values_claimed(meter):
                 values[path] += found
         if isinstance(meter, Entry):
             for check in (each for each in everywhere if meter in each.uses()):
@@ -94,17 +72,8 @@ def expression_examples(
     ]
 
 
-def reads_the_clock(program: Program) -> bool:
-    return any("now" in getattr(atom, "needs", ()) for atom in program.atoms)
-
-
-def reads_the_root(program: Program) -> bool:
-    checks = program.each(Breaks, program.every)
-    return any(check.parser_names & READ_THE_PROJECT for _, check in checks)
-
-
 def _values_read(
-    expressions: Sequence[Expression], language: Language, times: Sequence[float]
+    expressions: Sequence[Expression], language: Language
 ) -> Iterator[tuple[Path, list[Any]]]:
     """A path that is compared with constants gets those, and any other gets them all."""
     sources = list(dict.fromkeys(source for each in expressions for source in each.sources))
@@ -116,14 +85,14 @@ def _values_read(
     compared = defaultdict[Path, list[Any]](list)
     for source in sources:
         for use, _, constants in source.comparisons():
-            compared[use.path] += (_value(each, language) for each in constants)
+            compared[use.path] += (language.constant(each.text) for each in constants)
     for source in sources:
         only_compared = {each.use for each in source.comparisons()}
         for use in source.uses:
             root, *keys = use.path
             own = _near(compared[use.path]) if use in only_compared else []
             if root == "now":
-                yield _AT, list(times)
+                yield _AT, HOURS
             elif use.path == ("step", "name"):
                 yield _NAME, [each for each in own or every if each and isinstance(each, str)]
             elif root in _ROOTS and keys:
@@ -135,14 +104,14 @@ def _values_read(
                         yield (*_ROOTS[first], *inner, *keys), own or [*every, *_ANY_VALUES]
 
 
-def _values_claimed(limit: OverLimit, times: Sequence[float]) -> Iterator[tuple[Path, list[Any]]]:
+def _values_claimed(limit: OverLimit) -> Iterator[tuple[Path, list[Any]]]:
     """One key, and amounts that just fit the limit, just do not, and are parts of it."""
     language = limit.memories.language
-    yield from _values_read([limit.when] if limit.when else [], language, times)
-    for path, _ in _values_read([limit.per] if limit.per else [], language, times):
+    yield from _values_read([limit.when] if limit.when else [], language)
+    for path, _ in _values_read([limit.per] if limit.per else [], language):
         if path not in (_AT, _NAME):
             yield path, ["a"]
-    for path, _ in _values_read([limit.amount] if limit.amount else [], language, times):
+    for path, _ in _values_read([limit.amount] if limit.amount else [], language):
         most = float(limit.terms.max)
         yield path, [*_near([most])[:2], most / 10, most / 100]
 
@@ -165,16 +134,12 @@ def _constants(check: Breaks) -> list[Any]:
 
 
 def _written_in(source: Source, language: Language) -> Iterator[Any]:
-    yield from (_value(token, language) for token in source.tokens if token.literal_type)
+    yield from (language.constant(token.text) for token in source.tokens if token.literal_type)
     for pattern in source.patterns():
-        yield from samples(_value(pattern, language))[:3]
+        yield from samples(language.constant(pattern.text))[:3]
     for name in sorted(source.names & language.defines.keys()):
         found = nested_values(language.defines[name])
         yield from (each for each in found if isinstance(each, (str, int, float)))
-
-
-def _value(token: Token, language: Language) -> Any:
-    return language.constant(token.text)
 
 
 def _near(constants: list[Any]) -> list[Any]:
