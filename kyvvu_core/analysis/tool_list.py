@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from kyvvu_core.loading.document import Document, parse, read_bytes
+from kyvvu_core.loading.document import Document, load
 from kyvvu_core.rules.selectors import folded_names
 from kyvvu_core.vocabulary.errors import LoadError
 from kyvvu_core.vocabulary.validation import Place, Problem
@@ -102,10 +102,7 @@ def _listed(schema: JsonObject) -> list[Any]:
 def load_tools(source: str) -> dict[str, Shape]:
     """The shape of each tool's arguments, by its name."""
     summary = f"Tool list is invalid and was not loaded: {source}"
-    try:
-        document = parse(read_bytes(source), source)
-    except OSError as error:
-        raise LoadError(summary, [f"cannot read the file: {error.strerror}. [{source}]"]) from None
+    document = load(source, summary)
     tools: dict[str, Shape] = {}
     first_spelling: dict[str, str] = {}
     problems = []

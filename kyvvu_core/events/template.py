@@ -7,7 +7,7 @@ import re
 from collections.abc import Mapping, Set
 from functools import cache
 from pathlib import Path
-from typing import Any, Final
+from typing import Annotated, Any, Final
 
 from pydantic import ValidationError
 
@@ -36,6 +36,7 @@ from kyvvu_core.vocabulary.validation import (
     Problem,
     StrictModel,
     did_you_mean,
+    either,
     not_one_of,
     problems,
 )
@@ -62,7 +63,7 @@ class _Behavior(StrictModel):
 
 
 class _RuleEntry(StrictModel):
-    id: str | int
+    id: Annotated[str | int, either("text or an integer")]
     match: JsonObject
     behavior: _Behavior
     description: str | None = None

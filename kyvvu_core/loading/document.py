@@ -97,6 +97,16 @@ def read_bytes(path: str | os.PathLike[str]) -> bytes:
         return file.read(MAX_BYTES + 1)
 
 
+def load(path: str | os.PathLike[str], summary: str) -> Document:
+    """Raises `LoadError` with this `summary` if the file cannot be read or parsed."""
+    try:
+        return parse(read_bytes(path), os.fspath(path))
+    except OSError as error:
+        raise LoadError(summary, [f"cannot read the file: {error.strerror}. [{path}]"]) from None
+    except LoadError as error:
+        raise LoadError(summary, error.errors) from None
+
+
 def parse(content: bytes, source: str) -> Document:
     """Raises `LoadError` with one problem, which names the file, the line and the cause."""
     if content.startswith((b"{", b"[")):

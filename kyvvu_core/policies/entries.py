@@ -12,7 +12,7 @@ from kyvvu_core.policies.tools import Tool
 from kyvvu_core.rules.agent import any_case
 from kyvvu_core.rules.compounds import RuleUse
 from kyvvu_core.rules.selectors import NotEmpty, Selectors, one_or_more
-from kyvvu_core.vocabulary.validation import StrictModel, closest
+from kyvvu_core.vocabulary.validation import StrictModel, closest, either
 from kyvvu_core.vocabulary.values import JsonObject
 
 _Text = Annotated[str, BeforeValidator(lambda v: str(v) if type(v) in (int, float) else v)]
@@ -24,6 +24,7 @@ def as_code(value: Any) -> Any:
 
 
 Code = Annotated[str, BeforeValidator(as_code)]
+_Key = Annotated[Code | list[Code], either("an expression, or a list of them")]
 _WINDOW = "^[1-9][0-9]{0,5}[smhdw]$"
 _Group = Annotated[str, NotEmpty]
 
@@ -40,10 +41,10 @@ def _checked_window(text: Any) -> Any:
 class LimitEntry(StrictModel):
     """A policy's `limit` as it is written."""
 
-    max: int | float = Field(ge=0, lt=10**30)
+    max: Annotated[int | float, either("a number"), Field(ge=0, lt=10**30)]
     sum: Code | None = None
     sum_after: Code | None = None
-    per: Code | list[Code] | None = None
+    per: _Key | None = None
     window: Annotated[str, Field(pattern=_WINDOW), BeforeValidator(_checked_window)] | None = None
     scope: Literal["agent", "task", "all"] = "agent"
 
@@ -111,7 +112,7 @@ class RememberEntry(Selectors):
 
     when: Code | None = None
     each: Code | None = None
-    key: Code | list[Code] | None = None
+    key: _Key | None = None
     value: Code | None = None
     first: bool = False
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import cached_property, lru_cache
 from typing import Annotated, Any
+from unicodedata import normalize
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
@@ -29,6 +30,7 @@ def folded_names(name: str) -> frozenset[str]:
 
     Some split `sendEmail` into words and some do not, so it has two forms.
     """
+    name = normalize("NFKC", name)  # As Python reads a function's name, accents and all.
     spellings = (name, _NEW_WORD.sub("_", name))
     return frozenset(_SEPARATORS.sub("_", each).strip("_").casefold() or each for each in spellings)
 

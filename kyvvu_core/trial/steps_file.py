@@ -9,7 +9,7 @@ from typing import Any, Literal, TypeVar
 
 from pydantic import AwareDatetime, Field, ValidationError, field_validator, model_validator
 
-from kyvvu_core.loading.document import Document, parse, read_bytes
+from kyvvu_core.loading.document import Document, load
 from kyvvu_core.policies.effects import Then
 from kyvvu_core.policies.tools import UNCLASSIFIED
 from kyvvu_core.rules.base import JsonValue, Kind
@@ -120,14 +120,8 @@ def load_steps(path: str | os.PathLike[str]) -> StepsFile:
 def load_file(
     path: str | os.PathLike[str], sort: str, model_for: Callable[[Any], type[ModelT]]
 ) -> tuple[ModelT, Document]:
-    source = os.fspath(path)
-    summary = f"{sort} file is invalid and was not loaded: {source}"
-    try:
-        document = parse(read_bytes(path), source)
-    except OSError as error:
-        raise LoadError(summary, [f"cannot read the file: {error.strerror}. [{source}]"]) from None
-    except LoadError as error:
-        raise LoadError(summary, error.errors) from None
+    summary = f"{sort} file is invalid and was not loaded: {path}"
+    document = load(path, summary)
     model = model_for(document.data)
     items, label = ("steps", "step_name") if "steps" in model.model_fields else ("paths", "name")
     if not isinstance(document.data, dict):

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
+from pydantic import BaseModel, ConfigDict, GetPydanticSchema, ValidationError, model_validator
 
 from kyvvu_core.vocabulary.errors import KyvvuValidationError
 from kyvvu_core.vocabulary.values import place_text, shorten
@@ -57,6 +57,12 @@ class StrictModel(BaseModel):
             for key, value in data.items()
             if value is not None or key not in known
         }
+
+
+def either(expected: str) -> GetPydanticSchema:
+    """Gives a union one error. Pydantic would give one for each member, under its inner name."""
+    error = {"custom_error_type": "either", "custom_error_message": f"must be {expected}"}
+    return GetPydanticSchema(lambda source, handler: {**handler(source), **error})
 
 
 def closest(word: object, choices: Iterable[str], cutoff: float = 0.55) -> str | None:

@@ -41,6 +41,13 @@ def test_selectors_say_which_steps_a_policy_is_about(selectors, stopped):
     assert found == stopped
 
 
+@pytest.mark.parametrize("written", ["re\N{COMBINING ACUTE ACCENT}gler", "ｒéｇｌｅｒ"])
+def test_a_tools_name_matches_however_its_letters_are_encoded(written):
+    kv = client({"name": "p", "tool": written})
+    with kv.task(), pytest.raises(KyvvuBlockedError):
+        kv.add_step("step.resource", "régler", verb="POST")
+
+
 def test_then_says_what_a_violation_does():
     manifest = """
         policies:

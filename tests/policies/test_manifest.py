@@ -6,7 +6,7 @@ from support import EXEC_NEEDS_GATE, client, policy, rule, write_manifest, write
 
 from kyvvu_core import Kyvvu, KyvvuBlockedError, KyvvuConfigError, PolicyLoadError
 from kyvvu_core.loading.document import MAX_BYTES, parse
-from kyvvu_core.policies.manifest import load_manifests
+from kyvvu_core.policies.manifest import load_manifests, load_policies
 from kyvvu_core.rules.compounds import MAX_COMPOUND_DEPTH
 
 GOOD = """\
@@ -290,3 +290,17 @@ def test_other_ways_to_type_a_pattern_work(typed):
     kv = client(policy_file=write_yaml("m.yaml", DENY % typed))
     with kv.task(), pytest.raises(KyvvuBlockedError):
         kv.add_step("step.exec", input={"command": "rm"})
+
+
+@pytest.mark.parametrize(
+    ("limit", "text"),
+    [
+        ({"max": "2"}, "limit.max must be a number; got '2'."),
+        ({"max": -1}, "limit.max must be greater than or equal to 0; got -1."),
+        ({"max": 1, "per": {}}, "limit.per must be an expression, or a list of them; got {}."),
+    ],
+)
+def test_a_key_that_takes_two_types_has_one_plain_error(limit, text):
+    with pytest.raises(PolicyLoadError) as refused:
+        load_policies((), [{"name": "p", "limit": limit}])
+    assert refused.value.errors == [f"policies[0] (p): {text}"]
