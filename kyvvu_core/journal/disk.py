@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import _thread
 import atexit
 import os
 import stat
@@ -83,7 +84,8 @@ class _Syncer:
             # deadlock if a finaliser ended a task in the middle of setting it.
             due = threading.Lock()
             with suppress(RuntimeError):  # Python starts no thread while it shuts down.
-                threading.Thread(None, self._run, "kyvvu-sync", (due,), daemon=True).start()
+                # From Python 3.13, gevent's fork trips over a `Thread` from before its patch.
+                _thread.start_new_thread(self._run, (due,))
                 self._due = due
         if self._is_exiting or not self._due:
             return self._sync()

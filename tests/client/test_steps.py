@@ -341,7 +341,7 @@ def test_a_partial_of_an_object_is_judged_and_awaited():
 
 @pytest.mark.skipif(sys.version_info < (3, 14), reason="needs Python 3.14")
 def test_placeholders_and_annotations_that_name_nothing():
-    kv = client(deny_text("input.command", "rm -rf"))
+    kv = client(deny_text("input.command", "rm -rf"), log_payloads="full")
 
     def run(command: Undefined, folder: os.Undefined, user: Undefined = "me") -> Undefined:  # noqa: F821
         return command, folder, user
