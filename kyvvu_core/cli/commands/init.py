@@ -36,6 +36,6 @@ def init(
     for name in _FILES:
         say(str(directory / name), "kept   " if name in there else "wrote  ")
     say()
-    say(f"python {shlex.quote(str(directory / 'agent.py'))}", "Run it:  ", whole=True)
-    test = shlex.quote(str(directory / "policies.kyvvu.yaml"))
+    say(f"python {shlex.quote((directory / 'agent.py').as_posix())}", "Run it:  ", whole=True)
+    test = shlex.quote((directory / "policies.kyvvu.yaml").as_posix())
     say(f"kyvvu test {test}", "Test it: ", whole=True)
