@@ -8,7 +8,6 @@ import subprocess
 import sys
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from urllib.request import ProxyHandler, build_opener
 
 from kyvvu_core import Kyvvu, KyvvuBlockedError
 
@@ -114,12 +113,14 @@ def remote():
 
 
 def server():
+    import httpx
+
     command = [KYVVU, "serve", "--port", "0"]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
         try:
             said = (re.search(r"serving on (\S+:\d+)", line) for line in process.stderr)
             url = next(filter(None, said))[1]
-            assert b"<form" in build_opener(ProxyHandler({})).open(url, timeout=60).read()
+            assert "<form" in httpx.get(url, trust_env=False, timeout=60).text  # To sign in.
         finally:
             process.terminate()
 
