@@ -84,3 +84,9 @@ def test_input_that_the_locale_cannot_hold_gets_a_message():
     ]
     done = run_each(commands, LC_ALL="C", PYTHONUTF8="0", PYTHONCOERCECLOCALE="0")
     assert done.stderr.count(b"Error") == len(commands) - 1
+
+
+def test_a_long_blank_text_is_printed_in_a_narrow_console():
+    write_manifest({"name": "p", "kind": "step.exec", "description": " " * 80}, file="m.yaml")
+    done = run_each([(["try", "-m", "m.yaml", "--steps", "s.yaml"], 0)], COLUMNS="60")
+    assert b"The same step, after an approval gate" in done.stdout
