@@ -84,12 +84,18 @@ def nearest_origins() -> list[Origin]:
 
 def only_handler() -> Any:
     """The usual answer of `nearest_origins`, found faster: the one handler of the run around."""
+    handler, run = _only_origin()
+    return handler if run and not working_run() else None
+
+
+def _only_origin() -> tuple[Any, Run | None]:
+    """The handler and run in LangChain's config, if no other handler, block or thread has a say."""
     manager: Any = (var_child_runnable_config.get() or {}).get("callbacks")
     handlers: Any = getattr(manager, "inheritable_handlers", ())
-    if len(handlers) != 1 or not isinstance(handler := handlers[0], KyvvuRunner):
-        return None
-    is_usual = manager.parent_run_id in handlers[0].runs.known
-    return handler if is_usual and not (outer_origins.get() or working_run()) else None
+    if len(handlers) != 1 or not isinstance(handlers[0], KyvvuRunner) or outer_origins.get():
+        return None, None
+    handler: Any = handlers[0]
+    return handler, handler.runs.known.get(manager.parent_run_id)
 
 
 def calling_run(runs: Runs) -> Run | None:
@@ -110,6 +116,9 @@ def calling_task(runs: Runs) -> Task | None:
 
 def calling_scope(runs: Runs) -> UserScope | None:
     """The scope with the user of the calling code, if a run or another thread gave it the work."""
+    handler, run = _only_origin()
+    if run and handler.runs is runs:
+        return run.scope
     own = [each for each in origins() if each.handler.runs is runs]
     certain = [each for each in own if each.is_certain]
     handed = next((each.scope for each in certain if each.scope), None)

@@ -36,12 +36,12 @@ def converted_arguments(
     `injected` are arguments that the framework adds: the model needs them, and policies do not.
     """
     try:
+        if isinstance(schema, type):
+            return _validated(arguments, schema, injected or {})
         if isinstance(schema, Mapping):
             typed: JsonObject = _typed(dict(arguments), schema, schema)
             return typed
-        if not isinstance(schema, type):
-            return {**arguments, **missing_defaults(schema, arguments)}
-        return _validated(arguments, schema, injected or {})
+        return {**arguments, **missing_defaults(schema, arguments)}
     except Exception:
         # The tool is about to refuse the same input, with its own error.
         return dict(arguments)
