@@ -18,7 +18,6 @@ from crewai.memory.unified_memory import Memory
 from crewai.tools.base_tool import BaseTool, Tool
 from crewai.tools.structured_tool import CrewStructuredTool
 from crewai.utilities.internal_instructor import InternalInstructor
-from mcp import ClientSession
 
 from kyvvu_core import carry_into_threads
 from kyvvu_crewai import answers, entries, model_calls, other_steps, tool_calls
@@ -91,8 +90,11 @@ def _patch_tools() -> None:
     # In text mode a failing body runs up to six times under one hook, so the tool's `func` is
     # wrapped in turn.
     wrap(CrewStructuredTool, "invoke ainvoke", tool_calls.invoke_in_text_mode)
-    # CrewAI keeps only the text of an MCP result, and drops its structured content.
-    wrap(ClientSession, "call_tool", tool_calls.keep_mcp_result)
+    with suppress(ImportError):  # Later versions of CrewAI do not install the MCP SDK.
+        from mcp import ClientSession
+
+        # CrewAI keeps only the text of an MCP result, and drops its structured content.
+        wrap(ClientSession, "call_tool", tool_calls.keep_mcp_result)
     # The rest have no hook at all. Inside another tool, `run` is part of that one.
     for tool_class in (BaseTool, Tool):
         wrap(tool_class, "run arun", tool_calls.run_by_code, unless=tool_calls.running_tool.get)
