@@ -8,6 +8,8 @@ from __future__ import annotations
 
 import threading
 from contextlib import suppress
+from importlib.util import find_spec
+from pkgutil import resolve_name
 from typing import Any
 
 from crewai import Agent, BaseLLM, Crew, Task
@@ -90,11 +92,11 @@ def _patch_tools() -> None:
     # In text mode a failing body runs up to six times under one hook, so the tool's `func` is
     # wrapped in turn.
     wrap(CrewStructuredTool, "invoke ainvoke", tool_calls.invoke_in_text_mode)
-    with suppress(ImportError):  # Later versions of CrewAI do not install the MCP SDK.
-        from mcp import ClientSession
-
-        # CrewAI keeps only the text of an MCP result, and drops its structured content.
-        wrap(ClientSession, "call_tool", tool_calls.keep_mcp_result)
+    # CrewAI keeps only the text of an MCP result, and drops its structured content. Its later
+    # versions have a session of their own, and do not install the MCP SDK.
+    own = "crewai.mcp.session"
+    session = resolve_name(f"{own}:MCPSession" if find_spec(own) else "mcp:ClientSession")
+    wrap(session, "call_tool", tool_calls.keep_mcp_result)
     # The rest have no hook at all. Inside another tool, `run` is part of that one.
     for tool_class in (BaseTool, Tool):
         wrap(tool_class, "run arun", tool_calls.run_by_code, unless=tool_calls.running_tool.get)
