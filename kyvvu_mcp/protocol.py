@@ -9,9 +9,6 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
-import orjson
-from pydantic_core import from_json
-
 from kyvvu_core import KyvvuError
 
 Json = dict[str, Any]
@@ -32,25 +29,14 @@ class RpcError(KyvvuError):
 
 def encoded(message: Json) -> bytes:
     """Only ASCII, since some readers take another character for the end of a line."""
-    message = {"jsonrpc": "2.0", **message}
-    with suppress(TypeError):  # The fast library refuses huge integers and half characters.
-        if (line := orjson.dumps(message, option=orjson.OPT_APPEND_NEWLINE)).isascii():
-            return line
-    return json.dumps(message).encode() + b"\n"
-
-
-def _decoded(data: bytes | str) -> Any:
-    try:
-        return from_json(data)  # Not orjson, which would round a huge integer.
-    except ValueError:
-        return json.loads(data)  # It also reads half a character, as in a text that was cut.
+    return json.dumps({"jsonrpc": "2.0", **message}).encode() + b"\n"
 
 
 def parsed(data: bytes | str) -> Json:
     if len(data) > MAX_BYTES:
         raise RpcError(f"The message is larger than {MAX_BYTES} bytes", BAD_REQUEST)
     try:
-        message: Json = _decoded(data)
+        message: Json = json.loads(data)
     except (ValueError, RecursionError) as error:
         raise RpcError(f"The message is not JSON: {error}", NOT_JSON) from None
     match message:
