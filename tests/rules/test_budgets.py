@@ -32,7 +32,10 @@ def actions(written, *amounts):
     ],
 )
 def test_decimals_fill_a_budget_exactly_whatever_the_programs_own_precision(limit, amounts):
-    with decimal.localcontext(decimal.Context(prec=2, traps=list(decimal.Context().flags))):
+    traps = [decimal.Inexact, decimal.Rounded, decimal.FloatOperation, decimal.InvalidOperation]
+    traps += [decimal.Clamped, decimal.DivisionByZero, decimal.Overflow]
+    traps += [decimal.Subnormal, decimal.Underflow]
+    with decimal.localcontext(decimal.Context(prec=2, traps=traps)):
         found = actions(policy("usage_budget", **budget(limit)), *amounts, "1e-999999")
     assert found == ["allow"] * len(amounts) + ["block"]
 

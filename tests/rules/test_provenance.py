@@ -275,7 +275,7 @@ def test_an_approval_shows_every_value_and_clears_one_call():
     assert [each.compared for each in shown.findings] == [("input.to", v) for v in to[::2]]
     assert str(caught.value) == (
         "Step 'send' blocked (risk_score=1.00): targets: input.to (email) has no origin: not in "
-        "the user's words, not from contacts, not on the allow list. An approval would clear it."
+        "the user's words, not from contacts, not on the allow list. Denied by <lambda>."
     )
     send(to)
     assert call(kv, "send", to=["eve@evil.test"])
