@@ -66,6 +66,7 @@ class Service:
         self.decisions = Decisions(self.database, self.agents, self.inbox)
         assert isinstance(journal.stops, StoredStops)
         self.switch = Switch(journal.stops)
+        self.shown_stops = Switch(StoredStops(self.reader.database))  # It waits for no writer.
         self.claims = FleetClaims(journal.store.ledger, source)
         self.short_jobs = ShortJobs()
         self.shares, self.wrong_keys = shares, WrongKeys()

@@ -59,7 +59,9 @@ def tasks_page(request: Request, filters: Annotated[Filters, Query()]) -> Respon
         "tasks",
         tasks=tasks[:TASKS_A_PAGE],
         has_more=len(tasks) > TASKS_A_PAGE,
-        stopped={it.number for it in still_open if service.switch.of_task(it.agent_id, it.task_id)},
+        stopped={
+            it.number for it in still_open if service.shown_stops.of_task(it.agent_id, it.task_id)
+        },
         is_counted=is_counted,
         filters=filters.model_dump(by_alias=True, exclude={"after"}),
         wanted=wanted,
@@ -114,7 +116,7 @@ def task_page(
         policy=policy,
         skip=skip,
         settled=service.inbox.settled(REQUESTS_A_PAGE, (agent, id)),
-        stops=service.switch.of_task(agent, id),
+        stops=service.shown_stops.of_task(agent, id),
         acts=acts,
     )
 
