@@ -51,9 +51,10 @@ class Usual:
 
 @dataclass(slots=True)
 class Details:
-    """What any call may be given besides its input. `docs/integrations.md` lists them."""
+    """What any call may be given besides its input."""
 
     event: JsonObject | None = None
+    """More for a template to match on."""
     extra_input: Mapping[str, Any] | None = None
     """With this, even if it is empty, the input itself becomes the step's `arguments`."""
     properties: JsonObject | None = None
@@ -66,13 +67,17 @@ class Details:
     """The kind and verb of a tool that nothing else classifies."""
     meta: JsonObject | None = None
     private: tuple[Path, ...] = ()
+    """Paths to keep out of the default journal, such as `("properties", "prompt")`."""
     copied: Copied | None = None
     """What `tool` has from another template."""
     scope: UserScope | None = None
     """Has the user, if that is not the caller's."""
     run_id: object = ""
+    """The `step_run_id` that hooks get."""
     id: str | None = None
+    """By which `turn.complete` finds the call."""
     continues: int | None = None
+    """The `seq` of a paused call, which goes on as the same step."""
     usual: Usual | None = None
     """The describer's own note, for a function whose calls all share these details."""
 

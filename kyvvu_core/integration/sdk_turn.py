@@ -28,7 +28,7 @@ _inside: ContextVar[tuple[SdkTurn | None, Call | None]] = ContextVar(
 
 
 class SdkTurn(PausingTurn):
-    """Its runner is an `SdkRunner`. `docs/integrations.md` lists what it adds to a turn."""
+    """The turn of an `SdkRunner`. An `id` is the framework's id of a tool call."""
 
     is_streamed = False
     """Whether it was opened by `start`."""

@@ -78,7 +78,7 @@ class DomainAllowlist(TargetedRule):
     `*.a.test` matches nothing. With an empty list, every target violates.
 
     Under a `not` the list denies. A host that is there but unreadable violates then too, as does
-    an IPv4 address in decimal, hex or octal. [`url()`](parsers.md#url) reads more spellings.
+    an IPv4 address in decimal, hex or octal. An expression's `url()` reads more spellings.
     """
 
     rule_type = "domain_allowlist"

@@ -38,7 +38,7 @@ class PathWithinRoot(FieldRule, TargetedRule):
 
     A step that names no path passes. A relative path is joined to the root, and a live run follows
     links on disk. It violates if there is no absolute root, if a path is not text, or if
-    [where it leads is unknown](parsers.md#path). `target_verbs` leaves out steps with another
+    where it leads is unknown, as for `~x` or `$X`. `target_verbs` leaves out steps with another
     verb, and keeps steps that have none.
     """
 

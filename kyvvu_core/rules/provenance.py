@@ -75,8 +75,8 @@ class ArgumentProvenance(Rule):
     No sink may contain a value that was read at a `secrets` path. A result that is only text
     has unknown fields: it vouches for nothing, and if it may hold a secret, every sink violates.
 
-    An approval clears one call; a gate does not. [Prompt injection](prompt-injection.md) has the
-    details, and what the rule cannot do.
+    An approval clears one call; a gate does not. docs/guides/prompt-injection.md has an example,
+    and says what the rule cannot do.
     """
 
     rule_type = "argument_provenance"

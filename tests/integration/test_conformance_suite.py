@@ -34,7 +34,7 @@ class TestTheManualsExample(IntegrationSuite):
     def test_it_is_short(self):
         code = EXAMPLE.read_text()
         assert len(code.splitlines()) < 40
-        assert code.partition('"""\n\n')[2] in (ROOT / "docs" / "integrations.md").read_text()
+        assert code.partition('"""\n\n')[2] in (ROOT / "docs/guides/integrations.md").read_text()
 
 
 class TestTheDecorator(IntegrationSuite):

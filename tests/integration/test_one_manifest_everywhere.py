@@ -8,7 +8,6 @@ import crew_support
 import mcp_support
 import pytest
 import sdk_support
-import yaml
 from crewai.tools import tool as crewai_tool
 from langchain.agents import create_agent
 from langchain.agents.middleware import ToolRetryMiddleware
@@ -62,11 +61,8 @@ def specified_manifest():
 
 
 def shop_manifest():
-    """The first example of the page on manifests, with the policies of the one on limits."""
-    pages = [ROOT / "docs" / name for name in ("manifests.md", "limit.md")]
-    shop, limits = (yaml.safe_load(first_manifest(page)) for page in pages)
-    shop["policies"] += [each for each in limits["policies"] if each not in shop["policies"]]
-    return write_yaml("shop.yaml", yaml.safe_dump(shop))
+    """The one that the manual's guides use."""
+    return write_yaml("shop.yaml", (ROOT / "docs" / "examples" / "shop.yaml").read_text())
 
 
 def shop(ran):

@@ -41,7 +41,7 @@ def files_and_git(tmp_path):
 @on_a_loop
 async def test_after_a_secret_is_read_on_one_server_the_other_commits_nothing(files_and_git):
     """With the manifest that the guide starts with."""
-    guide = (ROOT / "docs" / "mcp.md").read_text(encoding="utf-8")
+    guide = (ROOT / "docs" / "guides" / "mcp.md").read_text(encoding="utf-8")
     Path("p.yaml").write_text(re.search(r"```yaml\n(.*?)```", guide, re.S)[1])
     arguments, project = (
         [*KYVVU_MCP[1:], "-m", "p.yaml", *files_and_git],

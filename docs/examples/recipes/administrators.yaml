@@ -1,0 +1,5 @@
+name: administrators
+policies:
+  - name: Only administrators delete accounts
+    tool: delete_account
+    require: user.role == "admin"
