@@ -7,7 +7,8 @@ from codecs import BOM_UTF8
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, BeforeValidator, Field, ValidationError
+from dotenv import dotenv_values
+from pydantic import BaseModel, BeforeValidator, Field, FilePath, ValidationError
 
 from kyvvu_core import KyvvuConfigError
 
@@ -19,10 +20,17 @@ class ServerConfig(BaseModel, coerce_numbers_to_str=True):
     command: str = ""
     args: list[str] = []
     env: dict[str, str] = {}
+    envFile: FilePath | None = None
     cwd: str | None = None
     url: str = Field(default="", pattern="^https?://")
     headers: dict[str, str] = {}
     disabled: bool = False
+
+    def environment(self) -> dict[str, str]:
+        """Ours without Kyvvu's settings, which hold keys, and then the server's own."""
+        ours = {name: value for name, value in os.environ.items() if not name.startswith("KV_")}
+        saved = dotenv_values(self.envFile, encoding="utf-8-sig") if self.envFile else {}
+        return ours | {name: value or "" for name, value in saved.items()} | self.env
 
 
 def _with_variables(server: Any) -> Any:

@@ -7,11 +7,14 @@ from collections.abc import Awaitable, Callable
 from contextlib import aclosing, suppress
 from functools import partial
 from subprocess import PIPE
-from typing import cast
+from typing import TYPE_CHECKING, cast
 
 from kyvvu_mcp.config import ServerConfig
 from kyvvu_mcp.headers import repeated_parts, spellings
 from kyvvu_mcp.protocol import MAX_BYTES, Json, Lines, Peer, Request, RpcError, encoded, parsed
+
+if TYPE_CHECKING:
+    from httpx import Response
 
 Handler = Callable[["Server", Request], Awaitable[Json]]
 _SESSION = "mcp-session-id"
@@ -57,10 +60,7 @@ class _Output(asyncio.SubprocessProtocol):
 
 class StdioServer(Server):
     async def start(self) -> None:
-        config = self.config
-        # Our own settings hold keys, which are no business of the server's.
-        env = {name: value for name, value in os.environ.items() if not name.startswith("KV_")}
-        env |= config.env
+        config, env = self.config, self.config.environment()
         try:
             self._process, output = await asyncio.get_running_loop().subprocess_exec(
                 partial(_Output, self._take),
@@ -118,9 +118,18 @@ class HttpServer(Server):
         headers = {"accept": "application/json, text/event-stream", **self.config.headers}
         self._client = httpx.AsyncClient(headers=headers, timeout=httpx.Timeout(None, connect=10))
         self._client.headers["content-type"] = "application/json"
+        self._client.follow_redirects = True
+        self._client.event_hooks["response"] = [self._check_redirect]
         self._listening: asyncio.Future[None] = asyncio.Future()
         self._greeting: Json = {}
         self._renewing = asyncio.Lock()
+
+    async def _check_redirect(self, got: "Response") -> None:
+        """Servers redirect `/mcp` to `/mcp/`. No other host may get the headers, or the call."""
+        if got.has_redirect_location:
+            origin, target = got.url.join("/"), got.url.join(got.headers["location"])
+            if got.status_code not in (307, 308) or target.join("/") != origin:
+                raise self.failure(f"redirects to {target.join(target.path)}. Correct its url")
 
     async def write(self, message: Json) -> None:
         reply = self.waiting.get(message.get("id", 0)) if "method" in message else None

@@ -145,6 +145,7 @@ def test_a_fault_at_the_start_is_an_error_on_stderr(options, environment, said):
         ('{"servers": {}}', "mcpServers"),
         ('{"mcpServers": {"a": {"command": "x", "disabled": true}}}', "no server"),
         ('{"mcpServers": {"a": {}}}', "mcpServers.a needs"),
+        ('{"mcpServers": {"a": {"command": "x", "envFile": "none"}}}', "mcpServers.a.envFile"),
         ('{"mcpServers": {"a": {"command": "x", "args": "y"}}}', "mcpServers.a.args"),
         ('{"mcpServers": {"a": {"type": "sse", "url": "http://localhost"}}}', "mcpServers.a.type"),
         ('{"mcpServers": {"a": {"command": "${NOT_SET}"}}}', "NOT_SET"),
@@ -175,6 +176,13 @@ def test_a_variable_that_is_not_ours_to_fill_in_need_not_be_set():
     written = {"mcpServers": {"remote": remote, "unused": unused}, "preferences": "${NOT_SET}"}
     (file := Path("s.json")).write_text(json.dumps(written))
     assert read_servers(None, file, "") == {"remote": ServerConfig(**remote)}
+
+
+def test_a_server_gets_its_env_file_and_none_of_our_settings(monkeypatch):
+    monkeypatch.setenv("KV_API_KEY", "secret")
+    Path("s.env").write_bytes("NAME=Zoë\r\n\r\nPORT=1\r\n".encode("utf-8-sig"))
+    found = ServerConfig(envFile="s.env", env={"PORT": "2"}).environment()
+    assert (found["NAME"], found["PORT"]) == ("Zoë", "2") and "KV_API_KEY" not in found
 
 
 def test_an_empty_task_is_refused():

@@ -12,6 +12,7 @@ import yaml
 from mcp_support import (
     AFTER_READ,
     ASK,
+    HELLO,
     HERE,
     Scripted,
     governed,
@@ -172,6 +173,26 @@ async def test_a_session_that_an_http_server_has_forgotten_is_opened_again():
     assert list(map(text, replies)) == ["Some text."] * 3
     assert kv.records.outline()[1:] == [("test_simple_text", "success")] * 3
     assert [each["method"] for each in host.heard] == ["notifications/tools/list_changed"]
+
+
+@on_a_loop
+async def test_a_redirect_is_followed_only_within_its_server():
+    with listening(sys.executable, HERE / "conformance_server.py", "PORT") as url:
+        near = SimpleNamespace(name="near", config=ServerConfig(url=f"{url}/"))
+        async with hosting(governed(ASK), near) as host:
+            assert text(await host.call("test_simple_text")) == "Some text."
+
+        async def redirect(reader, writer):
+            await reader.readuntil(b"}")
+            writer.write(f"HTTP/1.1 307 X\r\nLocation: {url}\r\nContent-Length: 0\r\n\r\n".encode())
+            writer.close()
+
+        async with await asyncio.start_server(redirect, "127.0.0.1", 0) as other:
+            elsewhere = f"http://127.0.0.1:{other.sockets[0].getsockname()[1]}/mcp"
+            far = SimpleNamespace(name="far", config=ServerConfig(url=elsewhere))
+            async with hosting(governed(ASK), far, greets=False) as host:
+                reply = await host.ask("initialize", **HELLO)
+    assert f"redirects to {url}" in reply["error"]["message"]
 
 
 @on_a_loop
