@@ -60,7 +60,7 @@ class Server:
 
 
 @contextmanager
-def running(options="-c fsync=off"):
+def running(options="-c fsync=off -c max_connections=500"):
     with tempfile.TemporaryDirectory() as folder:
         server = Server(folder, options)
         server.start()

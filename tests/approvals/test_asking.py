@@ -273,6 +273,7 @@ class TestWithdrawal:
             time.sleep(0.3)  # Python sleeps through a signal that comes just as it starts to wait.
             signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
 
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
         threading.Thread(target=interrupt).start()
         with pytest.raises(KeyboardInterrupt):
             kv.add_step("step.resource", verb="POST")

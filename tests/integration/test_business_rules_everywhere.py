@@ -143,7 +143,7 @@ def test_shadow_mode_on_a_server_and_for_its_clients(tmp_path):
 
         viewer.post("/signin", data={"key": viewer.key})
         for path, words in [
-            ("/", "In shadow"),
+            ("/", "What shadow policies would have done"),
             ("/in-force", "On this server, shadow mode is on"),
             ("/task?agent=bot&id=rest", "would block"),
             ("/task?agent=tester&id=linked", "client in shadow mode"),
