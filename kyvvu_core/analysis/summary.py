@@ -244,7 +244,7 @@ def _effect(then: str, in_shadow: bool) -> str:
 
 
 def _policy_json(name: _Named, known: RecordedPolicy | None) -> JsonObject:
-    keys = ("description", "then", "mode")
+    keys = ("description", "then", "mode", "at_registration")
     return {
         "name": name[0],
         "manifest": name[1],

@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal
 
 from typer import BadParameter, Option
 
-from kyvvu_core.cli.terminal import with_progress
+from kyvvu_core.cli.terminal import warn, with_progress
 from kyvvu_core.journal import Locations
 from kyvvu_core.journal.reading import JournalReader, StoredTask, TaskFilter
 from kyvvu_core.loading.settings import Settings, read_environment
@@ -58,6 +58,11 @@ def locations(log_location: str | None) -> Locations:
 
 
 def open_reader(log_location: str | None) -> JournalReader:
+    if not log_location and Settings(read_environment()).get("api_url", None):
+        warn(
+            "KV_API_URL is set, but this command uses only the journal here, and not the server. "
+            "For all that the server has, give its journal as --log-location."
+        )
     return JournalReader(locations(log_location).database(create=False))
 
 

@@ -62,8 +62,11 @@ def _policies(report: JsonObject) -> Section:
     sentences = [] if policies else ["No policy was violated."]
     if set(effects) & set(SHADOW_EFFECTS):
         sentences.append('"Would" counts are of shadow mode: the policy did not act on the step.')
-    if "asked" in effects:
-        sentences.append("A call that was asked about and not approved counts as blocked too.")
+    if any(each["then"] == "ask" and each["blocked"] for each in policies):
+        sentences.append(
+            "A policy that asks counts a call as blocked unless somebody approved it. "
+            "Nobody is asked about a call that another policy blocks."
+        )
     rows = [
         Row(
             [_policy_label(each, policies), *(each[key] for key in effects), each["tasks"]],
@@ -89,6 +92,8 @@ def _never_fired(report: JsonObject) -> Section:
     sentences = [] if rows else ["None."]
     if any(each["policies"] is None for each in report["manifests"]):
         sentences = ["Some steps were judged by policies that are not known, which are not listed."]
+    if any(each["at_registration"] for each in report["never_fired"]):
+        sentences.append("A registration is counted only if its agent then started a task.")
     columns = ["Policy", "Manifest", "Then", "Mode"]
     return Section("Policies that never fired", sentences, columns, rows, 4)
 

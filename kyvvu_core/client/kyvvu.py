@@ -122,7 +122,10 @@ class Kyvvu(TaskCalls, StopSwitch):
         self.plugins = [*(() if isolated else installed_plugins()), *plugins]
         if approver == "inbox":
             if link is None:
-                raise KyvvuConfigError('approver="inbox" needs an api_url')
+                raise KyvvuConfigError(
+                    'approver="inbox" needs an api_url, since the inbox is part of `kyvvu serve`. '
+                    "Set KV_API_URL to its address, and KV_API_KEY to a key from `kyvvu keys`"
+                )
             approver = link.inbox
         if approver is not None:
             if not callable(approver):

@@ -97,15 +97,7 @@ class RunnerBase:
         start = self.describer.boundary("task.start", event, properties, meta, scope)
         about = {"framework": self.framework} if self.framework else {}
         properties = deep_merge({"agent": about | self.kyvvu.about_agent}, start.properties)
-        meta = start.meta
-        if registration := self._agent.registration:
-            violated = [policy.name for policy in registration.violated]
-            verdict: JsonObject = {"action": registration.action.value, "violated": violated}
-            if registration.would:
-                in_shadow = [policy.name for policy in registration.shadow_violated]
-                verdict |= {"would": registration.would, "shadow_violated": in_shadow}
-            meta = {**(meta or {}), "kyvvu.registration": verdict}
-        start = start._replace(properties=properties, meta=meta)
+        start = self._agent.with_registration(start._replace(properties=properties))
         task = self.lifecycle.start_task(start, task_id, key)
         self._agent.announce_if_ungoverned()
         return task

@@ -156,6 +156,8 @@ def _no_answer(request: ApprovalState) -> Decision:
 def _described(agent: ServedAgent, given: Behavior, context: EvalContext | None) -> Step:
     """Unlike the rest of a context, the user is never that of an earlier request."""
     step = agent.registered.current_tools().classified(behavior_step(given))
+    if step.kind == "task.start":
+        step = agent.registered.with_registration(step)
     return step._replace(user=context.user if context else None)
 
 

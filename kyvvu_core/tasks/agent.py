@@ -20,7 +20,7 @@ from kyvvu_core.tasks.history import History
 from kyvvu_core.tasks.open_tasks import OpenTasks
 from kyvvu_core.tasks.task import Task
 from kyvvu_core.vocabulary.errors import KyvvuConfigError
-from kyvvu_core.vocabulary.step import Context, Refusal
+from kyvvu_core.vocabulary.step import Context, Refusal, Step
 from kyvvu_core.vocabulary.values import JsonObject, printable
 
 logger = logging.getLogger("kyvvu")
@@ -60,6 +60,17 @@ class Agent:
             self._compile()
             assert self.registration
             return self.registration
+
+    def with_registration(self, start: Step) -> Step:
+        """A `task.start` that says how the registration went, which is how that gets on record."""
+        if not (result := self.registration):
+            return start
+        violated = [policy.name for policy in result.violated]
+        verdict: JsonObject = {"action": result.action.value, "violated": violated}
+        if result.would:
+            in_shadow = [policy.name for policy in result.shadow_violated]
+            verdict |= {"would": result.would, "shadow_violated": in_shadow}
+        return start._replace(meta={**(start.meta or {}), "kyvvu.registration": verdict})
 
     def declare_tools(self, tools: Sequence[str]) -> None:
         with self._lock:

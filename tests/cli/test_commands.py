@@ -53,6 +53,12 @@ def test_doctor_runs_every_check_and_fails_on_what_would_not_enforce():
         assert (result.exit_code, failed) == (1, ["Policies", "Trace sink"])
 
 
+def test_doctor_says_when_it_checked_only_the_baseline():
+    own = write_yaml("m.yaml", {"name": "m", "policies": [{"name": "p", "tool": "delete"}]})
+    assert "This is the baseline" in kyvvu("doctor").stdout
+    assert "baseline" not in kyvvu("doctor", env={"KV_POLICY_FILE": str(own)}).stdout
+
+
 def versions():
     return json.loads(kyvvu("doctor", "--json").stdout)["checks"][1]
 

@@ -84,6 +84,7 @@ def test_what_each_policy_did(store):
     assert found["chain"]["ok"]
     text = report(store)
     assert "The chain verifies" in text
+    assert "Nobody is asked about a call that another policy blocks" in text
     assert "\x1b" not in text
 
     assert listed(store, "--policy", "large") == ["c", "b"]
@@ -132,6 +133,27 @@ def test_a_registration_policy_fires_in_each_task():
         pass
     assert effects(report("j.db", "--json")) == {"owned": {"would_block": 1, "tasks": 1}}
     assert listed("j.db", "--policy", "owned") == ["t"]
+
+
+def test_a_registration_with_no_task_is_not_passed_over_in_silence():
+    owned = policy("field_not_empty", "owned", point="agent_registration", field="owner_id")
+    busy_day("j.db")
+    assert "A registration is counted only" not in report("j.db")
+    with shop("j.db", owned).task():
+        pass
+    assert "A registration is counted only" in report("j.db")
+
+
+@pytest.mark.parametrize("command", ["report", "replay -m m.yaml", "log list", "log verify"])
+def test_a_command_that_does_not_ask_the_server_says_so(command):
+    busy_day("j.db")
+    local = {"KV_LOG_LOCATION": "j.db"}
+    remote = {**local, "KV_API_URL": "never-called"}
+    plain, warned = (kyvvu(*command.split(), "--json", env=env) for env in (local, remote))
+    assert "not the server" in warned.stderr and "not the server" not in plain.stderr
+    assert json.loads(warned.stdout) == json.loads(plain.stdout)
+    named = kyvvu(*command.split(), "--log-location", "j.db", env=remote)
+    assert "not the server" not in named.stderr
 
 
 def test_a_stop_by_a_person_holds_in_shadow_mode_and_is_no_task():

@@ -1,3 +1,4 @@
+import json
 import sqlite3
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -6,6 +7,7 @@ from datetime import datetime, timedelta, timezone
 import pytest
 from journal_support import change, exported, log
 from server_support import eventually, serving
+from support import kyvvu
 
 DONE = {"status": "success"}
 
@@ -117,6 +119,16 @@ def test_the_context_comes_from_the_request_or_else_the_registration(bot):
     bot.context |= {"agent_allowed_tools": [], "risk_classification": "minimal"}
     assert bot.run(recall)["action"] == "warn"
     assert not bot.run(bot.step("t", "step.unknown"))["blocked"]
+
+
+def test_the_report_counts_the_policy_that_a_registration_violated(sqlite_server, name):
+    bot = sqlite_server.caller(name)
+    bot.call("/register_agent", {"agent_data": {}, "context": bot.context})
+    assert bot.run(bot.step(bot.start("t"), "step.model"))["blocked"]
+    shown = kyvvu("report", "--json", "--agent", name, "--log-location", sqlite_server.store)
+    found = json.loads(shown.stdout)
+    assert {each["name"]: each["blocked"] for each in found["policies"]}["has a name"] == 1
+    assert "has a name" not in [each["name"] for each in found["never_fired"]]
 
 
 def test_a_tasks_last_context_holds_in_another_process(postgres_pair, name):

@@ -20,6 +20,7 @@ from kyvvu_core.journal.sealed_memory import check_key
 from kyvvu_core.journal.stops import Stop, StoredStops
 from kyvvu_core.loading.settings import Settings, has_dotenv, read_environment
 from kyvvu_core.plugins.manager import installed_plugins
+from kyvvu_core.policies.manifest import BASELINE
 from kyvvu_core.version import __version__
 from kyvvu_core.vocabulary.errors import KyvvuError, NoJournal
 from kyvvu_core.vocabulary.values import shorten
@@ -144,6 +145,9 @@ def _policies() -> Diagnosis:
         return Diagnosis("fail", detail, "Nothing is enforced. Point KV_POLICY_FILE at a manifest.")
     if status.shadow_notice:
         return Diagnosis("warn", detail, f"Note that {status.shadow_notice}")
+    if status.source == ", ".join(BASELINE):
+        remedy = "This is the baseline. To check your own manifest, set KV_POLICY_FILE."
+        return Diagnosis("ok", detail, remedy)
     return Diagnosis("ok", detail)
 
 
