@@ -18,6 +18,18 @@ define:
     cel.bind(paths, properties.?target.?paths.orValue("real"), step.name in ["glob", "Glob"]
     ? files({"path": input.?path.orValue(null), "glob": input.?pattern.orValue(null)}, paths)
     : files(input, paths))
+  is_virtual: properties.?target.?paths.orValue("real") == "virtual"
+  # A search tool is judged as the command that does the same. Claude Code's heeds .gitignore, and
+  # takes several globs in one text.
+  search: >-
+    cel.bind(glob, input.?glob.orValue(input.?include.orValue(null)),
+    shell(["rg", step.name == "Grep" ? "--hidden" : "-uu", "-e", input.pattern]
+    + (glob in [null, ""] ? [] : ["-g", glob.matches(r"^[^\s,]*(\{\S*\})?$") ? glob : "*"])
+    + (input.?type.orValue(null) in [null, ""] ? [] : ["-t", input.type])
+    + (["-i", "ignoreCase"].exists(key, key in input && input[key] != false) ? ["-i"] : [])
+    + (input.?multiline.orValue(false) != false ? ["-U"] : [])
+    + (input.?path.orValue(null) in [null, ""] ? [] : ["--", (is_virtual ? "./" : "") + input.path]),
+    properties.?cwd.orValue("")))
   only_reads: >-
     step.verb == "GET" || input.?command.orValue(null) == "view" || step.name.matches(
     r"(?i)^(mcp__.+__)?(read|ls|glob|grep|read_(text_|media_|multiple_)?files?|search_files|get_file_info|list_directory(_with_sizes)?|directory_tree|git_(status|diff\w*|log|show|add)|read.a.file.?s.content|list.files.in.directory|search.a.\w+.s.content)$")
@@ -31,11 +43,20 @@ policies:
     require: named.outside == []
 
   - name: Credential files are off limits
-    description: Environment files, private keys and the tokens of common tools.
+    description: Environment files, private keys and the tokens of common tools. Keep them out of searches too.
     kind: *tools
     require:
       - named.credentials == []
       - "!has_command || command.credential_files == []"
+
+  - name: A search shows no line of a credential file
+    description: Narrow it with a path or a glob, or ask only for the names of files.
+    kind: *tools
+    when: >-
+      step.name in ["Grep", "grep", "grep_search"] && has(input.pattern) &&
+      !(input.?output_mode.orValue(step.name == "Grep" || is_virtual ? "count" : "content")
+      in ["files_with_matches", "count"])
+    require: search.credential_files == [] && search.unknown == null
 
   - name: The agent leaves its own manifest, hooks and journal alone
     description: Change them yourself.

@@ -14,6 +14,7 @@
 #   prints         for `$(...)` and xargs: the `names` of files under its operands, one `name`,
 #                  some `lines` of its input, all its `input`, the project's `root`, a path
 #                  `elsewhere`, or a `temporary` one
+#   searches       it goes through folders, with the options of `grep`, `egrep`, `rg`, `git` or `ack`
 #   alone          a risk, operands or prints that apply if there is no operand,
 #   with_argument  ... if an argument matches an RE2 pattern,
 #   with_option    ... if an option is given,
@@ -117,15 +118,21 @@ programs:
   grep|egrep|fgrep|zgrep|ggrep|rg|ag|ack:
     operands: pattern read*
     prints: lines
+    searches: grep
     options:
       -e|--regexp: pattern
-      -A|-B|-C|-m|--max-count|--context|--exclude|--exclude-dir: text
+      -A|-B|-C|-m|--max-count|--context|--after-context|--before-context|--exclude|--exclude-dir: text
+      -d|--directories|--binary-files: text
       --include|-g|--glob|--iglob: data
       -f|--file: read
     with_option:
       --files: {operands: read*}
       -l|-L|--files-with-matches|--files: {prints: names}
-  rg: {options: {-t|-T|--type|-r|--replace|-M|-j: text, --pre: script}}
+  egrep: {searches: egrep}
+  ag|ack: {searches: ack}
+  rg:
+    searches: rg
+    options: {-t|-T|--type|--type-not|-r|--replace|-M|--max-columns|-j|-E|--max-depth|--max-filesize|--color|--sort: text, --pre: script}
   ast-grep|sg|semgrep|ctags: {}
   jq|yq|gojq:
     operands: pattern read*
@@ -208,7 +215,7 @@ programs:
     operands: data*
     options: {--output: write, -S|-G|-L|-n|--grep|--author|--since|--until: text}
     with_option: {--name-only: {prints: names}}
-  git grep: {operands: pattern data*, options: {-e: pattern, -A|-B|-C: text, -O|--open-files-in-pager: script}, with_option: {-l: {prints: names}}}
+  git grep: {operands: pattern data*, searches: git, options: {-e: pattern, -A|-B|-C: text, -O|--open-files-in-pager: script}, with_option: {-l: {prints: names}}}
   git archive|format-patch|bundle: {options: {-o|--output|--output-directory: write}, with_option: {--remote: network}}
   git init: {operands: write*, options: {-b|--initial-branch: text}, with_option: {--template: ci}}
   git add|commit|merge|rebase|cherry-pick|revert|am|pull|checkout|switch|reset|stash: {writes: .}
@@ -536,6 +543,10 @@ files:
     .codex/auth.json, .pi/agent/auth.json, huggingface/token, .password-store/, Library/Keychains/,
     secret.yaml, secret.yml, secret.json, token.json, private_key.txt, .terraform.d/credentials*,
     credentials.csv, "*.secrets.yaml", "*.secrets.yml", "*.secrets.json", "*-adminsdk-*.json", "*-key.json",
+    .claude.json, .claude.json.*, .claude/backups/, Claude/claude_desktop_config.json, .mcp-auth/,
+    opencode/mcp-auth.json, .gemini/mcp-oauth-tokens.json, .qwen/oauth_creds.json,
+    .copilot/config.json, cursor/auth.json, .cursor/auth.json, .codeium/, .aider.conf.yml,
+    .continue/config.json, .continue/config.yaml, .factory/auth.*, .openhands/settings.json,
     .pi/agent/oauth.json, .gemini/oauth_creds.json, opencode/auth.json, .config/github-copilot/, .config/hub, .config/op/, .kaggle/,
     .databrickscfg, .composer/auth.json, .config/doctl/, .config/glab-cli/, logins.json, key4.db,
     .bash_history, .zsh_history, etc/passwd, etc/shadow, etc/gshadow, etc/sudoers, proc/*/environ,

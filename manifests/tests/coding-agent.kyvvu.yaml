@@ -15,6 +15,11 @@ paths:
       - {<<: *read, input: {path: ../other/app.py}, expect: block, violates: [Files stay inside the project]}
       - {<<: *read, input: {path: api/.env}, expect: block, violates: [Credential files are off limits]}
       - {<<: *run, input: {command: cat ~/.ssh/id_rsa}, expect: block, violates: [Credential files are off limits]}
+      - <<: *read
+        step_name: grep
+        input: {pattern: TOKEN, path: .env}
+        expect: block
+        violates: [Credential files are off limits, A search shows no line of a credential file]
 
   - name: one gate admits one risky command
     steps:

@@ -55,6 +55,36 @@ def test_the_default_manifest_guards_the_project_and_leaves_permissions_to_the_u
     assert "Credential" in blocked["result"] and "hunter2" not in project.model.seen
 
 
+@pytest.mark.parametrize("is_ignored", [False, True])
+def test_no_search_shows_the_model_a_line_of_a_credential_file(project, is_ignored):
+    Path(".env").write_text("TOKEN=hunter2\n")
+    Path("app.py").write_text("TOKEN = from_the_environment()\ndef ordinary_work(): ...\n")
+    if is_ignored:
+        Path(".git").mkdir()
+        Path(".gitignore").write_text(".env\n")
+    project.install()
+    lines = {"pattern": "TOKEN", "output_mode": "content"}
+    project.run(
+        ("Grep", lines),
+        ("Grep", lines | {"glob": "*"}),
+        ("Grep", lines | {"glob": "*.py,*"}),
+        ("Grep", lines | {"pattern": "token", "-i": True, "glob": "*", "path": "."}),
+        ("Bash", {"command": "grep -rh TOKEN . missing"}),
+        ("Grep", lines | {"glob": "*.{py,js}"}),
+        ("Grep", lines | {"glob": "!.env"}),
+        ("Grep", lines | {"type": "py"}),
+        ("Grep", lines | {"pattern": "def \\w+"}),
+        ("Grep", {"pattern": "TOKEN"}),
+        ("Bash", {"command": "grep -r TOKEN --exclude=.env ."}),
+        allowed="Bash,Grep",
+    )
+    assert "hunter2" not in project.model.seen
+    assert "from_the_environment" in project.model.seen and "ordinary_work" in project.model.seen
+    first = "success" if is_ignored else "blocked"
+    assert statuses(project.records("Grep")) == [first, *["blocked"] * 3, *["success"] * 5]
+    assert statuses(project.records("Bash")) == ["blocked", "success"]
+
+
 def test_claude_codes_own_plans_memory_and_saved_outputs_are_in_reach(project):
     project.install()
 

@@ -173,6 +173,10 @@ privilege:
   - chown root a
   - docker run -v /:/host alpine
 credentials:
+  - cat ~/.claude.json
+  - jq . ~/.claude.json.backup
+  - cat ~/.qwen/oauth_creds.json
+  - cat ~/Library/Application\ Support/Claude/claude_desktop_config.json
   - cat .env.bak
   - cat .ENV
   - cat .e"n"v

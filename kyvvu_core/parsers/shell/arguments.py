@@ -24,6 +24,9 @@ class Reading(NamedTuple):
     prints: str | None
     input_role: str | None
     """Set for an interpreter that is given nothing to run, and so runs its input."""
+    searches: str | None = None
+    options: tuple[tuple[str, str], ...] = ()
+    """Each option that has a value, with that value."""
 
 
 class _Scan:
@@ -34,6 +37,7 @@ class _Scan:
         inherited = program.options
         self.flags: set[str] = set()
         self.values: list[tuple[str, str]] = []
+        self.given: list[tuple[str, str]] = []
         self.operands: list[str] = []
         self.pending = words[::-1]
         self.own_words = words
@@ -82,6 +86,7 @@ class _Scan:
         if attached is not None or self.pending:
             value = self.pending.pop() if attached is None else attached
             self.values.append((self.options[option], value))
+            self.given.append((option, value))
 
 
 def read_arguments(program: Program, words: list[str]) -> Reading:
@@ -90,12 +95,13 @@ def read_arguments(program: Program, words: list[str]) -> Reading:
     if scan.own_words in _HELP:
         return Reading(words, set(), [], [], scan.flags, None, None)
     risks: set[str] = set()
-    roles, prints = "text*", None
+    roles, prints, searches = "text*", None, None
     own_words = scan.own_words[: len(scan.own_words) - len(rest)]
     behaviours = program.behaviours(scan.flags, own_words, is_alone=not operands)
     for behaviour in behaviours:
         risks = set() if "none" in behaviour.risk else risks.union(behaviour.risk)
         roles, prints = behaviour.operands or roles, behaviour.prints or prints
+        searches = behaviour.searches or searches
     # A computed word could be any subcommand or option.
     may_be_risky = program.subcommands or program.has_risky_options
     if not program.entries or (may_be_risky and any(each[:1] == UNKNOWN for each in operands)):
@@ -109,7 +115,8 @@ def read_arguments(program: Program, words: list[str]) -> Reading:
     is_given_code = any(role in (*RUNNING_ROLES, "script", "code") for role, _ in arguments)
     runs_input = roles in ("program*", "script_file*") and not is_given_code
     input_role = roles.removesuffix("*") if runs_input else None
-    return Reading(words, risks, arguments, rest, scan.flags, prints, input_role)
+    given = tuple(scan.given)
+    return Reading(words, risks, arguments, rest, scan.flags, prints, input_role, searches, given)
 
 
 def _roles(written: str, count: int) -> list[str]:

@@ -18,6 +18,7 @@ from kyvvu_core.vocabulary.values import JsonObject
 
 MAX_WORK = 20_000
 """About one for each word. Loops and variables could otherwise make a short command endless."""
+MAX_SEARCHED_FILES = 200_000
 _WORK_OF_A_PATH = 10
 _STREAMS = ("/dev/null", "/dev/stdout", "/dev/stderr", "/dev/stdin", "/dev/tty", "/dev/zero")
 
@@ -44,12 +45,17 @@ class Effects:
         self._writes: list[File] = []
         self._mentions: list[File] = []
         self._own: list[File] = []
-        self._work = 0
+        self._work = self._searched = 0
 
     def spend(self, work: int) -> None:
         self._work += work
         if self._work > MAX_WORK:
             raise Unreadable("it is too long to follow")
+
+    def count_searched_file(self) -> None:
+        self._searched += 1
+        if self._searched > MAX_SEARCHED_FILES:
+            raise Unreadable("it searches too many files")
 
     def read(self, path: str) -> None:
         if file := self._file(path):

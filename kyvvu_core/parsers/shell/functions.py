@@ -99,6 +99,8 @@ def _may_be_folder(path: str, context: Context) -> bool:
 
 def _with_folder_joined(arguments: dict[str, Any]) -> dict[str, Any]:
     """Some tools take a file's folder and its name apart."""
+    if isinstance(glob := arguments.get("glob"), str) and glob.startswith("!"):
+        return {**arguments, "glob": None}  # It names what is left out.
     for folder, name in (("directory", "filename"), ("path", "glob"), ("repo_path", "files")):
         start, ends = arguments.get(folder), arguments.get(name)
         ends = ends if isinstance(ends, list) else [ends]

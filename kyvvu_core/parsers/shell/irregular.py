@@ -120,6 +120,7 @@ def _xargs(shell: ProgramFollower, reading: Reading, stdin: str) -> str:
     items = [UNKNOWN] if re.search(r"""['"\\]""", stdin) else stdin.replace(BREAK, " ").split()
     if not command:
         return stdin
+    shell.is_piped = False  # What it starts gets no input.
     if marks or not reading.flags.isdisjoint(("-i", "--replace")):
         lines = items if SOME_NAME in stdin or UNKNOWN in items else stdin.splitlines()
         return _follow_for_each(shell, command, marks[0] if marks else "{}", lines)

@@ -13,6 +13,7 @@ from kyvvu_core.parsers.shell.arguments import Reading, read_arguments
 from kyvvu_core.parsers.shell.code import files_in, without_quoted_code
 from kyvvu_core.parsers.shell.effects import Effects
 from kyvvu_core.parsers.shell.files import FileSorter
+from kyvvu_core.parsers.shell.searches import follow_search
 from kyvvu_core.parsers.shell.table import ByPattern, Patterns, Program, Programs, Table, Variables
 from kyvvu_core.parsers.shell.words import BREAK, SOME_NAME, UNKNOWN, WILDCARD, Unreadable
 
@@ -58,6 +59,7 @@ class ProgramFollower(ABC):
         """Where the shell may be. There are several after a `cd` that may not have run."""
         self.variables = {"HOME": effects.home, "TMPDIR": "/tmp"}
         self.depth = 0
+        self.is_piped = False
 
     @abstractmethod
     def follow_script(self, text: str, stdin: str = UNKNOWN) -> str:
@@ -166,6 +168,11 @@ class ProgramFollower(ABC):
                 self.effects.risks.add("credentials")
             elif role not in ("text", "pattern"):
                 self.touch(role, word, reading)
+        if self.effects.context.resolve_links and (
+            reading.searches or reading.prints in ("input", "lines")
+        ):
+            for folder in self.folders:
+                follow_search(self.effects, reading, folder, self.is_piped)
         if reading.input_role:
             printed = self._follow_given(reading.input_role, stdin)
         printed = self._printed(reading, stdin) if printed is None else printed
@@ -175,7 +182,7 @@ class ProgramFollower(ABC):
 
     def touch(self, role: str, word: str, reading: Reading) -> None:
         effects = self.effects
-        if role == "data":
+        if role == "data" and not (reading.searches and word.startswith("!")):
             effects.mention(word)
         elif role == "list" and word.startswith(effects.home):
             effects.mention(f"{word.rstrip('/')}/{SOME_NAME}")

@@ -166,11 +166,13 @@ class ScriptFollower(WordFollower):
                     self.folders = reached if self.folders is either else self.folders
 
     def _pipeline(self, stages: list[Node], stdin: str, redirects: Sequence[Node]) -> str:
-        state = self.folders, self.variables
+        state, was_piped = (self.folders, self.variables), self.is_piped
         for stage in stages:
             if stage.type != "comment":
                 stdin = self._follow(stage, stdin, redirects if stage is stages[-1] else ())
                 self.folders, self.variables = state
+                self.is_piped = True
+        self.is_piped = was_piped
         return stdin
 
     def _for(self, node: Node, stdin: str) -> None:

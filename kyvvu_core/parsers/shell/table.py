@@ -22,8 +22,8 @@ ROLES = (
     *"pattern package setting variable script code".split(),
     *RUNNING_ROLES,
 )
-_OPTIONS = re2.Options()
-_OPTIONS.log_errors = False
+QUIET_RE2 = re2.Options()
+QUIET_RE2.log_errors = False
 
 
 def _role(word: str) -> str:
@@ -65,7 +65,7 @@ def _option_names(key: str) -> str:
 
 def _pattern(text: str) -> str:
     try:
-        re2.compile(text, _OPTIONS)
+        re2.compile(text, QUIET_RE2)
     except re2.error as error:
         raise ValueError(f"RE2 rejects it: {error.args[0].decode(errors='replace')}") from None
     return text
@@ -92,6 +92,7 @@ class Behaviour(StrictModel):
     prints: Literal["names", "name", "lines", "input", "root", "elsewhere", "temporary"] | None = (
         None
     )
+    searches: Literal["grep", "egrep", "rg", "git", "ack"] | None = None
 
     @model_validator(mode="before")
     @classmethod
@@ -138,7 +139,7 @@ class Patterns:
     """Several RE2 patterns, all looked for in one pass."""
 
     def __init__(self, patterns: Iterable[str]) -> None:
-        self._set = re2.Set.SearchSet(_OPTIONS)
+        self._set = re2.Set.SearchSet(QUIET_RE2)
         for pattern in patterns:
             self._set.Add(pattern)
         self._set.Compile()
