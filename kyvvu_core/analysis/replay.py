@@ -55,6 +55,22 @@ class Group:
     examples: list[Example] = field(default_factory=list)
 
 
+class _Recorded(NamedTuple):
+    """A violation on a step's record."""
+
+    name: str
+    then: Then
+    is_enforced: bool
+    has_failed: bool
+
+    @classmethod
+    def of(cls, violation: JsonObject) -> "_Recorded":
+        has_failed = str(violation["violation_details"]).startswith("could not be checked")
+        return cls(
+            violation["name"], then_on_record(violation), "mode" not in violation, has_failed
+        )
+
+
 class _Judged(NamedTuple):
     """A step as it was judged, and as it is now. Many steps share one."""
 
@@ -104,6 +120,7 @@ class Replay:
         self._named_agents = {policy.entry.agent_id for policy in new.policies}
         self._compiled = cache(partial(ReplayProgram, new.policies))
         self._unchanged = lru_cache(maxsize=1024)(self._find_unchanged)
+        self._judged = lru_cache(maxsize=16_384)(self._with_record)
         self._numbers: dict[_Judged, int] = {}
         self._counted: set[tuple[str, str, Change]] = set()
 
@@ -129,7 +146,8 @@ class Replay:
             self.policy_sets.add(entry["policy_set"])
             if not (claims or violated.surely or violated.perhaps or "action" in entry):
                 continue
-            judged = self._with_record(violated, agent_id, entry, step.approved)
+            on_record = tuple(map(_Recorded.of, entry.get("violated", ())))
+            judged = self._judged(violated, agent_id, entry["policy_set"], on_record, step.approved)
             example = Example(task_id, agent_id, step.seq or None, step.step_name)
             if claims:
                 number = self._numbers.setdefault(judged, len(self._numbers))
@@ -234,13 +252,18 @@ class Replay:
         }
 
     def _with_record(
-        self, violated: Violated, agent_id: str, entry: JsonObject, approved: bool
+        self,
+        violated: Violated,
+        agent_id: str,
+        digest: str,
+        on_record: tuple[_Recorded, ...],
+        approved: bool,
     ) -> _Judged:
         """The live run saw more, such as withheld values and links on disk."""
-        recorded = {each["name"]: each for each in entry.get("violated", ())}
+        recorded = {each.name: each for each in on_record}
         surely, perhaps, failed = map(set, violated)
         asked_by = set()
-        for policy, was in self._unchanged(agent_id, entry["policy_set"]).items():
+        for policy, was in self._unchanged(agent_id, digest).items():
             violation = recorded.get(was.name)
             is_same = (was.then, was.mode) == (policy.then, policy.mode)
             if (was.then, was.mode) == ("ask", "enforce") and not is_same:
@@ -249,13 +272,12 @@ class Replay:
                 continue  # What an approval cleared, or would clear, is not on the step's record.
             if violation and (not approved or policy in perhaps):
                 surely.add(policy)
-                if str(violation["violation_details"]).startswith("could not be checked"):
+                if violation.has_failed:
                     failed.add(policy)
             perhaps.discard(policy)
-        enforced = (each for each in entry.get("violated", ()) if "mode" not in each)
         return _Judged(
             Violated(frozenset(surely), frozenset(perhaps), frozenset(failed)),
-            tuple((each["name"], then_on_record(each)) for each in enforced),
+            tuple((each.name, each.then) for each in on_record if each.is_enforced),
             approved,
             frozenset(asked_by),
         )

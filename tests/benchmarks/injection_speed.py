@@ -1,5 +1,6 @@
 """What `argument_provenance` costs, by the length of the task and the size of a value."""
 
+import gc
 import json
 from time import process_time
 
@@ -42,6 +43,7 @@ def grown(steps, params=PARAMS):
 
 
 def seconds(work, *arguments, times=1, **named):
+    gc.collect()  # The tasks of earlier rows are large, and freeing them is no part of this one.
     began = process_time()
     for _ in range(times):
         work(*arguments, **named)
