@@ -116,9 +116,7 @@ def test_a_guide_is_short_and_starts_with_code(page):
 
 
 def test_the_manual_is_short():
-    """It has 22,000 words, of which 1,200 are set aside for the page on speed."""
-    words = sum(len(read(page).split()) for page in MANUAL if page.name != "speed.md")
-    assert words <= 22_000 - 1_200
+    assert sum(len(read(page).split()) for page in MANUAL) <= 22_000
 
 
 def test_the_rule_table_lists_exactly_the_rules():
