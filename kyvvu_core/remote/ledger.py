@@ -13,7 +13,7 @@ import orjson
 
 from kyvvu_core.journal.database import Database
 from kyvvu_core.journal.ledger import Claimant, JudgeAgain, hidden_key
-from kyvvu_core.journal.sql_ledger import terms_as_json
+from kyvvu_core.journal.sql_ledger import SqlLedger, terms_as_json
 from kyvvu_core.process.waiting import WouldWait, must_not_wait
 from kyvvu_core.remote.connection import Connection, Refused, Unreachable
 from kyvvu_core.vocabulary.claims import Claim
@@ -34,15 +34,20 @@ _VERSIONS = [
             agent_id TEXT NOT NULL,
             claim_id TEXT PRIMARY KEY,
             request {bytes} NOT NULL)""",
+        # And the counts from before it had this server, which the server has been given.
+        "CREATE TABLE kyvvu_handed_over (server TEXT, id TEXT, PRIMARY KEY (server, id))",
     ]
 ]
 _OWE = "INSERT INTO kyvvu_owed VALUES (?, ?, ?, ?) ON CONFLICT DO NOTHING"
 _OWED = "FROM kyvvu_owed WHERE server = ? AND agent_id = ?"
+_IS_HANDED_OVER = "SELECT 1 FROM kyvvu_handed_over WHERE server = ? AND id = ?"
+_HAND_OVER = "INSERT INTO kyvvu_handed_over VALUES (?, ?) ON CONFLICT DO NOTHING"
 
 
 class FleetLedger:
     def __init__(self, connection: Connection, database: Database) -> None:
         self._connection, self._database = connection, database
+        self._own = SqlLedger(database)
         self._hung_at = -math.inf
         # These differ while something may be owed, as it may at the start.
         self._last_owed, self._sent_up_to = "unknown", ""
@@ -60,6 +65,8 @@ class FleetLedger:
             for claim, answer in zip(claims, reply["claims"], strict=True):
                 claim.count, claim.used = str(answer["count"]), Decimal(answer["used"])
                 claim.fits, claim.room_at = answer["fits"] is True, answer["room_at"]
+            if self._hand_over(claims, by):
+                self.read(claims, by)
         except (Unreachable, Refused) as error:
             raise JournalError(str(error)) from None
         except (LookupError, TypeError, ValueError, ArithmeticError):
@@ -67,8 +74,7 @@ class FleetLedger:
 
     def add(self, claims: Sequence[Claim], by: Claimant, claim_id: str) -> None:
         _leave_the_event_loop()
-        made = [{**_written(claim), "count": claim.count, "fits": claim.fits} for claim in claims]
-        request = {"task_id": by.task_id, "claim_id": claim_id, "claims": made}
+        request = _request_to_add(claims, by, claim_id)
         if all(claim.fits is None for claim in claims):
             return self._add_used(by.agent_id, request)
         try:
@@ -79,6 +85,27 @@ class FleetLedger:
             raise JudgeAgain
         if is_made is not True:
             raise JournalError(f"{self._connection.url} did not say whether it made the claims")
+
+    def _hand_over(self, claims: Sequence[Claim], by: Claimant) -> bool:
+        """Give the server, once, what the client's journal counted alone. True if there was any.
+
+        It happens as each count is next used, since only a step knows the key behind a count.
+        """
+        database, server = self._database, self._connection.url
+        if not database.rows(database.has_table, "kyvvu_counts"):
+            return False
+        database.ensure_tables("owed", _VERSIONS)
+        earlier, found = [Claim(claim.terms, claim.key) for claim in claims], False
+        self._own.read(earlier, by)
+        for own, fleets in zip(earlier, claims, strict=True):
+            is_apart = own.count != fleets.count  # Or the server uses this very journal.
+            if own.used and is_apart and not database.rows(_IS_HANDED_OVER, server, own.count):
+                used = Claim(own.terms, amount=own.used, count=fleets.count)
+                # Workers that do this at once send the same id, so it counts once.
+                self._call("/claims", _request_to_add([used], by, own.count), RETRY_SECONDS)
+                database.change(_HAND_OVER, server, own.count)
+                found = True
+        return found
 
     def _add_used(self, agent_id: str, request: JsonObject) -> None:
         """The step has run, so what it used must count, however late."""
@@ -125,6 +152,11 @@ class FleetLedger:
 def _leave_the_event_loop() -> None:
     if must_not_wait.get():
         raise WouldWait
+
+
+def _request_to_add(claims: Sequence[Claim], by: Claimant, claim_id: str) -> JsonObject:
+    made = [{**_written(claim), "count": claim.count, "fits": claim.fits} for claim in claims]
+    return {"task_id": by.task_id, "claim_id": claim_id, "claims": made}
 
 
 def _written(claim: Claim) -> JsonObject:

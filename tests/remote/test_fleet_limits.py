@@ -4,6 +4,7 @@ import asyncio
 import json
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import httpx
@@ -75,6 +76,33 @@ def test_clients_that_race_and_are_killed_use_the_fleets_limit_exactly(server, n
     for policy in ("each", "all"):
         used = sum(int(each["used"]) for each in counts(server, agent_id=name, policy=policy))
         assert ran <= used == TOTAL
+
+
+@pytest.mark.parametrize("shares_the_journal", [False, True])
+def test_an_agent_that_moves_to_a_server_takes_its_counts_along(
+    server, name, limits, connect, shares_the_journal
+):
+    journal = server.store if shares_the_journal else "own.db"
+    alone = Kyvvu(agent_id=name, policy_file=limits, log_location=journal)
+    assert not block_of(alone, "refund", order=1) and not block_of(alone, "send")
+    key = server.key(name)
+    one, two = (connect(server, name, key, log_location=journal) for _ in range(2))
+    assert block_of(one, "refund", order=1) and not block_of(one, "refund", order=2)
+    assert not block_of(one, "send") and block_of(two, "send")
+    assert [each["used"] for each in counts(server, agent_id=name, policy="twice")] == ["2"]
+
+    count = {"agent_id": name, "policy": "once", "key": "1"}
+    server.caller("a", "approver").post("/limits/reset", json=count).raise_for_status()
+    assert not block_of(two, "refund", order=1) and block_of(one, "refund", order=1)
+
+
+def test_workers_that_hand_a_count_over_at_once_add_it_once(server, name, limits, connect):
+    block_of(Kyvvu(agent_id=name, policy_file=limits, log_location="own.db"), "print")
+    key = server.key(name)
+    workers = [connect(server, name, key, log_location="own.db") for _ in range(4)]
+    with ThreadPoolExecutor(4) as pool:
+        assert not any(pool.map(block_of, workers, ["print"] * 4))
+    assert [each["used"] for each in counts(server, agent_id=name, policy="warns")] == ["5"]
 
 
 def test_clients_and_rest_agents_share_a_count_that_an_approver_can_reset(
