@@ -16,7 +16,7 @@ from kyvvu_core.events.texts import text_of
 from kyvvu_core.integration.call import Call
 from kyvvu_core.integration.draft import Draft
 from kyvvu_core.integration.pausing_turn import PausingTurn
-from kyvvu_core.vocabulary.errors import KyvvuError
+from kyvvu_core.vocabulary.errors import KyvvuError, TaskClosedError
 
 TurnT = TypeVar("TurnT", bound="SdkTurn")
 ResultT = TypeVar("ResultT")
@@ -178,13 +178,12 @@ class SdkTurn(PausingTurn):
             if (piece := piece_of(event)) is None:
                 await self._until_judged(reply)
             # A run need not wait for its reader, so it may be some replies ahead.
+            if piece and self._replies_sent <= reply and not self.has_ended:
+                draft = draft or self._new_draft(reply)
+                await self._add_piece(draft, piece, reply)
             if self._replies_sent <= reply:
-                if self.has_ended:
-                    continue  # It failed or was cancelled, so nothing more can be judged.
-                if piece:
-                    draft = draft or self._new_draft(reply)
-                    await draft.aadd(piece)
-                if draft and draft.rest:
+                # If the run failed or was cancelled, nothing more can be judged.
+                if self.has_ended or (draft and draft.rest):
                     continue
             elif piece is None:
                 draft, reply = None, reply + 1
@@ -195,6 +194,14 @@ class SdkTurn(PausingTurn):
             raise self.failure
         for each in held if self._replies_sent > reply else ():
             yield each
+
+    async def _add_piece(self, draft: Draft, piece: str, reply: int) -> None:
+        try:
+            await draft.aadd(piece)
+        except TaskClosedError:
+            # With a remote store it is judged in a thread, and the run may end meanwhile.
+            if self._replies_sent <= reply and not self.has_ended:
+                raise
 
     async def _until_judged(self, reply: int) -> None:
         import asyncio  # Late, since most programs that import Kyvvu have no event loop.

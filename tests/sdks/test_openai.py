@@ -23,7 +23,7 @@ from sdk_support import (
 )
 from support import EXEC_NEEDS_GATE, client, deny_text
 
-from kyvvu_core import KyvvuBlockedError, KyvvuConfigError
+from kyvvu_core import Draft, KyvvuBlockedError, KyvvuConfigError
 
 SEARCH = {"type": "web_search_call", "action": {"type": "search", "query": "prices"}}
 
@@ -508,3 +508,24 @@ def test_two_streams_at_once_have_a_task_each():
 
     wait(both())
     assert (set(ran), len({each["task_id"] for each in kv.records})) == ({"a", 9}, 2)
+
+
+@pytest.mark.parametrize("last_piece", ["well.", "s3cret."])
+def test_a_run_may_end_while_its_reader_has_a_piece_judged(last_piece, monkeypatch):
+    no_secret = {**deny_text("input.text", "s3cret"), "kind": "step.message"}
+    kv, add, seen, waited = client(no_secret), Draft.aadd, [], []
+
+    async def late(draft, piece):
+        while kv.active_task_ids:
+            waited.append(await asyncio.sleep(0.01))
+        return await add(draft, piece)
+
+    monkeypatch.setattr(Draft, "aadd", late)
+    stream = OpenAI(kv, Model(f"All |is |{last_piece}"), shop([])).stream()
+    if last_piece == "well.":
+        assert "".join(read(stream, seen)) == "All is well."
+    else:
+        with pytest.raises(KyvvuBlockedError):
+            read(stream, seen)
+        assert seen == []
+    assert waited
