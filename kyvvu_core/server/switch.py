@@ -24,6 +24,10 @@ class Switch:
         return models.Stopped(**stop.as_json(), is_known=is_known)
 
     def resume(self, order: models.StopOrder, key: Key) -> models.Resumed:
+        for stop in self.stops.look(order.agent_id).stops:
+            # A client that shares this journal has yet to send it, which would put it back.
+            if stop.server:
+                self.stops.stop(stop.target, stop.act)
         lifted = self.stops.resume_named(
             order.agent_id, order.task_id, Act.now(key.name, order.reason)
         )

@@ -93,6 +93,19 @@ def test_a_clients_stop_is_the_fleets_and_the_server_lifts_it(
     assert not server.caller(name).call("/stops", stop)["in_force"]
 
 
+def test_a_stop_that_was_lifted_in_a_shared_journal_does_not_come_back_when_it_is_sent(
+    sqlite_server, name, connect, monkeypatch
+):
+    monkeypatch.setattr("kyvvu_core.remote.stops.StopSender.send", lambda *_: None)
+    server, dana = sqlite_server, sqlite_server.caller("dana", "approver")
+    settings = {"policies": [STOP_ON_WIPE], "memory_key": MEMORY_KEY}
+    kv = connect(server, name, log_location=server.store, **settings)
+    task = kv.start_task()
+    assert block_of(kv, task, "wipe")
+    [stop] = dana.call("/resume", {"agent_id": name, "task_id": task})["lifted"]
+    assert not server.caller(name).call("/stops", stop)["in_force"]
+
+
 def test_stops_hold_through_an_outage_and_restarts(manifest, tmp_path, connect):
     with serving(tmp_path / "server.db", "-m", manifest) as server:
         key, dana = server.key("bot"), server.caller("dana", "approver")
